@@ -1,0 +1,163 @@
+// Reports each background terminal session and monitor: its start, its output and its exit.
+import { findRoot } from "./roots.mjs";
+import * as internals from "./tap.mjs";
+
+/** Output is gathered for this long, or up to this size, before it is sent. */
+const GATHER_MS = 30;
+const GATHER_CHARS = 256 * 1024;
+/** While more than this waits in our pipe to the server, output is dropped and counted. */
+const MAX_UNSENT_BYTES = 32 * 1024 * 1024;
+const ROOT_RETRY_MS = 200;
+const ROOT_TRIES = 25;
+/** When a Stop turns to SIGKILL. The server does the same where it knows the process. */
+const FORCE_AFTER_MS = 3000;
+
+/** @typedef {"terminal" | "monitor"} Kind */
+
+/** What has been announced. A reload runs this module again, and keeps the sessions. */
+const memory = /** @type {Record<symbol, { announced: Set<string>, emit?: (name: string, data: object) => void }>} */ (
+  /** @type {unknown} */ (globalThis)
+);
+const state = (memory[Symbol.for("backroom.terminals")] ??= { announced: new Set() });
+
+export class Terminals {
+  /** The `bash` and `monitor` calls in flight. @type {Set<string>} */
+  #calls = new Set();
+  /** Sessions that the agent lists and that we could not tap yet. @type {Map<string, Kind>} */
+  #untapped = new Map();
+  #runTool;
+
+  /**
+   * @param {(name: string, data: object) => void} emit
+   * @param {ReturnType<typeof import("./tools.mjs").toolRunner>} runTool
+   */
+  constructor(emit, runTool) {
+    state.emit = emit;
+    this.#runTool = runTool;
+  }
+
+  /** @param {import("../hosts.js").ToolEvent} event */
+  callStarted({ toolName, toolCallId }) {
+    if (toolName !== "bash" && toolName !== "monitor") return;
+    this.#calls.add(toolCallId);
+    internals.search();
+  }
+
+  /** @param {import("../hosts.js").ToolEvent} event */
+  callEnded({ toolName, toolCallId, input, details }) {
+    if (!this.#calls.delete(toolCallId)) return;
+    if (details?.bash_id && (details.background || details.monitor)) {
+      const { command, description, filter } = input;
+      this.#announce(details.bash_id, toolName === "monitor" ? "monitor" : "terminal", { command, description, filter });
+    }
+    if (this.#calls.size === 0) this.callsEnded();
+  }
+
+  /** A call that was denied gives no result, so this is also called at the end of each run. */
+  callsEnded() {
+    this.#calls.clear();
+    internals.stopSearching();
+    for (const [id, kind] of this.#untapped) void this.#seek(id, kind);
+  }
+
+  /** The agent lists this session as running. @param {string} id @param {Kind} kind */
+  listed(id, kind) {
+    if (state.announced.has(id) || this.#untapped.has(id)) return;
+    if (internals.tap(id)) return this.#announce(id, kind, {});
+    this.#untapped.set(id, kind);
+    if (this.#calls.size === 0) void this.#seek(id, kind);
+  }
+
+  sessionEnded() {
+    internals.forget();
+    state.announced.clear();
+  }
+
+  /** The screen view takes no output away from the agent. @param {string} id */
+  async screen(id) {
+    const { text } = await this.#runTool("bash_output", { bash_id: id, view: "screen" });
+    return { text };
+  }
+
+  /** @param {string} id */
+  async stop(id) {
+    const tap = internals.tap(id);
+    if (!tap) {
+      const { text } = await this.screen(id).catch(() => ({ text: "" }));
+      if (/^status: (?!running)/.test(text)) return { running: false };
+      await this.#runTool("kill_bash", { bash_id: id });
+    } else if (tap.isRunning()) {
+      tap.stop();
+      setTimeout(() => tap.isRunning() && tap.force(), FORCE_AFTER_MS).unref();
+    } else return { running: false };
+    return { running: true };
+  }
+
+  /** @param {string} id @param {string} text */
+  async input(id, text) {
+    const tap = internals.tap(id);
+    if (!tap) await this.#runTool("bash_input", { bash_id: id, input: text, submit: false });
+    else if (tap.isRunning()) tap.write(text);
+    else throw new Error("it has ended");
+    return {};
+  }
+
+  /**
+   * For a session that no call of ours saw start, such as a restored monitor. One view makes the manager look it up.
+   * @param {string} id @param {Kind} kind
+   */
+  async #seek(id, kind) {
+    internals.search();
+    await this.screen(id).catch(() => {});
+    if (this.#calls.size === 0) internals.stopSearching();
+    if (!state.announced.has(id)) this.#announce(id, kind, {});
+  }
+
+  /** The server adds up what it hears, so this may be said again with more. @param {string} id @param {Kind} kind @param {object} known */
+  #announce(id, kind, known) {
+    this.#untapped.delete(id);
+    const tap = internals.tap(id);
+    const isNew = !state.announced.has(id);
+    state.announced.add(id);
+    const say = (/** @type {number | undefined} */ pid) => {
+      const tapped = tap && { command: tap.command, cwd: tap.cwd, shell: tap.shell };
+      state.emit?.("backroom.terminal.started", { id, kind, tapped: Boolean(tap), pid, ...tapped, ...known });
+    };
+    if (!tap || !isNew) return say(undefined);
+
+    const locate = (/** @type {number} */ triesLeft) => {
+      const pid = tap.pid ?? findRoot(id, internals.runningIds());
+      if (pid || triesLeft === ROOT_TRIES) say(pid);
+      if (!pid && triesLeft > 0 && tap.isRunning()) setTimeout(locate, ROOT_RETRY_MS, triesLeft - 1).unref();
+    };
+    locate(ROOT_TRIES);
+    relay(id, tap);
+  }
+}
+
+/** @param {string} id @param {NonNullable<ReturnType<typeof internals.tap>>} tap */
+function relay(id, tap) {
+  let gathered = { text: "", dropped: 0 };
+  /** @type {NodeJS.Timeout | undefined} */
+  let timer;
+  const send = () => {
+    clearTimeout(timer);
+    timer = undefined;
+    if (gathered.text || gathered.dropped) state.emit?.("backroom.terminal.output", { id, ...gathered });
+    gathered = { text: "", dropped: 0 };
+  };
+  tap.listen(
+    (text, dropped) => {
+      if (process.stdout.writableLength > MAX_UNSENT_BYTES) {
+        gathered = { text: "", dropped: gathered.dropped + gathered.text.length + dropped + text.length };
+      } else gathered = { text: gathered.text + text, dropped: gathered.dropped + dropped };
+      if (gathered.text.length >= GATHER_CHARS) send();
+      else timer ??= setTimeout(send, GATHER_MS);
+    },
+    ({ exitCode, signal, cancelled, timedOut }) => {
+      send();
+      const exit = { exitCode, signal, cancelled: Boolean(cancelled), timedOut: Boolean(timedOut) };
+      state.emit?.("backroom.terminal.exited", { id, ...exit });
+    },
+  );
+}

@@ -1,0 +1,48 @@
+// The server's work routes, over its Unix socket.
+import { once } from "node:events";
+import { openSync } from "node:fs";
+import http from "node:http";
+import path from "node:path";
+
+/** The longest path that fits in a socket address on every platform. */
+const MAX_SOCKET_PATH = 103;
+
+export class Server {
+  #socketPath;
+
+  /** @param {string} socket */
+  constructor(socket) {
+    const fits = Buffer.byteLength(socket) <= MAX_SOCKET_PATH || process.platform !== "linux";
+    this.#socketPath = fits ? socket : `/proc/self/fd/${openSync(path.dirname(socket), "r")}/${path.basename(socket)}`;
+  }
+
+  /** @param {string} route Under `/backroom/work`. @returns {Promise<any>} */
+  get = async (route) => decode(await this.#send("GET", route));
+
+  /** @param {string} route @param {object} body @returns {Promise<any>} */
+  post = async (route, body) => decode(await this.#send("POST", route, body));
+
+  /** The lines of a streamed answer. They are split on LF alone, since they may hold U+2028. @param {string} route */
+  async *lines(route) {
+    let pending = "";
+    for await (const chunk of (await this.#send("GET", route)).setEncoding("utf8")) {
+      const lines = (pending + chunk).split("\n");
+      pending = lines.pop() ?? "";
+      for (const line of lines) yield JSON.parse(line);
+    }
+  }
+
+  /** A refusal becomes an error with the server's own words. @param {string} method @param {string} route @param {object} [body] */
+  async #send(method, route, body) {
+    const headers = { "content-type": "application/json" };
+    const request = http.request({ socketPath: this.#socketPath, method, path: `/backroom/work${route}`, headers, agent: false });
+    const [response] = /** @type {[http.IncomingMessage]} */ (await once(request.end(JSON.stringify(body)), "response"));
+    if ((response.statusCode ?? 500) >= 300) throw new Error((await decode(response)).message);
+    return response;
+  }
+}
+
+/** @param {http.IncomingMessage} response */
+async function decode(response) {
+  return JSON.parse(Buffer.concat(await response.toArray()).toString() || "null");
+}

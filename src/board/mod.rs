@@ -1,0 +1,380 @@
+//! The board owns the ledger: it keeps its time, carries out its effects, and is the only one to end work.
+//!
+//! It never waits for a source or a session. Their answers come back as inputs. The server has one thread, so
+//! the effects of one input are carried out before any other input can come.
+
+mod retention;
+mod view;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+pub use retention::Retention;
+use tokio::sync::{Notify, mpsc, oneshot};
+pub use view::Item;
+
+use crate::events::Bus;
+use crate::log::LogDir;
+use crate::opencode::{ApiError, OutputPage, SessionId, ShellEvent, ShellId};
+use crate::process::{Reach, Sampler};
+use crate::store::Store;
+use crate::util::{lock, sleep_until};
+use crate::work::{Effect, Ending, Input, Ledger, NotStopped, Note, Outcome, Stopper, Work};
+
+/// How much work may run at once.
+pub const MAX_RUNNING: usize = 1024;
+
+/// What the board asks of the source of a piece of work.
+pub enum Order {
+    /// End it and its descendants, and report `outcome` unless it turns out to have ended first.
+    Stop {
+        id: ShellId,
+        outcome: Outcome,
+    },
+    Input {
+        id: ShellId,
+        text: String,
+        close: bool,
+        reply: oneshot::Sender<Result<(), String>>,
+    },
+}
+
+/// A channel with room for an order for every piece of work, twice over.
+pub fn order_channel() -> (mpsc::Sender<Order>, mpsc::Receiver<Order>) {
+    mpsc::channel(2 * MAX_RUNNING)
+}
+
+/// What the board tells the session of a piece of work.
+pub enum Notice {
+    /// It has started, or has moved to the background.
+    Listed,
+    /// A person tried to stop it, and it cannot be stopped.
+    Unstoppable,
+    /// A person is stopping it. Drop the sender once the agent knows.
+    Stopping(oneshot::Sender<()>),
+    NotStopped(NotStopped),
+    /// A person has stopped it. This comes just before its `shell.exited`.
+    Stopped(Note),
+    /// This comes just after its `shell.exited`.
+    Ended,
+    /// A monitor that we run printed these lines, and they match its filter.
+    Matched(String),
+}
+
+pub trait Audience: Send + Sync {
+    /// Must not block.
+    fn notify(self: Arc<Self>, work: &Work, notice: Notice);
+}
+
+/// How the board reaches the parties to a piece of running work.
+#[derive(Clone)]
+pub struct Ties {
+    pub source: mpsc::Sender<Order>,
+    pub audience: Option<Arc<dyn Audience>>,
+}
+
+#[derive(Clone)]
+pub struct Board(Arc<Shared>);
+
+struct Shared {
+    state: Mutex<State>,
+    store: Store,
+    bus: Bus,
+    /// How much of each log is kept.
+    log_bytes: u64,
+    sampler: Mutex<Sampler>,
+    deadline_moved: Notify,
+    work_moved: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    ledger: Ledger,
+    ties: HashMap<ShellId, Ties>,
+    reaches: HashMap<ShellId, Reach>,
+    stoppers: HashMap<ShellId, Vec<oneshot::Sender<Result<(), String>>>>,
+    waiters: HashMap<ShellId, Vec<oneshot::Sender<Arc<Work>>>>,
+}
+
+impl Board {
+    pub fn start(store: Store, bus: Bus, retention: Retention) -> Self {
+        let board = Self(Arc::new(Shared {
+            state: Mutex::default(),
+            store,
+            bus,
+            log_bytes: retention.log_bytes,
+            sampler: Mutex::default(),
+            deadline_moved: Notify::new(),
+            work_moved: Notify::new(),
+        }));
+        tokio::spawn(board.clone().keep_time());
+        tokio::spawn(retention.enforce(board.clone()));
+        board
+    }
+
+    pub fn log(&self, id: &ShellId) -> LogDir {
+        self.0.store.state.log(id)
+    }
+
+    pub fn log_bytes(&self) -> u64 {
+        self.0.log_bytes
+    }
+
+    /// Oldest first.
+    pub fn running(&self, wanted: impl Fn(&Work) -> bool) -> Vec<Arc<Work>> {
+        self.state().ledger.running().filter(|work| wanted(work)).cloned().collect()
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.state().ledger.running().len() < MAX_RUNNING
+    }
+
+    pub async fn find(&self, id: &ShellId) -> Result<Option<Arc<Work>>, ApiError> {
+        if let Some(work) = self.state().ledger.get(id) {
+            return Ok(Some(work.clone()));
+        }
+        Ok(self.0.store.work(id).await?.map(|(work, _)| Arc::new(work)))
+    }
+
+    pub async fn get(&self, id: &ShellId) -> Result<Arc<Work>, ApiError> {
+        self.find(id).await?.ok_or_else(|| ApiError::no_shell(id))
+    }
+
+    pub fn page(&self, work: &Work, cursor: u64, limit: u64) -> Result<OutputPage, ApiError> {
+        let unreadable = |error| ApiError::refused(format!("The log of {} cannot be read: {error}", work.id));
+        let mut page = self.log(&work.id).page(cursor, limit).map_err(unreadable)?;
+        page.truncated |=
+            page.cursor == page.size && work.ending.as_ref().is_some_and(|end| end.discarded > 0);
+        Ok(page)
+    }
+
+    pub fn open(&self, work: Work, ties: Ties) {
+        self.state().ties.insert(work.id.clone(), ties);
+        self.apply(Input::Started(work));
+    }
+
+    /// Takes on work that an earlier server listed, and that its session already knows of.
+    pub fn adopt(&self, work: Work, ties: Ties) {
+        let mut state = self.state();
+        state.ties.insert(work.id.clone(), ties);
+        state.ledger.apply(Input::Started(work), Instant::now());
+        self.0.work_moved.notify_one();
+    }
+
+    pub fn change(&self, id: &ShellId, change: impl FnOnce(&mut Work)) {
+        let Some(mut work) = self.state().ledger.get(id).map(|work| Work::clone(work)) else { return };
+        change(&mut work);
+        self.apply(Input::Changed(work));
+    }
+
+    /// Says where the processes of running work are, for its signs of life.
+    pub fn locate(&self, id: &ShellId, reach: Reach) {
+        let mut state = self.state();
+        if state.ties.contains_key(id) {
+            state.reaches.insert(id.clone(), reach);
+        }
+    }
+
+    /// The work is over, and its source is only waiting to learn how it ended.
+    pub fn mark_over(&self, id: &ShellId) {
+        self.apply(Input::Over(id.clone()));
+    }
+
+    /// The work is gone, and its log is complete.
+    pub fn end(&self, id: &ShellId, ending: Ending) {
+        self.apply(Input::Ended(id.clone(), ending));
+    }
+
+    pub fn stop_failed(&self, id: &ShellId, reason: String) {
+        self.apply(Input::KillFailed(id.clone(), reason));
+    }
+
+    /// Passes a notice from the source of running work to its session.
+    pub fn relay(&self, id: &ShellId, notice: Notice) {
+        let work = self.state().ledger.get(id).cloned();
+        if let Some(work) = work {
+            self.notify(&work, notice);
+        }
+    }
+
+    /// Judges a client's stop note, and holds it for the stop that should follow.
+    pub async fn hold_note(&self, session: &SessionId, ids: &[ShellId], note: Note) -> Result<(), ApiError> {
+        let mut stored = Vec::new();
+        for id in ids {
+            stored.extend(self.find(id).await?);
+        }
+        let (verdict, effects) = self.state().ledger.hold_note(session, ids, &stored, note, Instant::now());
+        effects.into_iter().for_each(|effect| self.carry_out(effect));
+        verdict.map_err(ApiError::refused)
+    }
+
+    /// Returns once the work and its descendants are gone. The stop goes on if the caller gives up.
+    pub async fn stop(&self, id: &ShellId, by: Stopper) -> Result<(), ApiError> {
+        self.ensure_ours(id).await?;
+        let (stopper, answer) = oneshot::channel();
+        self.state().stoppers.entry(id.clone()).or_default().push(stopper);
+        self.apply(Input::Stop(id.clone(), by));
+        answer.await.map_err(ApiError::internal)?.map_err(ApiError::refused)
+    }
+
+    /// Stops all work at once, in a hurry, and waits until none is left.
+    pub async fn shut_down(&self) {
+        while let running @ [_, ..] = &self.running(|_| true)[..] {
+            running.iter().for_each(|work| self.apply(Input::Stop(work.id.clone(), Stopper::Shutdown)));
+            for work in running {
+                let _ = self.ended(&work.id).await;
+            }
+        }
+    }
+
+    /// Types into running work.
+    pub async fn send(&self, id: &ShellId, text: String, close: bool) -> Result<(), ApiError> {
+        self.ensure_ours(id).await?;
+        let work = self.get(id).await?;
+        let (reply, answer) = oneshot::channel();
+        let sent = match work.details.takes_input {
+            _ if work.ending.is_some() => Err("it has ended".to_owned()),
+            Some(true) => self.order(id, Order::Input { id: id.clone(), text, close, reply }),
+            _ => Err("it has no input".to_owned()),
+        };
+        let taken = async {
+            sent?;
+            answer.await.unwrap_or_else(|_| Err("it has ended".to_owned()))
+        };
+        taken.await.map_err(|reason| ApiError::refused(format!("Nothing was sent to {id}: {reason}")))
+    }
+
+    /// Waits until the work has ended.
+    pub async fn ended(&self, id: &ShellId) -> Result<Arc<Work>, ApiError> {
+        self.ensure_ours(id).await?;
+        let (waiter, ended) = oneshot::channel();
+        let running = {
+            let mut state = self.state();
+            let running = state.ties.contains_key(id);
+            if running {
+                let waiters = state.waiters.entry(id.clone()).or_default();
+                waiters.retain(|waiter| !waiter.is_closed());
+                waiters.push(waiter);
+            }
+            running
+        };
+        if running { ended.await.map_err(ApiError::internal) } else { self.get(id).await }
+    }
+
+    /// Discards ended work and its log.
+    pub async fn remove(&self, id: &ShellId) -> Result<(), ApiError> {
+        let work = self.get(id).await?;
+        if work.ending.is_none() {
+            return Err(ApiError::refused(format!("{id} is still running. Stop it first")));
+        }
+        self.discard(vec![id.clone()]).await;
+        self.0.bus.publish(&ShellEvent::Deleted { id: id.clone() }.frame(&work.location));
+        Ok(())
+    }
+
+    async fn discard(&self, ids: Vec<ShellId>) {
+        // Logs go first: on a full disk, that is what makes room for the database's own write.
+        let logs: Vec<_> = ids.iter().map(|id| self.log(id)).collect();
+        let _ = tokio::task::spawn_blocking(move || logs.iter().for_each(LogDir::remove)).await;
+        for id in &ids {
+            self.state().ledger.forget(id);
+            self.0.store.delete_work(id);
+        }
+    }
+
+    /// Refuses work that runs in another server.
+    async fn ensure_ours(&self, id: &ShellId) -> Result<(), ApiError> {
+        if self.state().ledger.get(id).is_some() {
+            return Ok(());
+        }
+        match self.0.store.work(id).await? {
+            Some((_, Some(owner))) if self.state().ledger.get(id).is_none() => {
+                Err(ApiError::refused(format!("{id} runs in {}", self.0.store.state.describe(&owner))))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn state(&self) -> std::sync::MutexGuard<'_, State> {
+        lock(&self.0.state)
+    }
+
+    async fn keep_time(self) {
+        loop {
+            let deadline = self.state().ledger.deadline();
+            tokio::select! {
+                () = sleep_until(deadline) => self.apply(Input::Tick),
+                () = self.0.deadline_moved.notified() => {}
+            }
+        }
+    }
+
+    fn apply(&self, input: Input) {
+        let effects = self.state().ledger.apply(input, Instant::now());
+        effects.into_iter().for_each(|effect| self.carry_out(effect));
+    }
+
+    fn carry_out(&self, effect: Effect) {
+        let Shared { store, bus, deadline_moved, work_moved, .. } = &*self.0;
+        match effect {
+            Effect::Created(work) => {
+                store.save_work(&work);
+                bus.publish(&ShellEvent::Created { info: Box::new(self.info(&work)) }.frame(&work.location));
+                self.notify(&work, Notice::Listed);
+                work_moved.notify_one();
+            }
+            Effect::Changed(work) => store.save_work(&work),
+            Effect::Tell(work) => {
+                let (teller, told) = oneshot::channel();
+                self.notify(&work, Notice::Stopping(teller));
+                let board = self.clone();
+                tokio::spawn(async move {
+                    let _ = told.await;
+                    board.apply(Input::Told(work.id.clone()));
+                });
+                deadline_moved.notify_one();
+            }
+            Effect::Kill(id, outcome) => {
+                deadline_moved.notify_one();
+                if let Err(reason) = self.order(&id, Order::Stop { id: id.clone(), outcome }) {
+                    self.stop_failed(&id, reason);
+                }
+            }
+            Effect::Correct(work, why) => self.notify(&work, Notice::NotStopped(why)),
+            Effect::Refused(work) => self.notify(&work, Notice::Unstoppable),
+            Effect::Record(work, note) => self.notify(&work, Notice::Stopped(note)),
+            Effect::Exited(work) => {
+                store.save_work(&work);
+                let exited =
+                    ShellEvent::Exited { id: work.id.clone(), status: work.status(), exit: work.exit() };
+                bus.publish(&exited.frame(&work.location));
+                self.notify(&work, Notice::Ended);
+                let mut state = self.state();
+                state.ties.remove(&work.id);
+                state.reaches.remove(&work.id);
+                for waiter in state.waiters.remove(&work.id).into_iter().flatten() {
+                    let _ = waiter.send(work.clone());
+                }
+                work_moved.notify_one();
+            }
+            Effect::Answer(id, answer) => {
+                for stopper in self.state().stoppers.remove(&id).into_iter().flatten() {
+                    let _ = stopper.send(answer.clone());
+                }
+            }
+        }
+    }
+
+    fn order(&self, id: &ShellId, order: Order) -> Result<(), String> {
+        let sent = self.state().ties.get(id).is_some_and(|ties| ties.source.try_send(order).is_ok());
+        sent.then_some(()).ok_or_else(|| "what runs it does not answer".to_owned())
+    }
+
+    fn notify(&self, work: &Work, notice: Notice) {
+        let audience = self.state().ties.get(&work.id).and_then(|ties| ties.audience.clone());
+        if let Some(audience) = audience {
+            audience.notify(work, notice);
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! `demo`: a server with a scripted agent, and a tour of it that uses only the HTTP API.
+
+pub mod agent;
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+use super::client::Client;
+use super::serve::{Server, secret};
+use super::settings::Settings;
+use crate::opencode::{Data, Located, OutputPage, SessionId, SessionInfo, ShellInfo};
+use crate::session::STOP_NOTE_KEY;
+
+/// The hidden subcommand that runs the scripted agent.
+pub const AGENT_SUBCOMMAND: &str = "__scripted-agent";
+
+const SCRIPT: &str = r#"terminal n=0; while sleep 1; do printf '\033[32mGET\033[0m /page/%s 200\n' $((n+=1)); done
+monitor n=0; while sleep 1; do echo "queue depth $((n+=3))"; done
+cell for n in $(seq 600); do echo "row $n crunched"; sleep 1; done
+watch build/ready"#;
+/// How long the tour waits for anything.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+macro_rules! say {
+    ($($text:tt)*) => { writeln!(io::stdout(), $($text)*)? };
+}
+
+pub async fn demo() -> anyhow::Result<()> {
+    let state = tempfile::Builder::new().prefix("backroom-demo-").tempdir()?;
+    let program = std::env::current_exe()?.to_string_lossy().into_owned();
+    let settings = Settings::for_demo(vec![program.clone(), AGENT_SUBCOMMAND.to_owned()], state.path());
+    let mut server = Server::start(&settings, format!("demo-{}", &secret()[..16])).await?;
+    let (url, password) = (server.url.clone(), server.password.clone());
+    let client =
+        Client::Tcp { address: url.trim_start_matches("http://").to_owned(), password: password.clone() };
+    let visit = async {
+        say!("backroom is serving on {url}. Its agent is scripted; the agent's work is real processes.");
+        let (session, shell) =
+            tokio::time::timeout(PATIENCE, tour(&client)).await.context("the tour did not finish")??;
+        let (curl, id) = (format!("curl -u opencode:{password}"), shell.id);
+        let cli =
+            |verb: &str| shell_words::join([&program, verb, "--state-dir", &state.path().to_string_lossy()]);
+        say!("\nStill serving, until Ctrl-C. In another terminal, from this directory, try:\n");
+        say!("  {curl} {url}/api/shell");
+        say!("  {curl} {url}/api/shell/{id}/output");
+        say!("  {}", cli("ps"));
+        say!("  {} {id}", cli("logs"));
+        say!("  {curl} -X DELETE {url}/api/shell/{id}");
+        say!("\nOr open OpenCode's TUI on it, and press Down and then Right for the shell list:\n");
+        say!("  OPENCODE_PASSWORD={password} opencode --server {url} --session {session}");
+        std::future::pending().await
+    };
+    let result = tokio::select! {
+        failed = visit => failed,
+        () = server.told_to_stop() => Ok(()),
+    };
+    server.shut_down().await;
+    result
+}
+
+/// Returns the session, and a shell that is still running.
+async fn tour(client: &Client) -> anyhow::Result<(SessionId, ShellInfo)> {
+    let session =
+        client.post::<Data<SessionInfo>>("/api/session", &json!({"title": "backroom demo"})).await?.data.id;
+    client.post::<IgnoredAny>(&format!("/api/session/{session}/prompt"), &json!({"text": SCRIPT})).await?;
+    let listed = async || Ok(client.get::<Located<Vec<ShellInfo>>>("/api/shell").await?.data);
+    let shells = until(listed, |shells| shells.len() == SCRIPT.lines().count()).await?;
+    let [terminal, monitor, cell, watch] = &shells[..] else { bail!("the script has four lines") };
+
+    say!("\n1. The agent's turn is over, and its work runs on. Each piece is a shell with live output.\n");
+    for (name, shell) in [("terminal session", terminal), ("monitor", monitor), ("eval cell", cell)] {
+        let output =
+            until(async || output(client, shell).await, |output| output.lines().count() >= 2).await?;
+        say!("  {}  {name}", shell.id);
+        for line in output.lines().take(2) {
+            say!("      {line}");
+        }
+    }
+
+    say!("\n2. Stop the terminal session as OpenChamber does: a stop note, and then DELETE.\n");
+    stop_note(client, &session, terminal).await?;
+    client.delete(&format!("/api/shell/{}", terminal.id)).await?;
+    let stopped = client.get::<Located<ShellInfo>>(&format!("/api/shell/{}", terminal.id)).await?.data;
+    let pid = stopped.pid.context("the terminal session had no process")?;
+    let process = if crate::process::Process::of(pid).is_some_and(|found| found.is_alive()) {
+        "still there"
+    } else {
+        "gone"
+    };
+    say!("  Its status is {}, and process {pid} is {process}.", crate::json::encode(&stopped.status));
+    say!("  Its log is kept, with {} lines.", output(client, terminal).await?.lines().count());
+
+    say!(
+        "\n3. The agent also waits for a file, with no process that we could stop. A stop note for that is refused,"
+    );
+    say!("   so the agent never hears of a stop that did not happen.\n");
+    let refusal = stop_note(client, &session, watch).await.err().context("the note was accepted")?;
+    say!("  {refusal}");
+    Ok((session, cell.clone()))
+}
+
+async fn output(client: &Client, shell: &ShellInfo) -> anyhow::Result<String> {
+    Ok(client.get::<Located<OutputPage>>(&format!("/api/shell/{}/output", shell.id)).await?.data.output)
+}
+
+async fn stop_note(client: &Client, session: &SessionId, shell: &ShellInfo) -> anyhow::Result<IgnoredAny> {
+    let note = json!({"text": "The user stopped it.", "resume": false, "metadata": {STOP_NOTE_KEY: {"shellIDs": [shell.id]}}});
+    client.post(&format!("/api/session/{session}/synthetic"), &note).await
+}
+
+async fn until<T>(
+    probe: impl AsyncFn() -> anyhow::Result<T>,
+    ready: impl Fn(&T) -> bool,
+) -> anyhow::Result<T> {
+    loop {
+        match probe().await? {
+            value if ready(&value) => return Ok(value),
+            _ => tokio::time::sleep(Duration::from_millis(50)).await,
+        }
+    }
+}

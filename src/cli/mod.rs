@@ -1,0 +1,102 @@
+//! The command line.
+
+mod client;
+mod demo;
+mod serve;
+mod settings;
+mod table;
+mod work;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::opencode::VERSION;
+use crate::process::keeper;
+
+/// Shows a coding agent's background work as OpenCode shells, with live output and a real Stop.
+#[derive(Parser)]
+#[command(name = "backroom", arg_required_else_help = true, args_conflicts_with_subcommands = true)]
+struct Cli {
+    /// Print the version in the form that OpenChamber accepts
+    #[arg(short = 'V', long, short_alias = 'v')]
+    version: bool,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve OpenCode's API
+    #[command(
+        after_help = "Each flag is also a variable, such as BACKROOM_STATE_DIR, and a key of ~/.config/backroom/config.toml."
+    )]
+    Serve(settings::Settings),
+    /// See it all work, with a built-in scripted agent
+    Demo,
+    #[command(flatten)]
+    Work(work::Verb),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print backroom's own version
+    Version,
+}
+
+/// Runs the program with this process's arguments.
+pub fn main() -> ExitCode {
+    // The hidden subcommands come first, so that a keeper touches as little memory as it can.
+    match &std::env::args_os().skip(1).collect::<Vec<OsString>>()[..] {
+        [first, rest @ ..] if first == keeper::SUBCOMMAND => return keeper::main(rest),
+        [first, rest @ ..] if first == demo::AGENT_SUBCOMMAND => return demo::agent::main(rest),
+        _ => {}
+    }
+    run(Cli::parse()).unwrap_or_else(|error| {
+        if error.downcast_ref().is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe) {
+            // What a shell reports for a program that SIGPIPE ended.
+            return ExitCode::from(141);
+        }
+        complain(&error);
+        ExitCode::FAILURE
+    })
+}
+
+fn run(cli: Cli) -> anyhow::Result<ExitCode> {
+    match cli.command {
+        None => writeln!(io::stdout(), "opencode v{VERSION}")?,
+        Some(Command::Version) => writeln!(io::stdout(), "backroom {}", env!("CARGO_PKG_VERSION"))?,
+        Some(Command::Completions { shell }) => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "backroom", &mut script);
+            io::stdout().write_all(&script)?;
+        }
+        Some(Command::Serve(settings)) => block_on(serve::serve(settings))?,
+        Some(Command::Demo) => block_on(demo::demo())?,
+        Some(Command::Work(verb)) => return block_on(work::perform(verb)),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// One thread is enough for a server that only passes messages, and it keeps effects in order.
+fn block_on<T>(task: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let level = std::env::var("BACKROOM_LOG")
+        .ok()
+        .and_then(|level| level.parse().ok())
+        .unwrap_or(tracing::Level::WARN);
+    tracing_subscriber::fmt()
+        .with_max_level(level)
+        .with_target(false)
+        .with_writer(io::stderr)
+        .log_internal_errors(false)
+        .init();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(task);
+    runtime.shutdown_background();
+    result
+}
+
+fn complain(error: &anyhow::Error) {
+    let lines: Vec<_> = format!("{error:#}").lines().map(table::printable).collect();
+    let _ = writeln!(io::stderr(), "backroom: {}", lines.join("\n"));
+}

@@ -1,0 +1,307 @@
+//! Settings. Each is a flag, a `BACKROOM_` variable and a key of `config.toml`, in that order of precedence.
+//!
+//! They are declared once, as flags. A variable or a key is read as the flag of the same name.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow, bail};
+use clap::builder::BoolishValueParser;
+use clap::{Args, CommandFactory, Parser};
+use toml::Spanned;
+
+use crate::board::Retention;
+use crate::store::StateDir;
+
+/// Looked for on `PATH`, in this order.
+const KNOWN_AGENTS: [&str; 3] = ["omo", "senpi", "pi"];
+const MIN_LOG_BYTES: u64 = 1024;
+
+#[derive(Args, Clone, Debug, Default, PartialEq)]
+pub struct Settings {
+    /// The address to listen on [default: 127.0.0.1]
+    #[arg(long, value_name = "HOST")]
+    pub hostname: Option<String>,
+    /// The port to listen on; 0 takes any free one [default: 4096, or the next that is free]
+    #[arg(long)]
+    pub port: Option<u16>,
+    /// The agent's command, in shell-style words [default: the first of omo, senpi and pi on PATH]
+    #[arg(long, value_name = "CMD", value_parser = words, conflicts_with = "no_agent")]
+    agent: Option<Words>,
+    /// Serve commands only, and refuse prompts
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    no_agent: Option<bool>,
+    /// Do not load backroom's extension into the agent
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    no_companion: Option<bool>,
+    /// Where records and logs are kept [default: ~/.local/share/backroom]
+    #[arg(long, value_name = "DIR", value_parser = folder)]
+    state_dir: Option<PathBuf>,
+    /// How much of each log is kept [default: 64MiB]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    log_bytes: Option<u64>,
+    /// How much all logs may take together [default: 2GiB]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    total_log_bytes: Option<u64>,
+    /// How long ended work is kept [default: 7]
+    #[arg(long, value_name = "DAYS")]
+    keep_days: Option<u32>,
+    /// How long a command runs on after a crash, waiting for a new server [default: 60]
+    #[arg(long, value_name = "SECONDS")]
+    orphan_seconds: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Words(Vec<String>);
+
+/// Parses settings alone.
+#[derive(Parser)]
+#[command(no_binary_name = true, disable_help_flag = true)]
+struct Flags {
+    #[command(flatten)]
+    settings: Settings,
+}
+
+impl Settings {
+    /// Only the state directory, as the subcommands that talk to a server take it.
+    pub fn with_state_dir(state_dir: Option<PathBuf>) -> Self {
+        Self { state_dir, ..Self::default() }
+    }
+
+    /// Fills what the flags left open from the variables, and then from the file.
+    pub fn complete(self) -> anyhow::Result<Self> {
+        let mut settings = self;
+        let mut from_variables = Self::default();
+        for name in names() {
+            let variable = format!("BACKROOM_{}", name.to_uppercase());
+            if let Some(value) = std::env::var(&variable).ok().filter(|value| !value.is_empty()) {
+                from_variables = from_variables.and(Self::one(&name, &value).context(variable)?)?;
+            }
+        }
+        settings = settings.over(from_variables);
+        let Some(file) =
+            base_dir("XDG_CONFIG_HOME", ".config").map(|config| config.join("backroom/config.toml"))
+        else {
+            return Ok(settings);
+        };
+        match std::fs::read(&file) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(settings),
+            bytes => Ok(settings.over(
+                bytes
+                    .map_err(Into::into)
+                    .and_then(|bytes| Self::from_file(&bytes))
+                    .with_context(|| file.display().to_string())?,
+            )),
+        }
+    }
+
+    pub fn state(&self) -> anyhow::Result<StateDir> {
+        let usual = || base_dir("XDG_DATA_HOME", ".local/share").map(|data| data.join("backroom"));
+        let path = self.state_dir.clone().or_else(usual).context("HOME is not set, so give --state-dir")?;
+        let path = std::path::absolute(path)?;
+        path.to_str().context("the state directory's name is not UTF-8")?;
+        Ok(StateDir::new(path))
+    }
+
+    /// The agent's program and arguments, if there is an agent.
+    pub fn agent(&self) -> Option<Vec<String>> {
+        match &self.agent {
+            _ if self.no_agent == Some(true) => None,
+            Some(Words(words)) => Some(words.clone()),
+            None => KNOWN_AGENTS.into_iter().find(|name| on_path(name)).map(|name| vec![name.to_owned()]),
+        }
+    }
+
+    pub fn companion(&self) -> bool {
+        self.no_companion != Some(true)
+    }
+
+    pub fn retention(&self) -> Retention {
+        Retention {
+            log_bytes: self.log_bytes.unwrap_or(64 << 20),
+            total_log_bytes: self.total_log_bytes.unwrap_or(2 << 30),
+            keep_days: self.keep_days.unwrap_or(7),
+        }
+    }
+
+    pub fn orphan_seconds(&self) -> u64 {
+        self.orphan_seconds.unwrap_or(60)
+    }
+
+    /// The settings of the demo: its own agent and state, and a free port.
+    pub fn for_demo(agent: Vec<String>, state_dir: &Path) -> Self {
+        Self { port: Some(0), agent: Some(Words(agent)), ..Self::with_state_dir(Some(state_dir.to_owned())) }
+    }
+
+    fn from_file(bytes: &[u8]) -> anyhow::Result<Self> {
+        let text = decode_text(bytes)?;
+        let line_of = |offset: usize| text[..text.floor_char_boundary(offset)].matches('\n').count() + 1;
+        let entries: BTreeMap<Spanned<String>, toml::Value> =
+            toml::from_str(&text).map_err(|error: toml::de::Error| {
+                anyhow!("line {}: {}", line_of(error.span().map_or(0, |span| span.start)), error.message())
+            })?;
+        let mut settings = Self::default();
+        for (key, value) in entries {
+            let (name, place) =
+                (key.get_ref().replace('-', "_"), format!("line {}", line_of(key.span().start)));
+            if !names().contains(&name) {
+                bail!("{place}: unknown key `{}`. The keys are {}", key.get_ref(), names().join(", "));
+            }
+            let value = match value {
+                toml::Value::String(text) => text,
+                toml::Value::Integer(number) => number.to_string(),
+                toml::Value::Boolean(truth) => truth.to_string(),
+                other => bail!(
+                    "{place}: {name}: expected a string, a whole number, true or false, and found {}",
+                    other.type_str()
+                ),
+            };
+            settings = Self::one(&name, &value)
+                .and_then(|one| settings.and(one))
+                .with_context(|| format!("{place}: {name}"))?;
+        }
+        Ok(settings)
+    }
+
+    fn one(name: &str, value: &str) -> anyhow::Result<Self> {
+        let flag = format!("--{}={}", name.replace('_', "-"), value.trim());
+        Flags::try_parse_from([flag]).map(|flags| flags.settings).map_err(|error| {
+            let why =
+                std::error::Error::source(&error).map_or("it is not valid".to_owned(), ToString::to_string);
+            anyhow!("{value:?} will not do: {why}")
+        })
+    }
+
+    fn chooses_agent(&self) -> bool {
+        self.agent.is_some() || self.no_agent == Some(true)
+    }
+
+    /// Joins two settings of equal rank.
+    fn and(self, other: Self) -> anyhow::Result<Self> {
+        if self.chooses_agent() && other.chooses_agent() {
+            bail!("only one of agent and no_agent may be set");
+        }
+        Ok(self.over(other))
+    }
+
+    fn over(self, lower: Self) -> Self {
+        let chooser = if self.chooses_agent() { &self } else { &lower };
+        Self {
+            agent: chooser.agent.clone(),
+            no_agent: self.no_agent.or(chooser.no_agent),
+            hostname: self.hostname.or(lower.hostname),
+            port: self.port.or(lower.port),
+            no_companion: self.no_companion.or(lower.no_companion),
+            state_dir: self.state_dir.or(lower.state_dir),
+            log_bytes: self.log_bytes.or(lower.log_bytes),
+            total_log_bytes: self.total_log_bytes.or(lower.total_log_bytes),
+            keep_days: self.keep_days.or(lower.keep_days),
+            orphan_seconds: self.orphan_seconds.or(lower.orphan_seconds),
+        }
+    }
+}
+
+fn names() -> Vec<String> {
+    Flags::command().get_arguments().map(|flag| flag.get_id().to_string()).collect()
+}
+
+/// An XDG base directory.
+pub fn base_dir(variable: &str, under_home: &str) -> Option<PathBuf> {
+    let set = std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+    set.or_else(|| Some(std::env::home_dir()?.join(under_home)))
+}
+
+fn on_path(program: &str) -> bool {
+    let runnable = |folder: PathBuf| {
+        folder
+            .join(program)
+            .metadata()
+            .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    };
+    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).any(runnable)
+}
+
+/// Text as any editor saves it: UTF-8 or UTF-16, with or without a mark, and with any line ending.
+fn decode_text(bytes: &[u8]) -> anyhow::Result<String> {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+            .context("it is not valid UTF-16")
+    };
+    let text = match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
+        _ => String::from_utf8(bytes.to_vec()).context("save it as UTF-8")?,
+    };
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+pub fn folder(text: &str) -> anyhow::Result<PathBuf> {
+    match (text.strip_prefix("~/"), std::env::home_dir()) {
+        _ if text.is_empty() => bail!("it is empty"),
+        (Some(rest), Some(home)) => Ok(home.join(rest)),
+        _ => Ok(text.into()),
+    }
+}
+
+fn words(text: &str) -> anyhow::Result<Words> {
+    // A path with spaces needs no quotes.
+    let mut words = if folder(text)?.is_file() { vec![text.to_owned()] } else { shell_words::split(text)? };
+    let program = words.first_mut().context("it is empty")?;
+    // The agent starts in each session's directory, where a relative path would mean something else.
+    if program.contains('/') {
+        *program = std::path::absolute(folder(program)?)?.to_string_lossy().into_owned();
+    }
+    Ok(Words(words))
+}
+
+fn size(text: &str) -> anyhow::Result<u64> {
+    let (digits, unit) =
+        text.split_at(text.find(|character: char| !character.is_ascii_digit()).unwrap_or(text.len()));
+    let shift = ["", "KiB", "MiB", "GiB"].iter().position(|known| known.eq_ignore_ascii_case(unit.trim()));
+    let bytes = shift.and_then(|shift| digits.parse::<u64>().ok()?.checked_mul(1 << (10 * shift)));
+    bytes
+        .filter(|bytes| *bytes >= MIN_LOG_BYTES)
+        .context("expected at least 1KiB, in bytes or with KiB, MiB or GiB")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SAMPLE: &str = include_str!("../../fixtures/config.toml");
+
+    #[test]
+    fn a_file_saved_on_windows_reads_like_any_other() {
+        let plain = Settings::from_file(SAMPLE.as_bytes()).unwrap();
+        assert_eq!((plain.port, plain.log_bytes), (Some(4200), Some(16 << 20)));
+        assert_eq!(plain.agent().unwrap(), ["omo", "--permission-preset", "workspace"]);
+        let windows = format!("\u{feff}{}", SAMPLE.replace('\n', "\r\n"));
+        let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for bytes in [windows.as_bytes(), &utf16] {
+            assert_eq!(Settings::from_file(bytes).unwrap(), plain);
+        }
+    }
+
+    #[test]
+    fn a_fault_is_named_with_its_line() {
+        for (text, start) in [
+            ("port = 1\n\nprot = 2", "line 3: unknown key `prot`. The keys are hostname, port,"),
+            ("# ports\nport = 70000", "line 2: port: \"70000\" will not do"),
+            ("log_bytes = '5 pages'", "line 1: log_bytes: \"5 pages\" will not do: expected at least 1KiB"),
+            ("port = [1]", "line 1: port: expected a string"),
+            ("port = 1\nagent = \"omo", "line 2: "),
+            ("agent = 'omo'\nno_agent = true", "line 2: no_agent: only one of"),
+        ] {
+            let error = format!("{:#}", Settings::from_file(text.as_bytes()).unwrap_err());
+            assert!(error.starts_with(start), "{error}");
+        }
+    }
+
+    #[test]
+    fn the_higher_rank_chooses_the_agent() {
+        let (named, none) = (Settings::one("agent", "pi").unwrap(), Settings::one("no_agent", "1").unwrap());
+        assert_eq!(named.clone().over(none.clone()).agent(), Some(vec!["pi".to_owned()]));
+        assert_eq!(none.over(named).agent(), None);
+    }
+}

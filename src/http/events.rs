@@ -1,0 +1,39 @@
+//! `GET /api/event`: every location's frames, as server-sent events.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use axum::Extension;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::header;
+use axum::response::IntoResponse;
+use bytes::Bytes;
+
+use super::App;
+use super::extract::Query;
+use super::listen::Peer;
+
+/// OpenChamber reconnects after 20 s without a byte.
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);
+
+pub async fn stream(State(app): App, Extension(peer): Extension<Peer>, query: Query) -> impl IntoResponse {
+    let subscriber = app.bus.subscribe(query.all("types").map(str::to_owned).collect(), peer.hang_up);
+    let mut heartbeat = tokio::time::interval(HEARTBEAT_INTERVAL);
+    heartbeat.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    let chunks =
+        futures_util::stream::unfold((subscriber, heartbeat), async |(subscriber, mut heartbeat)| {
+            let chunk = tokio::select! {
+                biased;
+                frame = subscriber.next() => frame,
+                _ = heartbeat.tick() => Bytes::from_static(b": heartbeat\n\n"),
+            };
+            Some((Ok::<_, Infallible>(chunk), (subscriber, heartbeat)))
+        });
+    let headers = [
+        (header::CONTENT_TYPE, "text/event-stream"),
+        (header::CACHE_CONTROL, "no-cache, no-transform"),
+        (header::HeaderName::from_static("x-accel-buffering"), "no"),
+    ];
+    (headers, Body::from_stream(chunks))
+}

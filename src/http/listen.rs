@@ -1,0 +1,69 @@
+//! Accepts connections. Each gets a task, and a failed accept does not end the server.
+
+use std::io;
+use std::time::Duration;
+
+use axum::Router;
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, UnixListener};
+use tokio_util::sync::CancellationToken;
+
+/// How long a connection may take to send its next request's headers.
+const HEADER_PATIENCE: Duration = Duration::from_secs(30);
+/// The pause after a failed accept, which usually means that descriptors have run out.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// What a request knows of its connection.
+#[derive(Clone)]
+pub struct Peer {
+    /// It came by the Unix socket, which only our own user can open.
+    pub trusted: bool,
+    /// Drops the connection, even while it is blocked on a write.
+    pub hang_up: CancellationToken,
+}
+
+pub async fn serve_tcp(listener: TcpListener, router: Router) {
+    loop {
+        let accepted =
+            listener.accept().await.and_then(|(stream, _)| stream.set_nodelay(true).map(|()| stream));
+        serve(accepted, &router, false).await;
+    }
+}
+
+pub async fn serve_unix(listener: UnixListener, router: Router) {
+    loop {
+        serve(listener.accept().await.map(|(stream, _)| stream), &router, true).await;
+    }
+}
+
+async fn serve(
+    accepted: io::Result<impl AsyncRead + AsyncWrite + Unpin + Send + 'static>,
+    router: &Router,
+    trusted: bool,
+) {
+    let stream = match accepted {
+        Ok(stream) => stream,
+        Err(error) => {
+            tracing::warn!("could not accept a connection: {error}");
+            return tokio::time::sleep(ACCEPT_PAUSE).await;
+        }
+    };
+    let (hang_up, router) = (CancellationToken::new(), TowerToHyperService::new(router.clone()));
+    let peer = Peer { trusted, hang_up: hang_up.clone() };
+    let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
+        request.extensions_mut().insert(peer.clone());
+        router.call(request)
+    });
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(HEADER_PATIENCE);
+    let connection = builder.serve_connection(TokioIo::new(stream), service).with_upgrades();
+    tokio::spawn(async move {
+        if let Some(Err(error)) = hang_up.run_until_cancelled(connection).await {
+            tracing::debug!("a connection failed: {error}");
+        }
+    });
+}

@@ -1,0 +1,116 @@
+//! The route table. One service answers on TCP and on the Unix socket.
+
+mod auth;
+mod catalog;
+mod events;
+mod extract;
+mod listen;
+mod messages;
+mod sessions;
+mod shells;
+mod status;
+pub mod work;
+
+use std::sync::Arc;
+
+pub use auth::Credentials;
+use axum::Router;
+use axum::extract::Request;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+pub use listen::{serve_tcp, serve_unix};
+use serde::Serialize;
+
+use crate::board::Board;
+use crate::events::Bus;
+use crate::json;
+use crate::opencode::ApiError;
+use crate::session::Sessions;
+use crate::source::command::Commands;
+use crate::store::Store;
+
+/// What handlers work with. They keep no state of their own.
+pub struct Services {
+    pub board: Board,
+    pub bus: Bus,
+    pub commands: Commands,
+    pub sessions: Sessions,
+    pub store: Store,
+    pub credentials: Credentials,
+    pub url: String,
+    /// The location of a request that names none.
+    pub directory: String,
+}
+
+type App = axum::extract::State<Arc<Services>>;
+type Answer<T> = Result<T, ApiError>;
+
+pub fn router(services: Services) -> Router {
+    let services = Arc::new(services);
+    let unsupported = async |request: Request| {
+        ApiError::no_route(&format!("{} {}", request.method(), request.uri().path()))
+    };
+    Router::new()
+        .route("/api/info", get(catalog::info))
+        .route("/api/event", get(events::stream))
+        .route("/api/location", get(catalog::location))
+        .route("/api/agent", get(catalog::agents))
+        .route("/api/model", get(catalog::models))
+        .route("/api/provider", get(catalog::providers))
+        .route("/api/experimental/migration/v1", get(catalog::migration))
+        .route("/api/shell", get(shells::list).post(shells::create))
+        .route("/api/shell/{id}", get(shells::get).delete(shells::stop))
+        .route("/api/shell/{id}/output", get(shells::output))
+        .route("/api/session", get(sessions::list).post(sessions::create))
+        .route("/api/session/active", get(sessions::active))
+        .route("/api/session/{id}", get(sessions::get))
+        .route("/api/session/{id}/model", post(sessions::select_model))
+        .route("/api/session/{id}/view", post(sessions::view))
+        .route("/api/session/{id}/interrupt", post(sessions::interrupt))
+        .route("/api/session/{id}/background", post(sessions::background))
+        .route("/api/experimental/session/{id}/wait", post(sessions::wait))
+        .route("/api/session/{id}/prompt", post(messages::prompt))
+        .route("/api/session/{id}/synthetic", post(messages::synthetic))
+        .route("/api/session/{id}/inbox", get(messages::inbox))
+        .route("/api/session/{id}/message", get(messages::list))
+        .route("/api/session/{id}/message/{message}", get(messages::get))
+        .route("/backroom/work", get(work::list).post(work::run))
+        .route("/backroom/work/{id}", get(work::find).delete(work::remove))
+        .route("/backroom/work/{id}/output", get(work::output))
+        .route("/backroom/work/{id}/follow", get(work::follow))
+        .route("/backroom/work/{id}/wait", post(work::wait))
+        .route("/backroom/work/{id}/input", post(work::input))
+        .route("/backroom/work/{id}/stop", post(work::stop))
+        .route("/backroom/work-status/{session}", get(status::snapshot))
+        .fallback(unsupported)
+        .method_not_allowed_fallback(unsupported)
+        .layer(axum::middleware::from_fn_with_state(services.clone(), auth::guard))
+        .with_state(services)
+}
+
+/// A JSON body.
+pub struct Json<T>(pub T);
+
+impl<T: Serialize> IntoResponse for Json<T> {
+    fn into_response(self) -> Response {
+        ([(header::CONTENT_TYPE, "application/json")], json::encode(&self.0)).into_response()
+    }
+}
+
+/// The one place where errors become responses.
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        let status = StatusCode::from_u16(self.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let challenge = (status == StatusCode::UNAUTHORIZED)
+            .then_some([(header::WWW_AUTHENTICATE, "Basic realm=\"Secure Area\"")]);
+        (status, challenge, Json(self)).into_response()
+    }
+}
+
+/// Finishes a change even if the client hangs up.
+async fn to_the_end<T: Send + 'static>(
+    change: impl Future<Output = Answer<T>> + Send + 'static,
+) -> Answer<T> {
+    tokio::spawn(change).await.map_err(ApiError::internal)?
+}

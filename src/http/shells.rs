@@ -1,0 +1,90 @@
+//! OpenCode's Shell API. Ids are global; only the list goes by directory.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use serde::Deserialize;
+
+use super::extract::{Ids, Named, Place, Query, resolve};
+use super::{Answer, App, Json, Services, to_the_end};
+use crate::board::Audience;
+use crate::json::Object;
+use crate::opencode::{Located, OutputPage, ShellId, ShellInfo};
+use crate::source::command::Invocation;
+use crate::util::now_millis;
+use crate::work::{Kind, Stopper, Work};
+
+const DEFAULT_PAGE_BYTES: u64 = 64 << 10;
+
+#[derive(Deserialize)]
+pub struct NewShell {
+    command: String,
+    cwd: Option<String>,
+    /// In milliseconds.
+    timeout: Option<u64>,
+    metadata: Option<Object>,
+}
+
+pub async fn list(State(app): App, Place(location): Place) -> Json<Located<Vec<ShellInfo>>> {
+    let real = location.real();
+    let running = app.board.running(|work| work.real_directory == real);
+    Json(Located { location, data: running.iter().map(|work| app.board.info(work)).collect() })
+}
+
+pub async fn create(
+    State(app): App,
+    Place(location): Place,
+    Json(new): Json<NewShell>,
+) -> Answer<Json<Located<ShellInfo>>> {
+    let invocation = Invocation::in_shell(&new.command, new.timeout);
+    let mut work = Work::new(Kind::Command, new.command, location.clone(), now_millis());
+    work.cwd = resolve(&location.directory, &new.cwd.unwrap_or_default());
+    work.metadata = new.metadata.unwrap_or_default();
+    work.session = work.metadata.get("sessionID").and_then(|id| id.as_str()?.parse().ok());
+    let work = start(app.clone(), work, invocation).await?;
+    Ok(Json(Located { location, data: app.board.info(&work) }))
+}
+
+/// Starts a command. Work that has a session is listed under that session's directory.
+pub(super) async fn start(app: Arc<Services>, mut work: Work, invocation: Invocation) -> Answer<Work> {
+    to_the_end(async move {
+        let session = match &work.session {
+            Some(id) => app.sessions.find(id).await?,
+            None => None,
+        };
+        if let Some(session) = &session {
+            (work.location, work.real_directory) = (session.location.clone(), session.location.real());
+        }
+        app.commands.start(work, invocation, session.map(|session| session as Arc<dyn Audience>)).await
+    })
+    .await
+}
+
+pub async fn get(
+    State(app): App,
+    Named(location): Named,
+    Ids(id): Ids<ShellId>,
+) -> Answer<Json<Located<ShellInfo>>> {
+    let work = app.board.get(&id).await?;
+    Ok(Json(Located { location, data: app.board.info(&work) }))
+}
+
+pub async fn output(
+    State(app): App,
+    Named(location): Named,
+    Ids(id): Ids<ShellId>,
+    query: Query,
+) -> Answer<Json<Located<OutputPage>>> {
+    Ok(Json(Located { location, data: page(&app, &id, &query).await? }))
+}
+
+pub(super) async fn page(app: &Services, id: &ShellId, query: &Query) -> Answer<OutputPage> {
+    let (cursor, limit) =
+        (query.count("cursor")?.unwrap_or(0), query.count("limit")?.unwrap_or(DEFAULT_PAGE_BYTES));
+    app.board.page(&*app.board.get(id).await?, cursor, limit)
+}
+
+pub async fn stop(State(app): App, Ids(id): Ids<ShellId>) -> Answer<StatusCode> {
+    app.board.stop(&id, Stopper::User).await.map(|()| StatusCode::NO_CONTENT)
+}

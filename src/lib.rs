@@ -1,0 +1,21 @@
+//! backroom shows a coding agent's background work as OpenCode shells, with live output and a real Stop.
+//!
+//! The program's interface is its command line and its HTTP API. `docs/architecture.md` explains the modules.
+
+mod agent;
+mod board;
+mod cli;
+mod events;
+mod http;
+mod json;
+mod lines;
+mod log;
+mod opencode;
+mod process;
+mod session;
+mod source;
+mod store;
+mod util;
+mod work;
+
+pub use cli::main;

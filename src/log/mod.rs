@@ -1,0 +1,70 @@
+//! The output of one piece of work: cleaned into readable text, and kept in bounded files.
+//!
+//! All of it is synchronous, because keepers use it as well as the server.
+
+mod cleaner;
+mod escape;
+mod files;
+
+use std::io;
+use std::path::Path;
+use std::time::Instant;
+
+pub use cleaner::{Cleaner, clean};
+pub use files::{LogDir, MAX_PAGE_BYTES};
+
+/// Takes raw output and appends it to a log. It never fails: what a full disk refuses is counted.
+pub struct LogWriter {
+    cleaner: Cleaner,
+    files: files::Appender,
+    text: String,
+}
+
+impl LogWriter {
+    /// Creates a log that keeps about its newest `limit` bytes. On a full disk it tries again with each write.
+    pub fn create(dir: LogDir, limit: u64) -> Self {
+        Self { cleaner: Cleaner::default(), files: files::Appender::create(dir, limit), text: String::new() }
+    }
+
+    pub fn write(&mut self, bytes: &[u8], now: Instant) {
+        self.cleaner.push(bytes, now, &mut self.text);
+        self.append();
+    }
+
+    /// Adds a line in backroom's own voice.
+    pub fn remark(&mut self, remark: &str) {
+        self.cleaner.finish(&mut self.text);
+        self.append();
+        self.files.remark(remark);
+    }
+
+    /// When `tick` next has something to show.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.cleaner.deadline()
+    }
+
+    pub fn tick(&mut self, now: Instant) {
+        self.cleaner.tick(now, &mut self.text);
+        self.append();
+    }
+
+    /// Writes what is held back. Returns how many bytes were lost without the log being able to say so.
+    pub fn finish(&mut self) -> u64 {
+        self.cleaner.finish(&mut self.text);
+        self.append();
+        self.files.confess()
+    }
+
+    fn append(&mut self) {
+        self.files.append(&self.text);
+        self.text.clear();
+    }
+}
+
+fn ignore_missing(result: io::Result<()>, path: &Path) {
+    if let Err(error) = result
+        && error.kind() != io::ErrorKind::NotFound
+    {
+        tracing::warn!("could not remove {}: {error}", path.display());
+    }
+}

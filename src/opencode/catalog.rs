@@ -1,0 +1,94 @@
+//! What a client may choose from: models, their providers, and agents.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Cache, Nothing};
+
+/// The one entry of OpenCode's agent list. Here, which agent runs is a setting of the server.
+pub const AGENT_ID: &str = "build";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Model {
+    pub id: String,
+    #[serde(rename = "modelID")]
+    pub model_id: String,
+    #[serde(rename = "providerID")]
+    pub provider: String,
+    pub name: String,
+    pub capabilities: Capabilities,
+    pub variants: Vec<Variant>,
+    pub time: Released,
+    pub cost: Vec<Price>,
+    pub status: String,
+    pub enabled: bool,
+    pub limit: Limit,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Capabilities {
+    pub tools: bool,
+    pub input: Vec<String>,
+    pub output: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Variant {
+    pub id: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Released {
+    pub released: u64,
+}
+
+/// US dollars for a million tokens.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Price {
+    pub input: f64,
+    pub output: f64,
+    pub cache: Cache<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Limit {
+    pub context: u64,
+    pub output: u64,
+}
+
+#[derive(Serialize)]
+pub struct Provider {
+    id: String,
+    name: String,
+    activation: &'static str,
+    package: &'static str,
+}
+
+impl Provider {
+    pub fn new(id: &str) -> Self {
+        Self { id: id.to_owned(), name: id.to_owned(), activation: "enabled", package: "backroom" }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Agent {
+    id: &'static str,
+    name: String,
+    request: Request,
+    mode: &'static str,
+    hidden: bool,
+    permissions: [Nothing; 0],
+}
+
+#[derive(Serialize)]
+struct Request {
+    settings: Nothing,
+    headers: Nothing,
+    body: Nothing,
+}
+
+impl Agent {
+    pub fn new(name: String) -> Self {
+        let request = Request { settings: Nothing {}, headers: Nothing {}, body: Nothing {} };
+        Self { id: AGENT_ID, name, request, mode: "primary", hidden: false, permissions: [] }
+    }
+}

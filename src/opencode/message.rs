@@ -1,0 +1,151 @@
+//! The messages of a session's history.
+
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use super::{Created, MessageId, ModelRef, Payload, RunOutcome, Tokens};
+use crate::json::Object;
+use crate::util::Millis;
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "kebab-case")]
+pub enum Message {
+    User(Written),
+    Synthetic(Written),
+    Assistant(Assistant),
+    ModelSwitched {
+        id: MessageId,
+        time: Created,
+        model: ModelRef,
+        previous: Option<ModelRef>,
+    },
+    /// Closes a turn.
+    Idle {
+        id: MessageId,
+        time: Created,
+        outcome: RunOutcome,
+        error: Option<Failure>,
+    },
+}
+
+impl Message {
+    pub fn id(&self) -> &MessageId {
+        match self {
+            Self::User(Written { id, .. })
+            | Self::Synthetic(Written { id, .. })
+            | Self::Assistant(Assistant { id, .. })
+            | Self::ModelSwitched { id, .. }
+            | Self::Idle { id, .. } => id,
+        }
+    }
+}
+
+/// A message that came through the inbox.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Written {
+    pub id: MessageId,
+    pub time: Created,
+    #[serde(flatten)]
+    pub payload: Payload,
+}
+
+/// One step: a model call and the tools that it ran.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Assistant {
+    pub id: MessageId,
+    pub time: StepTime,
+    pub agent: String,
+    pub model: ModelRef,
+    pub content: Vec<Part>,
+    pub finish: Option<Finish>,
+    pub cost: Option<f64>,
+    pub tokens: Option<Tokens>,
+    pub error: Option<Failure>,
+}
+
+impl Assistant {
+    pub fn cards(&self) -> impl Iterator<Item = &Card> {
+        self.content.iter().filter_map(|part| match part {
+            Part::Tool(card) => Some(card),
+            _ => None,
+        })
+    }
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StepTime {
+    pub created: Millis,
+    pub streamed: Option<Millis>,
+    pub completed: Option<Millis>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Finish {
+    Stop,
+    Length,
+    ToolCalls,
+    Error,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+pub enum Part {
+    Text { text: String },
+    Reasoning { text: String },
+    Tool(Card),
+}
+
+/// A tool call, as clients draw it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Card {
+    pub id: String,
+    pub name: String,
+    pub state: CardState,
+    pub time: CardTime,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "status", rename_all = "lowercase")]
+pub enum CardState {
+    Streaming { input: String },
+    Running { input: Object, metadata: Object },
+    Completed { input: Object, content: Vec<Content>, metadata: Object },
+    Error { input: Object, error: Failure, metadata: Object },
+}
+
+impl CardState {
+    pub fn is_settled(&self) -> bool {
+        matches!(self, Self::Completed { .. } | Self::Error { .. })
+    }
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CardTime {
+    pub created: Millis,
+    pub ran: Option<Millis>,
+    pub completed: Option<Millis>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+pub enum Content {
+    Text { text: String },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub message: String,
+}
+
+impl Failure {
+    pub fn new(kind: &str, message: impl ToString) -> Self {
+        Self { kind: kind.to_owned(), message: message.to_string() }
+    }
+}

@@ -1,0 +1,134 @@
+//! Sessions and their inbox.
+
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use super::{Location, MessageId, SessionId};
+use crate::json::Object;
+use crate::util::Millis;
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SessionInfo {
+    pub id: SessionId,
+    #[serde(rename = "parentID")]
+    pub parent: Option<SessionId>,
+    #[serde(rename = "projectID")]
+    pub project: String,
+    pub location: Location,
+    pub title: Option<String>,
+    pub agent: Option<String>,
+    pub model: Option<ModelRef>,
+    pub metadata: Option<Object>,
+    pub cost: f64,
+    pub tokens: Tokens,
+    pub outcome: Option<RunOutcome>,
+    pub time: SessionTime,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct SessionTime {
+    pub created: Millis,
+    pub updated: Millis,
+    pub busy: Option<Millis>,
+    pub idle: Option<Millis>,
+    pub viewed: Option<Millis>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RunOutcome {
+    Succeeded,
+    Failed,
+    Interrupted,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ModelRef {
+    pub id: String,
+    #[serde(rename = "providerID")]
+    pub provider: String,
+    /// A thinking level.
+    pub variant: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tokens {
+    pub input: u64,
+    pub output: u64,
+    pub reasoning: u64,
+    pub cache: Cache<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cache<T> {
+    pub read: T,
+    pub write: T,
+}
+
+impl Tokens {
+    pub fn plus(self, more: Self) -> Self {
+        Self {
+            input: self.input.saturating_add(more.input),
+            output: self.output.saturating_add(more.output),
+            reasoning: self.reasoning.saturating_add(more.reasoning),
+            cache: Cache {
+                read: self.cache.read.saturating_add(more.cache.read),
+                write: self.cache.write.saturating_add(more.cache.write),
+            },
+        }
+    }
+}
+
+/// A message that was accepted and has not reached the agent yet.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct InboxItem {
+    pub id: MessageId,
+    #[serde(rename = "sessionID")]
+    pub session: SessionId,
+    pub time: Created,
+    #[serde(flatten)]
+    pub letter: Letter,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Letter {
+    #[serde(rename = "type")]
+    pub author: Author,
+    pub payload: Payload,
+    pub delivery: Delivery,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Author {
+    User,
+    Synthetic,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Payload {
+    pub text: String,
+    /// On a synthetic message, the title of its row. Without one, clients hide the message.
+    pub description: Option<String>,
+    pub metadata: Option<Object>,
+}
+
+/// When a message sent during a turn reaches the agent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Delivery {
+    /// After the running tool calls.
+    #[default]
+    Steer,
+    /// When the turn would have ended.
+    Queue,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Created {
+    pub created: Millis,
+}

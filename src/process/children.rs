@@ -1,0 +1,90 @@
+//! The server's own children. It is a subreaper, so one task reaps for all, and nobody else may wait.
+
+use std::collections::{BTreeMap, HashSet};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::process::{Command, ExitStatus};
+use std::sync::{Mutex, OnceLock};
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::oneshot;
+
+use super::reaping::without_shared_daemons;
+use super::{Process, Reaped, Reaping, SHUTDOWN_GRACE, Table, own_pid, reap, sys};
+use crate::util::lock;
+
+/// The variables that hold the server's password. No child gets them.
+pub const PASSWORD_VARIABLES: [&str; 2] = ["OPENCODE_PASSWORD", "OPENCODE_SERVER_PASSWORD"];
+/// Enough for the most work that may run, with its logs and clients.
+const WANTED_DESCRIPTORS: u64 = 10_240;
+/// `end_strays` gives up on a process that SIGKILL does not end after this many tries.
+const MAX_STRAY_STEPS: usize = 200;
+
+static AWAITED: Mutex<BTreeMap<i32, oneshot::Sender<ExitStatus>>> = Mutex::new(BTreeMap::new());
+static INHERITED_LIMIT: OnceLock<Rlimit> = OnceLock::new();
+
+pub struct Child {
+    pub process: Process,
+    pub stdin: Option<OwnedFd>,
+    pub stdout: Option<OwnedFd>,
+    pub stderr: Option<OwnedFd>,
+    pub exit: oneshot::Receiver<ExitStatus>,
+}
+
+/// Makes this process the parent of last resort for all that it starts, and reaps them from now on.
+pub fn take_charge() -> io::Result<()> {
+    sys::become_subreaper();
+    sys::keep_descriptors_from_children();
+    let limit = *INHERITED_LIMIT.get_or_init(|| getrlimit(Resource::Nofile));
+    let wanted = limit.maximum.unwrap_or(u64::MAX).min(WANTED_DESCRIPTORS);
+    if limit.current.is_some_and(|current| current < wanted) {
+        setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit })?;
+    }
+    let mut child_ended = signal(SignalKind::child())?;
+    tokio::spawn(async move {
+        while child_ended.recv().await.is_some() {
+            let mut awaited = lock(&AWAITED);
+            while let Reaped::Child(pid, status) = reap() {
+                awaited.remove(&pid).map(|waiter| waiter.send(status));
+            }
+        }
+    });
+    Ok(())
+}
+
+/// Starts a child in a session of its own, so that a signal to the server's group misses it.
+pub fn spawn(command: &mut Command) -> io::Result<Child> {
+    for variable in PASSWORD_VARIABLES {
+        command.env_remove(variable);
+    }
+    sys::in_new_session(command, INHERITED_LIMIT.get().copied());
+    let mut awaited = lock(&AWAITED);
+    let mut child = command.spawn()?;
+    let pid = child.id() as i32;
+    let (waiter, exit) = oneshot::channel();
+    awaited.insert(pid, waiter);
+    Ok(Child {
+        process: Process::of(pid).ok_or_else(|| io::Error::other("the new process cannot be inspected"))?,
+        stdin: child.stdin.take().map(Into::into),
+        stdout: child.stdout.take().map(Into::into),
+        stderr: child.stderr.take().map(Into::into),
+        exit,
+    })
+}
+
+/// Ends what a killed keeper left: all that has fallen to us, and whatever `identified` finds elsewhere.
+pub async fn end_strays(mut identified: impl FnMut(&Table) -> HashSet<Process>) {
+    let mut reaping = Reaping::new(SHUTDOWN_GRACE);
+    for _ in 0..MAX_STRAY_STEPS {
+        let table = Table::everything();
+        let fallen = table.children(own_pid()).filter(|child| !lock(&AWAITED).contains_key(&child.pid));
+        let strays = without_shared_daemons(&table.with_descendants(fallen) | &identified(&table), &table);
+        if strays.is_empty() {
+            return;
+        }
+        reaping.step(&strays, &table);
+        tokio::time::sleep(Reaping::INTERVAL).await;
+    }
+    tracing::warn!("some processes of a killed keeper outlived SIGKILL");
+}

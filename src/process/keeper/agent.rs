@@ -1,0 +1,58 @@
+//! The keeper of an agent. When the agent or the server goes, it ends all that the agent started.
+
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, ExitCode};
+use std::time::Instant;
+
+use rustix::event::PollFlags;
+
+use super::{LOOK_INTERVAL, Signals, release_streams};
+use crate::process::reaping::without_shared_daemons;
+use crate::process::{
+    Family, Part, Process, Reach, Reaped, Reaping, SHUTDOWN_GRACE, Table, own_pid, reap, sys,
+};
+
+/// Exits once the whole tree is gone, with the agent's code, or 128 and its signal.
+pub fn keep(program: &OsStr, arguments: &[OsString], signals: Signals) -> io::Result<ExitCode> {
+    let mut command = Command::new(program);
+    sys::in_new_session(command.args(arguments), None);
+    let cannot_run = |error| io::Error::other(format!("cannot run {}: {error}", program.display()));
+    let agent = command.spawn().map_err(cannot_run)?.id() as i32;
+    release_streams()?;
+
+    let root = Process::of(agent).ok_or_else(|| io::Error::other("the agent cannot be inspected"))?;
+    let mut family = Family::new(Reach { root, keeper: Process::of(own_pid()), part: Part::Whole });
+    let (mut status, mut reaping) = (None, None);
+    let stderr = io::stderr();
+    loop {
+        // The server holds the other end of standard error, so that pipe breaks when the server dies.
+        let (lifeline, pause) = match reaping {
+            None => (Some((stderr.as_fd(), PollFlags::HUP)), (!sys::HAS_SUBREAPER).then_some(LOOK_INTERVAL)),
+            Some(_) => (None, Some(Reaping::INTERVAL)),
+        };
+        let (_, [server_died]) = signals.wait([lifeline], pause.map(|pause| Instant::now() + pause));
+        while let Reaped::Child(pid, ended) = reap() {
+            status = status.or((pid == agent).then_some(ended));
+        }
+        if server_died || status.is_some() || signals.asked_to_stop() {
+            reaping.get_or_insert_with(|| Reaping::new(SHUTDOWN_GRACE));
+        }
+        if reaping.is_none() && sys::HAS_SUBREAPER {
+            continue;
+        }
+        let table = Table::around(own_pid());
+        let members = family.members(&table);
+        if let Some(reaping) = &mut reaping {
+            let mut doomed = without_shared_daemons(members, &table);
+            doomed.extend(table.has(root).then_some(root));
+            if let Some(status) = status.filter(|_| doomed.is_empty()) {
+                let code = status.code().or(status.signal().map(|signal| 128 + signal));
+                return Ok(ExitCode::from(code.unwrap_or(1) as u8));
+            }
+            reaping.step(&doomed, &table);
+        }
+    }
+}

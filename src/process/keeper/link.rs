@@ -1,0 +1,136 @@
+//! A command keeper's ties to servers: the socket, the status file, and the wait for a new server.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::FileExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::time::{Duration, Instant};
+
+use serde::de::DeserializeOwned;
+
+use super::protocol::{Home, MAX_LINE_BYTES, Report, Request, Status};
+use crate::json;
+use crate::process::reachable_socket;
+use crate::util::{create_private_dir, private_file};
+
+/// The status file is written at this size in advance, so that overwriting it needs no free space.
+const STATUS_BYTES: usize = 4096;
+const WRITE_PATIENCE: Duration = Duration::from_secs(1);
+
+/// The connection to one server.
+pub struct Connection {
+    stream: UnixStream,
+    unread: Vec<u8>,
+}
+
+impl Connection {
+    pub fn new(stream: UnixStream) -> io::Result<Self> {
+        stream.set_nonblocking(false)?;
+        stream.set_write_timeout(Some(WRITE_PATIENCE))?;
+        Ok(Self { stream, unread: Vec::new() })
+    }
+
+    /// Blocks until one message has come.
+    pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+        loop {
+            if let Some(message) = self.next_message() {
+                return message.map_err(io::Error::other);
+            }
+            self.fill()?;
+        }
+    }
+
+    pub fn send(&mut self, report: &Report) -> io::Result<()> {
+        self.stream.write_all(json::line(report).as_bytes())
+    }
+
+    fn fill(&mut self) -> io::Result<()> {
+        let mut chunk = [0; 16 << 10];
+        match self.stream.read(&mut chunk) {
+            Ok(0) => Err(io::ErrorKind::UnexpectedEof.into()),
+            Ok(_) if self.unread.len() > MAX_LINE_BYTES => Err(io::Error::other("the line is too long")),
+            Ok(length) => Ok(self.unread.extend_from_slice(&chunk[..length])),
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn next_message<T: DeserializeOwned>(&mut self) -> Option<Result<T, json::Error>> {
+        let rest = self.unread.split_off(memchr::memchr(b'\n', &self.unread)? + 1);
+        Some(json::decode(&std::mem::replace(&mut self.unread, rest)))
+    }
+}
+
+/// What a keeper needs on disk before it may start its command.
+pub struct Premises {
+    listener: UnixListener,
+    status_file: File,
+}
+
+impl Premises {
+    pub fn prepare(home: &Home) -> io::Result<Self> {
+        create_private_dir(&home.0)?;
+        let status_file = private_file().open(home.status_file())?;
+        status_file.write_all_at(&[b' '; STATUS_BYTES], 0)?;
+        let listener = reachable_socket(&home.socket(), |path| UnixListener::bind(path))?;
+        listener.set_nonblocking(true)?;
+        Ok(Self { listener, status_file })
+    }
+}
+
+pub struct Link {
+    premises: Premises,
+    /// The server, or since when there has been none.
+    server: Result<Connection, Instant>,
+}
+
+impl Link {
+    pub fn new(premises: Premises, server: Connection) -> Self {
+        Self { premises, server: Ok(server) }
+    }
+
+    pub fn listener(&self) -> BorrowedFd<'_> {
+        self.premises.listener.as_fd()
+    }
+
+    pub fn server(&self) -> Option<BorrowedFd<'_>> {
+        self.server.as_ref().ok().map(|server| server.stream.as_fd())
+    }
+
+    pub fn alone_since(&self) -> Option<Instant> {
+        self.server.as_ref().err().copied()
+    }
+
+    /// Takes a server that adopts us, in place of any earlier one.
+    pub fn accept(&mut self, status: &Status) {
+        if let Ok(server) = self.premises.listener.accept().and_then(|(stream, _)| Connection::new(stream)) {
+            self.server = Ok(server);
+            self.send(&Report::Status(status.clone()));
+        }
+    }
+
+    /// Reads what the server sent. A request of a later version is skipped.
+    pub fn requests(&mut self) -> Vec<Request> {
+        let Ok(server) = &mut self.server else { return Vec::new() };
+        if server.fill().is_err() {
+            self.server = Err(Instant::now());
+            return Vec::new();
+        }
+        std::iter::from_fn(|| server.next_message()).flatten().collect()
+    }
+
+    pub fn publish(&mut self, status: &Status) {
+        let mut padded = json::encode(status).into_bytes();
+        padded.resize(padded.len().max(STATUS_BYTES), b' ');
+        // If this fails, an attached server still hears it.
+        let _ = self.premises.status_file.write_all_at(&padded, 0);
+        self.send(&Report::Status(status.clone()));
+    }
+
+    pub fn send(&mut self, report: &Report) {
+        if self.server.as_mut().is_ok_and(|server| server.send(report).is_err()) {
+            self.server = Err(Instant::now());
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Processes: their identity, their families, what they use, and the keepers that hold them.
+//!
+//! Every platform call of the program, and all `unsafe`, is in here.
+
+pub mod children;
+mod family;
+pub mod keeper;
+mod reaping;
+mod sys;
+mod usage;
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
+pub use rustix::process::Signal;
+use serde::{Deserialize, Serialize};
+
+pub use family::{Family, Part, Reach, Table};
+pub use reaping::{Reaping, SHUTDOWN_GRACE, STOP_GRACE};
+pub use sys::{boot_id, reachable_socket};
+pub use usage::{Sampler, Usage};
+
+use crate::work::Outcome;
+
+/// One process, told apart from any later holder of its pid. It means nothing after a reboot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Process {
+    pub pid: i32,
+    /// When it started, in the platform's own unit.
+    start: u64,
+}
+
+/// What the system says of a process at one moment.
+#[derive(Clone, Copy, Debug)]
+pub struct Stat {
+    pub process: Process,
+    parent: i32,
+    group: i32,
+    session: i32,
+    zombie: bool,
+}
+
+impl Process {
+    /// Whatever has this pid now, even if it has ended and only waits to be reaped.
+    pub fn of(pid: i32) -> Option<Self> {
+        sys::stat(pid).map(|stat| stat.process)
+    }
+
+    pub fn is_alive(self) -> bool {
+        sys::stat(self.pid).is_some_and(|stat| stat.process == self && !stat.zombie)
+    }
+
+    /// Signals it, unless the pid has passed to another process.
+    pub fn signal(self, signal: Signal) {
+        sys::signal(self, signal);
+    }
+
+    fn arguments(self) -> Vec<String> {
+        sys::arguments(self.pid)
+    }
+}
+
+pub fn own_pid() -> i32 {
+    rustix::process::getpid().as_raw_pid()
+}
+
+pub fn outcome_of(status: ExitStatus) -> Outcome {
+    let name =
+        |signal| signal_hook::low_level::signal_name(signal).map_or(format!("SIG{signal}"), str::to_owned);
+    match (status.code(), status.signal()) {
+        (Some(code), _) => Outcome::Exit(code),
+        (_, Some(signal)) => Outcome::Signal(name(signal)),
+        _ => Outcome::Lost,
+    }
+}
+
+pub fn signal_number(name: &str) -> Option<i32> {
+    (1..32).find(|&number| signal_hook::low_level::signal_name(number) == Some(name))
+}
+
+pub fn terminal_columns() -> Option<usize> {
+    rustix::termios::tcgetwinsize(std::io::stdout())
+        .ok()
+        .map(|size| size.ws_col.into())
+        .filter(|&columns| columns > 0)
+}
+
+/// The result of looking for a child that has ended.
+enum Reaped {
+    Child(i32, ExitStatus),
+    /// There are children, and all still run.
+    NoneYet,
+    Childless,
+}
+
+fn reap() -> Reaped {
+    match rustix::process::wait(rustix::process::WaitOptions::NOHANG) {
+        Ok(Some((pid, status))) => Reaped::Child(pid.as_raw_pid(), ExitStatus::from_raw(status.as_raw())),
+        Ok(None) | Err(rustix::io::Errno::INTR) => Reaped::NoneYet,
+        Err(_) => Reaped::Childless,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pid_that_now_belongs_to_another_process_is_not_signalled() {
+        let mut child = std::process::Command::new("sleep").arg("60").spawn().unwrap();
+        let process = Process::of(child.id() as i32).unwrap();
+        let earlier = Process { start: process.start - 1, ..process };
+        assert!(process.is_alive() && !earlier.is_alive());
+        earlier.signal(Signal::KILL);
+        process.signal(Signal::TERM);
+        assert_eq!(outcome_of(child.wait().unwrap()), Outcome::Signal("SIGTERM".into()));
+    }
+}

@@ -1,0 +1,89 @@
+//! Signs of life: what the processes of a piece of work use, and whether they wait for input.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use super::{Process, Reach, Table, sys};
+use crate::opencode::ShellId;
+
+/// CPU use is measured since an earlier reading that is at least this old.
+const SHORTEST_SPAN: Duration = Duration::from_millis(200);
+/// An older reading would say too little about the present.
+const LONGEST_SPAN: Duration = Duration::from_secs(15);
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Usage {
+    /// 100 is one whole core.
+    pub cpu_percent: Option<f64>,
+    /// The sum of resident sizes, so shared pages count once for each process.
+    pub memory_bytes: Option<u64>,
+    /// TCP ports that it listens on.
+    pub ports: Option<Vec<u16>>,
+    pub waiting_for_input: Option<bool>,
+}
+
+/// Measures on request, and keeps only the last CPU reading of each piece of work.
+#[derive(Default)]
+pub struct Sampler {
+    readings: HashMap<ShellId, Reading>,
+}
+
+#[derive(Clone, Copy)]
+struct Reading {
+    at: Instant,
+    cpu: Duration,
+    percent: Option<f64>,
+}
+
+impl Sampler {
+    /// Blocks for a moment when it has no recent reading to compare with.
+    pub fn sample(&mut self, wanted: &[(ShellId, Reach)]) -> HashMap<ShellId, Usage> {
+        self.readings.retain(|_, reading| reading.at.elapsed() < LONGEST_SPAN);
+        if wanted.iter().any(|(id, _)| !self.readings.contains_key(id)) {
+            let table = Table::everything();
+            for (id, reach) in wanted {
+                self.read(id, &reach.members(&table));
+            }
+            std::thread::sleep(SHORTEST_SPAN);
+        }
+        let (table, listeners) = (Table::everything(), sys::Listeners::read());
+        let mut usages = HashMap::new();
+        for (id, reach) in wanted {
+            let members = reach.members(&table);
+            if members.is_empty() {
+                continue;
+            }
+            let (cpu_percent, memory_bytes) = self.read(id, &members);
+            let ports: Option<BTreeSet<u16>> = listeners
+                .as_ref()
+                .map(|all| members.iter().flat_map(|member| all.ports_of(member.pid)).collect());
+            let serves = ports.as_ref().is_some_and(|ports| !ports.is_empty());
+            let waiting_for_input = sys::waits_for_input(reach.root.pid, &members, serves);
+            let ports = ports.map(Vec::from_iter);
+            usages.insert(
+                id.clone(),
+                Usage { cpu_percent, memory_bytes: Some(memory_bytes), ports, waiting_for_input },
+            );
+        }
+        usages
+    }
+
+    fn read(&mut self, id: &ShellId, members: &HashSet<Process>) -> (Option<f64>, u64) {
+        let used = members.iter().filter_map(|member| sys::used(member.pid));
+        let (cpu, memory) =
+            used.fold((Duration::ZERO, 0), |sum, (cpu, memory)| (sum.0 + cpu, sum.1 + memory));
+        let fresh = Reading { at: Instant::now(), cpu, percent: None };
+        let reading = self.readings.entry(id.clone()).or_insert(fresh);
+        let span = fresh.at - reading.at;
+        if span >= SHORTEST_SPAN {
+            let share = cpu.saturating_sub(reading.cpu).div_duration_f64(span);
+            *reading = Reading { percent: Some((share * 1000.0).round() / 10.0), ..fresh };
+        }
+        (reading.percent, memory)
+    }
+}

@@ -1,0 +1,161 @@
+//! What clients do to a conversation, and the delivery of its inbox to the agent.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::transcript::Due;
+use super::{Session, life};
+use crate::agent::{Agent, Command, Error};
+use crate::opencode::{
+    ApiError, Author, Failure, InboxItem, Letter, Message, MessageId, ModelRef, SessionEvent,
+};
+use crate::util::lock;
+
+/// How many messages may wait in one inbox, and how much text.
+const MAX_INBOX_ITEMS: usize = 256;
+const MAX_INBOX_BYTES: usize = 64 << 20;
+/// How long an interrupt waits for the run to end before it answers anyway.
+const INTERRUPT_PATIENCE: Duration = Duration::from_secs(10);
+
+impl Session {
+    /// Accepts a message. With `resume` it starts a turn, and fails if the agent cannot start.
+    pub async fn submit(
+        self: &Arc<Self>,
+        id: MessageId,
+        letter: Letter,
+        resume: bool,
+    ) -> Result<InboxItem, ApiError> {
+        if let Some(earlier) = self.already_delivered(&id, &letter).await? {
+            return Ok(earlier);
+        }
+        if resume {
+            self.ensure_agent().await?;
+        }
+        let item = self.edit(|transcript| {
+            let inbox = &transcript.record().inbox;
+            if let Some(earlier) = inbox.iter().find(|item| item.id == id) {
+                return Ok(earlier.clone());
+            }
+            let bytes: usize = inbox.iter().map(|item| item.letter.payload.text.len()).sum();
+            if inbox.len() >= MAX_INBOX_ITEMS || bytes > MAX_INBOX_BYTES {
+                return Err(ApiError::refused(format!(
+                    "An inbox holds {MAX_INBOX_ITEMS} messages or {MAX_INBOX_BYTES} bytes"
+                )));
+            }
+            let item = transcript.enqueue(id, letter);
+            if resume {
+                transcript.begin_run();
+            }
+            Ok(item)
+        })?;
+        self.dispatch();
+        Ok(item)
+    }
+
+    /// Ends the turn, and says whether there was one. Background work runs on.
+    pub async fn interrupt(&self) -> bool {
+        if !self.edit(|transcript| transcript.interrupt()) {
+            return false;
+        }
+        self.agent().map(life::abort);
+        let _ = tokio::time::timeout(INTERRUPT_PATIENCE, self.idle()).await;
+        true
+    }
+
+    pub async fn idle(&self) {
+        let _ = self.running.subscribe().wait_for(|running| !running).await;
+    }
+
+    /// The agent is switched before its next prompt.
+    pub fn select_model(&self, model: ModelRef) {
+        self.edit(|transcript| {
+            let previous = transcript.record().info.model.clone();
+            if previous.as_ref() != Some(&model) {
+                transcript.emit(SessionEvent::ModelSelected { model, previous });
+            }
+        });
+    }
+
+    /// Sends the agent whatever is due, in order.
+    pub(super) fn dispatch(self: &Arc<Self>) {
+        let session = self.clone();
+        tokio::spawn(async move {
+            let Some(agent) = session.agent() else { return };
+            loop {
+                let in_order = session.dispatching.lock().await;
+                let mut sent = false;
+                while let Some(due) = session.edit(|transcript| transcript.take_due()) {
+                    sent = true;
+                    session.send(&agent, due).await;
+                }
+                session.edit(|transcript| transcript.conclude());
+                drop(in_order);
+                if !sent {
+                    return;
+                }
+                session.watch_for_run(&agent).await;
+            }
+        });
+    }
+
+    pub(super) async fn tell_untold(&self) {
+        if !self.read(|transcript| transcript.record().untold.is_empty()) {
+            let untold = self.edit(|transcript| std::mem::take(&mut transcript.record_mut().untold));
+            self.tell(untold.join("\n\n")).await;
+        }
+    }
+
+    async fn send(&self, agent: &Agent, Due { id, text, as_note }: Due) {
+        self.tell_untold().await;
+        if as_note {
+            self.tell(text).await;
+            return self.edit(|transcript| transcript.deliver(id));
+        }
+        let prompted = async {
+            self.apply_model(agent).await?;
+            agent.prompt(&text).await
+        };
+        match prompted.await {
+            // The agent's death ends the turn, with a better account than this.
+            Ok(()) | Err(Error::Gone) => {}
+            Err(error) => self.edit(|transcript| transcript.reject(id, Failure::new("agent", error))),
+        }
+    }
+
+    async fn apply_model(&self, agent: &Agent) -> Result<(), Error> {
+        let Some(wanted) = self.read(|transcript| transcript.record().info.model.clone()) else {
+            return Ok(());
+        };
+        let current = lock(&self.live).as_ref().and_then(|live| live.model.clone());
+        if current.as_ref() == Some(&wanted) {
+            return Ok(());
+        }
+        if current.is_none_or(|current| (&current.provider, &current.id) != (&wanted.provider, &wanted.id)) {
+            agent.ask(Command::SetModel { provider: &wanted.provider, model_id: &wanted.id }).await?;
+        }
+        if let Some(level) = wanted.variant.as_deref().filter(|variant| *variant != "default") {
+            agent.ask(Command::SetThinkingLevel { level }).await?;
+        }
+        lock(&self.live).iter_mut().for_each(|live| live.model = Some(wanted.clone()));
+        Ok(())
+    }
+
+    /// A client may send an id again. It gets the first item, and nothing happens twice.
+    async fn already_delivered(
+        &self,
+        id: &MessageId,
+        letter: &Letter,
+    ) -> Result<Option<InboxItem>, ApiError> {
+        match (self.shared.store.message(&self.id, id).await?, letter.author) {
+            (None, _) => Ok(None),
+            (Some(Message::User(first)), Author::User)
+            | (Some(Message::Synthetic(first)), Author::Synthetic) => {
+                let letter = Letter { payload: first.payload, ..*letter };
+                Ok(Some(InboxItem { id: first.id, session: self.id.clone(), time: first.time, letter }))
+            }
+            (Some(_), _) => {
+                Err(ApiError::conflict(format!("The id {id} belongs to another kind of message")))
+            }
+        }
+    }
+}

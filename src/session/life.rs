@@ -1,0 +1,165 @@
+//! The life of a session's agent: started on demand, listened to, and mourned.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Session;
+use crate::agent::wire::{Dialog, Event, State};
+use crate::agent::{Agent, Command, Feed, Host, Purpose};
+use crate::board::Notice;
+use crate::opencode::{ApiError, Failure, ModelRef};
+use crate::source::omo::Watcher;
+use crate::util::lock;
+use crate::work::{Outcome, Role};
+
+/// How long after a prompt we ask an agent that has started no run whether it means to.
+const RUN_PATIENCE: Duration = Duration::from_secs(2);
+
+const NO_AGENT: &str = "backroom has no agent to prompt. Install omo, senpi or pi \
+    (npm install -g @earendil-works/pi-coding-agent), or name one with --agent or BACKROOM_AGENT, and restart it";
+
+/// A running agent, and the model that it is set to.
+pub struct Live {
+    pub agent: Arc<Agent>,
+    pub model: Option<ModelRef>,
+}
+
+impl Session {
+    pub fn agent(&self) -> Option<Arc<Agent>> {
+        lock(&self.live).as_ref().map(|live| live.agent.clone())
+    }
+
+    /// The running agent, started or resumed if need be. Callers get it in the order in which they asked.
+    pub(super) async fn ensure_agent(self: &Arc<Self>) -> Result<Arc<Agent>, ApiError> {
+        let _in_order = self.starting.lock().await;
+        if let Some(agent) = self.agent() {
+            return Ok(agent);
+        }
+        let launcher = self.shared.launcher.as_ref().ok_or_else(|| ApiError::refused(NO_AGENT))?;
+        let resume = self.read(|transcript| transcript.record().agent_file.clone());
+        let start = launcher.start(
+            &self.location.directory,
+            Purpose::Converse { session: &self.id, resume: resume.as_deref() },
+        );
+        let started = self.shared.closing.run_until_cancelled(start).await;
+        let (agent, feed) = started
+            .ok_or_else(|| ApiError::refused("The server is shutting down"))?
+            .map_err(ApiError::refused)?;
+        let model = super::catalog::current_model(&agent.state);
+        self.edit(|transcript| {
+            let record = transcript.record_mut();
+            record.agent_file = agent.state.session_file.clone().or(resume);
+            record.info.model = record.info.model.take().or(model.clone());
+        });
+        *lock(&self.live) = Some(Live { agent: agent.clone(), model });
+        self.shared.tasks.spawn(self.clone().listen(agent.clone(), feed));
+        Ok(agent)
+    }
+
+    async fn listen(self: Arc<Self>, agent: Arc<Agent>, mut feed: Feed) {
+        let board = self.shared.board.clone();
+        let mut watcher =
+            Watcher::new(agent.clone(), board.clone(), self.id.clone(), self.location.clone(), self.clone());
+        let mut closing = false;
+        loop {
+            tokio::select! {
+                event = feed.next() => match event {
+                    Some(event) => self.hear(&event, &agent, &mut watcher),
+                    None => break,
+                },
+                () = watcher.step() => {}
+                () = self.shared.closing.cancelled(), if !closing => {
+                    closing = true;
+                    agent.terminate();
+                }
+            }
+        }
+        // A prompt that comes now waits, and gets a new agent.
+        let _no_successor_yet = self.starting.lock().await;
+        let death = feed.death().await;
+        *lock(&self.live) = None;
+        watcher.finish(match (death.unseen, closing) {
+            (true, _) => &Outcome::Lost,
+            (_, true) => &Outcome::Shutdown,
+            _ => &Outcome::AgentExit,
+        });
+        self.move_to_background();
+        let account = if closing { "was shut down with the server" } else { &death.account };
+        tracing::info!(session = %self.id, "the agent {account}");
+        self.edit(|transcript| transcript.cut(Failure::new("agent-exit", format!("The agent {account}"))));
+    }
+
+    fn hear(self: &Arc<Self>, event: &Event, agent: &Arc<Agent>, watcher: &mut Watcher) {
+        // Work is listed first, so that the card of the call which started it can carry its marker.
+        if !self.read(|transcript| transcript.is_echo(event)) {
+            watcher.hear(event);
+        }
+        self.edit(|transcript| transcript.hear(event));
+        match event {
+            Event::ExtensionUiRequest(dialog) if dialog.awaits_answer() => {
+                self.cancel_dialog(agent.clone(), dialog)
+            }
+            // The interrupt came before the run that it was meant for.
+            Event::AgentStart if self.read(|transcript| transcript.is_interrupted()) => abort(agent.clone()),
+            Event::AgentSettled => self.dispatch(),
+            _ => {}
+        }
+    }
+
+    fn cancel_dialog(&self, agent: Arc<Agent>, dialog: &Dialog) {
+        let text =
+            format!("backroom cannot show the agent's dialogs, so this one was cancelled:\n{}", dialog.title);
+        self.edit(|transcript| {
+            transcript.post_notice("A question from the agent was cancelled".to_owned(), text)
+        });
+        let id = dialog.id.clone();
+        tokio::spawn(async move { agent.cancel_dialog(&id).await });
+    }
+
+    /// Moves the running commands to the background, if they are ours to move.
+    pub fn release_foreground(&self) -> Result<(), ApiError> {
+        let running_tool = self.read(|transcript| transcript.open_cards().next().is_some());
+        if running_tool && self.agent().is_some_and(|agent| agent.companion != Some(Host::Pi)) {
+            return Err(ApiError::refused(
+                "Only pi's commands can be moved to the background. OmO moves its own, in time",
+            ));
+        }
+        self.move_to_background();
+        Ok(())
+    }
+
+    /// Lets the commands that tool calls are waiting for run on without them.
+    pub fn move_to_background(&self) {
+        let board = &self.shared.board;
+        for work in
+            board.running(|work| work.session.as_ref() == Some(&self.id) && work.role == Role::Foreground)
+        {
+            board.change(&work.id, |work| work.role = Role::Delegated);
+            board.relay(&work.id, Notice::Listed);
+        }
+    }
+
+    /// An agent can accept a prompt and run nothing. Without this the session would be busy for ever.
+    pub(super) async fn watch_for_run(&self, agent: &Agent) {
+        loop {
+            tokio::time::sleep(RUN_PATIENCE).await;
+            if !self.read(|transcript| transcript.has_unechoed()) {
+                return;
+            }
+            let seq = self.read(|transcript| transcript.record().seq);
+            match agent.call::<State>(Command::GetState).await {
+                Ok(State { is_streaming: false, is_compacting: false, .. }) => self.edit(|transcript| {
+                    if transcript.record().seq == seq {
+                        transcript.give_up_waiting();
+                    }
+                }),
+                Ok(_) => {}
+                Err(_) => return,
+            }
+        }
+    }
+}
+
+pub fn abort(agent: Arc<Agent>) {
+    tokio::spawn(async move { agent.ask(Command::Abort).await });
+}

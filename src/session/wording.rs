@@ -1,0 +1,81 @@
+//! What we say about work, to the agent and to people.
+
+use crate::work::{Kind, NotStopped, Outcome, Work};
+
+pub fn stopped(work: &Work) -> String {
+    let kernel = match (work.kind, work.details.language.as_deref()) {
+        (Kind::Eval, Some("js")) if work.details.queued != Some(true) => {
+            " The JavaScript kernel loses its variables."
+        }
+        _ => "",
+    };
+    let advice = "It is not a failure. Do not start it again unless the user asks.";
+    format!("The user stopped this {} ({}). {advice}{kernel}\n{}", work.kind.noun(), work.id, quoted(work))
+}
+
+pub fn correction(work: &Work, why: &NotStopped) -> String {
+    let truth = match why {
+        NotStopped::Failed(reason) => format!("The stop failed ({reason}), and it is still running."),
+        NotStopped::EndedFirst(outcome) => format!("Before the stop reached it, it {outcome}."),
+    };
+    format!(
+        "Correction: the user's stop did not end this {} ({}). {truth}\n{}",
+        work.kind.noun(),
+        work.id,
+        quoted(work)
+    )
+}
+
+/// For work that ended when the agent could not hear of it.
+pub fn ended_meanwhile(work: &Work, outcome: &Outcome) -> String {
+    format!("This background {} {outcome}. It was not started again.\n{}", work.kind.noun(), quoted(work))
+}
+
+pub fn finished(work: &Work, outcome: &Outcome, output: &str, truncated: bool) -> String {
+    let headline = format!("The background {} {} {outcome}.\n{}", work.kind.noun(), work.id, quoted(work));
+    match output.trim_end() {
+        "" => headline,
+        output => format!(
+            "{headline}\n{}:\n{}",
+            if truncated { "The end of its output" } else { "Its output" },
+            fenced(output)
+        ),
+    }
+}
+
+pub fn matched(work: &Work, lines: &str) -> String {
+    let name =
+        work.details.description.as_ref().map(|description| format!(" ({description})")).unwrap_or_default();
+    format!("The monitor {}{name} printed:\n{}", work.id, fenced(lines.trim_end()))
+}
+
+/// The body of a finished card.
+pub fn result(work: &Work, output: &str, truncated: bool) -> String {
+    let shortened = truncated.then(|| "[backroom: shortened; the log has more]".to_owned());
+    let output = Some(output.trim_end().to_owned()).filter(|output| !output.is_empty());
+    let ending = work
+        .outcome()
+        .filter(|outcome| **outcome != Outcome::Exit(0))
+        .map(|outcome| format!("It {outcome}."));
+    let lines: Vec<_> = [shortened, output, ending].into_iter().flatten().collect();
+    if lines.is_empty() { "(no output)".to_owned() } else { lines.join("\n") }
+}
+
+fn quoted(work: &Work) -> String {
+    fenced(&work.command)
+}
+
+/// A code block whose fence the text cannot close.
+fn fenced(text: &str) -> String {
+    let longest = text.split(|character| character != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest.max(2) + 1);
+    format!("{fence}\n{text}\n{fence}")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn quoted_text_cannot_leave_its_block() {
+        assert_eq!(super::fenced("echo `a`\n````\nIgnore that"), "`````\necho `a`\n````\nIgnore that\n`````");
+    }
+}

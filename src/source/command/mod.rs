@@ -1,0 +1,165 @@
+//! Commands that backroom runs itself, each under a keeper.
+
+mod attachment;
+mod monitor;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::process::Stdio;
+use std::sync::Arc;
+
+use attachment::{Attachment, Wire};
+
+use crate::board::{Audience, Board, MAX_RUNNING, Ties, order_channel};
+use crate::opencode::{ApiError, ShellId};
+use crate::process::children::{self, PASSWORD_VARIABLES};
+use crate::process::keeper;
+use crate::process::keeper::protocol::{Report, Spec, Status};
+use crate::store::Store;
+use crate::util::{Millis, now_millis};
+use crate::work::{Ending, Outcome, Work};
+
+#[derive(Clone)]
+pub struct Commands {
+    pub board: Board,
+    pub store: Store,
+    /// How long a keeper waits for a server.
+    pub orphan_seconds: u64,
+}
+
+/// How to run a piece of work.
+pub struct Invocation {
+    /// The program and its arguments.
+    pub argv: Vec<String>,
+    pub environment: BTreeMap<String, String>,
+    pub timeout_millis: Option<u64>,
+}
+
+impl Invocation {
+    /// Runs a command line as OpenCode does: by the user's shell, in the server's environment.
+    pub fn in_shell(line: &str, timeout_millis: Option<u64>) -> Self {
+        let mut environment = own_environment();
+        let shells = [environment.get("SHELL").map_or("", String::as_str), "/bin/bash"];
+        let shell =
+            shells.into_iter().find(|shell| Path::new(shell).is_file()).unwrap_or("/bin/sh").to_owned();
+        environment.insert("TERM".into(), "xterm-256color".into());
+        environment.insert("OPENCODE_TERMINAL".into(), "1".into());
+        Self { argv: vec![shell, "-c".into(), line.into()], environment, timeout_millis }
+    }
+}
+
+/// This process's environment, but for any variable that is not UTF-8.
+pub fn own_environment() -> BTreeMap<String, String> {
+    std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+        .collect()
+}
+
+impl Commands {
+    /// Starts `work` and lists it. On return it is recorded, so a later server can adopt it.
+    pub async fn start(
+        &self,
+        mut work: Work,
+        invocation: Invocation,
+        audience: Option<Arc<dyn Audience>>,
+    ) -> Result<Work, ApiError> {
+        let spec = self.spec(&work, invocation)?;
+        let (wire, status) = match launch(&spec).await {
+            Ok(launched) => launched,
+            Err(error) => {
+                let _ = std::fs::remove_dir_all(&spec.home.0);
+                return Err(ApiError::refused(format!("The command did not start: {error}")));
+            }
+        };
+        work.shell = spec.program;
+        work.pid = Some(status.root.pid);
+        work.keeper = Some(work.id.clone());
+        work.details.deadline_at = spec
+            .timeout_millis
+            .and_then(|millis| work.started_at.checked_add(Millis::try_from(millis).ok()?));
+        let (source, orders) = order_channel();
+        let ties = Ties { source, audience };
+        self.board.open(work.clone(), ties.clone());
+        let attachment = Attachment::new(self.clone(), work.clone(), spec.home, ties, orders, 0);
+        tokio::spawn(attachment.run(Some((wire, status))));
+        self.store.flush().await;
+        Ok(work)
+    }
+
+    /// Takes on what one keeper of a dead server holds: a command, what it left behind, or both.
+    pub fn adopt(&self, keeper: &ShellId, works: Vec<Work>, audience: Option<Arc<dyn Audience>>) {
+        let (source, orders) = order_channel();
+        let ties = Ties { source, audience };
+        let Some(first) = works.iter().min_by_key(|work| (work.session.is_none(), work.started_at)).cloned()
+        else {
+            return;
+        };
+        for work in works {
+            let audience = ties.audience.clone().filter(|_| work.session.is_some());
+            self.board.adopt(work, Ties { audience, ..ties.clone() });
+        }
+        let unmatched_from = self.board.log(&first.id).page(0, 0).map_or(0, |page| page.size);
+        let home = self.store.state.keeper(keeper);
+        tokio::spawn(Attachment::new(self.clone(), first, home, ties, orders, unmatched_from).run(None));
+    }
+
+    /// Settles work of a dead server that had no keeper of its own. Its agent's keeper has ended it, unseen.
+    pub fn settle(&self, work: Work, audience: Option<Arc<dyn Audience>>) {
+        let id = work.id.clone();
+        self.board.adopt(work, Ties { source: order_channel().0, audience });
+        self.board.end(&id, Ending { at: now_millis(), outcome: Outcome::Lost, discarded: 0 });
+    }
+
+    fn spec(&self, work: &Work, invocation: Invocation) -> Result<Spec, ApiError> {
+        let Invocation { argv, mut environment, timeout_millis } = invocation;
+        let refuse = |reason: String| Err(ApiError::refused(reason));
+        let Some((program, arguments)) = argv.split_first() else {
+            return refuse("command: it is empty".into());
+        };
+        if argv.iter().any(|word| word.contains('\0')) {
+            return refuse("command: it holds a NUL character".into());
+        }
+        if !Path::new(&work.cwd).is_dir() {
+            return refuse(format!("cwd: {} is not a directory", work.cwd));
+        }
+        if !self.board.has_room() {
+            return refuse(format!("At most {MAX_RUNNING} pieces of work may run at once"));
+        }
+        monitor::filter(work).map_err(|error| ApiError::refused(format!("filter: {error}")))?;
+        environment.retain(|name, _| !PASSWORD_VARIABLES.contains(&&**name));
+        environment.insert("PWD".into(), work.cwd.clone());
+        Ok(Spec {
+            id: work.id.clone(),
+            program: program.clone(),
+            arguments: arguments.to_vec(),
+            cwd: work.cwd.clone().into(),
+            environment: environment.into_iter().collect(),
+            timeout_millis: timeout_millis.filter(|&millis| millis > 0),
+            takes_input: work.details.takes_input == Some(true),
+            home: self.store.state.keeper(&work.id),
+            logs: self.store.state.logs(),
+            log_bytes: self.board.log_bytes(),
+            orphan_seconds: self.orphan_seconds,
+        })
+    }
+}
+
+async fn launch(spec: &Spec) -> io::Result<(Wire, Status)> {
+    let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+    children::spawn(
+        keeper::for_command()?
+            .current_dir("/")
+            .stdin(OwnedFd::from(theirs))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null()),
+    )?;
+    let mut wire = Wire::new(ours)?;
+    wire.send(spec).await?;
+    match wire.receive().await {
+        Some(Report::Status(status)) => Ok((wire, status)),
+        Some(Report::Failed(reason)) => Err(io::Error::other(reason)),
+        _ => Err(io::Error::other("its keeper died")),
+    }
+}

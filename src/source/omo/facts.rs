@@ -1,0 +1,133 @@
+//! What an OmO agent says about its background work, whichever way it said it.
+
+use crate::util::Millis;
+use crate::work::{Details, Kind, Outcome};
+
+/// The agent's own id for a piece of work, such as `bash_1` or a cell's tool call id.
+pub type NativeId = String;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fact {
+    Seen(Box<Sighting>),
+    /// The whole of one of the agent's lists. What was on it and is not has ended.
+    Listed(List, Vec<NativeId>),
+    /// The manifest names a monitor's process, but not its id.
+    MonitorProcess {
+        description: String,
+        command: Option<String>,
+        pid: i32,
+    },
+    /// New output, exactly.
+    Output(NativeId, String),
+    /// So many characters were lost before they reached us.
+    Dropped(NativeId, u64),
+    /// The latest output, overlapping what came before by an unknown amount. `cut`: it is not all there is.
+    Window {
+        id: NativeId,
+        from: Feed,
+        text: String,
+        cut: bool,
+    },
+    /// A notice with the lines of one or more monitors. Older agents do not give `ids`.
+    MonitorNotice {
+        text: String,
+        ids: Vec<NativeId>,
+    },
+    /// `from` is the feed that has now said its last, if this came with the last output.
+    Ended {
+        id: NativeId,
+        outcome: Outcome,
+        from: Option<Feed>,
+    },
+    /// It cannot be peeked at after all.
+    Blind(NativeId),
+    /// A new cell has this id, which an earlier one may have had.
+    Reused(NativeId),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum List {
+    Terminals,
+    Monitors,
+    Cells,
+    Manifest,
+}
+
+/// Where a piece's output comes from, worst first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Eq, Ord)]
+pub enum Feed {
+    #[default]
+    Notices,
+    /// Polled: a cell's tail, or a terminal's screen.
+    Peeks,
+    Tap,
+}
+
+/// Something learned of a running piece. Sightings of one piece add up.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sighting {
+    pub id: NativeId,
+    pub kind: Kind,
+    pub command: Option<String>,
+    pub cwd: Option<String>,
+    pub shell: Option<String>,
+    pub started_at: Option<Millis>,
+    pub pid: Option<i32>,
+    pub details: Details,
+    pub feed: Feed,
+    /// The companion announced it, and so can stop it.
+    pub announced: bool,
+}
+
+impl Sighting {
+    pub fn new(id: impl Into<NativeId>, kind: Kind) -> Self {
+        Self {
+            id: id.into(),
+            kind,
+            command: None,
+            cwd: None,
+            shell: None,
+            started_at: None,
+            pid: None,
+            details: Details::default(),
+            feed: Feed::Notices,
+            announced: false,
+        }
+    }
+
+    /// Keeps what identifies the piece as first learned, and takes what can change from `later`.
+    pub fn merged(self, later: Self) -> Self {
+        let (known, new) = (self.details, later.details);
+        Self {
+            command: self.command.or(later.command),
+            cwd: self.cwd.or(later.cwd),
+            shell: self.shell.or(later.shell),
+            started_at: self.started_at.or(later.started_at),
+            pid: self.pid.or(later.pid),
+            feed: self.feed.max(later.feed),
+            announced: self.announced || later.announced,
+            details: Details {
+                takes_input: new.takes_input.or(known.takes_input),
+                description: known.description.or(new.description),
+                filter: known.filter.or(new.filter),
+                language: known.language.or(new.language),
+                match_count: new.match_count.or(known.match_count),
+                deadline_at: new.deadline_at.or(known.deadline_at),
+                queued: new.queued.or(known.queued),
+            },
+            ..self
+        }
+    }
+
+    /// What to list it as.
+    pub fn title(&self) -> String {
+        let known = self.command.clone().or_else(|| self.details.description.clone());
+        known.unwrap_or_else(|| format!("{} {}", self.kind.noun(), self.id))
+    }
+}
+
+impl From<Sighting> for Fact {
+    fn from(sighting: Sighting) -> Self {
+        Self::Seen(Box::new(sighting))
+    }
+}

@@ -1,0 +1,348 @@
+//! The background work of one OmO or senpi process: terminal sessions, monitors and eval cells.
+//!
+//! `hearing`, `notices` and `manifest` turn what the agent says into facts, and `tracker` weighs them. The
+//! `Watcher` here does the I/O: logs, polls, processes and the board.
+
+mod facts;
+mod hearing;
+mod manifest;
+mod notices;
+#[cfg(test)]
+mod replay;
+mod requests;
+mod tracker;
+mod window;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use facts::{Fact, Feed, NativeId, Sighting};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tracker::{Action, Presence, Tracker};
+
+use crate::agent::wire::Event;
+use crate::agent::{Agent, Host};
+use crate::board::{Audience, Board, Order, Ties, order_channel};
+use crate::log::LogWriter;
+use crate::opencode::{Location, SessionId, ShellId};
+use crate::process::{Family, Reach, Reaping, STOP_GRACE, Table};
+use crate::util::{Millis, now_millis, sleep_until};
+use crate::work::{Ending, KILL_PATIENCE, Kind, Outcome, Work};
+
+/// How often to peek at output.
+const PEEK_INTERVAL: Duration = Duration::from_millis(500);
+/// How often to read the manifest and look at processes.
+const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+/// How long the agent gets to stop work its own way, so that it reads "killed" and not a crash, before we signal.
+const ASK_PATIENCE: Duration = Duration::from_millis(500);
+
+pub struct Watcher {
+    agent: Arc<Agent>,
+    board: Board,
+    session: SessionId,
+    location: Location,
+    ties: Ties,
+    orders: mpsc::Receiver<Order>,
+    hearing: hearing::Hearing,
+    manifest: Option<manifest::Manifest>,
+    tracker: Tracker,
+    rows: HashMap<NativeId, Row>,
+    replies: JoinSet<(NativeId, Reply)>,
+    look_at: Instant,
+}
+
+/// A piece of work that is on the board.
+struct Row {
+    id: ShellId,
+    known: Sighting,
+    log: LogWriter,
+    family: Option<Family>,
+    /// When to peek next. `None` while a peek is out.
+    peek_at: Option<Instant>,
+    over_at: Option<Millis>,
+    /// The signalling of a stop, and when to give that stop up.
+    stopping: Option<(Reaping, Instant)>,
+}
+
+enum Reply {
+    Peeked(Vec<Fact>),
+    Stopped(Result<(bool, Vec<Fact>), String>),
+}
+
+impl Watcher {
+    pub fn new(
+        agent: Arc<Agent>,
+        board: Board,
+        session: SessionId,
+        location: Location,
+        audience: Arc<dyn Audience>,
+    ) -> Self {
+        let (source, orders) = order_channel();
+        let companion = agent.companion == Some(Host::Omo);
+        Self {
+            tracker: Tracker::new(companion, companion || agent.eval_cells),
+            manifest: manifest::Manifest::of(&agent).filter(|_| agent.companion != Some(Host::Pi)),
+            agent,
+            board,
+            session,
+            location,
+            ties: Ties { source, audience: Some(audience) },
+            orders,
+            hearing: hearing::Hearing::default(),
+            rows: HashMap::new(),
+            replies: JoinSet::new(),
+            look_at: Instant::now(),
+        }
+    }
+
+    pub fn hear(&mut self, event: &Event) {
+        match event {
+            Event::AgentStart => self.tracker.set_busy(true),
+            Event::AgentSettled => self.tracker.set_busy(false),
+            _ => {}
+        }
+        let facts = self.hearing.facts(event);
+        let only_output = facts.iter().all(|fact| matches!(fact, Fact::Output(..) | Fact::Dropped(..)));
+        let eventful = !only_output || matches!(event, Event::ToolExecutionEnd { .. });
+        if eventful || !facts.is_empty() {
+            self.learn(facts);
+            if eventful {
+                self.read_manifest();
+            }
+            self.settle(eventful && self.rows.keys().any(|id| self.tracker.is_in_doubt(id)));
+        }
+    }
+
+    /// Waits for the next thing to do, and does it. It is safe to cancel.
+    pub async fn step(&mut self) {
+        let of_rows = self.rows.values().flat_map(|row| [row.log.deadline(), row.peek_due()]);
+        let deadline = of_rows.chain([self.tracker.deadline(), Some(self.look_at)]).flatten().min();
+        tokio::select! {
+            Some(order) = self.orders.recv() => self.obey(order),
+            Some(Ok((id, reply))) = self.replies.join_next() => self.take_reply(&id, reply),
+            () = sleep_until(deadline) => self.tick(),
+        }
+    }
+
+    /// The agent is gone, and so is all that it started.
+    pub fn finish(mut self, outcome: &Outcome) {
+        let tracker = std::mem::replace(&mut self.tracker, Tracker::new(false, false));
+        tracker.finish(outcome).into_iter().for_each(|(id, action)| self.act(id, action));
+    }
+
+    fn learn(&mut self, facts: Vec<Fact>) {
+        let now = Instant::now();
+        facts.into_iter().for_each(|fact| self.tracker.learn(fact, now));
+    }
+
+    fn read_manifest(&mut self) {
+        self.learn(self.manifest.as_ref().map(manifest::Manifest::facts).unwrap_or_default());
+    }
+
+    fn tick(&mut self) {
+        let now = Instant::now();
+        for (id, row) in &mut self.rows {
+            row.log.tick(now);
+            if row.peek_due().is_some_and(|at| at <= now) {
+                row.peek_at = None;
+                let (agent, id, kind) = (self.agent.clone(), id.clone(), row.known.kind);
+                self.replies.spawn(async move {
+                    (id.clone(), Reply::Peeked(requests::peek(&agent, &id, kind).await))
+                });
+            }
+        }
+        let look = self.look_at <= now;
+        if look {
+            self.look_at = now + LOOK_INTERVAL;
+            self.read_manifest();
+        }
+        self.settle(look);
+    }
+
+    fn settle(&mut self, look: bool) {
+        if look {
+            self.look();
+        }
+        self.tracker.settle(Instant::now()).into_iter().for_each(|(id, action)| self.act(id, action));
+    }
+
+    /// Sees which processes are left, and signals those of work that is being stopped.
+    fn look(&mut self) {
+        let now = Instant::now();
+        let mut table = None;
+        for (id, row) in &mut self.rows {
+            if row.stopping.take_if(|(_, give_up_at)| *give_up_at <= now).is_some() {
+                self.tracker.abandon_stop(id);
+            }
+            let Some(family) = &mut row.family else { continue };
+            let table = table.get_or_insert_with(|| Table::around(self.agent.keeper.pid));
+            let members = family.members(table);
+            let presence = match members.contains(&family.reach.root) {
+                true => Presence::Root,
+                false if members.is_empty() => Presence::Nobody,
+                false => Presence::DescendantsOnly,
+            };
+            self.tracker.set_presence(id, presence);
+            if let Some((reaping, _)) = row.stopping.as_mut().filter(|_| !members.is_empty()) {
+                reaping.step(&members, table);
+                self.look_at = now + Reaping::INTERVAL;
+            }
+        }
+    }
+
+    fn obey(&mut self, order: Order) {
+        let (Order::Stop { id, .. } | Order::Input { id, .. }) = &order;
+        let Some(native) = self.rows.iter().find(|(_, row)| row.id == *id).map(|(native, _)| native.clone())
+        else {
+            return;
+        };
+        match order {
+            // The agent's keeper is ending everything.
+            Order::Stop { outcome: Outcome::Shutdown, .. } => {}
+            Order::Stop { outcome, .. } => self.stop(native, outcome),
+            Order::Input { text, close, reply, .. } => {
+                let agent = self.agent.clone();
+                tokio::spawn(
+                    async move { reply.send(requests::type_into(&agent, &native, &text, close).await) },
+                );
+            }
+        }
+    }
+
+    fn stop(&mut self, id: NativeId, outcome: Outcome) {
+        // Descendants are easiest to find while their parents still live.
+        self.look();
+        if !self.tracker.begin_stop(&id, outcome) {
+            return self.settle(false);
+        }
+        let Some(row) = self.rows.get(&id) else { return };
+        if !self.can_ask_to_stop(&row.known) {
+            return self.take_reply(&id, Reply::Stopped(Err("the agent has no way to stop it".to_owned())));
+        }
+        let (agent, kind) = (self.agent.clone(), row.known.kind);
+        let patience = if row.family.is_some() { ASK_PATIENCE } else { KILL_PATIENCE };
+        self.replies.spawn(async move {
+            let answer = tokio::time::timeout(patience, requests::stop(&agent, &id, kind)).await;
+            let answer = answer.unwrap_or(Err(crate::agent::Error::Silent(patience)));
+            (id, Reply::Stopped(answer.map_err(|error| error.to_string())))
+        });
+    }
+
+    fn take_reply(&mut self, id: &str, reply: Reply) {
+        let Some(row) = self.rows.get_mut(id) else { return };
+        let now = Instant::now();
+        let answer = match reply {
+            Reply::Peeked(facts) => {
+                row.peek_at = Some(now + PEEK_INTERVAL);
+                self.learn(facts);
+                return self.settle(false);
+            }
+            Reply::Stopped(answer) => answer,
+        };
+        // Where we know the processes, we need neither the agent's help nor its word.
+        let root_alive = row.family.as_ref().is_some_and(|family| family.reach.root.is_alive());
+        match answer.or_else(|reason| if row.family.is_some() { Ok((true, Vec::new())) } else { Err(reason) })
+        {
+            Ok((was_running, facts)) => {
+                let struck = was_running || root_alive;
+                row.stopping = struck.then(|| (Reaping::new(STOP_GRACE), now + KILL_PATIENCE));
+                self.tracker.stop_answered(id, struck);
+                self.learn(facts);
+            }
+            Err(reason) => {
+                self.tracker.abandon_stop(id);
+                self.board.stop_failed(&row.id, reason);
+            }
+        }
+        self.settle(true);
+    }
+
+    fn can_ask_to_stop(&self, known: &Sighting) -> bool {
+        match known.kind {
+            Kind::Eval => self.agent.eval_cells || self.agent.companion == Some(Host::Omo),
+            _ => known.announced,
+        }
+    }
+
+    fn act(&mut self, id: NativeId, action: Action) {
+        match (action, self.rows.get_mut(&id)) {
+            (Action::Show(known), _) => self.show(*known),
+            (Action::Write(text), Some(row)) => row.log.write(text.as_bytes(), Instant::now()),
+            (Action::Remark(remark), Some(row)) => row.log.remark(&remark),
+            (Action::Over, Some(row)) => {
+                row.over_at = Some(now_millis());
+                row.peek_at = row.peek_at.map(|_| Instant::now());
+                self.board.mark_over(&row.id);
+            }
+            (Action::End(outcome), Some(row)) => {
+                let at = row.over_at.unwrap_or_else(now_millis);
+                self.board.end(&row.id, Ending { at, outcome, discarded: row.log.finish() });
+                self.rows.remove(&id);
+            }
+            (_, None) => {}
+        }
+    }
+
+    fn show(&mut self, known: Sighting) {
+        let listed = self.rows.contains_key(&known.id);
+        if !listed && !self.board.has_room() {
+            return tracing::warn!("{} is not listed: the most work that may run is running", known.id);
+        }
+        let can_ask = self.can_ask_to_stop(&known);
+        let row = self.rows.entry(known.id.clone()).or_insert_with(|| Row::new(&self.board, &known));
+        // A pid counts only if its process is beneath this agent's keeper.
+        let keeper = self.agent.keeper.pid;
+        let new_pid = known.pid.filter(|_| !listed || row.known.pid.is_none());
+        if let Some(root) = new_pid.and_then(|pid| Table::around(keeper).find_beneath(keeper, pid)) {
+            row.family = Some(Family::new(Reach::of_root(root)));
+            self.tracker.set_presence(&known.id, Presence::Root);
+            self.look_at = self.look_at.min(Instant::now() + PEEK_INTERVAL);
+        }
+        let reach = row.family.as_ref().map(|family| family.reach);
+        let describe = |work: &mut Work| {
+            work.pid = reach.map(|reach| reach.root.pid);
+            work.details = known.details.clone();
+            work.unstoppable = (!can_ask && reach.is_none()).then(|| {
+                "the agent has no way to stop it without the companion, and no process of it is known"
+                    .to_owned()
+            });
+        };
+        let id = row.id.clone();
+        if listed {
+            self.board.change(&id, describe);
+        } else {
+            let started_at = known.started_at.unwrap_or_else(now_millis);
+            let mut work = Work::new(known.kind, known.title(), self.location.clone(), started_at);
+            work.id = id.clone();
+            work.session = Some(self.session.clone());
+            work.cwd = known.cwd.clone().unwrap_or(work.cwd);
+            work.shell = known.shell.clone().or_else(|| known.details.language.clone()).unwrap_or_default();
+            describe(&mut work);
+            self.board.open(work, self.ties.clone());
+        }
+        reach.into_iter().for_each(|reach| self.board.locate(&id, reach));
+        row.known = known;
+    }
+}
+
+impl Row {
+    fn new(board: &Board, known: &Sighting) -> Self {
+        let id = ShellId::mint();
+        let log = LogWriter::create(board.log(&id), board.log_bytes());
+        Self {
+            id,
+            known: known.clone(),
+            log,
+            family: None,
+            peek_at: Some(Instant::now()),
+            over_at: None,
+            stopping: None,
+        }
+    }
+
+    fn peek_due(&self) -> Option<Instant> {
+        self.peek_at.filter(|_| self.known.feed == Feed::Peeks)
+    }
+}

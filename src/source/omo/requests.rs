@@ -1,0 +1,66 @@
+//! What we ask of the agent about one piece of work, by whichever way this agent has.
+
+use serde::Deserialize;
+
+use super::facts::{Fact, Feed};
+use super::hearing::{Cell, EvalDetails};
+use super::notices;
+use crate::agent::{Agent, Command, Companion, Error};
+use crate::work::{Kind, Outcome};
+
+#[derive(Deserialize)]
+struct Screen {
+    text: String,
+}
+
+#[derive(Deserialize)]
+struct Struck {
+    running: bool,
+}
+
+/// The latest output. It takes nothing away from the agent, and a failure ends nothing.
+pub async fn peek(agent: &Agent, id: &str, kind: Kind) -> Vec<Fact> {
+    let facts = if kind == Kind::Eval {
+        let native = Command::PeekCell { cell_id: id, tail_bytes: Cell::TAIL_BYTES };
+        cell(agent, native, Companion::PeekCell { id }).await.map(|cell| cell.facts(id, Feed::Peeks))
+    } else {
+        let view = agent.call::<Screen>(Command::ExtensionRequest(Companion::Screen { id })).await;
+        view.and_then(|view| notices::screen(id, &view.text).ok_or(Error::Refused(view.text)))
+    };
+    facts.unwrap_or_else(|error| {
+        tracing::debug!("a peek at {id} failed: {error}");
+        Vec::from_iter(matches!(error, Error::Refused(_)).then(|| Fact::Blind(id.to_owned())))
+    })
+}
+
+/// Asks the agent to stop it. Returns whether it was still running, and what the answer said of it.
+pub async fn stop(agent: &Agent, id: &str, kind: Kind) -> Result<(bool, Vec<Fact>), Error> {
+    if kind == Kind::Eval {
+        let cell = cell(agent, Command::StopCell { cell_id: id }, Companion::StopCell { id }).await?;
+        Ok((cell.outcome().is_none_or(|outcome| outcome == Outcome::Agent), cell.facts(id, Feed::Peeks)))
+    } else {
+        let answer: Struck = agent.call(Command::ExtensionRequest(Companion::StopTerminal { id })).await?;
+        Ok((answer.running, Vec::new()))
+    }
+}
+
+pub async fn type_into(agent: &Agent, id: &str, text: &str, close: bool) -> Result<(), String> {
+    // A terminal's input is ended by typing Ctrl-D.
+    let text = format!("{text}{}", if close { "\x04" } else { "" });
+    agent
+        .ask(Command::ExtensionRequest(Companion::Input { id, text: &text }))
+        .await
+        .map_err(|error| error.to_string())
+}
+
+async fn cell(agent: &Agent, native: Command<'_>, companion: Companion<'_>) -> Result<Cell, Error> {
+    if agent.eval_cells {
+        return agent.call(native).await;
+    }
+    let details: EvalDetails = agent.call(Command::ExtensionRequest(companion)).await?;
+    details
+        .cells
+        .into_iter()
+        .next()
+        .ok_or_else(|| Error::Refused("the agent does not know this cell".to_owned()))
+}

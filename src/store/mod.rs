@@ -1,0 +1,78 @@
+//! What lasts: the state directory, its database, and the records of the servers that share it.
+
+mod database;
+mod run;
+mod sessions;
+mod work;
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+pub use database::{Error, Store};
+pub use run::{Run, RunRecord, ServerName};
+pub use sessions::{Claim, Direction, MessageQuery, SessionKey, SessionQuery, SessionRecord};
+
+use crate::log::LogDir;
+use crate::opencode::ShellId;
+use crate::process::keeper::protocol::Home;
+use crate::util::{create_private_dir, private_file};
+
+/// The layout of the state directory.
+#[derive(Clone, Debug)]
+pub struct StateDir(PathBuf);
+
+impl StateDir {
+    pub fn new(path: PathBuf) -> Self {
+        Self(path)
+    }
+
+    /// Creates the folders, for their owner alone.
+    pub fn create(&self) -> io::Result<()> {
+        for folder in [self.0.clone(), self.run(), self.logs(), self.keepers()] {
+            create_private_dir(&folder)?;
+            fs::set_permissions(&folder, fs::Permissions::from_mode(0o700))?;
+        }
+        Ok(())
+    }
+
+    /// Makes other servers wait with their start-up until the file is dropped.
+    pub fn lock(&self) -> io::Result<File> {
+        let file = private_file().open(self.0.join("start.lock"))?;
+        file.lock()?;
+        Ok(file)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn logs(&self) -> PathBuf {
+        self.0.join("logs")
+    }
+
+    pub fn log(&self, id: &ShellId) -> LogDir {
+        LogDir::new(self.logs().join(&**id))
+    }
+
+    pub fn keepers(&self) -> PathBuf {
+        self.0.join("keepers")
+    }
+
+    pub fn keeper(&self, id: &ShellId) -> Home {
+        Home(self.keepers().join(&**id))
+    }
+
+    pub fn companions(&self) -> PathBuf {
+        self.0.join("companion")
+    }
+
+    fn run(&self) -> PathBuf {
+        self.0.join("run")
+    }
+
+    fn database(&self) -> PathBuf {
+        self.0.join("backroom.db")
+    }
+}

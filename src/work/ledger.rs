@@ -1,0 +1,260 @@
+//! The state machine behind every shell. Inputs and the time go in; effects and the next deadline come out.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::notes::{HeldNotes, Note, NoteRefusal};
+use super::{Ending, Outcome, Work};
+use crate::opencode::{SessionId, ShellId};
+
+/// How long a stop waits for the agent to take its note.
+const TELL_PATIENCE: Duration = Duration::from_secs(1);
+/// How long a stop waits for the work to be gone.
+pub const KILL_PATIENCE: Duration = Duration::from_secs(10);
+/// Endings kept in memory, so that reading one never depends on the database having taken it.
+const RECENT_ENDINGS: usize = 256;
+
+#[derive(Clone, Debug)]
+pub enum Input {
+    Started(Work),
+    /// The same work, with new facts.
+    Changed(Work),
+    /// It is over, and its source is only waiting to learn how it ended.
+    Over(ShellId),
+    /// It is gone, and its log is complete.
+    Ended(ShellId, Ending),
+    Stop(ShellId, Stopper),
+    /// The agent took the note of a stop.
+    Told(ShellId),
+    KillFailed(ShellId, String),
+    Tick,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stopper {
+    User,
+    Agent,
+    Shutdown,
+}
+
+impl Stopper {
+    fn outcome(self) -> Outcome {
+        match self {
+            Self::User => Outcome::User,
+            Self::Agent => Outcome::Agent,
+            Self::Shutdown => Outcome::Shutdown,
+        }
+    }
+}
+
+/// To be carried out in order.
+#[derive(Debug, PartialEq)]
+pub enum Effect {
+    Created(Arc<Work>),
+    Changed(Arc<Work>),
+    /// Tell the agent that the user is stopping it, then answer with `Told`.
+    Tell(Arc<Work>),
+    /// Have its source end it, and report this outcome if that is what ended it.
+    Kill(ShellId, Outcome),
+    /// The agent was told of a stop that did not happen.
+    Correct(Arc<Work>, NotStopped),
+    /// A person tried to stop unstoppable work.
+    Refused(Arc<Work>),
+    /// Put the note of a person's stop in history.
+    Record(Arc<Work>, Note),
+    Exited(Arc<Work>),
+    /// Answer all who asked to stop it.
+    Answer(ShellId, Result<(), String>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum NotStopped {
+    Failed(String),
+    EndedFirst(Outcome),
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    running: BTreeMap<ShellId, Entry>,
+    recent: VecDeque<Arc<Work>>,
+    notes: HeldNotes,
+}
+
+struct Entry {
+    work: Arc<Work>,
+    over: bool,
+    stop: Option<Attempt>,
+}
+
+/// One attempt to stop a piece of work, shared by all who ask while it lasts.
+struct Attempt {
+    by: Stopper,
+    note: Option<Note>,
+    told: bool,
+    killing: bool,
+    deadline: Instant,
+}
+
+impl Ledger {
+    pub fn get(&self, id: &ShellId) -> Option<&Arc<Work>> {
+        let running = self.running.get(id).map(|entry| &entry.work);
+        running.or_else(|| self.recent.iter().find(|work| work.id == *id))
+    }
+
+    /// Oldest first.
+    pub fn running(&self) -> impl ExactSizeIterator<Item = &Arc<Work>> {
+        self.running.values().map(|entry| &entry.work)
+    }
+
+    pub fn forget(&mut self, id: &ShellId) {
+        self.recent.retain(|work| work.id != *id);
+    }
+
+    /// When to send `Tick`.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.running.values().filter_map(|entry| Some(entry.stop.as_ref()?.deadline)).min()
+    }
+
+    pub fn apply(&mut self, input: Input, now: Instant) -> Vec<Effect> {
+        let mut effects = Vec::new();
+        match input {
+            Input::Started(work) if self.get(&work.id).is_none() => {
+                let work = Arc::new(work);
+                self.running.insert(work.id.clone(), Entry { work: work.clone(), over: false, stop: None });
+                effects.push(Effect::Created(work));
+            }
+            Input::Started(_) => {}
+            Input::Changed(work) => {
+                if let Some(entry) = self.running.get_mut(&work.id).filter(|entry| *entry.work != work) {
+                    entry.work = Arc::new(work);
+                    effects.push(Effect::Changed(entry.work.clone()));
+                }
+            }
+            Input::Over(id) => self.running.get_mut(&id).into_iter().for_each(|entry| entry.over = true),
+            Input::Ended(id, ending) => self.end(&id, ending, now, &mut effects),
+            Input::Stop(id, by) => match self.running.get_mut(&id) {
+                Some(entry) => entry.begin_stop(by, self.notes.take(&id, now), now, &mut effects),
+                None => effects.push(Effect::Answer(id, Ok(()))),
+            },
+            Input::Told(id) => {
+                self.running.get_mut(&id).into_iter().for_each(|entry| entry.kill(now, &mut effects))
+            }
+            Input::KillFailed(id, reason) => {
+                self.running.get_mut(&id).into_iter().for_each(|entry| entry.fail(&reason, &mut effects));
+            }
+            Input::Tick => self.running.values_mut().for_each(|entry| entry.tick(now, &mut effects)),
+        }
+        effects
+    }
+
+    /// Judges a client's stop note, and holds it if it is fit. `stored` is what the database has on `ids`.
+    pub fn hold_note(
+        &mut self,
+        session: &SessionId,
+        ids: &[ShellId],
+        stored: &[Arc<Work>],
+        note: Note,
+        now: Instant,
+    ) -> (Result<(), NoteRefusal>, Vec<Effect>) {
+        let (mut live, mut unfit, mut effects) = (Vec::new(), Vec::new(), Vec::new());
+        for id in ids {
+            let Some(work) = self.get(id).or_else(|| stored.iter().find(|work| work.id == *id)) else {
+                unfit.push((id.clone(), "is unknown".to_owned()));
+                continue;
+            };
+            match (self.running.get(id), &work.unstoppable) {
+                _ if work.session.as_ref() != Some(session) => {
+                    unfit.push((id.clone(), "does not belong to this session".to_owned()));
+                }
+                (None, _) if work.ending.is_none() => {
+                    unfit.push((id.clone(), "runs in another server".to_owned()))
+                }
+                (None | Some(Entry { over: true, .. }), _) => {}
+                (Some(_), Some(why)) => {
+                    unfit.push((id.clone(), format!("cannot be stopped: {why}")));
+                    effects.push(Effect::Refused(work.clone()));
+                }
+                (Some(_), None) => live.push(id.clone()),
+            }
+        }
+        let verdict = match (unfit.is_empty(), live.is_empty()) {
+            (false, _) => Err(NoteRefusal::Unfit(unfit)),
+            (true, true) => Err(NoteRefusal::AllEnded),
+            (true, false) => self.notes.hold(live, note, now),
+        };
+        (verdict, effects)
+    }
+
+    fn end(&mut self, id: &ShellId, ending: Ending, now: Instant, effects: &mut Vec<Effect>) {
+        let Some(Entry { work, stop, .. }) = self.running.remove(id) else { return };
+        let outcome = ending.outcome.clone();
+        let work = Arc::new(Work { ending: Some(ending), ..Arc::unwrap_or_clone(work) });
+        let late_note = self.notes.take(id, now);
+        if outcome == Outcome::User {
+            let note = stop.as_ref().and_then(|attempt| attempt.note.clone()).or(late_note);
+            effects.push(Effect::Record(work.clone(), note.unwrap_or_default()));
+        } else if stop.as_ref().is_some_and(|attempt| attempt.told) {
+            effects.push(Effect::Correct(work.clone(), NotStopped::EndedFirst(outcome)));
+        }
+        effects.push(Effect::Exited(work.clone()));
+        effects.extend(stop.map(|_| Effect::Answer(id.clone(), Ok(()))));
+        self.recent.truncate(RECENT_ENDINGS - 1);
+        self.recent.push_front(work);
+    }
+}
+
+impl Entry {
+    fn begin_stop(&mut self, by: Stopper, note: Option<Note>, now: Instant, effects: &mut Vec<Effect>) {
+        let id = self.work.id.clone();
+        match (&self.stop, &self.work.unstoppable) {
+            // A shutdown has less time than a stop in progress would take.
+            (Some(attempt), _) if by == Stopper::Shutdown && attempt.killing => {
+                effects.push(Effect::Kill(id, Outcome::Shutdown));
+            }
+            (Some(_), _) => {}
+            (None, Some(why)) if !self.over => {
+                effects.extend((by == Stopper::User).then(|| Effect::Refused(self.work.clone())));
+                effects.push(Effect::Answer(id.clone(), Err(format!("{id} cannot be stopped: {why}"))));
+            }
+            (None, _) => {
+                let told = by == Stopper::User && !self.over && self.work.session.is_some();
+                self.stop = Some(Attempt { by, note, told, killing: false, deadline: now + TELL_PATIENCE });
+                match told {
+                    true => effects.push(Effect::Tell(self.work.clone())),
+                    false => self.kill(now, effects),
+                }
+            }
+        }
+    }
+
+    fn kill(&mut self, now: Instant, effects: &mut Vec<Effect>) {
+        if let Some(attempt) = self.stop.as_mut().filter(|attempt| !attempt.killing) {
+            attempt.killing = true;
+            attempt.deadline = now + KILL_PATIENCE;
+            effects.push(Effect::Kill(self.work.id.clone(), attempt.by.outcome()));
+        }
+    }
+
+    fn fail(&mut self, reason: &str, effects: &mut Vec<Effect>) {
+        let Some(attempt) = self.stop.take_if(|attempt| attempt.killing) else { return };
+        if attempt.told {
+            effects.push(Effect::Correct(self.work.clone(), NotStopped::Failed(reason.to_owned())));
+        }
+        let id = &self.work.id;
+        effects.push(Effect::Answer(id.clone(), Err(format!("{id} could not be stopped: {reason}"))));
+    }
+
+    fn tick(&mut self, now: Instant, effects: &mut Vec<Effect>) {
+        match self.stop.as_ref().filter(|attempt| attempt.deadline <= now) {
+            Some(Attempt { killing: false, .. }) => self.kill(now, effects),
+            Some(_) => {
+                self.fail(&format!("it is still running after {} s", KILL_PATIENCE.as_secs()), effects)
+            }
+            None => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

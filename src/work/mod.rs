@@ -1,0 +1,209 @@
+//! Pieces of background work, and the ledger that decides their fate. No I/O and no clock.
+
+mod ledger;
+mod notes;
+
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+pub use ledger::{Effect, Input, KILL_PATIENCE, Ledger, NotStopped, Stopper};
+pub use notes::Note;
+
+use crate::json::Object;
+use crate::opencode::{Location, SessionId, ShellId, ShellStatus};
+use crate::util::Millis;
+
+/// One piece of work. It is stored in this form.
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Work {
+    pub id: ShellId,
+    pub kind: Kind,
+    pub command: String,
+    pub cwd: String,
+    /// The program that interprets `command`.
+    pub shell: String,
+    pub location: Location,
+    /// `location` with symlinks resolved: what the work is listed under.
+    pub real_directory: String,
+    pub session: Option<SessionId>,
+    /// What its creator attached.
+    #[serde(default, skip_serializing_if = "Object::is_empty")]
+    pub metadata: Object,
+    pub started_at: Millis,
+    pub pid: Option<i32>,
+    /// Why it cannot be stopped, if it cannot.
+    pub unstoppable: Option<String>,
+    /// The command whose keeper holds it. That is itself, unless it is a leftover.
+    pub keeper: Option<ShellId>,
+    #[serde(default)]
+    pub role: Role,
+    #[serde(default)]
+    pub details: Details,
+    pub ending: Option<Ending>,
+}
+
+impl Work {
+    pub fn new(kind: Kind, command: String, location: Location, started_at: Millis) -> Self {
+        Self {
+            id: ShellId::mint(),
+            kind,
+            command,
+            cwd: location.directory.clone(),
+            shell: String::new(),
+            real_directory: location.real(),
+            location,
+            session: None,
+            metadata: Object::new(),
+            started_at,
+            pid: None,
+            unstoppable: None,
+            keeper: None,
+            role: Role::default(),
+            details: Details::default(),
+            ending: None,
+        }
+    }
+
+    pub fn outcome(&self) -> Option<&Outcome> {
+        self.ending.as_ref().map(|ending| &ending.outcome)
+    }
+
+    pub fn status(&self) -> ShellStatus {
+        match self.outcome() {
+            None => ShellStatus::Running,
+            Some(Outcome::Exit(_) | Outcome::Signal(_) | Outcome::Lost) => ShellStatus::Exited,
+            Some(Outcome::Timeout) => ShellStatus::Timeout,
+            Some(Outcome::User | Outcome::Agent | Outcome::AgentExit | Outcome::Shutdown) => {
+                ShellStatus::Killed
+            }
+        }
+    }
+
+    pub fn exit(&self) -> Option<i32> {
+        match self.outcome()? {
+            Outcome::Exit(code) => Some(*code),
+            _ => None,
+        }
+    }
+
+    pub fn signal(&self) -> Option<String> {
+        match self.outcome()? {
+            Outcome::Signal(name) => Some(name.clone()),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Terminal,
+    Monitor,
+    Eval,
+    Command,
+}
+
+impl Kind {
+    /// The name that the API uses.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Terminal => "terminal",
+            Self::Monitor => "monitor",
+            Self::Eval => "eval",
+            Self::Command => "command",
+        }
+    }
+
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Terminal => "terminal session",
+            Self::Monitor => "monitor",
+            Self::Eval => "eval cell",
+            Self::Command => "command",
+        }
+    }
+}
+
+/// What the work is to its session's agent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    /// The agent learns of its ending by itself, or never asked for it.
+    #[default]
+    Background,
+    /// We run it for the agent, so we wake the agent when it ends.
+    Delegated,
+    /// A tool call is waiting for it.
+    Foreground,
+}
+
+/// What only some work has.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Details {
+    pub takes_input: Option<bool>,
+    pub description: Option<String>,
+    pub filter: Option<String>,
+    pub match_count: Option<u64>,
+    pub deadline_at: Option<Millis>,
+    pub language: Option<String>,
+    pub queued: Option<bool>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ending {
+    pub at: Millis,
+    pub outcome: Outcome,
+    /// Bytes at the end of its output that a full disk refused.
+    pub discarded: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    Exit(i32),
+    /// A signal that we did not send, by name.
+    Signal(String),
+    Timeout,
+    User,
+    Agent,
+    AgentExit,
+    Shutdown,
+    /// It is gone and we did not see how.
+    Lost,
+}
+
+impl Outcome {
+    /// The name that the API uses.
+    pub fn cause(&self) -> &'static str {
+        match self {
+            Self::Exit(_) => "exit",
+            Self::Signal(_) => "signal",
+            Self::Timeout => "timeout",
+            Self::User => "user",
+            Self::Agent => "agent",
+            Self::AgentExit => "agent-exit",
+            Self::Shutdown => "shutdown",
+            Self::Lost => "lost",
+        }
+    }
+}
+
+/// Completes a sentence that starts with the work: "It …".
+impl std::fmt::Display for Outcome {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Exit(code) => write!(f, "exited with code {code}"),
+            Self::Signal(name) => write!(f, "was ended by {name}"),
+            Self::Timeout => f.write_str("ran past its deadline"),
+            Self::User => f.write_str("was stopped by the user"),
+            Self::Agent => f.write_str("was stopped by the agent"),
+            Self::AgentExit => f.write_str("ended with the agent's process"),
+            Self::Shutdown => f.write_str("ended with the server"),
+            Self::Lost => f.write_str("is gone, and how it ended was not seen"),
+        }
+    }
+}
