@@ -19,7 +19,10 @@ export interface ToolEvent {
 }
 
 interface Host {
-  on(event: "session_start" | "session_shutdown", handler: (event: { reason?: string }, context: Context) => unknown): void;
+  on(
+    event: "session_start" | "session_shutdown",
+    handler: (event: { reason?: string }, context: Context) => unknown,
+  ): void;
   on(event: "tool_call" | "tool_result", handler: (event: ToolEvent, context: Context) => unknown): void;
   on(event: "agent_end", handler: () => unknown): void;
   sendMessage(message: { customType: string; content: string; display: boolean }, options: object): void;
@@ -32,7 +35,11 @@ export interface Omo extends Host {
 }
 
 export interface ToolContext extends Context {
-  executeTool(name: string, args: object, options: { signal?: AbortSignal }): Promise<{ result: ToolResult; isError: boolean }>;
+  executeTool(
+    name: string,
+    args: object,
+    options: { signal?: AbortSignal },
+  ): Promise<{ result: ToolResult; isError: boolean }>;
 }
 
 export interface Tool {
@@ -40,7 +47,13 @@ export interface Tool {
   label: string;
   description: string;
   parameters: { type: string; properties: object; required?: string[] };
-  execute(call: string, args: any, signal: AbortSignal | undefined, onUpdate: unknown, context: ToolContext): Promise<ToolResult>;
+  execute(
+    call: string,
+    args: any,
+    signal: AbortSignal | undefined,
+    onUpdate: unknown,
+    context: ToolContext,
+  ): Promise<ToolResult>;
   [more: string]: unknown;
 }
 

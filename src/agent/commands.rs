@@ -36,7 +36,7 @@ pub enum Command<'a> {
         display: bool,
         deliver_as: &'static str,
     },
-    ExtensionRequest(Companion<'a>),
+    ExtensionRequest(Extension<'a>),
     ExtensionUiResponse {
         cancelled: bool,
     },
@@ -51,10 +51,12 @@ pub enum Command<'a> {
     },
 }
 
-/// What the companion answers inside OmO and senpi.
+/// What extensions answer inside OmO and senpi. The `backroom.` names are the companion's.
 #[derive(Serialize)]
 #[serde(tag = "name", content = "data")]
-pub enum Companion<'a> {
+pub enum Extension<'a> {
+    #[serde(rename = "goal_continuation_fire_now")]
+    FireGoal {},
     #[serde(rename = "backroom.hello")]
     Hello {},
     #[serde(rename = "backroom.note")]

@@ -12,7 +12,9 @@ macro_rules! embedded {
 }
 
 const FILES: &[(&str, &str)] = &embedded![
+    "entry.ts",
     "index.mjs",
+    "memory.mjs",
     "omo/index.mjs",
     "omo/terminals.mjs",
     "omo/tap.mjs",

@@ -6,7 +6,7 @@ mod launch;
 mod rpc;
 pub mod wire;
 
-pub use commands::{Command, Companion};
+pub use commands::{Command, Extension};
 pub use launch::{Feed, Launcher, Purpose};
 pub use rpc::Error;
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -73,7 +73,7 @@ impl Agent {
         agent.state = agent.call(Command::GetState).await?;
         let (protocol, hello, commands) = tokio::join!(
             agent.call::<Offers>(Command::GetProtocolInfo),
-            agent.ask(Command::ExtensionRequest(Companion::Hello {})),
+            agent.ask(Command::ExtensionRequest(Extension::Hello {})),
             agent.call::<Offers>(Command::GetCommands),
         );
         agent.eval_cells = protocol.unwrap_or_default().capabilities.iter().any(|name| name == "eval_cells");
@@ -109,7 +109,7 @@ impl Agent {
         };
         match (self.ask(native).await, self.companion) {
             (Err(Error::Refused(_)), Some(_)) => {
-                self.ask(Command::ExtensionRequest(Companion::Note { text })).await
+                self.ask(Command::ExtensionRequest(Extension::Note { text })).await
             }
             // The last resort. It arrives as the user's own words, and after a notice that comes while idle.
             (Err(Error::Refused(_)), None) => self.ask(Command::Steer { message: text }).await,

@@ -40,12 +40,16 @@ pub enum Event {
         #[serde(default)]
         is_error: bool,
     },
-    ExtensionEvent {
+    #[serde(rename = "extension_event")]
+    Extension {
         name: String,
         #[serde(default)]
         data: Value,
     },
     ExtensionUiRequest(Dialog),
+    EntryAppended {
+        entry: Entry,
+    },
     #[serde(other)]
     Unknown,
 }
@@ -73,6 +77,26 @@ pub enum Message {
         content: Content,
         #[serde(default)]
         details: Value,
+    },
+    #[serde(other)]
+    Other,
+}
+
+/// A line of the agent's session file.
+#[derive(Debug, Deserialize)]
+pub struct Entry {
+    #[serde(flatten)]
+    pub body: EntryBody,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case", rename_all_fields = "camelCase")]
+pub enum EntryBody {
+    /// An extension's own data, which the model never sees.
+    Custom {
+        custom_type: String,
+        #[serde(default)]
+        data: Value,
     },
     #[serde(other)]
     Other,
@@ -176,11 +200,13 @@ pub struct ToolCall {
 #[derive(Debug, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case", rename_all_fields = "camelCase")]
 pub enum Delta {
-    TextDelta {
+    #[serde(rename = "text_delta")]
+    Text {
         content_index: usize,
         delta: String,
     },
-    ThinkingDelta {
+    #[serde(rename = "thinking_delta")]
+    Thinking {
         content_index: usize,
         delta: String,
     },

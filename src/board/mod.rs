@@ -3,6 +3,7 @@
 //! It never waits for a source or a session. Their answers come back as inputs. The server has one thread, so
 //! the effects of one input are carried out before any other input can come.
 
+mod journal;
 mod retention;
 mod view;
 
@@ -11,7 +12,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 pub use retention::Retention;
-use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::sync::{Notify, mpsc, oneshot, watch};
 pub use view::Item;
 
 use crate::events::Bus;
@@ -20,7 +21,7 @@ use crate::opencode::{ApiError, OutputPage, SessionId, ShellEvent, ShellId};
 use crate::process::{Reach, Sampler};
 use crate::store::Store;
 use crate::util::{lock, sleep_until};
-use crate::work::{Effect, Ending, Input, Ledger, NotStopped, Note, Outcome, Stopper, Work};
+use crate::work::{Effect, Ending, Input, Ledger, NotStopped, Note, Outcome, Role, Stopper, Work};
 
 /// How much work may run at once.
 pub const MAX_RUNNING: usize = 1024;
@@ -85,7 +86,8 @@ struct Shared {
     log_bytes: u64,
     sampler: Mutex<Sampler>,
     deadline_moved: Notify,
-    work_moved: Notify,
+    /// Rises whenever work starts, changes, ends or is removed.
+    revision: watch::Sender<u64>,
 }
 
 #[derive(Default)]
@@ -106,7 +108,7 @@ impl Board {
             log_bytes: retention.log_bytes,
             sampler: Mutex::default(),
             deadline_moved: Notify::new(),
-            work_moved: Notify::new(),
+            revision: watch::Sender::new(0),
         }));
         tokio::spawn(board.clone().keep_time());
         tokio::spawn(retention.enforce(board.clone()));
@@ -115,6 +117,10 @@ impl Board {
 
     pub fn log(&self, id: &ShellId) -> LogDir {
         self.0.store.state.log(id)
+    }
+
+    pub fn revision(&self) -> watch::Receiver<u64> {
+        self.0.revision.subscribe()
     }
 
     pub fn log_bytes(&self) -> u64 {
@@ -159,13 +165,23 @@ impl Board {
         let mut state = self.state();
         state.ties.insert(work.id.clone(), ties);
         state.ledger.apply(Input::Started(work), Instant::now());
-        self.0.work_moved.notify_one();
+        self.revise();
     }
 
     pub fn change(&self, id: &ShellId, change: impl FnOnce(&mut Work)) {
         let Some(mut work) = self.state().ledger.get(id).map(|work| Work::clone(work)) else { return };
         change(&mut work);
         self.apply(Input::Changed(work));
+    }
+
+    /// Moves a command from the foreground to the background.
+    pub fn release(&self, id: &ShellId) {
+        self.change(id, |work| work.role = Role::Delegated);
+        let work = self.state().ledger.get(id).cloned();
+        if let Some(work) = work {
+            self.journal_start(&work);
+            self.notify(&work, Notice::Listed);
+        }
     }
 
     /// Says where the processes of running work are, for its signs of life.
@@ -280,6 +296,7 @@ impl Board {
         for id in &ids {
             self.state().ledger.forget(id);
             self.0.store.delete_work(id);
+            self.revise();
         }
     }
 
@@ -294,6 +311,10 @@ impl Board {
             }
             _ => Ok(()),
         }
+    }
+
+    fn revise(&self) {
+        self.0.revision.send_modify(|revision| *revision += 1);
     }
 
     fn state(&self) -> std::sync::MutexGuard<'_, State> {
@@ -316,13 +337,16 @@ impl Board {
     }
 
     fn carry_out(&self, effect: Effect) {
-        let Shared { store, bus, deadline_moved, work_moved, .. } = &*self.0;
+        let Shared { store, bus, deadline_moved, .. } = &*self.0;
+        self.journal_effect(&effect);
+        if matches!(effect, Effect::Created(_) | Effect::Changed(_) | Effect::Exited(_)) {
+            self.revise();
+        }
         match effect {
             Effect::Created(work) => {
                 store.save_work(&work);
                 bus.publish(&ShellEvent::Created { info: Box::new(self.info(&work)) }.frame(&work.location));
                 self.notify(&work, Notice::Listed);
-                work_moved.notify_one();
             }
             Effect::Changed(work) => store.save_work(&work),
             Effect::Tell(work) => {
@@ -356,7 +380,6 @@ impl Board {
                 for waiter in state.waiters.remove(&work.id).into_iter().flatten() {
                     let _ = waiter.send(work.clone());
                 }
-                work_moved.notify_one();
             }
             Effect::Answer(id, answer) => {
                 for stopper in self.state().stoppers.remove(&id).into_iter().flatten() {

@@ -28,16 +28,22 @@ pub struct Retention {
 impl Retention {
     pub(super) async fn enforce(self, board: Board) {
         tokio::time::sleep(REST).await;
+        let mut revision = board.revision();
         let mut swept = sweep(&board).await;
+        board.0.store.prune_journals(self.kept_since());
         loop {
             if let Err(error) = swept.and(self.prune(&board).await) {
                 tracing::warn!("could not remove old work: {error}");
             }
             swept = Ok(());
             let interval = if board.state().ties.is_empty() { IDLE_INTERVAL } else { BUSY_INTERVAL };
-            let _ = tokio::time::timeout(interval, board.0.work_moved.notified()).await;
+            let _ = tokio::time::timeout(interval, revision.changed()).await;
             tokio::time::sleep(REST).await;
         }
+    }
+
+    fn kept_since(self) -> Millis {
+        now_millis() - Millis::from(self.keep_days) * DAY_MILLIS
     }
 
     /// Ended work goes first, oldest first. If that is not enough, running logs shrink to equal shares.
@@ -47,8 +53,7 @@ impl Retention {
         let measure = move || logs.iter().map(|log| log.kept()).collect::<Vec<_>>();
         let sizes = tokio::task::spawn_blocking(measure).await.unwrap_or_default();
         let room = self.total_log_bytes.saturating_sub(sizes.iter().sum());
-        let since = now_millis() - Millis::from(self.keep_days) * DAY_MILLIS;
-        board.discard(store.excess_work(since, MAX_ENDED_WORK, room).await?).await;
+        board.discard(store.excess_work(self.kept_since(), MAX_ENDED_WORK, room).await?).await;
         if let Some(share) = fair_share(sizes, self.total_log_bytes) {
             let ours: Vec<_> = board.running(|_| true).iter().map(|work| board.log(&work.id)).collect();
             let _ = tokio::task::spawn_blocking(move || ours.iter().for_each(|log| log.shrink(share))).await;

@@ -5,6 +5,7 @@ mod demo;
 mod serve;
 mod settings;
 mod table;
+mod views;
 mod work;
 
 use std::ffi::OsString;
@@ -38,6 +39,8 @@ enum Command {
     Demo,
     #[command(flatten)]
     Work(work::Verb),
+    #[command(flatten)]
+    Views(views::Verb),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Print backroom's own version
@@ -72,6 +75,7 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
             io::stdout().write_all(&script)?;
         }
         Some(Command::Serve(settings)) => block_on(serve::serve(settings))?,
+        Some(Command::Views(verb)) => block_on(views::perform(verb))?,
         Some(Command::Demo) => block_on(demo::demo())?,
         Some(Command::Work(verb)) => return block_on(work::perform(verb)),
     }

@@ -79,7 +79,8 @@ impl Server {
         let (companion, socket) = (settings.companion(), state.socket(&run.name));
         let launcher =
             settings.agent().map(|command| Launcher { command, companion, state: state.clone(), socket });
-        let sessions = Sessions::new(store.clone(), bus.clone(), board.clone(), launcher);
+        let sessions =
+            Sessions::new(store.clone(), bus.clone(), board.clone(), launcher, settings.agent_limits());
         let commands = Commands {
             board: board.clone(),
             store: store.clone(),
@@ -87,8 +88,8 @@ impl Server {
         };
         take_over(&store, &sessions, &commands).await;
 
-        let credentials = Credentials { password: password.clone(), token: secret() };
-        run.announce(&url, &credentials.token).with_context(unusable)?;
+        let token = secret();
+        run.announce(&url, &token).with_context(unusable)?;
         drop(starting_alone);
         let router = http::router(Services {
             board: board.clone(),
@@ -96,7 +97,7 @@ impl Server {
             commands,
             sessions: sessions.clone(),
             store: store.clone(),
-            credentials,
+            credentials: Credentials::new(password.clone(), token),
             url: url.clone(),
             directory: std::env::current_dir().unwrap_or_else(|_| "/".into()).to_string_lossy().into_owned(),
         });

@@ -12,6 +12,7 @@ use clap::{Args, CommandFactory, Parser};
 use toml::Spanned;
 
 use crate::board::Retention;
+use crate::session::AgentLimits;
 use crate::store::StateDir;
 
 /// Looked for on `PATH`, in this order.
@@ -50,6 +51,12 @@ pub struct Settings {
     /// How long a command runs on after a crash, waiting for a new server [default: 60]
     #[arg(long, value_name = "SECONDS")]
     orphan_seconds: Option<u64>,
+    /// How long an agent with nothing to do is kept running [default: 900]
+    #[arg(long, value_name = "SECONDS")]
+    idle_seconds: Option<u64>,
+    /// How many agents may run at once [default: 8]
+    #[arg(long, value_name = "COUNT")]
+    max_agents: Option<std::num::NonZeroUsize>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -125,6 +132,11 @@ impl Settings {
         }
     }
 
+    pub fn agent_limits(&self) -> AgentLimits {
+        let idle = std::time::Duration::from_secs(self.idle_seconds.unwrap_or(900));
+        AgentLimits { idle, count: self.max_agents.map_or(8, Into::into) }
+    }
+
     pub fn orphan_seconds(&self) -> u64 {
         self.orphan_seconds.unwrap_or(60)
     }
@@ -196,6 +208,8 @@ impl Settings {
             state_dir: self.state_dir.or(lower.state_dir),
             log_bytes: self.log_bytes.or(lower.log_bytes),
             total_log_bytes: self.total_log_bytes.or(lower.total_log_bytes),
+            idle_seconds: self.idle_seconds.or(lower.idle_seconds),
+            max_agents: self.max_agents.or(lower.max_agents),
             keep_days: self.keep_days.or(lower.keep_days),
             orphan_seconds: self.orphan_seconds.or(lower.orphan_seconds),
         }

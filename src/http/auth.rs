@@ -14,14 +14,18 @@ use super::listen::Peer;
 use crate::opencode::ApiError;
 
 /// The run token opens these and nothing else. Paths are matched as sent, so `..` leads nowhere.
-const TOKEN_PREFIXES: [&str; 1] = ["/backroom/work-status/"];
+const TOKEN_PREFIXES: [&str; 2] = ["/backroom/work-status/", "/antechamber/work-status/"];
 
 pub struct Credentials {
-    pub password: String,
-    pub token: String,
+    password: String,
+    token: String,
 }
 
 impl Credentials {
+    pub fn new(password: String, token: String) -> Self {
+        Self { password, token }
+    }
+
     fn admit(&self, request: &Request) -> bool {
         let header = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
         match header.and_then(|header| header.split_once(' ')) {

@@ -6,6 +6,7 @@ mod events;
 mod extract;
 mod listen;
 mod messages;
+mod page;
 mod sessions;
 mod shells;
 mod status;
@@ -83,6 +84,13 @@ pub fn router(services: Services) -> Router {
         .route("/backroom/work/{id}/input", post(work::input))
         .route("/backroom/work/{id}/stop", post(work::stop))
         .route("/backroom/work-status/{session}", get(status::snapshot))
+        .route("/backroom/work-status/{session}/events", get(status::journal))
+        .route("/backroom/work-status/{session}/goal/fire", post(status::fire_goal))
+        .route("/backroom/work-status/{session}/work/{id}/output", get(status::output))
+        .route("/backroom/work-status/{session}/work/{id}/stop", post(status::stop))
+        .route("/antechamber/work-status/{session}", get(status::snapshot))
+        .route("/antechamber/work-status/{session}/goal/fire", post(status::fire_goal))
+        .merge(page::routes())
         .fallback(unsupported)
         .method_not_allowed_fallback(unsupported)
         .layer(axum::middleware::from_fn_with_state(services.clone(), auth::guard))

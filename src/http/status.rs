@@ -3,16 +3,22 @@
 use std::sync::Arc;
 
 use axum::extract::State;
+use axum::http::StatusCode;
 use serde::Serialize;
 
-use super::extract::Ids;
-use super::{Answer, App, Json};
+use super::extract::{Ids, Query};
+use super::{Answer, App, Json, Services, shells};
 use crate::board::Item;
-use crate::opencode::{ApiError, Nothing, SessionId};
+use crate::opencode::{ApiError, OutputPage, SessionId, ShellId};
+use crate::session::{Goal, WakeSource};
+use crate::store::JournalPage;
 use crate::util::{Millis, now_millis};
-use crate::work::Kind;
+use crate::work::todo::Phase;
+use crate::work::{Kind, Stopper};
 
 const RECENT_ENDINGS: u32 = 20;
+const DEFAULT_JOURNAL_PAGE: u64 = 100;
+const MAX_JOURNAL_PAGE: u64 = 500;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -22,9 +28,9 @@ pub struct Snapshot {
     session: SessionId,
     live: bool,
     generated_at: Millis,
-    todo: Vec<Nothing>,
-    goal: Option<Nothing>,
-    wake_sources: Vec<Nothing>,
+    todo: Vec<Phase>,
+    goal: Option<Goal>,
+    wake_sources: Vec<WakeSource>,
     work: Vec<Item>,
     monitors: Vec<Item>,
     eval_cells: Vec<Item>,
@@ -32,26 +38,71 @@ pub struct Snapshot {
 }
 
 pub async fn snapshot(State(app): App, Ids(session): Ids<SessionId>) -> Answer<Json<Snapshot>> {
-    let lineage = app.store.lineage(&session).await?;
-    if lineage.is_empty() {
-        return Err(ApiError::no_session(&session));
-    }
+    let lineage = lineage(&app, &session).await?;
     let mut works =
         app.board.running(|work| work.session.as_ref().is_some_and(|owner| lineage.contains(owner)));
     works.extend(app.store.endings(Some(&lineage), RECENT_ENDINGS).await?.into_iter().map(Arc::new));
     let work = app.board.sampled_items(works).await;
     let of_kind = |kind| work.iter().filter(|item| item.kind == kind).cloned().collect();
+    let todo = app.store.session(&session).await?.map(|record| record.todo).unwrap_or_default();
+    let live = app.sessions.held(&session).filter(|session| session.agent().is_some());
+    let agenda = live.as_ref().map(|session| session.agenda()).unwrap_or_default();
     Ok(Json(Snapshot {
         version: 1,
-        live: app.sessions.held(&session).is_some_and(|session| session.agent().is_some()),
         session,
+        live: live.is_some(),
         generated_at: now_millis(),
-        todo: Vec::new(),
-        goal: None,
-        wake_sources: Vec::new(),
+        todo,
+        goal: agenda.goal,
+        wake_sources: agenda.wake_sources.into_values().collect(),
         monitors: of_kind(Kind::Monitor),
         eval_cells: of_kind(Kind::Eval),
         background: of_kind(Kind::Terminal),
         work,
     }))
+}
+
+pub async fn journal(
+    State(app): App,
+    Ids(session): Ids<SessionId>,
+    query: Query,
+) -> Answer<Json<JournalPage>> {
+    let after = query.count("after_seq")?.unwrap_or(0) as i64;
+    let limit = query.count("limit")?.unwrap_or(DEFAULT_JOURNAL_PAGE).min(MAX_JOURNAL_PAGE) as u32;
+    lineage(&app, &session).await?;
+    Ok(Json(app.store.journal_page(&session, after, limit).await?))
+}
+
+pub async fn output(
+    State(app): App,
+    Ids((session, id)): Ids<(SessionId, ShellId)>,
+    query: Query,
+) -> Answer<Json<OutputPage>> {
+    ensure_within(&app, &session, &id).await?;
+    shells::page(&app, &id, &query).await.map(Json)
+}
+
+pub async fn stop(State(app): App, Ids((session, id)): Ids<(SessionId, ShellId)>) -> Answer<StatusCode> {
+    ensure_within(&app, &session, &id).await?;
+    app.board.stop(&id, Stopper::User).await.map(|()| StatusCode::NO_CONTENT)
+}
+
+pub async fn fire_goal(State(app): App, Ids(session): Ids<SessionId>) -> Answer<StatusCode> {
+    app.sessions.open(&session).await?.fire_goal().await.map(|()| StatusCode::NO_CONTENT)
+}
+
+/// The session and all beneath it.
+async fn lineage(app: &Services, session: &SessionId) -> Answer<Vec<SessionId>> {
+    Some(app.store.lineage(session).await?)
+        .filter(|lineage| !lineage.is_empty())
+        .ok_or_else(|| ApiError::no_session(session))
+}
+
+async fn ensure_within(app: &Services, session: &SessionId, id: &ShellId) -> Answer<()> {
+    let (lineage, work) = (lineage(app, session).await?, app.board.get(id).await?);
+    work.session
+        .as_ref()
+        .filter(|owner| lineage.contains(owner))
+        .map(drop)
+        .ok_or_else(|| ApiError::no_shell(id))
 }

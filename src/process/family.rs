@@ -54,6 +54,10 @@ impl Table {
         all
     }
 
+    pub fn group(&self, process: Process) -> Option<i32> {
+        Some(self.stats.get(&process.pid)?.group)
+    }
+
     pub fn parent(&self, process: Process) -> Option<Process> {
         Some(self.stats.get(&self.stats.get(&process.pid)?.parent)?.process)
     }

@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
+use rustix::process::{Pid, kill_process_group};
+
 use super::{Process, Signal, Table};
 
 pub const STOP_GRACE: Duration = Duration::from_secs(3);
@@ -11,7 +13,8 @@ pub const SHUTDOWN_GRACE: Duration = Duration::from_secs(1);
 pub struct Reaping {
     kill_at: Instant,
     asked: HashSet<Process>,
-    stepped: bool,
+    /// A process group that has had its SIGTERM. Many programs take a second one as "do not clean up".
+    asked_group: Option<i32>,
 }
 
 impl Reaping {
@@ -19,11 +22,24 @@ impl Reaping {
     pub const INTERVAL: Duration = Duration::from_millis(25);
 
     pub fn new(grace: Duration) -> Self {
-        Self { kill_at: Instant::now() + grace, asked: HashSet::new(), stepped: false }
+        Self { kill_at: Instant::now() + grace, asked: HashSet::new(), asked_group: None }
     }
 
     pub fn hurry(&mut self, grace: Duration) {
         self.kill_at = self.kill_at.min(Instant::now() + grace);
+    }
+
+    /// Someone else has sent SIGTERM to the group that `leader` leads.
+    pub fn spare_group(&mut self, leader: Process) {
+        self.asked_group = Some(leader.pid);
+    }
+
+    /// Sends SIGTERM to a whole group at once. `leader` must be our own unreaped child, which pins its pid.
+    pub(super) fn ask_group(&mut self, leader: Process) {
+        self.spare_group(leader);
+        for signal in [Signal::TERM, Signal::CONT] {
+            let _ = Pid::from_raw(leader.pid).map(|group| kill_process_group(group, signal));
+        }
     }
 
     /// Signals what is still there. Call it until `members` is empty.
@@ -32,20 +48,13 @@ impl Reaping {
             return members.iter().for_each(|process| process.signal(Signal::KILL));
         }
         // What a member starts after being asked is its clean-up, and may run while that member does.
-        let first = !std::mem::replace(&mut self.stepped, true);
+        let first = self.asked.is_empty();
         for &process in members {
             let orphan = table.parent(process).is_none_or(|parent| !members.contains(&parent));
-            if first || orphan {
-                self.ask(process);
+            if (first || orphan) && self.asked.insert(process) && table.group(process) != self.asked_group {
+                process.signal(Signal::TERM);
+                process.signal(Signal::CONT);
             }
-        }
-    }
-
-    /// Sends SIGTERM, once, and wakes the process if it is suspended.
-    pub fn ask(&mut self, process: Process) {
-        if self.asked.insert(process) {
-            process.signal(Signal::TERM);
-            process.signal(Signal::CONT);
         }
     }
 }

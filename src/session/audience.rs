@@ -30,6 +30,12 @@ pub struct News {
     urgent: bool,
 }
 
+impl News {
+    pub fn is_pending(&self) -> bool {
+        self.carried
+    }
+}
+
 impl Audience for Session {
     fn notify(self: Arc<Self>, work: &Work, notice: Notice) {
         match notice {

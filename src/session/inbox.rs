@@ -57,7 +57,9 @@ impl Session {
         if !self.edit(|transcript| transcript.interrupt()) {
             return false;
         }
-        self.agent().map(life::abort);
+        if let Some(agent) = self.agent() {
+            life::abort(agent);
+        }
         let _ = tokio::time::timeout(INTERRUPT_PATIENCE, self.idle()).await;
         true
     }

@@ -1,12 +1,14 @@
 //! The life of a session's agent: started on demand, listened to, and mourned.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::Session;
+use super::agenda::Agenda;
 use crate::agent::wire::{Dialog, Event, State};
 use crate::agent::{Agent, Command, Feed, Host, Purpose};
-use crate::board::Notice;
 use crate::opencode::{ApiError, Failure, ModelRef};
 use crate::source::omo::Watcher;
 use crate::util::lock;
@@ -22,6 +24,8 @@ const NO_AGENT: &str = "backroom has no agent to prompt. Install omo, senpi or p
 pub struct Live {
     pub agent: Arc<Agent>,
     pub model: Option<ModelRef>,
+    pub agenda: Agenda,
+    pub active_at: Instant,
 }
 
 impl Session {
@@ -32,10 +36,12 @@ impl Session {
     /// The running agent, started or resumed if need be. Callers get it in the order in which they asked.
     pub(super) async fn ensure_agent(self: &Arc<Self>) -> Result<Arc<Agent>, ApiError> {
         let _in_order = self.starting.lock().await;
-        if let Some(agent) = self.agent() {
-            return Ok(agent);
+        if let Some(live) = lock(&self.live).as_mut() {
+            live.active_at = Instant::now();
+            return Ok(live.agent.clone());
         }
         let launcher = self.shared.launcher.as_ref().ok_or_else(|| ApiError::refused(NO_AGENT))?;
+        let seat = self.shared.take_seat().await?;
         let resume = self.read(|transcript| transcript.record().agent_file.clone());
         let start = launcher.start(
             &self.location.directory,
@@ -51,16 +57,17 @@ impl Session {
             record.agent_file = agent.state.session_file.clone().or(resume);
             record.info.model = record.info.model.take().or(model.clone());
         });
-        *lock(&self.live) = Some(Live { agent: agent.clone(), model });
-        self.shared.tasks.spawn(self.clone().listen(agent.clone(), feed));
+        *lock(&self.live) =
+            Some(Live { agent: agent.clone(), model, agenda: Agenda::default(), active_at: Instant::now() });
+        self.shared.tasks.spawn(self.clone().listen(agent.clone(), feed, seat));
         Ok(agent)
     }
 
-    async fn listen(self: Arc<Self>, agent: Arc<Agent>, mut feed: Feed) {
+    async fn listen(self: Arc<Self>, agent: Arc<Agent>, mut feed: Feed, _seat: OwnedSemaphorePermit) {
         let board = self.shared.board.clone();
         let mut watcher =
             Watcher::new(agent.clone(), board.clone(), self.id.clone(), self.location.clone(), self.clone());
-        let mut closing = false;
+        let (mut closing, mut review) = (false, self.shared.limits.reviews());
         loop {
             tokio::select! {
                 event = feed.next() => match event {
@@ -68,11 +75,17 @@ impl Session {
                     None => break,
                 },
                 () = watcher.step() => {}
+                _ = review.tick() => self.evict_if_idle(),
                 () = self.shared.closing.cancelled(), if !closing => {
                     closing = true;
                     agent.terminate();
                 }
             }
+        }
+        if self.agent().is_none_or(|current| !Arc::ptr_eq(&current, &agent)) {
+            // It was evicted, so it had no work and no turn, and the session may have a new agent by now.
+            feed.death().await;
+            return watcher.finish(&Outcome::AgentExit);
         }
         // A prompt that comes now waits, and gets a new agent.
         let _no_successor_yet = self.starting.lock().await;
@@ -90,6 +103,15 @@ impl Session {
     }
 
     fn hear(self: &Arc<Self>, event: &Event, agent: &Arc<Agent>, watcher: &mut Watcher) {
+        match lock(&self.live).as_mut().filter(|live| Arc::ptr_eq(&live.agent, agent)) {
+            Some(live) => {
+                live.agenda.hear(event);
+                if matches!(event, Event::AgentSettled | Event::MessageEnd { .. }) {
+                    live.active_at = Instant::now();
+                }
+            }
+            None => return,
+        }
         // Work is listed first, so that the card of the call which started it can carry its marker.
         if !self.read(|transcript| transcript.is_echo(event)) {
             watcher.hear(event);
@@ -134,8 +156,7 @@ impl Session {
         for work in
             board.running(|work| work.session.as_ref() == Some(&self.id) && work.role == Role::Foreground)
         {
-            board.change(&work.id, |work| work.role = Role::Delegated);
-            board.relay(&work.id, Notice::Listed);
+            board.release(&work.id);
         }
     }
 

@@ -3,9 +3,11 @@
 //! A session is in memory, and this server is its one writer, for as long as something holds it: its agent, its
 //! running work, or a request. All other reads go to the store.
 
+mod agenda;
 mod audience;
 mod cards;
 mod catalog;
+mod eviction;
 mod history;
 mod inbox;
 mod life;
@@ -17,7 +19,9 @@ mod wording;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 
+pub use agenda::{Goal, WakeSource};
 pub use cards::STOP_NOTE_KEY;
+pub use eviction::AgentLimits;
 use history::History;
 use serde::Deserialize;
 use tokio::sync::watch;
@@ -47,6 +51,9 @@ struct Shared {
     bus: Bus,
     board: Board,
     launcher: Option<Launcher>,
+    limits: AgentLimits,
+    /// One for each agent that may still start.
+    seats: Arc<tokio::sync::Semaphore>,
     held: Mutex<HashMap<SessionId, Weak<Session>>>,
     /// Keeps two requests from taking up one session twice.
     claiming: tokio::sync::Mutex<()>,
@@ -83,9 +90,29 @@ pub struct NewSession {
 }
 
 impl Sessions {
-    pub fn new(store: Store, bus: Bus, board: Board, launcher: Option<Launcher>) -> Self {
+    pub fn new(
+        store: Store,
+        bus: Bus,
+        board: Board,
+        launcher: Option<Launcher>,
+        limits: AgentLimits,
+    ) -> Self {
+        let seats =
+            Arc::new(tokio::sync::Semaphore::new(limits.count.min(tokio::sync::Semaphore::MAX_PERMITS)));
         let (held, claiming, surveyed, closing, tasks) = Default::default();
-        Self(Arc::new(Shared { store, bus, board, launcher, held, claiming, surveyed, closing, tasks }))
+        Self(Arc::new(Shared {
+            store,
+            bus,
+            board,
+            launcher,
+            limits,
+            seats,
+            held,
+            claiming,
+            surveyed,
+            closing,
+            tasks,
+        }))
     }
 
     pub fn agent_name(&self) -> Option<String> {
@@ -193,8 +220,12 @@ impl Sessions {
 
     /// The sessions in which a turn is running.
     pub fn active(&self) -> Vec<SessionId> {
-        let held: Vec<_> = lock(&self.0.held).values().filter_map(Weak::upgrade).collect();
-        held.iter().filter(|session| *session.running.borrow()).map(|session| session.id.clone()).collect()
+        self.0
+            .all_held()
+            .iter()
+            .filter(|session| *session.running.borrow())
+            .map(|session| session.id.clone())
+            .collect()
     }
 
     /// Closes the turns that dead servers left open.
@@ -226,6 +257,12 @@ impl Sessions {
         });
         lock(&self.0.held).insert(session.id.clone(), Arc::downgrade(&session));
         session
+    }
+}
+
+impl Shared {
+    fn all_held(&self) -> Vec<Arc<Session>> {
+        lock(&self.held).values().filter_map(Weak::upgrade).collect()
     }
 }
 

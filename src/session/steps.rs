@@ -110,9 +110,9 @@ impl Transcript {
     }
 
     fn stream(&mut self, delta: &Delta) {
-        let reasoning = matches!(delta, Delta::ThinkingDelta { .. } | Delta::ThinkingEnd { .. });
+        let reasoning = matches!(delta, Delta::Thinking { .. } | Delta::ThinkingEnd { .. });
         match delta {
-            Delta::TextDelta { content_index, delta } | Delta::ThinkingDelta { content_index, delta } => {
+            Delta::Text { content_index, delta } | Delta::Thinking { content_index, delta } => {
                 if let Some(part) = self.open_part(*content_index, reasoning) {
                     self.emit_step(StepEvent::ProseDelta { part, delta: delta.clone() });
                 }

@@ -2,9 +2,11 @@
 //!
 //! This file has the run and its inbox. `steps` adds the agent's replies, and `cards` its background work.
 
+use serde::Deserialize;
+
 use super::history::History;
 use super::steps::Step;
-use crate::agent::wire::{Event, Message as AgentMessage};
+use crate::agent::wire::{Entry, EntryBody, Event, Message as AgentMessage};
 use crate::opencode::{
     Author, Delivery, EventId, Failure, InboxItem, Letter, Message, MessageId, Payload, SessionEvent,
 };
@@ -211,6 +213,11 @@ impl Transcript {
                 let foreign = self.notes.contains(&text) || text.starts_with("<system-reminder>");
                 let oldest = self.sent.first().filter(|_| !foreign).cloned();
                 self.sent_with_text(&text).or(oldest).into_iter().for_each(|id| self.deliver(id));
+            }
+            Event::EntryAppended { entry: Entry { body: EntryBody::Custom { custom_type, data }, .. } }
+                if custom_type == "senpi.todo-state" =>
+            {
+                Vec::deserialize(&data["phases"]).into_iter().for_each(|todo| self.record_mut().todo = todo);
             }
             _ => self.hear_step(event),
         }

@@ -52,13 +52,16 @@ pub struct Store {
 
 enum Job {
     Write(Write),
-    /// Gets the connection, and whether all earlier writes are on disk.
-    Call(Box<dyn FnOnce(&mut Connection, bool) + Send>),
+    Call(Call),
 }
+
+/// Gets the connection, and whether all earlier writes are on disk.
+type Call = Box<dyn FnOnce(&mut Connection, bool) + Send>;
+type Statement = Box<dyn Fn(&Connection) -> rusqlite::Result<usize> + Send>;
 
 struct Write {
     bytes: usize,
-    run: Box<dyn Fn(&Connection) -> rusqlite::Result<usize> + Send>,
+    run: Statement,
 }
 
 impl Store {

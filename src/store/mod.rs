@@ -1,6 +1,7 @@
 //! What lasts: the state directory, its database, and the records of the servers that share it.
 
 mod database;
+mod journal;
 mod run;
 mod sessions;
 mod work;
@@ -11,6 +12,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 pub use database::{Error, Store};
+pub use journal::JournalPage;
 pub use run::{Run, RunRecord, ServerName};
 pub use sessions::{Claim, Direction, MessageQuery, SessionKey, SessionQuery, SessionRecord};
 

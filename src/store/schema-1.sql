@@ -40,3 +40,11 @@ CREATE TABLE cache (
     key TEXT PRIMARY KEY,
     body TEXT NOT NULL
 ) STRICT;
+
+CREATE TABLE journal (
+    session TEXT NOT NULL,
+    seq INTEGER NOT NULL,
+    time INTEGER NOT NULL,
+    body TEXT NOT NULL,
+    PRIMARY KEY (session, seq)
+) STRICT;

@@ -10,6 +10,7 @@ use super::{Error, ServerName, Store};
 use crate::json;
 use crate::opencode::{InboxItem, Message, MessageId, SessionId, SessionInfo};
 use crate::util::Millis;
+use crate::work::todo::Phase;
 
 /// All that is kept of a session besides its messages.
 #[skip_serializing_none]
@@ -30,11 +31,12 @@ pub struct SessionRecord {
     pub agent_file: Option<String>,
     /// What the agent must hear before its next prompt.
     pub untold: Vec<String>,
+    pub todo: Vec<Phase>,
 }
 
 impl SessionRecord {
     pub fn new(info: SessionInfo, real_directory: String) -> Self {
-        let (inbox, untold) = Default::default();
+        let (inbox, untold, todo) = Default::default();
         Self {
             info,
             real_directory,
@@ -44,6 +46,7 @@ impl SessionRecord {
             inbox,
             agent_file: None,
             untold,
+            todo,
         }
     }
 }

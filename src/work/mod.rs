@@ -2,6 +2,7 @@
 
 mod ledger;
 mod notes;
+pub mod todo;
 
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;

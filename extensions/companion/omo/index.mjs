@@ -27,7 +27,8 @@ export function joinOmo(omo) {
     omo.events.on(name, (data) => {
       guarded(() => {
         if (name === "terminal_monitor_state") for (const { id } of data.monitors) terminals.listed(id, "monitor");
-        if (data.source === "terminal-background-sessions") for (const { id } of data.items) terminals.listed(id, "terminal");
+        if (data.source === "terminal-background-sessions")
+          for (const { id } of data.items) terminals.listed(id, "terminal");
       });
       emit(name, data);
     });

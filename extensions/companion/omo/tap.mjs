@@ -2,6 +2,7 @@
 //
 // The terminal manager keeps its sessions in a private Map. Listening to a session there gives all its output and
 // takes none away from the agent. If any of this stops fitting, `tap` returns nothing and callers use public calls.
+import { remembered } from "../memory.mjs";
 
 /**
  * @typedef {{ exitCode?: number | null, signal?: string | null, cancelled?: boolean, timedOut?: boolean }} Exit
@@ -19,11 +20,8 @@
  * @property {(text: string) => unknown} session.write
  */
 
-/** A reload runs this module again, and keeps the sessions. */
-const memory = /** @type {Record<symbol, { table?: Map<string, Runtime>, restore?: () => void }>} */ (
-  /** @type {unknown} */ (globalThis)
-);
-const state = (memory[Symbol.for("backroom.tap")] ??= {});
+/** @type {{ table?: Map<string, Runtime>, restore?: () => void }} */
+const state = remembered("tap", {});
 
 /** @param {any} value @returns {value is Runtime} */
 const isRuntime = (value) =>

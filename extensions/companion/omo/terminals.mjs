@@ -1,4 +1,5 @@
 // Reports each background terminal session and monitor: its start, its output and its exit.
+import { remembered } from "../memory.mjs";
 import { findRoot } from "./roots.mjs";
 import * as internals from "./tap.mjs";
 
@@ -14,11 +15,8 @@ const FORCE_AFTER_MS = 3000;
 
 /** @typedef {"terminal" | "monitor"} Kind */
 
-/** What has been announced. A reload runs this module again, and keeps the sessions. */
-const memory = /** @type {Record<symbol, { announced: Set<string>, emit?: (name: string, data: object) => void }>} */ (
-  /** @type {unknown} */ (globalThis)
-);
-const state = (memory[Symbol.for("backroom.terminals")] ??= { announced: new Set() });
+/** @type {{ announced: Set<string>, emit?: (name: string, data: object) => void }} */
+const state = remembered("terminals", { announced: new Set() });
 
 export class Terminals {
   /** The `bash` and `monitor` calls in flight. @type {Set<string>} */
@@ -48,7 +46,11 @@ export class Terminals {
     if (!this.#calls.delete(toolCallId)) return;
     if (details?.bash_id && (details.background || details.monitor)) {
       const { command, description, filter } = input;
-      this.#announce(details.bash_id, toolName === "monitor" ? "monitor" : "terminal", { command, description, filter });
+      this.#announce(details.bash_id, toolName === "monitor" ? "monitor" : "terminal", {
+        command,
+        description,
+        filter,
+      });
     }
     if (this.#calls.size === 0) this.callsEnded();
   }

@@ -52,12 +52,16 @@ export function bashTool(pi, library, server, sessionID, watches) {
           role: args.background ? "delegated" : "foreground",
           monitor,
         });
-        if (args.background) throw new RunsOn(item, monitor ? "The monitor is running" : "The command is running in the background");
+        if (args.background)
+          throw new RunsOn(item, monitor ? "The monitor is running" : "The command is running in the background");
         return attend(server, item, options);
       };
 
       try {
-        const tool = library.createBashToolDefinition(context.cwd, { commandPrefix: shellCommandPrefix, operations: { exec } });
+        const tool = library.createBashToolDefinition(context.cwd, {
+          commandPrefix: shellCommandPrefix,
+          operations: { exec },
+        });
         return await tool.execute(call, args, signal, onUpdate, context);
       } catch (error) {
         if (!(error instanceof RunsOn)) throw error;
@@ -79,7 +83,8 @@ async function attend(server, { id, sessionID }, { onData, signal, timeout }) {
   try {
     for await (const { page, released, ended } of server.lines(`/${id}/follow?foreground`)) {
       if (page) onData(Buffer.from(`${page.truncated ? "[some output was dropped here]\n" : ""}${page.output}`));
-      else if (released) throw new RunsOn(released, "The user moved the command to the background, where it is still running");
+      else if (released)
+        throw new RunsOn(released, "The user moved the command to the background, where it is still running");
       else if (signal?.aborted) throw new Error("aborted");
       else if (ended.status === "timeout") throw new Error(`timeout:${timeout}`);
       else return { exitCode: exitCodeOf(ended) };

@@ -10,12 +10,8 @@ const string = (description) => ({ type: "string", description });
 /** @param {string} text */
 const say = (text) => ({ content: [{ type: "text", text }], details: {} });
 
-/** @param {import("../hosts.js").Pi} pi @param {string} socket */
-export async function joinPi(pi, socket) {
-  // pi resolves its own package for an extension.
-  // @ts-expect-error It is not installed beside this file.
-  const library = /** @type {import("../hosts.js").PiPackage} */ (await import("@earendil-works/pi-coding-agent"));
-
+/** @param {import("../hosts.js").Pi} pi @param {import("../hosts.js").PiPackage} library @param {string} socket */
+export function joinPi(pi, library, socket) {
   pi.registerCommand("backroom-message", {
     description: "Used by backroom to pass on news of background work",
     async handler(json) {
@@ -53,8 +49,9 @@ function tools(pi, library, server, sessionID) {
   };
   /** @param {import("../hosts.js").Item} item */
   const describe = ({ id, status, exit, signal, cause, waitingForInput, ports, command }) => {
-    const facts = [status, exit ?? signal ?? cause, waitingForInput && "waiting for input", ports?.length && `ports ${ports}`];
-    return `${id} (${facts.filter((fact) => fact || fact === exit && exit === 0).join(", ")}): ${command}`;
+    const ending = exit === undefined ? (signal ?? cause) : `code ${exit}`;
+    const facts = [status, ending, waitingForInput && "waiting for input", ports?.length && `ports ${ports}`];
+    return `${id} (${facts.filter(Boolean).join(", ")}): ${command}`;
   };
 
   return [
@@ -62,7 +59,8 @@ function tools(pi, library, server, sessionID) {
     {
       name: "monitor",
       label: "monitor",
-      description: "Run a command in the background, and be woken by each line of its output that matches a filter, and by its end.",
+      description:
+        "Run a command in the background, and be woken by each line of its output that matches a filter, and by its end.",
       parameters: {
         type: "object",
         properties: {
@@ -86,10 +84,14 @@ function tools(pi, library, server, sessionID) {
     {
       name: "work_output",
       label: "work_output",
-      description: "Read the state and latest output of a background command or monitor. With no ID, list this session's work.",
+      description:
+        "Read the state and latest output of a background command or monitor. With no ID, list this session's work.",
       parameters: {
         type: "object",
-        properties: { id, cursor: { type: "integer", description: "Read on from this byte, as given by an earlier call" } },
+        properties: {
+          id,
+          cursor: { type: "integer", description: "Read on from this byte, as given by an earlier call" },
+        },
       },
       async execute(_call, args) {
         /** @type {import("../hosts.js").Item[]} */
@@ -110,7 +112,11 @@ function tools(pi, library, server, sessionID) {
       description: "Type a line into a background command.",
       parameters: {
         type: "object",
-        properties: { id, text: string("The line, without its newline"), eof: { type: "boolean", description: "Then end its input" } },
+        properties: {
+          id,
+          text: string("The line, without its newline"),
+          eof: { type: "boolean", description: "Then end its input" },
+        },
         required: ["id"],
       },
       async execute(_call, args) {
@@ -124,7 +130,8 @@ function tools(pi, library, server, sessionID) {
       label: "work_stop",
       description: "Stop a background command or monitor, with all that it started.",
       parameters: { type: "object", properties: { id }, required: ["id"] },
-      execute: async (_call, args) => say(describe(await server.post(`/${(await own(args.id)).id}/stop`, { sessionID }))),
+      execute: async (_call, args) =>
+        say(describe(await server.post(`/${(await own(args.id)).id}/stop`, { sessionID }))),
     },
   ];
 }

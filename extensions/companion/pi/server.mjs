@@ -35,8 +35,16 @@ export class Server {
   /** A refusal becomes an error with the server's own words. @param {string} method @param {string} route @param {object} [body] */
   async #send(method, route, body) {
     const headers = { "content-type": "application/json" };
-    const request = http.request({ socketPath: this.#socketPath, method, path: `/backroom/work${route}`, headers, agent: false });
-    const [response] = /** @type {[http.IncomingMessage]} */ (await once(request.end(JSON.stringify(body)), "response"));
+    const request = http.request({
+      socketPath: this.#socketPath,
+      method,
+      path: `/backroom/work${route}`,
+      headers,
+      agent: false,
+    });
+    const [response] = /** @type {[http.IncomingMessage]} */ (
+      await once(request.end(JSON.stringify(body)), "response")
+    );
     if ((response.statusCode ?? 500) >= 300) throw new Error((await decode(response)).message);
     return response;
   }

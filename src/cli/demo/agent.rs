@@ -103,7 +103,10 @@ impl Agent {
             "get_protocol_info" => Some(json!({"capabilities": ["eval_cells"]})),
             "get_available_models" => Some(json!({"models": [model]})),
             "prompt" | "abort" | "backroom.hello" => Some(Value::Null),
-            "send_custom_message" => Some(self.hear("note", &text(&command["content"])).into()),
+            "send_custom_message" => {
+                self.hear("note", &text(&command["content"]));
+                Some(Value::Null)
+            }
             "extension_ui_response" => return self.hear("dialog", &command.to_string()),
             "eval_cells.peek" => self.jobs.get(&text(&command["cellId"])).map(Job::as_cell),
             "eval_cells.stop" => self.stop(&text(&command["cellId"]), Signal::KILL).map(|job| job.as_cell()),

@@ -183,8 +183,8 @@ impl Keeper {
         reaping.hurry(grace);
         self.timeout_at = None;
         if first && self.root_end.is_none() {
-            // Most commands are one process, and end before there is any need to list processes.
-            reaping.ask(self.status.root);
+            // Most commands are one process group, and end before there is any need to list processes.
+            reaping.ask_group(self.status.root);
             self.look_at = Some(Instant::now() + Reaping::INTERVAL);
         } else {
             self.look_at = Some(Instant::now());

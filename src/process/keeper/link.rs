@@ -50,7 +50,10 @@ impl Connection {
         match self.stream.read(&mut chunk) {
             Ok(0) => Err(io::ErrorKind::UnexpectedEof.into()),
             Ok(_) if self.unread.len() > MAX_LINE_BYTES => Err(io::Error::other("the line is too long")),
-            Ok(length) => Ok(self.unread.extend_from_slice(&chunk[..length])),
+            Ok(length) => {
+                self.unread.extend_from_slice(&chunk[..length]);
+                Ok(())
+            }
             Err(error) if error.kind() == io::ErrorKind::Interrupted => Ok(()),
             Err(error) => Err(error),
         }

@@ -26,7 +26,7 @@ impl Hearing {
     /// An event of an unexpected shape says nothing.
     pub fn facts(&mut self, event: &Event) -> Vec<Fact> {
         match event {
-            Event::ExtensionEvent { name, data } => extension_event(name, data).unwrap_or_default(),
+            Event::Extension { name, data } => extension_event(name, data).unwrap_or_default(),
             Event::MessageEnd { message } => notice(message),
             Event::ToolExecutionStart { tool_call_id, tool_name, args } => {
                 if matches!(&**tool_name, "bash" | "monitor") && self.open_calls.len() < MAX_OPEN_CALLS {

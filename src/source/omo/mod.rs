@@ -241,13 +241,18 @@ impl Watcher {
             }
             Reply::Stopped(answer) => answer,
         };
+        let mut reaping = Reaping::new(STOP_GRACE);
+        row.family
+            .iter()
+            .filter(|_| answer.is_ok())
+            .for_each(|family| reaping.spare_group(family.reach.root));
         // Where we know the processes, we need neither the agent's help nor its word.
         let root_alive = row.family.as_ref().is_some_and(|family| family.reach.root.is_alive());
         match answer.or_else(|reason| if row.family.is_some() { Ok((true, Vec::new())) } else { Err(reason) })
         {
             Ok((was_running, facts)) => {
                 let struck = was_running || root_alive;
-                row.stopping = struck.then(|| (Reaping::new(STOP_GRACE), now + KILL_PATIENCE));
+                row.stopping = struck.then(|| (reaping, now + KILL_PATIENCE));
                 self.tracker.stop_answered(id, struck);
                 self.learn(facts);
             }

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use super::facts::{Fact, Feed};
 use super::hearing::{Cell, EvalDetails};
 use super::notices;
-use crate::agent::{Agent, Command, Companion, Error};
+use crate::agent::{Agent, Command, Error, Extension};
 use crate::work::{Kind, Outcome};
 
 #[derive(Deserialize)]
@@ -22,9 +22,9 @@ struct Struck {
 pub async fn peek(agent: &Agent, id: &str, kind: Kind) -> Vec<Fact> {
     let facts = if kind == Kind::Eval {
         let native = Command::PeekCell { cell_id: id, tail_bytes: Cell::TAIL_BYTES };
-        cell(agent, native, Companion::PeekCell { id }).await.map(|cell| cell.facts(id, Feed::Peeks))
+        cell(agent, native, Extension::PeekCell { id }).await.map(|cell| cell.facts(id, Feed::Peeks))
     } else {
-        let view = agent.call::<Screen>(Command::ExtensionRequest(Companion::Screen { id })).await;
+        let view = agent.call::<Screen>(Command::ExtensionRequest(Extension::Screen { id })).await;
         view.and_then(|view| notices::screen(id, &view.text).ok_or(Error::Refused(view.text)))
     };
     facts.unwrap_or_else(|error| {
@@ -36,10 +36,10 @@ pub async fn peek(agent: &Agent, id: &str, kind: Kind) -> Vec<Fact> {
 /// Asks the agent to stop it. Returns whether it was still running, and what the answer said of it.
 pub async fn stop(agent: &Agent, id: &str, kind: Kind) -> Result<(bool, Vec<Fact>), Error> {
     if kind == Kind::Eval {
-        let cell = cell(agent, Command::StopCell { cell_id: id }, Companion::StopCell { id }).await?;
+        let cell = cell(agent, Command::StopCell { cell_id: id }, Extension::StopCell { id }).await?;
         Ok((cell.outcome().is_none_or(|outcome| outcome == Outcome::Agent), cell.facts(id, Feed::Peeks)))
     } else {
-        let answer: Struck = agent.call(Command::ExtensionRequest(Companion::StopTerminal { id })).await?;
+        let answer: Struck = agent.call(Command::ExtensionRequest(Extension::StopTerminal { id })).await?;
         Ok((answer.running, Vec::new()))
     }
 }
@@ -48,12 +48,12 @@ pub async fn type_into(agent: &Agent, id: &str, text: &str, close: bool) -> Resu
     // A terminal's input is ended by typing Ctrl-D.
     let text = format!("{text}{}", if close { "\x04" } else { "" });
     agent
-        .ask(Command::ExtensionRequest(Companion::Input { id, text: &text }))
+        .ask(Command::ExtensionRequest(Extension::Input { id, text: &text }))
         .await
         .map_err(|error| error.to_string())
 }
 
-async fn cell(agent: &Agent, native: Command<'_>, companion: Companion<'_>) -> Result<Cell, Error> {
+async fn cell(agent: &Agent, native: Command<'_>, companion: Extension<'_>) -> Result<Cell, Error> {
     if agent.eval_cells {
         return agent.call(native).await;
     }

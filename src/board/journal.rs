@@ -1,0 +1,61 @@
+//! What the board writes in a session's journal.
+
+use serde::Serialize;
+use serde_with::skip_serializing_none;
+
+use super::Board;
+use crate::json::{self, Object};
+use crate::work::{Effect, Kind, NotStopped, Outcome, Role, Work};
+
+/// A longer command is cut here. The work itself has all of it.
+const MAX_COMMAND_BYTES: usize = 2000;
+
+#[skip_serializing_none]
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Fields<'a> {
+    work_kind: Option<Kind>,
+    command: Option<&'a str>,
+    cause: Option<&'static str>,
+    exit: Option<i32>,
+    signal: Option<String>,
+    reason: Option<&'a str>,
+}
+
+impl Board {
+    /// Adds an entry for work that has a session and is not in the foreground.
+    pub fn journal(&self, work: &Work, kind: &str, fields: Object) {
+        if let Some(session) = work.session.as_ref().filter(|_| work.role != Role::Foreground) {
+            self.0.store.journal(session, kind, &work.id, fields);
+        }
+    }
+
+    pub(super) fn journal_start(&self, work: &Work) {
+        let command = &work.command[..work.command.floor_char_boundary(MAX_COMMAND_BYTES)];
+        let fields = Fields { work_kind: Some(work.kind), command: Some(command), ..Fields::default() };
+        self.journal(work, "started", json::object(&fields));
+    }
+
+    pub(super) fn journal_effect(&self, effect: &Effect) {
+        let (work, kind, fields) = match effect {
+            Effect::Created(work) => return self.journal_start(work),
+            Effect::Tell(work) => (work, "stopping", Fields::default()),
+            Effect::Refused(work) => {
+                (work, "stop-refused", Fields { reason: work.unstoppable.as_deref(), ..Fields::default() })
+            }
+            Effect::Correct(work, NotStopped::Failed(reason)) => {
+                (work, "stop-failed", Fields { reason: Some(reason), ..Fields::default() })
+            }
+            Effect::Exited(work) => {
+                let cause = work.outcome().map(Outcome::cause);
+                (
+                    work,
+                    "ended",
+                    Fields { cause, exit: work.exit(), signal: work.signal(), ..Fields::default() },
+                )
+            }
+            _ => return,
+        };
+        self.journal(work, kind, json::object(&fields));
+    }
+}
