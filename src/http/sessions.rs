@@ -36,27 +36,22 @@ pub fn page_size(query: &Query) -> Answer<u32> {
     Ok(query.count("limit")?.unwrap_or(DEFAULT_PAGE_ITEMS).clamp(1, MAX_PAGE_ITEMS) as u32)
 }
 
-#[derive(Deserialize)]
-pub struct Creation {
-    location: Option<Location>,
-    #[serde(flatten)]
-    session: NewSession,
-}
-
 pub async fn create(
     State(app): App,
     Named(named): Named,
-    Json(new): Json<Creation>,
+    Json(mut new): Json<NewSession>,
 ) -> Answer<Json<Data<SessionInfo>>> {
-    let location =
-        new.location.map_or(named, |given| Location { directory: resolve(&app.directory, &given.directory) });
+    let location = new
+        .location
+        .take()
+        .map_or(named, |given| Location { directory: resolve(&app.directory, &given.directory) });
     if !Path::new(&location.directory).is_dir() {
         return Err(ApiError::refused(format!(
             "location.directory: {} is not a directory",
             location.directory
         )));
     }
-    Ok(Json(Data { data: app.sessions.create(new.session, location).await? }))
+    Ok(Json(Data { data: app.sessions.create(new, location).await? }))
 }
 
 pub async fn list(State(app): App, query: Query) -> Answer<Json<Page<SessionInfo>>> {

@@ -87,6 +87,7 @@ pub struct NewSession {
     pub agent: Option<String>,
     pub model: Option<ModelRef>,
     pub metadata: Option<Object>,
+    pub location: Option<Location>,
 }
 
 impl Sessions {
@@ -122,7 +123,7 @@ impl Sessions {
     /// Creating an id that exists gives that session.
     pub async fn create(&self, new: NewSession, location: Location) -> Result<SessionInfo, ApiError> {
         let _alone = self.0.claiming.lock().await;
-        let NewSession { id, parent, title, agent, model, metadata } = new;
+        let NewSession { id, parent, title, agent, model, metadata, .. } = new;
         if let Some(id) = &id
             && let Some(existing) = self.0.store.session(id).await?
         {

@@ -1,1 +1,202 @@
+//! Replays agents' traffic through `Hearing` and the `Tracker`, as for an agent with no companion.
 
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::facts::{Fact, Feed, List, Sighting};
+use super::hearing::Hearing;
+use super::tracker::{Action, Presence, Tracker};
+use crate::agent::wire::Event;
+use crate::work::{Kind, Outcome};
+
+#[derive(Deserialize)]
+struct Recorded {
+    t: u64,
+    dir: String,
+    #[serde(default)]
+    msg: Value,
+}
+
+#[derive(Debug)]
+struct Shell {
+    known: Sighting,
+    log: String,
+    outcome: Option<Outcome>,
+}
+
+struct Stage {
+    tracker: Tracker,
+    start: Instant,
+    shells: Vec<Shell>,
+}
+
+impl Stage {
+    fn new(companion: bool) -> Self {
+        Self { tracker: Tracker::new(companion, false), start: Instant::now(), shells: Vec::new() }
+    }
+
+    fn at(&mut self, millis: u64, facts: Vec<Fact>) {
+        let now = self.start + Duration::from_millis(millis);
+        facts.into_iter().for_each(|fact| self.tracker.learn(fact, now));
+        for (id, action) in self.tracker.settle(now) {
+            match (
+                self.shells.iter_mut().find(|shell| shell.known.id == id && shell.outcome.is_none()),
+                action,
+            ) {
+                (None, Action::Show(known)) => {
+                    self.shells.push(Shell { known: *known, log: String::new(), outcome: None })
+                }
+                (None, action) => panic!("{action:?} for {id}, which is not listed"),
+                (Some(shell), Action::Write(text)) => shell.log += &text,
+                (Some(shell), Action::Remark(remark)) => {
+                    shell.log += if remark.contains("missing") { "<gap>" } else { "" }
+                }
+                (Some(shell), Action::End(outcome)) => shell.outcome = Some(outcome),
+                (Some(_), Action::Show(_) | Action::Over) => {}
+            }
+        }
+    }
+
+    fn outcome(&self) -> Option<Outcome> {
+        self.shells[0].outcome.clone()
+    }
+}
+
+fn replay(traffic: &str) -> Vec<Shell> {
+    let (mut stage, mut hearing) = (Stage::new(false), Hearing::default());
+    for line in traffic.lines().map(|line| crate::json::decode::<Recorded>(line.as_bytes()).unwrap()) {
+        if line.dir == "out" {
+            stage.at(line.t, hearing.facts(&Event::deserialize(line.msg).unwrap()));
+        }
+    }
+    stage.at(3_600_000, Vec::new());
+    stage.shells
+}
+
+#[test]
+fn starts_output_and_endings_come_from_results_and_notices() {
+    let shells = replay(include_str!("../../../fixtures/omo-without-companion.jsonl"));
+    let seen: Vec<_> =
+        shells.iter().map(|shell| json!([shell.known.title(), shell.log, shell.outcome])).collect();
+    let expected = [
+        json!(["make site", "compiling\nerror: no theme\n", {"exit": 2}]),
+        json!(["make serve", "", "agent"]),
+        json!(["df-watch", "91%\n91%\n95%\n", "timeout"]),
+        json!(["Sum rows", "1\n1\n1\n", {"exit": 0}]),
+        json!(["Plot rows", "", "timeout"]),
+        json!(["wait for out.txt", "created out.txt\n", {"exit": 0}]),
+        json!(["terminal session bash_9", "<gap>late part\n", {"signal": "SIGSEGV"}]),
+    ];
+    assert_eq!(seen, expected);
+    assert_eq!(shells[4].known.details.queued, Some(true));
+}
+
+/// Recordings of a real senpi hold its wording, so they are kept beside the project and not in it.
+#[test]
+fn recordings_of_senpi_give_the_right_shells_and_endings() {
+    use Kind::{Eval, Monitor, Terminal};
+    use Outcome::{Agent, Exit, Timeout};
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/recordings/senpi-2026.8.22");
+    let Ok(files) = std::fs::read_dir(&folder) else {
+        return eprintln!("no recordings in {}", folder.display());
+    };
+    for path in files
+        .flatten()
+        .map(|file| file.path())
+        .filter(|path| path.extension().is_some_and(|it| it == "jsonl"))
+    {
+        let name = path.file_stem().unwrap().to_str().unwrap();
+        let expected: &[(Kind, Option<Outcome>)] = match name {
+            "background-exit-0" | "bash-auto-detach" => &[(Terminal, Some(Exit(0)))],
+            "background-exit-nonzero" => &[(Terminal, Some(Exit(3)))],
+            "background-killed" | "companion-background-stop" | "companion-stop-during-turn" => {
+                &[(Terminal, Some(Agent))]
+            }
+            "companion-stop-permission" => &[(Terminal, Some(Agent))],
+            "monitor-exit" => &[(Monitor, Some(Exit(0)))],
+            "monitor-timeout" => &[(Monitor, Some(Timeout))],
+            "monitor-killed" | "companion-monitor-stop" => &[(Monitor, Some(Agent))],
+            "eval-detached-complete" => &[(Eval, Some(Exit(0)))],
+            "eval-detached-fail" => &[(Eval, Some(Exit(1)))],
+            "eval-detached-stopped" | "companion-eval-stop" => &[(Eval, Some(Agent))],
+            "eval-nested-background" => &[(Terminal, Some(Exit(0))), (Monitor, Some(Exit(0)))],
+            "companion-nested-and-detach" => {
+                &[(Terminal, Some(Exit(3))), (Monitor, Some(Exit(0))), (Terminal, Some(Exit(0)))]
+            }
+            "abort" | "goal-timer" | "companion-goal-timer" => &[(Terminal, Some(Exit(0)))],
+            _ if name.starts_with("exit-with-live-work") => {
+                &[(Terminal, None), (Monitor, None), (Eval, None)]
+            }
+            _ => &[],
+        };
+        let shells = replay(&std::fs::read_to_string(&path).unwrap());
+        let seen: Vec<_> = shells.iter().map(|shell| (shell.known.kind, shell.outcome.clone())).collect();
+        assert_eq!(seen, expected, "{name}: {shells:#?}");
+        assert!(shells.iter().all(|shell| !shell.log.contains("<gap>")), "{name}: {shells:#?}");
+    }
+}
+
+fn tapped_terminal() -> Stage {
+    let mut stage = Stage::new(true);
+    let sighting = Sighting { feed: Feed::Tap, announced: true, ..Sighting::new("bash_1", Kind::Terminal) };
+    stage.at(0, vec![sighting.into(), Fact::Listed(List::Terminals, vec!["bash_1".into()])]);
+    stage.tracker.set_presence("bash_1", Presence::Root);
+    stage
+}
+
+fn exit(outcome: Outcome) -> Vec<Fact> {
+    vec![
+        Fact::Ended { id: "bash_1".into(), outcome, from: Some(Feed::Tap) },
+        Fact::Listed(List::Terminals, Vec::new()),
+    ]
+}
+
+#[test]
+fn the_agents_word_ends_nothing_while_the_process_lives() {
+    let mut stage = tapped_terminal();
+    stage.at(60_000, exit(Outcome::Agent));
+    assert_eq!(stage.outcome(), None);
+    stage.tracker.set_presence("bash_1", Presence::DescendantsOnly);
+    stage.at(60_001, Vec::new());
+    assert_eq!(stage.outcome(), Some(Outcome::Agent));
+}
+
+#[test]
+fn a_stop_ends_only_when_the_descendants_are_gone_too() {
+    let mut stage = tapped_terminal();
+    assert!(stage.tracker.begin_stop("bash_1", Outcome::User));
+    stage.tracker.stop_answered("bash_1", true);
+    stage.tracker.set_presence("bash_1", Presence::DescendantsOnly);
+    stage.at(5000, exit(Outcome::Agent));
+    assert_eq!(stage.outcome(), None);
+    stage.tracker.set_presence("bash_1", Presence::Nobody);
+    stage.at(5001, Vec::new());
+    assert_eq!(stage.outcome(), Some(Outcome::User));
+}
+
+#[test]
+fn work_that_ends_just_before_its_stop_keeps_its_own_outcome() {
+    let mut stage = tapped_terminal();
+    stage.tracker.begin_stop("bash_1", Outcome::User);
+    stage.tracker.set_presence("bash_1", Presence::Nobody);
+    stage.at(1, exit(Outcome::Exit(4)));
+    stage.tracker.stop_answered("bash_1", false);
+    stage.at(2, Vec::new());
+    assert_eq!(stage.outcome(), Some(Outcome::Exit(4)));
+}
+
+#[test]
+fn an_ending_that_nobody_explains_is_lost_but_a_busy_agent_gets_time() {
+    let mut stage = tapped_terminal();
+    stage.tracker.set_busy(true);
+    stage.tracker.set_presence("bash_1", Presence::Nobody);
+    stage.at(0, Vec::new());
+    stage.at(60_000, Vec::new());
+    assert_eq!(stage.outcome(), None);
+    stage.tracker.set_busy(false);
+    stage.at(68_000, Vec::new());
+    assert_eq!(stage.outcome(), Some(Outcome::Lost));
+}

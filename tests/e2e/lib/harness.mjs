@@ -267,7 +267,7 @@ export class Server {
 }
 
 /** `agent` is "omo" (scripted), "pi", "senpi" (needs SENPI_BIN), "upstream" (a real OpenCode) or nothing. */
-export function check(name, { agent, env = {} }, body) {
+export function check(name, { agent, agentFlags = "", env = {} }, body) {
   const skip = agent === "senpi" && !process.env.SENPI_BIN && "SENPI_BIN is not set";
   test(name, { timeout: 120000, skip }, async () => {
     const model = await startModel();
@@ -276,7 +276,11 @@ export function check(name, { agent, env = {} }, body) {
     const upstream =
       agent === "upstream" ? await new Server(OPENCODE, [], place).start({ subscribe: false }) : undefined;
     const command = agent === "senpi" ? process.env.SENPI_BIN : `${place.home}/bin/${agent}`;
-    const args = upstream ? ["--upstream", upstream.url] : agent ? ["--agent", command] : ["--no-agent"];
+    const args = upstream
+      ? ["--upstream", upstream.url]
+      : agent
+        ? ["--agent", `${command} ${agentFlags.replace("$HOME", place.home)}`]
+        : ["--no-agent"];
     const server = new Server(BINARY, args, place);
     try {
       await body(await server.start(), { model, upstream });
