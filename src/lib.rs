@@ -17,5 +17,6 @@ mod source;
 mod store;
 mod util;
 mod work;
+mod workspace;
 
 pub use cli::main;

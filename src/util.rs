@@ -11,7 +11,11 @@ use std::time::{Instant, SystemTime, UNIX_EPOCH};
 pub type Millis = i64;
 
 pub fn now_millis() -> Millis {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as Millis)
+    millis_of(SystemTime::now())
+}
+
+pub fn millis_of(time: SystemTime) -> Millis {
+    time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as Millis)
 }
 
 /// Sleeps until the deadline, or for ever when there is none.

@@ -146,7 +146,8 @@ fn a_malformed_request_or_an_unknown_route_gets_an_error() {
     server
         .ask("POST /api/session/ses_unknown/prompt", json!({"text": "hi"}))
         .assert_refused(404, "Session not found");
-    server.ask("POST /api/pty", json!({})).assert_refused(404, "does not support POST /api/pty");
+    server.ask("POST /api/pty", json!({})).assert_refused(400, "does not support POST /api/pty");
+    server.ask("GET /api/nothing", Value::Null).assert_refused(404, "does not support");
 }
 
 #[test]

@@ -11,6 +11,10 @@ export interface Context {
   ui: { select(title: string, options: string[], ...rest: unknown[]): Promise<string | undefined> };
 }
 
+export interface CommandContext {
+  navigateTree(entry: string, options: object): Promise<{ cancelled: boolean }>;
+}
+
 export interface ToolEvent {
   toolCallId: string;
   toolName: string;
@@ -25,6 +29,11 @@ interface Host {
   ): void;
   on(event: "tool_call" | "tool_result", handler: (event: ToolEvent, context: Context) => unknown): void;
   on(event: "agent_end", handler: () => unknown): void;
+  registerCommand(
+    name: string,
+    command: { description: string; handler(text: string, context: CommandContext): Promise<void> },
+  ): void;
+  appendEntry(type: string, data: object): void;
   sendMessage(message: { customType: string; content: string; display: boolean }, options: object): void;
 }
 
@@ -59,7 +68,6 @@ export interface Tool {
 
 export interface Pi extends Host {
   registerTool(tool: Tool): void;
-  registerCommand(name: string, command: { description: string; handler(text: string): Promise<void> }): void;
   getSettings(): { shellPath?: string; shellCommandPrefix?: string };
   getActiveTools(): string[];
   getAllTools(): { name: string; sourceInfo?: { source?: string } }[];

@@ -13,6 +13,15 @@ export default async function companion(host, importPi) {
   const socket = remembered("socket", process.env.BACKROOM_SOCKET);
   delete process.env.BACKROOM_SOCKET;
 
+  host.registerCommand("backroom-rewind", {
+    description: "Used by backroom to revert the conversation",
+    async handler(entry, context) {
+      const { cancelled } = await context.navigateTree(entry.trim(), { summarize: false });
+      // A move within the tree lasts through a restart only once an entry follows it.
+      if (!cancelled) host.appendEntry("backroom:rewind", {});
+    },
+  });
+
   if ("rpc" in host) joinOmo(host);
   else if (socket) joinPi(host, await importPi(), socket);
 }

@@ -1,5 +1,6 @@
 //! What we write to an agent.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -23,6 +24,8 @@ pub enum Command<'a> {
     /// The behaviour is harmless when the agent is idle, and saves knowing whether it is.
     Prompt {
         message: &'a str,
+        #[serde(skip_serializing_if = "<[_]>::is_empty")]
+        images: &'a [Image],
         streaming_behavior: &'static str,
     },
     /// Only queues: on an idle agent it starts no turn.
@@ -30,6 +33,20 @@ pub enum Command<'a> {
         message: &'a str,
     },
     Abort,
+    Compact,
+    SetSessionName {
+        name: &'a str,
+    },
+    GetEntries {
+        since: &'a str,
+    },
+    Fork {
+        entry_id: &'a str,
+    },
+    Clone,
+    NavigateTree {
+        entry_id: &'a str,
+    },
     SendCustomMessage {
         custom_type: &'static str,
         content: &'a str,
@@ -37,9 +54,7 @@ pub enum Command<'a> {
         deliver_as: &'static str,
     },
     ExtensionRequest(Extension<'a>),
-    ExtensionUiResponse {
-        cancelled: bool,
-    },
+    ExtensionUiResponse(DialogReply),
     #[serde(rename = "eval_cells.peek")]
     PeekCell {
         cell_id: &'a str,
@@ -57,6 +72,10 @@ pub enum Command<'a> {
 pub enum Extension<'a> {
     #[serde(rename = "goal_continuation_fire_now")]
     FireGoal {},
+    #[serde(rename = "omo.task.cancel")]
+    CancelTask { task_id: &'a str },
+    #[serde(rename = "omo.task.send")]
+    SendToTask { to: &'a str, message: &'a str },
     #[serde(rename = "backroom.hello")]
     Hello {},
     #[serde(rename = "backroom.note")]
@@ -73,14 +92,45 @@ pub enum Extension<'a> {
     StopCell { id: &'a str },
 }
 
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "image", rename_all = "camelCase")]
+pub struct Image {
+    pub data: String,
+    pub mime_type: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum DialogReply {
+    Cancelled(bool),
+    Value(String),
+    Confirmed(bool),
+    /// By the id of each question.
+    Answers(BTreeMap<String, Selection>),
+}
+
+impl DialogReply {
+    pub const CANCELLED: Self = Self::Cancelled(true);
+}
+
+#[skip_serializing_none]
+#[derive(Serialize)]
+pub struct Selection {
+    pub selected: Vec<String>,
+    /// The person's own words.
+    pub text: Option<String>,
+}
+
 impl Command<'_> {
     /// How long its answer may take.
     pub fn patience(&self) -> Duration {
         Duration::from_secs(match self {
             // A prompt is answered only after any compaction that it sets off.
-            Self::Prompt { .. } => 1800,
+            Self::Prompt { .. } | Self::Compact => 1800,
             // This is the first command, so its answer waits for the agent's start.
             Self::GetState => 60,
+            // These load the session anew.
+            Self::Fork { .. } | Self::Clone | Self::NavigateTree { .. } => 60,
             _ => 9,
         })
     }

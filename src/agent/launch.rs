@@ -39,8 +39,10 @@ pub struct Launcher {
 }
 
 pub enum Purpose<'a> {
-    /// To be asked what it offers, leaving no session behind.
-    Survey,
+    /// To be asked something, and never prompted. It opens this session file, or none.
+    Consult {
+        file: Option<&'a str>,
+    },
     Converse {
         session: &'a SessionId,
         resume: Option<&'a str>,
@@ -74,6 +76,11 @@ impl Feed {
             Some(event) => Some(event),
             None => self.events.recv().await,
         }
+    }
+
+    /// Reads and drops the events, so that the agent's answers get through.
+    pub fn ignore(mut self) {
+        tokio::spawn(async move { while self.next().await.is_some() {} });
     }
 
     /// Waits until the agent and all that it started are gone.
@@ -125,10 +132,10 @@ impl Launcher {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         // Under OmO, the OMO_ twin of a variable wins.
         for variable in ["SENPI_RPC_CLIENT_CAPABILITIES", "OMO_RPC_CLIENT_CAPABILITIES"] {
-            command.env(variable, "extension_events");
+            command.env(variable, "extension_events,question,auto_title_sessions");
         }
         match purpose {
-            Purpose::Survey => drop(command.arg("--no-session")),
+            Purpose::Consult { file } => drop(command.args(file.iter().flat_map(|file| ["--session", file]))),
             Purpose::Converse { session, resume } => {
                 command.env("BACKROOM_SESSION", &**session).env("BACKROOM_STATE_DIR", self.state.path());
                 // The agent creates its file only with the first turn.

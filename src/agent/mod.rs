@@ -2,22 +2,25 @@
 
 mod commands;
 mod companion;
+pub mod files;
 mod launch;
 mod rpc;
 pub mod wire;
 
-pub use commands::{Command, Extension};
+pub use commands::{Command, DialogReply, Extension, Image, Selection};
 pub use launch::{Feed, Launcher, Purpose};
 pub use rpc::Error;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
+use self::wire::Offers;
 use crate::json;
 use crate::process::{Process, Signal};
 use crate::util::{Millis, now_millis};
 
 /// The slash command through which the companion takes messages under pi.
 const PI_COMMAND: &str = "backroom-message";
+const REWIND_COMMAND: &str = "backroom-rewind";
 
 /// Dropping it ends the agent.
 pub struct Agent {
@@ -26,6 +29,7 @@ pub struct Agent {
     pub started_at: Millis,
     /// As it was when the agent became ready.
     pub state: wire::State,
+    pub commands: Vec<wire::SlashCommand>,
     /// Which side of the companion is running, if any.
     pub companion: Option<Host>,
     /// It has the `eval_cells.*` commands.
@@ -40,16 +44,9 @@ pub enum Host {
     Pi,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Offers {
-    capabilities: Vec<String>,
-    commands: Vec<Named>,
-}
-
 #[derive(Deserialize)]
-struct Named {
-    name: String,
+struct Accepted {
+    disposition: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -66,6 +63,7 @@ impl Agent {
             keeper,
             started_at: now_millis(),
             state: wire::State::default(),
+            commands: Vec::new(),
             companion: None,
             eval_cells: false,
             telling: Default::default(),
@@ -77,7 +75,8 @@ impl Agent {
             agent.call::<Offers>(Command::GetCommands),
         );
         agent.eval_cells = protocol.unwrap_or_default().capabilities.iter().any(|name| name == "eval_cells");
-        let under_pi = commands.unwrap_or_default().commands.iter().any(|command| command.name == PI_COMMAND);
+        agent.commands = commands.unwrap_or_default().commands;
+        let under_pi = agent.commands.iter().any(|command| command.name == PI_COMMAND);
         agent.companion = hello.ok().map(|()| Host::Omo).or(under_pi.then_some(Host::Pi));
         Ok(agent)
     }
@@ -91,8 +90,26 @@ impl Agent {
         self.call::<IgnoredAny>(command).await.map(drop)
     }
 
-    pub async fn prompt(&self, message: &str) -> Result<(), Error> {
-        self.ask(Command::Prompt { message, streaming_behavior: "steer" }).await
+    /// Returns whether the agent says that it is done with the prompt already, as it is after a slash command.
+    pub async fn prompt(&self, message: &str, images: &[Image]) -> Result<bool, Error> {
+        let accepted: Option<Accepted> =
+            self.call(Command::Prompt { message, images, streaming_behavior: "steer" }).await?;
+        Ok(accepted
+            .and_then(|accepted| accepted.disposition)
+            .is_some_and(|disposition| disposition == "handled"))
+    }
+
+    /// Makes the agent's context end just before this prompt. Its process, and so its work, goes on.
+    pub async fn rewind(&self, entry_id: &str) -> Result<(), Error> {
+        match (self.ask(Command::NavigateTree { entry_id }).await, self.companion) {
+            (Err(Error::Refused(_)), Some(_)) => {
+                self.prompt(&format!("/{REWIND_COMMAND} {entry_id}"), &[]).await.map(drop)
+            }
+            (Err(Error::Refused(why)), None) => {
+                Err(Error::Refused(format!("this agent needs the companion for that ({why})")))
+            }
+            (answer, _) => answer,
+        }
     }
 
     /// Puts a note in the agent's context, ahead of any later notice of its own. It starts no turn.
@@ -121,12 +138,12 @@ impl Agent {
     pub async fn wake(&self, text: &str) -> Result<(), Error> {
         match self.companion {
             Some(Host::Pi) => self.message_pi(text, true).await,
-            _ => self.prompt(text).await,
+            _ => self.prompt(text, &[]).await.map(drop),
         }
     }
 
-    pub async fn cancel_dialog(&self, id: &str) -> Result<(), Error> {
-        self.rpc.send(id, &Command::ExtensionUiResponse { cancelled: true }).await
+    pub async fn answer_dialog(&self, id: &str, reply: DialogReply) -> Result<(), Error> {
+        self.rpc.send(id, &Command::ExtensionUiResponse(reply)).await
     }
 
     /// Has the keeper end the agent and all that it started.
@@ -135,7 +152,9 @@ impl Agent {
     }
 
     async fn message_pi(&self, text: &str, wake: bool) -> Result<(), Error> {
-        self.prompt(&format!("/{PI_COMMAND} {}", json::encode(&PiMessage { text, wake }))).await
+        self.prompt(&format!("/{PI_COMMAND} {}", json::encode(&PiMessage { text, wake })), &[])
+            .await
+            .map(drop)
     }
 }
 

@@ -4,6 +4,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::json::{Object, lenient};
+use crate::opencode::{Attachment, FileSource};
+use crate::util::Millis;
 
 #[derive(Debug, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case", rename_all_fields = "camelCase")]
@@ -46,7 +48,27 @@ pub enum Event {
         #[serde(default)]
         data: Value,
     },
-    ExtensionUiRequest(Dialog),
+    ExtensionUiRequest(Box<Dialog>),
+    QuestionResolved {
+        id: String,
+    },
+    SessionInfoChanged {
+        name: Option<String>,
+    },
+    AutoRetryStart {
+        attempt: u32,
+        delay_ms: f64,
+        #[serde(default)]
+        error_message: String,
+    },
+    CompactionStart {
+        #[serde(default)]
+        reason: String,
+    },
+    CompactionEnd {
+        result: Option<Compacted>,
+        error_message: Option<String>,
+    },
     EntryAppended {
         entry: Entry,
     },
@@ -70,6 +92,13 @@ pub struct Response {
 pub enum Message {
     User {
         content: Content,
+        #[serde(default, deserialize_with = "lenient")]
+        timestamp: Option<Millis>,
+    },
+    ToolResult {
+        tool_call_id: String,
+        #[serde(flatten)]
+        result: ToolResult,
     },
     Assistant(Reply),
     Custom {
@@ -85,6 +114,10 @@ pub enum Message {
 /// A line of the agent's session file.
 #[derive(Debug, Deserialize)]
 pub struct Entry {
+    #[serde(default)]
+    pub id: String,
+    #[serde(default, deserialize_with = "lenient")]
+    pub timestamp: Option<String>,
     #[serde(flatten)]
     pub body: EntryBody,
 }
@@ -92,6 +125,19 @@ pub struct Entry {
 #[derive(Debug, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case", rename_all_fields = "camelCase")]
 pub enum EntryBody {
+    Message {
+        message: Message,
+    },
+    ModelChange {
+        provider: String,
+        model_id: String,
+    },
+    SessionInfo {
+        name: Option<String>,
+    },
+    Compaction {
+        summary: String,
+    },
     /// An extension's own data, which the model never sees.
     Custom {
         custom_type: String,
@@ -162,6 +208,22 @@ impl Default for Content {
 }
 
 impl Content {
+    pub fn images(self) -> Vec<Attachment> {
+        let Self::Blocks(blocks) = self else { return Vec::new() };
+        let image = |block| match block {
+            Block::Image { data, mime } => Some(Attachment {
+                data,
+                mime,
+                source: FileSource::Inline,
+                name: None,
+                description: None,
+                mention: None,
+            }),
+            _ => None,
+        };
+        blocks.into_iter().filter_map(image).collect()
+    }
+
     pub fn text(&self) -> String {
         let text = |block: &Block| match block {
             Block::Text { text } => Some(text.clone()),
@@ -184,6 +246,11 @@ pub enum Block {
         thinking: String,
     },
     ToolCall(ToolCall),
+    Image {
+        data: String,
+        #[serde(rename = "mimeType")]
+        mime: String,
+    },
     #[serde(other)]
     Other,
 }
@@ -236,19 +303,90 @@ pub struct ToolResult {
     pub is_error: bool,
 }
 
-/// An extension's request for the user's attention. Only some methods wait for an answer.
 #[derive(Debug, Deserialize)]
-pub struct Dialog {
-    pub id: String,
-    pub method: String,
-    #[serde(default, deserialize_with = "lenient")]
-    pub title: String,
+pub struct Compacted {
+    pub summary: String,
 }
 
-impl Dialog {
-    pub fn awaits_answer(&self) -> bool {
-        matches!(&*self.method, "select" | "confirm" | "input" | "editor" | "question")
-    }
+/// An extension's request for the user's attention. Which fields it has depends on its method.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Dialog {
+    pub id: String,
+    pub method: Method,
+    #[serde(deserialize_with = "lenient")]
+    pub title: String,
+    #[serde(deserialize_with = "lenient")]
+    pub message: String,
+    #[serde(deserialize_with = "lenient")]
+    pub notify_type: String,
+    #[serde(deserialize_with = "lenient")]
+    pub options: Vec<String>,
+    pub placeholder: Option<String>,
+    pub prefill: Option<String>,
+    /// In milliseconds. Zero means none.
+    #[serde(deserialize_with = "lenient")]
+    pub timeout: u64,
+    #[serde(deserialize_with = "lenient")]
+    pub questions: Vec<Question>,
+    pub tool_call_id: Option<String>,
+    pub parent_tool_call_id: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Method {
+    Select,
+    Confirm,
+    Input,
+    Editor,
+    Question,
+    /// This and the others wait for no answer.
+    Notify,
+    #[default]
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Question {
+    pub id: String,
+    pub header: Option<String>,
+    pub question: String,
+    pub options: Vec<Offered>,
+    pub multi_select: bool,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Offered {
+    pub label: String,
+    pub description: Option<String>,
+}
+
+/// The answers to `get_protocol_info`, `get_commands` and `get_available_models`.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Offers {
+    pub capabilities: Vec<String>,
+    pub commands: Vec<SlashCommand>,
+    pub models: Vec<Model>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SlashCommand {
+    pub name: String,
+    pub description: Option<String>,
+    #[serde(deserialize_with = "lenient")]
+    pub source_info: SourceInfo,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct SourceInfo {
+    pub path: String,
+    pub scope: String,
 }
 
 /// The answer to `get_state`.

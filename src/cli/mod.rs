@@ -2,8 +2,10 @@
 
 mod client;
 mod demo;
+mod doctor;
 mod serve;
 mod settings;
+mod setup;
 mod table;
 mod views;
 mod work;
@@ -41,6 +43,12 @@ enum Command {
     Work(work::Verb),
     #[command(flatten)]
     Views(views::Verb),
+    /// Point OpenChamber at backroom
+    Setup(setup::Setup),
+    /// Check the agent, the companion, the state directory and OpenChamber's settings
+    Doctor(settings::Settings),
+    /// Say how to upgrade
+    Upgrade,
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Print backroom's own version
@@ -76,6 +84,9 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         }
         Some(Command::Serve(settings)) => block_on(serve::serve(settings))?,
         Some(Command::Views(verb)) => block_on(views::perform(verb))?,
+        Some(Command::Setup(setup)) => setup::setup(setup)?,
+        Some(Command::Doctor(settings)) => return block_on(doctor::doctor(settings)),
+        Some(Command::Upgrade) => return Err(setup::upgrade()),
         Some(Command::Demo) => block_on(demo::demo())?,
         Some(Command::Work(verb)) => return block_on(work::perform(verb)),
     }

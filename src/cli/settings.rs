@@ -120,6 +120,10 @@ impl Settings {
         }
     }
 
+    pub fn wants_agent(&self) -> bool {
+        !self.chooses_agent() || self.agent.is_some()
+    }
+
     pub fn companion(&self) -> bool {
         self.no_companion != Some(true)
     }

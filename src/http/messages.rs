@@ -1,7 +1,9 @@
 //! Writing to a session, stop notes among it, and reading its history.
 
+use std::sync::Arc;
+
 use axum::extract::State;
-use serde::de::IgnoredAny;
+use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
@@ -11,10 +13,10 @@ use super::{Answer, App, Json, Services, to_the_end};
 use crate::board::MAX_RUNNING;
 use crate::json::Object;
 use crate::opencode::{
-    ApiError, Author, Created, Data, Delivery, InboxItem, Letter, Message, MessageId, Payload, RequestPart,
-    SessionId, ShellId,
+    ApiError, AttachedSkill, Author, Created, Data, Delivery, InboxItem, Letter, Message, MessageId, Payload,
+    RequestPart, SessionId, ShellId,
 };
-use crate::session::STOP_NOTE_KEY;
+use crate::session::{STOP_NOTE_KEY, Session, attachments};
 use crate::store::{Direction, MessageQuery};
 use crate::util::now_millis;
 use crate::work::Note;
@@ -22,19 +24,26 @@ use crate::work::Note;
 #[derive(Deserialize)]
 pub struct Submission {
     id: Option<MessageId>,
+    /// Of a slash command.
+    name: Option<String>,
     text: String,
     description: Option<String>,
     metadata: Option<Object>,
     delivery: Option<Delivery>,
     resume: Option<bool>,
-    #[serde(default)]
-    files: Vec<IgnoredAny>,
+    files: Option<Vec<attachments::Named>>,
+    skills: Option<Vec<NamedSkill>>,
+}
+
+#[derive(Deserialize)]
+struct NamedSkill {
+    id: String,
 }
 
 impl Submission {
     fn into_parts(self, author: Author) -> (MessageId, Letter, bool) {
         let description = self.description.filter(|_| author == Author::Synthetic);
-        let payload = Payload { text: self.text, description, metadata: self.metadata };
+        let payload = Payload { text: self.text, description, metadata: self.metadata, ..Payload::default() };
         let letter = Letter { author, payload, delivery: self.delivery.unwrap_or_default() };
         (self.id.unwrap_or_else(MessageId::mint), letter, self.resume.unwrap_or(true))
     }
@@ -45,11 +54,43 @@ pub async fn prompt(
     Ids(id): Ids<SessionId>,
     Json(body): Json<Submission>,
 ) -> Answer<Json<Data<InboxItem>>> {
-    if !body.files.is_empty() {
-        return Err(ApiError::refused("files: backroom cannot pass attachments to the agent"));
+    Ok(Json(Data { data: submit_prompt(&app, app.sessions.open(&id).await?, body).await? }))
+}
+
+pub async fn command(
+    State(app): App,
+    Ids(id): Ids<SessionId>,
+    Json(mut body): Json<Submission>,
+) -> Answer<StatusCode> {
+    let name =
+        body.name.take().ok_or_else(|| ApiError::malformed(RequestPart::Payload, "missing field `name`"))?;
+    let session = app.sessions.open(&id).await?;
+    session.ensure_command(&name).await?;
+    body.text = format!("/{name} {}", body.text).trim_end().to_owned();
+    submit_prompt(&app, session, body).await.map(|_| StatusCode::NO_CONTENT)
+}
+
+async fn submit_prompt(app: &Services, session: Arc<Session>, mut body: Submission) -> Answer<InboxItem> {
+    let (files, skills) = (body.files.take().unwrap_or_default(), body.skills.take().unwrap_or_default());
+    let (id, mut letter, resume) = body.into_parts(Author::User);
+    if !files.is_empty() {
+        letter.payload.files =
+            tokio::task::spawn_blocking(|| attachments::load(files)).await.map_err(ApiError::internal)??;
     }
-    let (session, (id, letter, resume)) = (app.sessions.open(&id).await?, body.into_parts(Author::User));
-    Ok(Json(Data { data: to_the_end(async move { session.submit(id, letter, resume).await }).await? }))
+    for NamedSkill { id } in skills {
+        let known = app
+            .sessions
+            .catalog(&session.location, true)
+            .await
+            .skills
+            .into_iter()
+            .find(|skill| skill.id == id);
+        // OpenChamber looks for these words, and then sends the prompt again without its skills.
+        let skill = known.ok_or_else(|| ApiError::refused(format!("Skill not found: {id}")))?;
+        let text = format!("Its file is {}.\n\n{}", skill.path, skill.content);
+        letter.payload.skills.push(AttachedSkill { id, name: skill.name, text });
+    }
+    to_the_end(async move { session.submit(id, letter, resume).await }).await
 }
 
 pub async fn synthetic(
@@ -110,7 +151,28 @@ async fn hold_stop_note(
 }
 
 pub async fn inbox(State(app): App, Ids(id): Ids<SessionId>) -> Answer<Json<Data<Vec<InboxItem>>>> {
-    Ok(Json(Data { data: app.sessions.record(&id).await?.inbox }))
+    app.sessions.record(&id).await?;
+    Ok(Json(Data { data: app.store.bulk(&id).await?.0 }))
+}
+
+pub async fn take_back(
+    State(app): App,
+    Ids((session, id)): Ids<(SessionId, MessageId)>,
+) -> Answer<StatusCode> {
+    app.sessions.open(&session).await?.amend(id, None).map(|()| StatusCode::NO_CONTENT)
+}
+
+#[derive(Deserialize)]
+pub struct Redelivery {
+    delivery: Delivery,
+}
+
+pub async fn redeliver(
+    State(app): App,
+    Ids((session, id)): Ids<(SessionId, MessageId)>,
+    Json(body): Json<Redelivery>,
+) -> Answer<StatusCode> {
+    app.sessions.open(&session).await?.amend(id, Some(body.delivery)).map(|()| StatusCode::NO_CONTENT)
 }
 
 /// OpenChamber builds these itself, so the form is fixed.
@@ -133,13 +195,19 @@ pub async fn list(
     Ids(session): Ids<SessionId>,
     query: Query,
 ) -> Answer<Json<Page<Box<RawValue>>>> {
-    app.sessions.record(&session).await?;
+    app.sessions.refresh(&app.sessions.record(&session).await?).await;
     let (after, order, way) = match query.cursor::<Cursor>()? {
         Some(Cursor { id, order, direction }) => (Some(id), order, direction),
         None => (None, query.choice("order")?.unwrap_or_default(), Way::Next),
     };
     let scan = if way == Way::Next { order } else { order.reversed() };
-    let asked = MessageQuery { session: session.clone(), order: scan, after, limit: page_size(&query)? };
+    let asked = MessageQuery {
+        session: session.clone(),
+        kind: query.parse("type")?,
+        order: scan,
+        after,
+        limit: page_size(&query)?,
+    };
     let mut messages = app.store.messages(asked).await?.ok_or_else(ApiError::invalid_cursor)?;
     if way == Way::Previous {
         messages.reverse();

@@ -1,9 +1,13 @@
 //! The route table. One service answers on TCP and on the Unix socket.
 
+mod api;
 mod auth;
 mod catalog;
+mod chores;
+mod dialogs;
 mod events;
 mod extract;
+mod jobs;
 mod listen;
 mod messages;
 mod page;
@@ -11,12 +15,12 @@ mod sessions;
 mod shells;
 mod status;
 pub mod work;
+mod workspace;
 
 use std::sync::Arc;
 
 pub use auth::Credentials;
 use axum::Router;
-use axum::extract::Request;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
@@ -49,33 +53,13 @@ type Answer<T> = Result<T, ApiError>;
 
 pub fn router(services: Services) -> Router {
     let services = Arc::new(services);
-    let unsupported = async |request: Request| {
-        ApiError::no_route(&format!("{} {}", request.method(), request.uri().path()))
-    };
     Router::new()
         .route("/api/info", get(catalog::info))
         .route("/api/event", get(events::stream))
-        .route("/api/location", get(catalog::location))
-        .route("/api/agent", get(catalog::agents))
-        .route("/api/model", get(catalog::models))
-        .route("/api/provider", get(catalog::providers))
-        .route("/api/experimental/migration/v1", get(catalog::migration))
+        .merge(api::routes())
         .route("/api/shell", get(shells::list).post(shells::create))
         .route("/api/shell/{id}", get(shells::get).delete(shells::stop))
         .route("/api/shell/{id}/output", get(shells::output))
-        .route("/api/session", get(sessions::list).post(sessions::create))
-        .route("/api/session/active", get(sessions::active))
-        .route("/api/session/{id}", get(sessions::get))
-        .route("/api/session/{id}/model", post(sessions::select_model))
-        .route("/api/session/{id}/view", post(sessions::view))
-        .route("/api/session/{id}/interrupt", post(sessions::interrupt))
-        .route("/api/session/{id}/background", post(sessions::background))
-        .route("/api/experimental/session/{id}/wait", post(sessions::wait))
-        .route("/api/session/{id}/prompt", post(messages::prompt))
-        .route("/api/session/{id}/synthetic", post(messages::synthetic))
-        .route("/api/session/{id}/inbox", get(messages::inbox))
-        .route("/api/session/{id}/message", get(messages::list))
-        .route("/api/session/{id}/message/{message}", get(messages::get))
         .route("/backroom/work", get(work::list).post(work::run))
         .route("/backroom/work/{id}", get(work::find).delete(work::remove))
         .route("/backroom/work/{id}/output", get(work::output))
@@ -91,8 +75,8 @@ pub fn router(services: Services) -> Router {
         .route("/antechamber/work-status/{session}", get(status::snapshot))
         .route("/antechamber/work-status/{session}/goal/fire", post(status::fire_goal))
         .merge(page::routes())
-        .fallback(unsupported)
-        .method_not_allowed_fallback(unsupported)
+        .fallback(api::unsupported)
+        .method_not_allowed_fallback(api::unsupported)
         .layer(axum::middleware::from_fn_with_state(services.clone(), auth::guard))
         .with_state(services)
 }

@@ -6,13 +6,18 @@ use std::path::Path;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use serde_with::skip_serializing_none;
 
 use super::extract::{Ids, Named, Query, encode_cursor, resolve};
-use super::{Answer, App, Json};
-use crate::opencode::{ApiError, Data, Location, ModelRef, SessionId, SessionInfo};
+use super::{Answer, App, Json, to_the_end};
+use crate::json::Object;
+use crate::opencode::catalog::AGENT_ID;
+use crate::opencode::{
+    ApiError, Data, Location, MessageId, ModelRef, Revert, SessionEvent, SessionId, SessionInfo,
+};
 use crate::session::NewSession;
 use crate::store::{SessionKey, SessionQuery};
 
@@ -45,6 +50,7 @@ pub async fn create(
         .location
         .take()
         .map_or(named, |given| Location { directory: resolve(&app.directory, &given.directory) });
+    refuse_rules(new.permissions.as_deref())?;
     if !Path::new(&location.directory).is_dir() {
         return Err(ApiError::refused(format!(
             "location.directory: {} is not a directory",
@@ -55,6 +61,7 @@ pub async fn create(
 }
 
 pub async fn list(State(app): App, query: Query) -> Answer<Json<Page<SessionInfo>>> {
+    app.sessions.discover(Location { directory: app.directory.clone() });
     let roots_only = query.text("parentID") == Some("null");
     let asked = match query.cursor()? {
         Some(asked) => asked,
@@ -64,6 +71,9 @@ pub async fn list(State(app): App, query: Query) -> Answer<Json<Page<SessionInfo
                 .map(|text| Location { directory: resolve(&app.directory, text) }.real()),
             parent: if roots_only { None } else { query.parse("parentID")? },
             roots_only,
+            search: query.parse("search")?,
+            archived: query.parse("archived")?,
+            project: query.parse("project")?,
             order: query.choice("order")?.unwrap_or_default(),
             after: None,
         },
@@ -87,6 +97,96 @@ pub async fn get(State(app): App, Ids(id): Ids<SessionId>) -> Answer<Json<Data<S
 }
 
 #[derive(Deserialize)]
+pub struct Changes {
+    title: Option<String>,
+    metadata: Option<Object>,
+    archived: Option<bool>,
+    permissions: Option<Vec<IgnoredAny>>,
+}
+
+pub async fn update(
+    State(app): App,
+    Ids(id): Ids<SessionId>,
+    Json(changes): Json<Changes>,
+) -> Answer<StatusCode> {
+    refuse_rules(changes.permissions.as_deref())?;
+    let session = app.sessions.open(&id).await?;
+    changes.title.into_iter().for_each(|title| session.rename(title));
+    let metadata = changes.metadata.map(|metadata| SessionEvent::MetadataUpdated { metadata });
+    let archived = changes
+        .archived
+        .map(|archived| if archived { SessionEvent::Archived {} } else { SessionEvent::Unarchived {} });
+    metadata.into_iter().chain(archived).for_each(|event| session.announce(event));
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Taking rules that nothing enforces would leave a person believing in them.
+fn refuse_rules(rules: Option<&[IgnoredAny]>) -> Answer<()> {
+    match rules {
+        Some([_, ..]) => Err(ApiError::refused(
+            "permissions: the agent's own settings decide these, and backroom cannot set them",
+        )),
+        _ => Ok(()),
+    }
+}
+
+pub async fn delete(State(app): App, Ids(id): Ids<SessionId>) -> Answer<StatusCode> {
+    to_the_end(async move { app.sessions.delete(&id).await }).await.map(|()| StatusCode::NO_CONTENT)
+}
+
+#[derive(Deserialize)]
+pub struct ForkPoint {
+    before: Option<MessageId>,
+}
+
+pub async fn fork(
+    State(app): App,
+    Ids(id): Ids<SessionId>,
+    Json(point): Json<ForkPoint>,
+) -> Answer<Json<Data<SessionInfo>>> {
+    let original = app.sessions.open(&id).await?;
+    Ok(Json(Data { data: to_the_end(async move { app.sessions.fork(original, point.before).await }).await? }))
+}
+
+pub async fn stage_revert(
+    State(app): App,
+    Ids(id): Ids<SessionId>,
+    Json(revert): Json<Revert>,
+) -> Answer<Json<Data<Revert>>> {
+    Ok(Json(Data { data: app.sessions.open(&id).await?.stage_revert(revert.message).await? }))
+}
+
+pub async fn clear_revert(State(app): App, Ids(id): Ids<SessionId>) -> Answer<StatusCode> {
+    app.sessions.open(&id).await?.clear_revert().map(|()| StatusCode::NO_CONTENT)
+}
+
+pub async fn commit_revert(State(app): App, Ids(id): Ids<SessionId>) -> Answer<StatusCode> {
+    let session = app.sessions.open(&id).await?;
+    to_the_end(async move { session.commit_revert().await }).await.map(|()| StatusCode::NO_CONTENT)
+}
+
+#[derive(Deserialize)]
+pub struct AgentChoice {
+    agent: String,
+}
+
+/// There is one agent, so choosing it changes nothing.
+pub async fn select_agent(
+    State(app): App,
+    Ids(id): Ids<SessionId>,
+    Json(choice): Json<AgentChoice>,
+) -> Answer<StatusCode> {
+    let current = app.sessions.record(&id).await?.info.agent;
+    match choice.agent == AGENT_ID || current.as_ref() == Some(&choice.agent) {
+        true => Ok(StatusCode::NO_CONTENT),
+        false => Err(ApiError::refused(format!(
+            "agent: {} is unknown. The only agent is {AGENT_ID}",
+            choice.agent
+        ))),
+    }
+}
+
+#[derive(Deserialize)]
 pub struct ModelChoice {
     model: ModelRef,
 }
@@ -106,12 +206,12 @@ pub struct View {
 }
 
 pub async fn view(State(app): App, Ids(id): Ids<SessionId>, Json(view): Json<View>) -> Answer<StatusCode> {
-    app.sessions.open(&id).await?.mark_viewed(view.idle as _);
+    app.sessions.open(&id).await?.announce(SessionEvent::Viewed { idle: view.idle as _ });
     Ok(StatusCode::NO_CONTENT)
 }
 
 pub async fn interrupt(State(app): App, Ids(id): Ids<SessionId>) -> Answer<impl IntoResponse> {
-    Ok(Json(json!({"interrupted": app.sessions.open(&id).await?.interrupt().await})))
+    Ok(Json(json!({"interrupted": app.sessions.open(&id).await?.interrupt().await?})))
 }
 
 pub async fn background(State(app): App, Ids(id): Ids<SessionId>) -> Answer<StatusCode> {

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 
 use super::ignore_missing;
 use crate::opencode::OutputPage;
-use crate::util::{Millis, create_private_dir, private_file};
+use crate::util::{Millis, create_private_dir, millis_of, private_file};
 
 pub const MAX_PAGE_BYTES: u64 = 1 << 20;
 const MAX_SEGMENT_BYTES: u64 = 8 << 20;
@@ -39,7 +39,7 @@ impl LogDir {
 
     pub fn last_written(&self) -> Option<Millis> {
         let file = fs::metadata(self.latest()).ok().filter(|file| file.len() > 0)?;
-        Some(file.modified().ok()?.duration_since(std::time::UNIX_EPOCH).ok()?.as_millis() as Millis)
+        file.modified().ok().map(millis_of)
     }
 
     /// Reads about `limit` bytes from `cursor`. The page holds whole characters, at least one if any is left.

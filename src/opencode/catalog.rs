@@ -1,4 +1,4 @@
-//! What a client may choose from: models, their providers, and agents.
+//! What a client may choose from: models, their providers, agents, commands and skills.
 
 use serde::{Deserialize, Serialize};
 
@@ -53,6 +53,23 @@ pub struct Price {
 pub struct Limit {
     pub context: u64,
     pub output: u64,
+}
+
+#[serde_with::skip_serializing_none]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Command {
+    pub name: String,
+    pub description: Option<String>,
+}
+
+#[serde_with::skip_serializing_none]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Skill {
+    pub id: String,
+    pub name: String,
+    pub description: Option<String>,
+    pub path: String,
+    pub content: String,
 }
 
 #[derive(Serialize)]

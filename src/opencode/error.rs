@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Location, MessageId, SessionId, ShellId};
+use super::{FormId, Location, MessageId, PermissionId, SessionId, ShellId};
 
 #[derive(Clone, Debug, Serialize, thiserror::Error)]
 #[error("{message}")]
@@ -50,6 +50,28 @@ enum Tag {
         #[serde(rename = "messageID")]
         id: MessageId,
     },
+    #[serde(rename = "PermissionNotFoundError")]
+    PermissionNotFound {
+        #[serde(rename = "requestID")]
+        id: PermissionId,
+    },
+    #[serde(rename = "FormNotFoundError")]
+    FormNotFound { id: FormId },
+    #[serde(rename = "FormAlreadySettledError")]
+    FormSettled { id: FormId },
+    #[serde(rename = "FormInvalidAnswerError")]
+    InvalidAnswer { id: FormId },
+    #[serde(rename = "FileNotFoundError")]
+    FileNotFound { path: String },
+    #[serde(rename = "CommandNotFoundError")]
+    CommandNotFound { command: String },
+    #[serde(rename = "InstructionEntryValueTooLargeError", rename_all = "camelCase")]
+    InstructionTooLarge { actual_bytes: usize, max_bytes: usize },
+    #[serde(rename = "SessionBusyError")]
+    SessionBusy {
+        #[serde(rename = "sessionID")]
+        session: SessionId,
+    },
     #[serde(rename = "ConflictError")]
     Conflict,
     #[serde(rename = "UnknownError")]
@@ -78,8 +100,8 @@ impl ApiError {
         Self::new(Tag::Unauthorized, "Authentication required")
     }
 
-    pub fn no_route(route: &str) -> Self {
-        Self::new(Tag::RouteNotFound, format!("backroom does not support {route}"))
+    pub fn no_route(reason: String) -> Self {
+        Self::new(Tag::RouteNotFound, reason)
     }
 
     pub fn no_location(location: Location) -> Self {
@@ -100,6 +122,41 @@ impl ApiError {
         Self::new(tag, format!("Message not found: {id}"))
     }
 
+    pub fn no_permission(id: &PermissionId) -> Self {
+        Self::new(Tag::PermissionNotFound { id: id.clone() }, format!("Permission request not found: {id}"))
+    }
+
+    pub fn no_form(id: &FormId) -> Self {
+        Self::new(Tag::FormNotFound { id: id.clone() }, format!("Form not found: {id}"))
+    }
+
+    pub fn form_settled(id: &FormId) -> Self {
+        Self::new(Tag::FormSettled { id: id.clone() }, format!("Form already settled: {id}"))
+    }
+
+    pub fn invalid_answer(id: &FormId, reason: String) -> Self {
+        Self::new(Tag::InvalidAnswer { id: id.clone() }, reason)
+    }
+
+    pub fn no_file(path: &str) -> Self {
+        Self::new(Tag::FileNotFound { path: path.to_owned() }, format!("File not found: {path}"))
+    }
+
+    pub fn no_command(name: &str) -> Self {
+        Self::new(Tag::CommandNotFound { command: name.to_owned() }, format!("Command not found: {name}"))
+    }
+
+    pub fn instruction_too_large(actual_bytes: usize, max_bytes: usize) -> Self {
+        Self::new(
+            Tag::InstructionTooLarge { actual_bytes, max_bytes },
+            format!("An entry may have {max_bytes} bytes"),
+        )
+    }
+
+    pub fn busy(session: &SessionId) -> Self {
+        Self::new(Tag::SessionBusy { session: session.clone() }, format!("Session is busy: {session}"))
+    }
+
     pub fn conflict(reason: impl ToString) -> Self {
         Self::new(Tag::Conflict, reason)
     }
@@ -111,14 +168,19 @@ impl ApiError {
 
     pub fn status(&self) -> u16 {
         match self.tag {
-            Tag::InvalidRequest { .. } | Tag::InvalidCursor => 400,
+            Tag::InvalidRequest { .. } | Tag::InvalidCursor | Tag::InvalidAnswer { .. } => 400,
             Tag::Unauthorized => 401,
             Tag::RouteNotFound
             | Tag::LocationNotFound { .. }
             | Tag::ShellNotFound { .. }
             | Tag::SessionNotFound { .. }
-            | Tag::MessageNotFound { .. } => 404,
-            Tag::Conflict => 409,
+            | Tag::MessageNotFound { .. }
+            | Tag::PermissionNotFound { .. }
+            | Tag::FormNotFound { .. }
+            | Tag::FileNotFound { .. }
+            | Tag::CommandNotFound { .. } => 404,
+            Tag::Conflict | Tag::FormSettled { .. } | Tag::SessionBusy { .. } => 409,
+            Tag::InstructionTooLarge { .. } => 413,
             Tag::Unknown => 500,
         }
     }

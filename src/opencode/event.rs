@@ -4,8 +4,8 @@ use serde::Serialize;
 use serde_with::skip_serializing_none;
 
 use super::{
-    Content, EventId, Failure, Finish, Letter, Location, MessageId, ModelRef, SessionId, ShellId, ShellInfo,
-    ShellStatus, Tokens,
+    Boundary, CompactionReason, Content, Delivery, EventId, Failure, Finish, Letter, Location, MessageId,
+    ModelRef, OutputPage, Retry, Revert, SessionId, ShellId, ShellInfo, ShellStatus, Tokens,
 };
 use crate::json::Object;
 use crate::util::{Millis, now_millis};
@@ -38,7 +38,7 @@ pub struct Durable<'a> {
 }
 
 /// The data of a frame that carries none.
-#[derive(Serialize)]
+#[derive(Clone, Copy, Serialize)]
 pub struct Nothing {}
 
 #[skip_serializing_none]
@@ -87,6 +87,49 @@ pub enum SessionEvent {
         model: Option<ModelRef>,
         metadata: Option<Object>,
     },
+    Deleted {},
+    Forked {
+        #[serde(rename = "parentID")]
+        parent: SessionId,
+        boundary: Boundary,
+    },
+    Renamed {
+        title: String,
+    },
+    MetadataUpdated {
+        metadata: Object,
+    },
+    Archived {},
+    Unarchived {},
+    RevertStaged {
+        revert: Revert,
+    },
+    RevertCleared {},
+    RevertCommitted {
+        to: MessageId,
+    },
+    ShellStarted {
+        shell: Box<ShellInfo>,
+    },
+    ShellEnded {
+        shell: Box<ShellInfo>,
+        output: OutputPage,
+        #[serde(skip)]
+        message: MessageId,
+    },
+    CompactionStarted {
+        reason: CompactionReason,
+        #[serde(rename = "inputID")]
+        input: Option<MessageId>,
+    },
+    CompactionEnded {
+        reason: CompactionReason,
+        text: String,
+    },
+    CompactionFailed {
+        reason: CompactionReason,
+        error: Failure,
+    },
     Viewed {
         idle: Millis,
     },
@@ -106,6 +149,15 @@ pub enum SessionEvent {
     Delivered {
         #[serde(rename = "inboxID")]
         id: MessageId,
+    },
+    Cancelled {
+        #[serde(rename = "inboxID")]
+        id: MessageId,
+    },
+    DeliveryChanged {
+        #[serde(rename = "inboxID")]
+        id: MessageId,
+        delivery: Delivery,
     },
     ExecutionStarted {},
     ExecutionSucceeded {},
@@ -176,6 +228,7 @@ pub enum StepEvent {
         executed: bool,
     },
     Streamed {},
+    RetryScheduled(Retry),
     Ended {
         finish: Finish,
         cost: f64,
@@ -201,11 +254,27 @@ impl SessionEvent {
     pub fn signature(&self) -> Signature {
         match self {
             Self::Created { .. } => ("session.created", Some(1)),
+            Self::Deleted {} => ("session.deleted", Some(2)),
+            Self::Forked { .. } => ("session.forked", Some(2)),
+            Self::Renamed { .. } => ("session.renamed", Some(1)),
+            Self::MetadataUpdated { .. } => ("session.metadata.updated", Some(1)),
+            Self::Archived {} => ("session.archived", Some(1)),
+            Self::Unarchived {} => ("session.unarchived", Some(1)),
+            Self::RevertStaged { .. } => ("session.revert.staged", Some(1)),
+            Self::RevertCleared {} => ("session.revert.cleared", Some(1)),
+            Self::RevertCommitted { .. } => ("session.revert.committed", Some(1)),
+            Self::ShellStarted { .. } => ("session.shell.started", Some(1)),
+            Self::ShellEnded { .. } => ("session.shell.ended", Some(1)),
+            Self::CompactionStarted { .. } => ("session.compaction.started", Some(1)),
+            Self::CompactionEnded { .. } => ("session.compaction.ended", Some(1)),
+            Self::CompactionFailed { .. } => ("session.compaction.failed", Some(1)),
             Self::Viewed { .. } => ("session.viewed", Some(1)),
             Self::ModelSelected { .. } => ("session.model.selected", Some(1)),
             Self::UsageUpdated { .. } => ("session.usage.updated", None),
             Self::Enqueued { .. } => ("session.inbox.enqueued", Some(1)),
             Self::Delivered { .. } => ("session.inbox.delivered", Some(1)),
+            Self::Cancelled { .. } => ("session.inbox.cancelled", Some(1)),
+            Self::DeliveryChanged { .. } => ("session.inbox.delivery.changed", Some(1)),
             Self::ExecutionStarted {} => ("session.execution.started", Some(1)),
             Self::ExecutionSucceeded {} => ("session.execution.succeeded", Some(1)),
             Self::ExecutionFailed { .. } => ("session.execution.failed", Some(1)),
@@ -231,6 +300,7 @@ impl StepEvent {
             Self::ToolProgress { .. } => ("session.tool.progress", None),
             Self::ToolSucceeded { .. } => ("session.tool.success", Some(2)),
             Self::ToolFailed { .. } => ("session.tool.failed", Some(2)),
+            Self::RetryScheduled(_) => ("session.retry.scheduled", Some(1)),
             Self::Streamed {} => ("session.step.streamed", Some(1)),
             Self::Ended { .. } => ("session.step.ended", Some(1)),
             Self::Failed { .. } => ("session.step.failed", Some(1)),

@@ -72,8 +72,30 @@ macro_rules! id {
 
 id!(ShellId, "sh_", next_stamp());
 id!(MessageId, "msg_", next_stamp());
+id!(PermissionId, "per_", next_stamp());
+id!(FormId, "frm_", next_stamp());
 id!(EventId, "evt_", next_stamp());
 id!(SessionId, "ses_", !next_stamp());
+
+/// FNV-1a, which unlike the standard hasher is the same in every build.
+pub(super) fn stable_hash(text: &str) -> u64 {
+    text.bytes()
+        .fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+}
+
+impl SessionId {
+    /// The same id whenever the parts are the same.
+    pub fn derived(parts: &[&str; 2]) -> Self {
+        Self(format!("ses_{:010x}{:016x}", stable_hash(parts[0]) >> 24, stable_hash(parts[1])))
+    }
+}
+
+impl MessageId {
+    /// The event from which clients derive this id.
+    pub fn event_id(&self) -> EventId {
+        EventId(self.0.replacen("msg_", "evt_", 1))
+    }
+}
 
 impl EventId {
     /// The id that clients give a message which this event creates without naming one.

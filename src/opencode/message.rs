@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Created, MessageId, ModelRef, Payload, RunOutcome, Tokens};
+use super::{Created, MessageId, ModelRef, OutputPage, Payload, RunOutcome, ShellId, ShellStatus, Tokens};
 use crate::json::Object;
 use crate::util::Millis;
 
@@ -20,6 +20,18 @@ pub enum Message {
         model: ModelRef,
         previous: Option<ModelRef>,
     },
+    /// A command that the person typed after `!`.
+    Shell {
+        id: MessageId,
+        time: StepTime,
+        #[serde(rename = "shellID")]
+        shell: ShellId,
+        command: String,
+        status: ShellStatus,
+        exit: Option<i32>,
+        output: Option<OutputPage>,
+    },
+    Compaction(Compaction),
     /// Closes a turn.
     Idle {
         id: MessageId,
@@ -36,6 +48,8 @@ impl Message {
             | Self::Synthetic(Written { id, .. })
             | Self::Assistant(Assistant { id, .. })
             | Self::ModelSwitched { id, .. }
+            | Self::Shell { id, .. }
+            | Self::Compaction(Compaction { id, .. })
             | Self::Idle { id, .. } => id,
         }
     }
@@ -48,6 +62,37 @@ pub struct Written {
     pub time: Created,
     #[serde(flatten)]
     pub payload: Payload,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Compaction {
+    pub id: MessageId,
+    pub time: Created,
+    pub reason: CompactionReason,
+    #[serde(flatten)]
+    pub result: CompactionResult,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum CompactionReason {
+    Auto,
+    Manual,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "status", rename_all = "lowercase")]
+pub enum CompactionResult {
+    Completed { summary: String },
+    Failed { error: Failure },
+}
+
+/// The step failed, and the agent will try again.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Retry {
+    pub attempt: u32,
+    pub at: Millis,
+    pub error: Failure,
 }
 
 /// One step: a model call and the tools that it ran.
@@ -63,6 +108,7 @@ pub struct Assistant {
     pub cost: Option<f64>,
     pub tokens: Option<Tokens>,
     pub error: Option<Failure>,
+    pub retry: Option<Retry>,
 }
 
 impl Assistant {

@@ -1,21 +1,25 @@
 //! OpenCode 2's wire types. Its clients decode strictly: no extra keys, and no `null` for an absent field.
 
 pub mod catalog;
+mod dialog;
 mod error;
 mod event;
 mod id;
 mod message;
 mod session;
 mod shell;
+mod workspace;
 
 use serde::{Deserialize, Serialize};
 
+pub use dialog::*;
 pub use error::{ApiError, RequestPart};
 pub use event::*;
 pub use id::*;
 pub use message::*;
 pub use session::*;
 pub use shell::*;
+pub use workspace::*;
 
 /// The version that we give OpenCode's clients. OpenChamber needs major 2 and keeps raising its floor.
 pub const VERSION: &str = concat!("2.999.0+backroom.", env!("CARGO_PKG_VERSION"));
@@ -34,10 +38,9 @@ impl Location {
             .unwrap_or_else(|| self.directory.clone())
     }
 
-    /// A stable id for the place: the FNV-1a hash of its real path.
+    /// A stable id for the place.
     pub fn project_id(&self) -> String {
-        let step = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-        format!("{:016x}", self.real().bytes().fold(0xcbf2_9ce4_8422_2325, step))
+        format!("{:016x}", id::stable_hash(&self.real()))
     }
 }
 

@@ -24,6 +24,59 @@ pub struct SessionInfo {
     pub tokens: Tokens,
     pub outcome: Option<RunOutcome>,
     pub time: SessionTime,
+    pub fork: Option<Fork>,
+    pub revert: Option<Revert>,
+}
+
+impl SessionInfo {
+    pub fn new(id: SessionId, location: Location, created: Millis) -> Self {
+        let (parent, title, agent, model, metadata, cost, tokens, outcome, fork, revert) = Default::default();
+        let (project, time) =
+            (location.project_id(), SessionTime { created, updated: created, ..SessionTime::default() });
+        Self {
+            id,
+            parent,
+            project,
+            location,
+            title,
+            agent,
+            model,
+            metadata,
+            cost,
+            tokens,
+            outcome,
+            time,
+            fork,
+            revert,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Fork {
+    #[serde(rename = "sessionID")]
+    pub session: SessionId,
+    pub boundary: Boundary,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+pub enum Boundary {
+    Before {
+        #[serde(rename = "messageID")]
+        message: MessageId,
+    },
+    Through {
+        #[serde(rename = "messageID")]
+        message: MessageId,
+    },
+}
+
+/// The first message that a staged revert would remove.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Revert {
+    #[serde(rename = "messageID")]
+    pub message: MessageId,
 }
 
 #[skip_serializing_none]
@@ -34,6 +87,7 @@ pub struct SessionTime {
     pub busy: Option<Millis>,
     pub idle: Option<Millis>,
     pub viewed: Option<Millis>,
+    pub archived: Option<Millis>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -115,6 +169,44 @@ pub struct Payload {
     /// On a synthetic message, the title of its row. Without one, clients hide the message.
     pub description: Option<String>,
     pub metadata: Option<Object>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<Attachment>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub skills: Vec<AttachedSkill>,
+}
+
+impl Payload {
+    /// Roughly how much it holds.
+    pub fn bytes(&self) -> usize {
+        self.text.len() + self.files.iter().map(|file| file.data.len()).sum::<usize>()
+    }
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Attachment {
+    /// Base64.
+    pub data: String,
+    pub mime: String,
+    pub source: FileSource,
+    pub name: Option<String>,
+    pub description: Option<String>,
+    /// Where the prompt's text names it.
+    pub mention: Option<Object>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+pub enum FileSource {
+    Inline,
+    Uri { uri: String },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AttachedSkill {
+    pub id: String,
+    pub name: String,
+    pub text: String,
 }
 
 /// When a message sent during a turn reaches the agent.

@@ -40,7 +40,7 @@ pub struct ShellTime {
 }
 
 /// A page of output. `cursor` is the next offset to ask for, and `size` counts all bytes so far.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct OutputPage {
     pub output: String,
     pub cursor: u64,

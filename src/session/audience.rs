@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Session, wording};
+use super::{Session, chores, wording};
 use crate::board::{Audience, Notice};
 use crate::util::lock;
 use crate::work::{Kind, Outcome, Role, Work};
@@ -38,6 +38,14 @@ impl News {
 
 impl Audience for Session {
     fn notify(self: Arc<Self>, work: &Work, notice: Notice) {
+        if let Some(message) = chores::typed_message(work) {
+            // The agent hears of a `!` command once, by its result.
+            let output = || self.shared.board.log(&work.id).tail(COMPLETION_BYTES).unwrap_or_default();
+            if matches!(notice, Notice::Listed | Notice::Ended) {
+                self.show_typed(work, message, work.ending.is_some().then(output));
+            }
+            return;
+        }
         match notice {
             Notice::Listed => self.edit(|transcript| transcript.show_work(work)),
             Notice::Unstoppable => {

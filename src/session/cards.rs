@@ -86,7 +86,15 @@ impl Transcript {
         let Note { id, description, mut metadata } = note;
         metadata.insert(STOP_NOTE_KEY.to_owned(), json::object(&Cancellation { shells: [&work.id] }).into());
         let description = description.or_else(|| Some("Background command stopped by the user".to_owned()));
-        self.post(id, Payload { text: wording::stopped(work), description, metadata: Some(metadata) });
+        self.post(
+            id,
+            Payload {
+                text: wording::stopped(work),
+                description,
+                metadata: Some(metadata),
+                ..Payload::default()
+            },
+        );
     }
 
     /// `output` is the end of the log, and `truncated` says that there is more before it.
@@ -110,6 +118,7 @@ impl Transcript {
                 text,
                 description: Some(work.command.clone()),
                 metadata: Some(json::object(&metadata)),
+                ..Payload::default()
             },
         );
     }

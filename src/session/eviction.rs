@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Interval, MissedTickBehavior};
 
-use super::{Session, Shared};
-use crate::opencode::ApiError;
+use super::{Session, Sessions, subagents};
+use crate::opencode::{ApiError, Location};
 use crate::util::lock;
 
 /// How long a new agent waits for an evicted one to be gone.
@@ -30,31 +30,37 @@ impl AgentLimits {
     }
 }
 
-impl Shared {
+impl Sessions {
+    /// Ends the agents in a directory that have nothing to do.
+    pub fn rest(&self, location: &Location) {
+        let there = self.all_held().into_iter().filter(|session| session.location.real() == location.real());
+        there.filter(|session| session.idle_since().is_some()).for_each(|session| session.evict());
+    }
+
     /// The right to run one more agent. If all are taken, the agent that has been idle longest makes way.
     pub(super) async fn take_seat(&self) -> Result<OwnedSemaphorePermit, ApiError> {
         let full = || {
             ApiError::refused(format!(
                 "{} agents are running, which is the limit, and each has a turn or live work. \
                  Stop some of that, or raise BACKROOM_MAX_AGENTS",
-                self.limits.count
+                self.0.limits.count
             ))
         };
-        if self.seats.available_permits() == 0 {
+        if self.0.seats.available_permits() == 0 {
             let held = self.all_held();
             let idle = held.iter().filter_map(|session| Some((session.idle_since()?, session)));
             match idle.min_by_key(|(since, _)| *since) {
                 Some((_, session)) => session.evict(),
                 // Every seat has a live agent, so none is about to come free.
                 None if held.iter().filter(|session| session.agent().is_some()).count()
-                    >= self.limits.count =>
+                    >= self.0.limits.count =>
                 {
                     return Err(full());
                 }
                 None => {}
             }
         }
-        let seat = tokio::time::timeout(SEAT_PATIENCE, self.seats.clone().acquire_owned()).await;
+        let seat = tokio::time::timeout(SEAT_PATIENCE, self.0.seats.clone().acquire_owned()).await;
         seat.ok().and_then(Result::ok).ok_or_else(full)
     }
 }
@@ -82,6 +88,8 @@ impl Session {
         *self.running.borrow()
             || self.starting.try_lock().is_err()
             || lock(&self.news).is_pending()
+            || lock(&self.dialogs).any_open()
+            || self.tasks().iter().any(|task| subagents::is_live(&task.status))
             || lock(&self.live).as_ref().is_some_and(|live| live.agenda.will_wake())
             || !self.shared.board.running(|work| work.session.as_ref() == Some(&self.id)).is_empty()
     }

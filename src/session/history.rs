@@ -4,8 +4,9 @@
 
 use crate::json::Object;
 use crate::opencode::{
-    Assistant, Author, Card, CardState, CardTime, Created, EventId, Failure, Finish, InboxItem, Message,
-    Part, Prose, RunOutcome, SessionEvent, StepEvent, StepTime, Written,
+    Assistant, Author, Card, CardState, CardTime, Compaction, CompactionReason, CompactionResult, Created,
+    EventId, Failure, Finish, InboxItem, Message, MessageId, OutputPage, Part, Prose, RunOutcome,
+    SessionEvent, ShellInfo, StepEvent, StepTime, Written,
 };
 use crate::store::SessionRecord;
 use crate::util::Millis;
@@ -14,14 +15,47 @@ pub struct History {
     pub record: SessionRecord,
     /// The assistant message that is being written.
     pub open: Option<Assistant>,
+    /// The last step, if it failed. A retry is noted on it.
+    pub failed: Option<Assistant>,
+    /// A compaction enters history when it ends, so that a crash leaves none running.
+    compaction: Option<(MessageId, Created)>,
 }
 
 impl History {
+    pub fn new(record: SessionRecord, open: Option<Assistant>) -> Self {
+        Self { record, open, failed: None, compaction: None }
+    }
+
     /// Returns the message that the event adds or completes. Changes to the open message stay in `open`.
     pub fn apply(&mut self, event: &SessionEvent, frame: &EventId, now: Millis) -> Option<Message> {
         let (record, time) = (&mut self.record, Created { created: now });
         match event {
-            SessionEvent::Created { .. } => {}
+            SessionEvent::Created { .. } | SessionEvent::Deleted {} | SessionEvent::Forked { .. } => {}
+            SessionEvent::Renamed { title } => record.info.title = Some(title.clone()),
+            SessionEvent::MetadataUpdated { metadata } => record.info.metadata = Some(metadata.clone()),
+            SessionEvent::Archived {} => record.info.time.archived = Some(now),
+            SessionEvent::Unarchived {} => record.info.time.archived = None,
+            SessionEvent::RevertStaged { revert } => record.info.revert = Some(revert.clone()),
+            SessionEvent::RevertCleared {} | SessionEvent::RevertCommitted { .. } => {
+                record.info.revert = None
+            }
+            SessionEvent::ShellStarted { shell } => return Some(typed(frame.message_id(), shell, None)),
+            SessionEvent::ShellEnded { shell, output, message } => {
+                return Some(typed(message.clone(), shell, Some(output.clone())));
+            }
+            SessionEvent::CompactionStarted { input, .. } => {
+                self.compaction = Some((input.clone().unwrap_or_else(|| frame.message_id()), time));
+            }
+            SessionEvent::CompactionEnded { reason, text } => {
+                return self.compacted(*reason, CompactionResult::Completed { summary: text.clone() });
+            }
+            SessionEvent::CompactionFailed { reason, error } => {
+                return self.compacted(*reason, CompactionResult::Failed { error: error.clone() });
+            }
+            SessionEvent::Cancelled { id } => record.inbox.retain(|item| item.id != *id),
+            SessionEvent::DeliveryChanged { id, delivery } => {
+                record.inbox.iter_mut().find(|item| item.id == *id)?.letter.delivery = *delivery;
+            }
             SessionEvent::Viewed { idle } => record.info.time.viewed = Some(*idle),
             SessionEvent::ModelSelected { model, previous } => {
                 record.info.model = Some(model.clone());
@@ -70,16 +104,28 @@ impl History {
                     cost: None,
                     tokens: None,
                     error: None,
+                    retry: None,
                 });
+            }
+            SessionEvent::Step { event: StepEvent::RetryScheduled(retry), .. } => {
+                return Some(Message::Assistant(Assistant {
+                    retry: Some(retry.clone()),
+                    ..self.failed.take()?
+                }));
             }
             SessionEvent::Step { event, .. } => {
                 apply_to_step(self.open.as_mut()?, event, now);
                 let completed = self.open.take_if(|open| open.time.completed.is_some())?;
                 record.open_message = None;
+                self.failed = completed.error.is_some().then(|| completed.clone());
                 return Some(Message::Assistant(completed));
             }
         }
         None
+    }
+
+    fn compacted(&mut self, reason: CompactionReason, result: CompactionResult) -> Option<Message> {
+        self.compaction.take().map(|(id, time)| Message::Compaction(Compaction { id, time, reason, result }))
     }
 
     fn idle(&mut self, outcome: RunOutcome, error: Option<Failure>, frame: &EventId, now: Millis) -> Message {
@@ -90,9 +136,15 @@ impl History {
     }
 }
 
+fn typed(id: MessageId, shell: &ShellInfo, output: Option<OutputPage>) -> Message {
+    let time = StepTime { created: shell.time.started, streamed: None, completed: shell.time.completed };
+    let ShellInfo { id: shell, command, status, exit, .. } = shell.clone();
+    Message::Shell { id, time, shell, command, status, exit, output }
+}
+
 fn apply_to_step(step: &mut Assistant, event: &StepEvent, now: Millis) -> Option<()> {
     match event {
-        StepEvent::Started { .. } | StepEvent::InputEnded { .. } => {}
+        StepEvent::Started { .. } | StepEvent::InputEnded { .. } | StepEvent::RetryScheduled(_) => {}
         StepEvent::ProseStarted { part } => step.content.push(match part.reasoning {
             true => Part::Reasoning { text: String::new() },
             false => Part::Text { text: String::new() },

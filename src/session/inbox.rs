@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::transcript::Due;
-use super::{Session, life};
-use crate::agent::{Agent, Command, Error};
+use super::{Session, attachments, life};
+use crate::agent::{Agent, Command, Error, Extension};
 use crate::opencode::{
-    ApiError, Author, Failure, InboxItem, Letter, Message, MessageId, ModelRef, SessionEvent,
+    ApiError, Author, Delivery, Failure, InboxItem, Letter, Message, MessageId, ModelRef, SessionEvent,
 };
 use crate::util::lock;
 
@@ -28,23 +28,37 @@ impl Session {
         if let Some(earlier) = self.already_delivered(&id, &letter).await? {
             return Ok(earlier);
         }
-        if resume {
-            self.ensure_agent().await?;
+        let task = self.read(|transcript| transcript.record().task.clone());
+        match &task {
+            Some(link) => {
+                let (message, _) = attachments::for_agent(&letter.payload);
+                self.ask_parent(link, Extension::SendToTask { to: &link.id, message: &message }).await?;
+            }
+            None if resume => drop(self.ensure_agent().await?),
+            None => {}
         }
+        self.commit_revert().await?;
         let item = self.edit(|transcript| {
             let inbox = &transcript.record().inbox;
             if let Some(earlier) = inbox.iter().find(|item| item.id == id) {
                 return Ok(earlier.clone());
             }
-            let bytes: usize = inbox.iter().map(|item| item.letter.payload.text.len()).sum();
+            let bytes: usize = inbox.iter().map(|item| item.letter.payload.bytes()).sum();
             if inbox.len() >= MAX_INBOX_ITEMS || bytes > MAX_INBOX_BYTES {
                 return Err(ApiError::refused(format!(
                     "An inbox holds {MAX_INBOX_ITEMS} messages or {MAX_INBOX_BYTES} bytes"
                 )));
             }
             let item = transcript.enqueue(id, letter);
-            if resume {
+            if task.is_some() {
+                // The subagent's file will repeat it.
+                transcript.remember_note(&item.letter.payload.text);
+                transcript.deliver(item.id.clone(), None);
+            } else if resume {
                 transcript.begin_run();
+            }
+            if item.letter.author == Author::User && transcript.record().info.title.is_none() {
+                transcript.suggest_title(&item.letter.payload.text);
             }
             Ok(item)
         })?;
@@ -52,16 +66,45 @@ impl Session {
         Ok(item)
     }
 
+    /// Takes back a message that has not gone to the agent, or changes when it will go.
+    pub fn amend(self: &Arc<Self>, id: MessageId, delivery: Option<Delivery>) -> Result<(), ApiError> {
+        self.edit(|transcript| {
+            if transcript.is_sent(&id) || transcript.record().inbox.iter().all(|item| item.id != id) {
+                return Err(ApiError::refused(format!(
+                    "{id} is no longer waiting: the agent has it, or it was taken back"
+                )));
+            }
+            transcript.emit(match delivery {
+                Some(delivery) => SessionEvent::DeliveryChanged { id, delivery },
+                None => SessionEvent::Cancelled { id },
+            });
+            Ok(())
+        })?;
+        self.dispatch();
+        Ok(())
+    }
+
+    /// Checks that the agent has a slash command of this name. It would send an unknown one to the model.
+    pub async fn ensure_command(self: &Arc<Self>, name: &str) -> Result<(), ApiError> {
+        let agent = self.ensure_agent().await?;
+        let known =
+            agent.commands.iter().any(|command| command.name == name && !name.starts_with("backroom-"));
+        known.then_some(()).ok_or_else(|| ApiError::no_command(name))
+    }
+
     /// Ends the turn, and says whether there was one. Background work runs on.
-    pub async fn interrupt(&self) -> bool {
-        if !self.edit(|transcript| transcript.interrupt()) {
-            return false;
-        }
-        if let Some(agent) = self.agent() {
-            life::abort(agent);
+    pub async fn interrupt(&self) -> Result<bool, ApiError> {
+        self.cancel_dialogs();
+        match self.read(|transcript| transcript.record().task.clone()) {
+            _ if !*self.running.borrow() => return Ok(false),
+            Some(link) => self.ask_parent(&link, Extension::CancelTask { task_id: &link.id }).await?,
+            None => {
+                self.edit(|transcript| transcript.interrupt());
+                self.agent().into_iter().for_each(life::abort);
+            }
         }
         let _ = tokio::time::timeout(INTERRUPT_PATIENCE, self.idle()).await;
-        true
+        Ok(true)
     }
 
     pub async fn idle(&self) {
@@ -101,25 +144,26 @@ impl Session {
     }
 
     pub(super) async fn tell_untold(&self) {
-        if !self.read(|transcript| transcript.record().untold.is_empty()) {
-            let untold = self.edit(|transcript| std::mem::take(&mut transcript.record_mut().untold));
+        let untold = self.edit(|transcript| transcript.take_untold());
+        if !untold.is_empty() {
             self.tell(untold.join("\n\n")).await;
         }
     }
 
-    async fn send(&self, agent: &Agent, Due { id, text, as_note }: Due) {
+    async fn send(&self, agent: &Agent, Due { id, text, images, as_note }: Due) {
         self.tell_untold().await;
         if as_note {
             self.tell(text).await;
-            return self.edit(|transcript| transcript.deliver(id));
+            return self.edit(|transcript| transcript.deliver(id, None));
         }
         let prompted = async {
             self.apply_model(agent).await?;
-            agent.prompt(&text).await
+            agent.prompt(&text, &images).await
         };
         match prompted.await {
+            Ok(true) => self.edit(|transcript| transcript.deliver(id, None)),
             // The agent's death ends the turn, with a better account than this.
-            Ok(()) | Err(Error::Gone) => {}
+            Ok(false) | Err(Error::Gone) => {}
             Err(error) => self.edit(|transcript| transcript.reject(id, Failure::new("agent", error))),
         }
     }

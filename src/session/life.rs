@@ -7,7 +7,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::Session;
 use super::agenda::Agenda;
-use crate::agent::wire::{Dialog, Event, State};
+use crate::agent::wire::{Event, State};
 use crate::agent::{Agent, Command, Feed, Host, Purpose};
 use crate::opencode::{ApiError, Failure, ModelRef};
 use crate::source::omo::Watcher;
@@ -17,14 +17,12 @@ use crate::work::{Outcome, Role};
 /// How long after a prompt we ask an agent that has started no run whether it means to.
 const RUN_PATIENCE: Duration = Duration::from_secs(2);
 
-const NO_AGENT: &str = "backroom has no agent to prompt. Install omo, senpi or pi \
-    (npm install -g @earendil-works/pi-coding-agent), or name one with --agent or BACKROOM_AGENT, and restart it";
-
 /// A running agent, and the model that it is set to.
 pub struct Live {
     pub agent: Arc<Agent>,
     pub model: Option<ModelRef>,
     pub agenda: Agenda,
+    pub tasks: super::subagents::Tasks,
     pub active_at: Instant,
 }
 
@@ -40,8 +38,12 @@ impl Session {
             live.active_at = Instant::now();
             return Ok(live.agent.clone());
         }
-        let launcher = self.shared.launcher.as_ref().ok_or_else(|| ApiError::refused(NO_AGENT))?;
-        let seat = self.shared.take_seat().await?;
+        let launcher = self.sessions().launcher()?.clone();
+        if self.read(|transcript| transcript.record().task.is_some()) {
+            return Err(ApiError::refused("A subagent has no agent of its own to do that"));
+        }
+        self.import(false).await;
+        let seat = self.sessions().take_seat().await?;
         let resume = self.read(|transcript| transcript.record().agent_file.clone());
         let start = launcher.start(
             &self.location.directory,
@@ -51,14 +53,24 @@ impl Session {
         let (agent, feed) = started
             .ok_or_else(|| ApiError::refused("The server is shutting down"))?
             .map_err(ApiError::refused)?;
+        if self.deleted.load(std::sync::atomic::Ordering::Relaxed) {
+            return Err(ApiError::no_session(&self.id));
+        }
+        agent.state.session_file.iter().for_each(|file| self.shared.store.register_file(file, &self.id));
         let model = super::catalog::current_model(&agent.state);
         self.edit(|transcript| {
             let record = transcript.record_mut();
             record.agent_file = agent.state.session_file.clone().or(resume);
+            record.file_bytes = None;
             record.info.model = record.info.model.take().or(model.clone());
         });
-        *lock(&self.live) =
-            Some(Live { agent: agent.clone(), model, agenda: Agenda::default(), active_at: Instant::now() });
+        *lock(&self.live) = Some(Live {
+            agent: agent.clone(),
+            model,
+            agenda: Agenda::default(),
+            tasks: Default::default(),
+            active_at: Instant::now(),
+        });
         self.shared.tasks.spawn(self.clone().listen(agent.clone(), feed, seat));
         Ok(agent)
     }
@@ -85,12 +97,17 @@ impl Session {
         if self.agent().is_none_or(|current| !Arc::ptr_eq(&current, &agent)) {
             // It was evicted, so it had no work and no turn, and the session may have a new agent by now.
             feed.death().await;
+            if self.starting.try_lock().is_ok() && self.agent().is_none() {
+                self.mark_file_read();
+            }
             return watcher.finish(&Outcome::AgentExit);
         }
         // A prompt that comes now waits, and gets a new agent.
         let _no_successor_yet = self.starting.lock().await;
         let death = feed.death().await;
+        self.cancel_dialogs();
         *lock(&self.live) = None;
+        self.mark_file_read();
         watcher.finish(match (death.unseen, closing) {
             (true, _) => &Outcome::Lost,
             (_, true) => &Outcome::Shutdown,
@@ -118,24 +135,14 @@ impl Session {
         }
         self.edit(|transcript| transcript.hear(event));
         match event {
-            Event::ExtensionUiRequest(dialog) if dialog.awaits_answer() => {
-                self.cancel_dialog(agent.clone(), dialog)
-            }
+            Event::ExtensionUiRequest(dialog) => self.hear_dialog(dialog),
+            Event::QuestionResolved { id } => self.withdraw_dialog(id),
+            Event::Extension { name, data } if name == "omo.task.updated" => self.hear_tasks(data),
             // The interrupt came before the run that it was meant for.
             Event::AgentStart if self.read(|transcript| transcript.is_interrupted()) => abort(agent.clone()),
             Event::AgentSettled => self.dispatch(),
             _ => {}
         }
-    }
-
-    fn cancel_dialog(&self, agent: Arc<Agent>, dialog: &Dialog) {
-        let text =
-            format!("backroom cannot show the agent's dialogs, so this one was cancelled:\n{}", dialog.title);
-        self.edit(|transcript| {
-            transcript.post_notice("A question from the agent was cancelled".to_owned(), text)
-        });
-        let id = dialog.id.clone();
-        tokio::spawn(async move { agent.cancel_dialog(&id).await });
     }
 
     /// Moves the running commands to the background, if they are ours to move.
@@ -156,7 +163,9 @@ impl Session {
         for work in
             board.running(|work| work.session.as_ref() == Some(&self.id) && work.role == Role::Foreground)
         {
-            board.release(&work.id);
+            if super::chores::typed_message(&work).is_none() {
+                board.release(&work.id);
+            }
         }
     }
 

@@ -4,44 +4,51 @@
 //! running work, or a request. All other reads go to the store.
 
 mod agenda;
+pub mod attachments;
 mod audience;
+mod branches;
 mod cards;
 mod catalog;
+mod chores;
+mod dialogs;
 mod eviction;
 mod history;
+mod import;
 mod inbox;
 mod life;
+mod questions;
+mod registry;
 mod steps;
+pub mod subagents;
 mod tools;
 mod transcript;
 mod wording;
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
+use std::time::Instant;
 
 pub use agenda::{Goal, WakeSource};
 pub use cards::STOP_NOTE_KEY;
+pub use chores::mark_typed;
 pub use eviction::AgentLimits;
 use history::History;
-use serde::Deserialize;
-use tokio::sync::watch;
+pub use registry::NewSession;
+use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use transcript::{Emitted, Transcript};
 
-use crate::agent::Launcher;
+use crate::agent::{Command, Launcher};
 use crate::board::Board;
 use crate::events::Bus;
-use crate::json::Object;
-use crate::opencode::{
-    ApiError, Durable, Failure, Frame, Location, Message, ModelRef, SessionData, SessionEvent, SessionId,
-    SessionInfo, SessionTime, Tokens, VERSION,
-};
-use crate::store::{Claim, SessionRecord, Store};
-use crate::util::{Millis, lock, now_millis};
+use crate::opencode::{ApiError, Durable, Frame, Location, Message, SessionData, SessionEvent, SessionId};
+use crate::store::Store;
+use crate::util::{lock, now_millis};
 
-/// A server that died may have sent frames that it did not get to store. `seq` skips past them.
-const SEQ_MARGIN: u64 = 10_000;
+const NO_AGENT: &str = "backroom has no agent to prompt. Install omo, senpi or pi \
+    (npm install -g @earendil-works/pi-coding-agent), or name one with --agent or BACKROOM_AGENT, and restart it";
 
 #[derive(Clone)]
 pub struct Sessions(Arc<Shared>);
@@ -53,13 +60,16 @@ struct Shared {
     launcher: Option<Launcher>,
     limits: AgentLimits,
     /// One for each agent that may still start.
-    seats: Arc<tokio::sync::Semaphore>,
+    seats: Arc<Semaphore>,
     held: Mutex<HashMap<SessionId, Weak<Session>>>,
     /// Keeps two requests from taking up one session twice.
     claiming: tokio::sync::Mutex<()>,
-    surveyed: catalog::Surveyed,
+    surveys: catalog::Surveys,
+    /// Held while the agent's folder of sessions is searched.
+    scanning: tokio::sync::Mutex<()>,
+    scanned_at: Mutex<Option<Instant>>,
     closing: CancellationToken,
-    /// One task for each running agent.
+    /// One task for each running agent and subagent.
     tasks: TaskTracker,
 }
 
@@ -71,23 +81,13 @@ pub struct Session {
     running: watch::Sender<bool>,
     live: Mutex<Option<life::Live>>,
     news: Mutex<audience::News>,
+    dialogs: Mutex<dialogs::Dialogs>,
     /// Held while an agent starts or ends.
     starting: tokio::sync::Mutex<()>,
     /// Held while the inbox is written to the agent.
     dispatching: tokio::sync::Mutex<()>,
-}
-
-/// What a client may choose about a new session.
-#[derive(Default, Deserialize)]
-pub struct NewSession {
-    pub id: Option<SessionId>,
-    #[serde(rename = "parentID")]
-    pub parent: Option<SessionId>,
-    pub title: Option<String>,
-    pub agent: Option<String>,
-    pub model: Option<ModelRef>,
-    pub metadata: Option<Object>,
-    pub location: Option<Location>,
+    /// Nothing more is stored or sent.
+    deleted: AtomicBool,
 }
 
 impl Sessions {
@@ -98,9 +98,8 @@ impl Sessions {
         launcher: Option<Launcher>,
         limits: AgentLimits,
     ) -> Self {
-        let seats =
-            Arc::new(tokio::sync::Semaphore::new(limits.count.min(tokio::sync::Semaphore::MAX_PERMITS)));
-        let (held, claiming, surveyed, closing, tasks) = Default::default();
+        let seats = Arc::new(Semaphore::new(limits.count.min(Semaphore::MAX_PERMITS)));
+        let (held, claiming, surveys, scanning, scanned_at, closing, tasks) = Default::default();
         Self(Arc::new(Shared {
             store,
             bus,
@@ -110,131 +109,16 @@ impl Sessions {
             seats,
             held,
             claiming,
-            surveyed,
+            surveys,
+            scanning,
+            scanned_at,
             closing,
             tasks,
         }))
     }
 
-    pub fn agent_name(&self) -> Option<String> {
-        self.0.launcher.as_ref().map(Launcher::name)
-    }
-
-    /// Creating an id that exists gives that session.
-    pub async fn create(&self, new: NewSession, location: Location) -> Result<SessionInfo, ApiError> {
-        let _alone = self.0.claiming.lock().await;
-        let NewSession { id, parent, title, agent, model, metadata, .. } = new;
-        if let Some(id) = &id
-            && let Some(existing) = self.0.store.session(id).await?
-        {
-            return Ok(existing.info);
-        }
-        if let Some(parent) = &parent {
-            self.record(parent).await?;
-        }
-        let (id, project, now) = (id.unwrap_or_else(SessionId::mint), location.project_id(), now_millis());
-        let time = SessionTime { created: now, updated: now, ..SessionTime::default() };
-        let (cost, tokens, real_directory) = (0.0, Tokens::default(), location.real());
-        let info = SessionInfo {
-            id,
-            parent,
-            project,
-            location,
-            title,
-            agent,
-            model,
-            metadata,
-            cost,
-            tokens,
-            outcome: None,
-            time,
-        };
-        let record = SessionRecord::new(info.clone(), real_directory);
-        let SessionInfo { id, parent, project, location, title, agent, model, metadata, .. } = info.clone();
-        let created = SessionEvent::Created {
-            project,
-            parent,
-            location,
-            slug: id.to_string(),
-            version: VERSION,
-            title,
-            agent,
-            model,
-            metadata,
-        };
-        self.take_up(History { record, open: None }).edit(|transcript| transcript.emit(created));
-        Ok(info)
-    }
-
-    /// The session, if something holds it.
-    pub fn held(&self, id: &SessionId) -> Option<Arc<Session>> {
-        lock(&self.0.held).get(id)?.upgrade()
-    }
-
-    pub async fn record(&self, id: &SessionId) -> Result<SessionRecord, ApiError> {
-        match self.held(id) {
-            Some(session) => Ok(session.read(|transcript| transcript.record().clone())),
-            None => self.0.store.session(id).await?.ok_or_else(|| ApiError::no_session(id)),
-        }
-    }
-
-    /// The session, to be changed. `None` if it is unknown, and an error if another server holds it.
-    pub async fn find(&self, id: &SessionId) -> Result<Option<Arc<Session>>, ApiError> {
-        if let Some(session) = self.held(id) {
-            return Ok(Some(session));
-        }
-        let _alone = self.0.claiming.lock().await;
-        if let Some(session) = self.held(id) {
-            return Ok(Some(session));
-        }
-        let store = &self.0.store;
-        let (mut record, abandoned) = match store.claim_session(id).await? {
-            Claim::Granted { record, abandoned } => (*record, abandoned),
-            Claim::HeldBy(owner) => {
-                return Err(ApiError::refused(format!("{id} is live in {}", store.state.describe(&owner))));
-            }
-            Claim::Unknown => return Ok(None),
-        };
-        record.seq += if abandoned { SEQ_MARGIN } else { 0 };
-        let open = match &record.open_message {
-            Some(open) => store.message(id, open).await?,
-            None => None,
-        };
-        let open =
-            open.and_then(|message| if let Message::Assistant(open) = message { Some(open) } else { None });
-        let session = self.take_up(History { record, open });
-        if abandoned {
-            session.edit(|transcript| {
-                transcript.record_mut();
-                transcript.cut(Failure::new(
-                    "agent-exit",
-                    "The server ended during this turn, and the agent with it",
-                ));
-            });
-        }
-        Ok(Some(session))
-    }
-
-    pub async fn open(&self, id: &SessionId) -> Result<Arc<Session>, ApiError> {
-        self.find(id).await?.ok_or_else(|| ApiError::no_session(id))
-    }
-
-    /// The sessions in which a turn is running.
-    pub fn active(&self) -> Vec<SessionId> {
-        self.0
-            .all_held()
-            .iter()
-            .filter(|session| *session.running.borrow())
-            .map(|session| session.id.clone())
-            .collect()
-    }
-
-    /// Closes the turns that dead servers left open.
-    pub async fn settle_abandoned(&self) {
-        for id in self.0.store.sessions_held_elsewhere().await.unwrap_or_default() {
-            // One that a living server holds is refused, and so left alone.
-            let _ = self.find(&id).await;
-        }
+    pub fn launcher(&self) -> Result<&Launcher, ApiError> {
+        self.0.launcher.as_ref().ok_or_else(|| ApiError::refused(NO_AGENT))
     }
 
     /// Ends every agent, and returns once their work is settled.
@@ -243,38 +127,52 @@ impl Sessions {
         self.0.tasks.close();
         self.0.tasks.wait().await;
     }
-
-    fn take_up(&self, history: History) -> Arc<Session> {
-        let session = Arc::new(Session {
-            id: history.record.info.id.clone(),
-            location: history.record.info.location.clone(),
-            shared: self.0.clone(),
-            running: watch::Sender::new(history.record.running),
-            transcript: Mutex::new(Transcript::new(history)),
-            live: Mutex::default(),
-            news: Mutex::default(),
-            starting: Default::default(),
-            dispatching: Default::default(),
-        });
-        lock(&self.0.held).insert(session.id.clone(), Arc::downgrade(&session));
-        session
-    }
-}
-
-impl Shared {
-    fn all_held(&self) -> Vec<Arc<Session>> {
-        lock(&self.held).values().filter_map(Weak::upgrade).collect()
-    }
 }
 
 impl Session {
+    fn new(shared: Arc<Shared>, history: History) -> Self {
+        let (id, location) = (history.record.info.id.clone(), history.record.info.location.clone());
+        let (running, transcript) =
+            (watch::Sender::new(history.record.running), Mutex::new(Transcript::new(history)));
+        let (live, news, dialogs, starting, dispatching, deleted) = Default::default();
+        Self {
+            id,
+            location,
+            shared,
+            transcript,
+            running,
+            live,
+            news,
+            dialogs,
+            starting,
+            dispatching,
+            deleted,
+        }
+    }
+
     /// The assistant message that is being written, with the text that has streamed so far.
     pub fn open_message(&self) -> Option<Message> {
         self.read(|transcript| transcript.history.open.clone().map(Message::Assistant))
     }
 
-    pub fn mark_viewed(&self, idle: Millis) {
-        self.edit(|transcript| transcript.emit(SessionEvent::Viewed { idle }));
+    /// A change that is nothing but its frame, such as new metadata.
+    pub fn announce(&self, event: SessionEvent) {
+        self.edit(|transcript| transcript.emit(event));
+    }
+
+    /// A running agent is told too, so that its own list of sessions agrees.
+    pub fn rename(&self, title: String) {
+        self.edit(|transcript| {
+            transcript.record_mut().titled_by_user = true;
+            transcript.emit(SessionEvent::Renamed { title: title.clone() });
+        });
+        if let Some(agent) = self.agent() {
+            tokio::spawn(async move { agent.ask(Command::SetSessionName { name: &title }).await });
+        }
+    }
+
+    fn sessions(&self) -> Sessions {
+        Sessions(self.shared.clone())
     }
 
     fn read<T>(&self, look: impl FnOnce(&Transcript) -> T) -> T {
@@ -283,15 +181,29 @@ impl Session {
 
     /// Changes the conversation, then stores and sends what came of it.
     fn edit<T>(&self, change: impl FnOnce(&mut Transcript) -> T) -> T {
-        let Shared { store, bus, .. } = &*self.shared;
         let mut transcript = lock(&self.transcript);
         transcript.now = now_millis();
         let result = change(&mut transcript);
         let outbox = std::mem::take(&mut transcript.outbox);
+        let deleted = self.deleted.load(Ordering::Relaxed);
+        if !deleted {
+            self.keep(&transcript, outbox);
+        }
+        let running = transcript.record().running && !deleted;
+        self.running.send_if_modified(|was| std::mem::replace(was, running) != running);
+        result
+    }
+
+    fn keep(&self, transcript: &Transcript, outbox: transcript::Outbox) {
+        let Shared { store, bus, .. } = &*self.shared;
         if outbox.record_changed {
             let open = transcript.history.open.clone().map(Message::Assistant);
             outbox.messages.iter().chain(&open).for_each(|message| store.save_message(&self.id, message));
+            outbox.anchors.into_iter().for_each(|(id, anchor)| store.save_anchor(&self.id, id, anchor));
             store.save_session(transcript.record());
+        }
+        if outbox.bulk_changed {
+            store.save_bulk(transcript.record());
         }
         for Emitted { id, event, seq } in outbox.frames {
             let (name, version) = event.signature();
@@ -306,15 +218,5 @@ impl Session {
                 durable,
             });
         }
-        let running = transcript.record().running;
-        self.running.send_if_modified(|was| std::mem::replace(was, running) != running);
-        result
-    }
-}
-
-impl Drop for Session {
-    fn drop(&mut self) {
-        lock(&self.shared.held).remove(&self.id);
-        self.shared.store.release_session(&self.id);
     }
 }

@@ -10,7 +10,8 @@ use crate::agent::wire::{Block, Delta, Event, Message, Reply, StopReason, ToolCa
 use crate::json::{self, Object};
 use crate::opencode::catalog::AGENT_ID;
 use crate::opencode::{
-    Cache, Card, Content, Failure, Finish, MessageId, ModelRef, Prose, SessionEvent, StepEvent, Tokens,
+    Cache, Card, CardState, Content, Failure, Finish, MessageId, ModelRef, Prose, Retry, SessionEvent,
+    StepEvent, Tokens,
 };
 use crate::util::tail;
 
@@ -37,13 +38,20 @@ impl Transcript {
             }
             Event::MessageEnd { message: Message::Assistant(reply) } => self.complete_reply(reply),
             Event::ToolExecutionUpdate { tool_call_id, partial_result } => {
-                self.show_progress(
-                    tool_call_id,
-                    Some(tail(&partial_result.content.text(), LIVE_OUTPUT_BYTES)),
-                );
+                self.show_progress(tool_call_id, Some(partial_result));
             }
             Event::ToolExecutionEnd { tool_call_id, result, is_error, .. } => {
                 self.settle_card(tool_call_id, result, *is_error || result.is_error);
+            }
+            Event::AutoRetryStart { attempt, delay_ms, error_message } => {
+                let (at, error) =
+                    (self.now.saturating_add(*delay_ms as _), Failure::new("provider", error_message));
+                if let Some(message) = self.history.failed.as_ref().map(|failed| failed.id.clone()) {
+                    self.emit(SessionEvent::Step {
+                        message,
+                        event: StepEvent::RetryScheduled(Retry { attempt: *attempt, at, error }),
+                    });
+                }
             }
             Event::TurnEnd => self.end_step(),
             _ => {}
@@ -95,10 +103,13 @@ impl Transcript {
         self.emit_step(StepEvent::ToolCalled { id: id.to_owned(), input, executed: false });
     }
 
-    pub(super) fn show_progress(&mut self, call: &str, output: Option<&str>) {
+    pub(super) fn show_progress(&mut self, call: &str, so_far: Option<&ToolResult>) {
         if self.open_cards().any(|card| card.id == call) {
             let shell = self.step.as_ref().and_then(|step| step.links.get(call)).map(|link| &link.shell);
-            let metadata = json::object(&tools::Progress { shell, output });
+            let child = so_far.and_then(|result| tools::child_of(&self.record().info.id, &result.details));
+            let text = so_far.map(|result| result.content.text());
+            let output = text.as_deref().map(|text| tail(text, LIVE_OUTPUT_BYTES));
+            let metadata = json::object(&tools::Progress { shell, child, output });
             self.emit_step(StepEvent::ToolProgress { id: call.to_owned(), metadata });
         }
     }
@@ -179,7 +190,7 @@ impl Transcript {
                         tools::card_input(name, arguments.clone()),
                     );
                 }
-                Block::ToolCall(_) | Block::Other => {}
+                Block::ToolCall(_) | Block::Image { .. } | Block::Other => {}
             }
         }
         self.emit_step(StepEvent::Streamed {});
@@ -201,16 +212,23 @@ impl Transcript {
     }
 
     fn settle_card(&mut self, call: &str, result: &ToolResult, failed: bool) {
-        if self.open_cards().all(|card| card.id != call) {
+        let Some(Card { name, state: CardState::Running { input, .. }, .. }) =
+            self.open_cards().find(|card| card.id == call).cloned()
+        else {
             return;
-        }
+        };
         let text = result.content.text();
         if failed {
             return self
                 .fail_card(call, Failure::new(if self.is_interrupted() { "aborted" } else { "tool" }, text));
         }
         let link = self.step.as_mut().and_then(|step| step.links.remove(call));
-        let metadata = link.and_then(|link| link.marker()).unwrap_or_default();
+        let marker = link.and_then(|link| link.marker());
+        let metadata =
+            marker.unwrap_or_else(|| tools::finished(&self.record().info.id, &name, &input, &result.details));
+        if let Some(input) = tools::revised_input(&name, &result.details) {
+            self.emit_step(StepEvent::ToolCalled { id: call.to_owned(), input, executed: false });
+        }
         let content = vec![Content::Text { text }];
         self.emit_step(StepEvent::ToolSucceeded { id: call.to_owned(), content, metadata, executed: false });
     }

@@ -49,6 +49,19 @@ pub fn matched(work: &Work, lines: &str) -> String {
     format!("The monitor {}{name} printed:\n{}", work.id, fenced(lines.trim_end()))
 }
 
+pub fn typed(work: &Work, output: &str, truncated: bool) -> String {
+    format!("The user ran this command:\n{}\n{}", quoted(work), fenced(&result(work, output, truncated)))
+}
+
+pub fn instruction(key: &str, value: Option<&serde_json::Value>) -> String {
+    match value.map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned)) {
+        Some(text) => format!(
+            "A standing instruction from the user's client, {key:?}. It replaces any earlier one of that name:\n{text}"
+        ),
+        None => format!("The standing instruction {key:?} no longer applies."),
+    }
+}
+
 /// The body of a finished card.
 pub fn result(work: &Work, output: &str, truncated: bool) -> String {
     let shortened = truncated.then(|| "[backroom: shortened; the log has more]".to_owned());
@@ -66,7 +79,7 @@ fn quoted(work: &Work) -> String {
 }
 
 /// A code block whose fence the text cannot close.
-fn fenced(text: &str) -> String {
+pub fn fenced(text: &str) -> String {
     let longest = text.split(|character| character != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(longest.max(2) + 1);
     format!("{fence}\n{text}\n{fence}")

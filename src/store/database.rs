@@ -156,22 +156,38 @@ pub(super) fn bodies<T: DeserializeOwned>(
     Ok(found)
 }
 
+/// Checks the database, if there is one, and changes nothing.
+pub fn inspect(state: &StateDir) -> anyhow::Result<()> {
+    if state.database().exists() {
+        let db = Connection::open_with_flags(state.database(), rusqlite::OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+        known_format(&db)?;
+        let verdict: String = db.pragma_query_value(None, "quick_check", |row| row.get(0))?;
+        anyhow::ensure!(verdict == "ok", "the database is damaged: {verdict}");
+    }
+    Ok(())
+}
+
+fn known_format(db: &Connection) -> anyhow::Result<u32> {
+    let version: u32 = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    if version as usize > MIGRATIONS.len() {
+        bail!(
+            "it has format {version}, and this backroom knows up to {}. Upgrade backroom",
+            MIGRATIONS.len()
+        );
+    }
+    Ok(version)
+}
+
 fn connect(path: &Path) -> anyhow::Result<Connection> {
     // SQLite gives its side files the mode of this one.
     private_file().open(path)?;
     let mut db = Connection::open(path)?;
     db.busy_timeout(BUSY_PATIENCE)?;
-    let version: u32 = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
-    let Some(migrations) = MIGRATIONS.get(version as usize..) else {
-        bail!(
-            "it has format {version}, and this backroom knows up to {}. Upgrade backroom",
-            MIGRATIONS.len()
-        );
-    };
+    let version = known_format(&db)?;
     // A new database has nothing to lose, and syncing it would be most of the start-up time.
     db.pragma_update(None, "synchronous", if version == 0 { "OFF" } else { "NORMAL" })?;
     db.pragma_update(None, "journal_mode", "WAL")?;
-    for (done, migration) in (version + 1..).zip(migrations) {
+    for (done, migration) in (version + 1..).zip(&MIGRATIONS[version as usize..]) {
         let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
         transaction.execute_batch(migration)?;
         transaction.pragma_update(None, "user_version", done)?;

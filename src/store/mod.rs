@@ -1,7 +1,9 @@
 //! What lasts: the state directory, its database, and the records of the servers that share it.
 
+mod agent_files;
 mod database;
 mod journal;
+mod messages;
 mod run;
 mod sessions;
 mod work;
@@ -11,10 +13,12 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-pub use database::{Error, Store};
+pub use agent_files::AgentFile;
+pub use database::{Error, Store, inspect};
 pub use journal::JournalPage;
+pub use messages::{Anchor, MessageQuery};
 pub use run::{Run, RunRecord, ServerName};
-pub use sessions::{Claim, Direction, MessageQuery, SessionKey, SessionQuery, SessionRecord};
+pub use sessions::{Claim, Direction, Instruction, SessionKey, SessionQuery, SessionRecord, TaskLink};
 
 use crate::log::LogDir;
 use crate::opencode::ShellId;

@@ -26,10 +26,25 @@ CREATE INDEX sessions_by_directory ON sessions (directory, updated, id);
 CREATE INDEX sessions_by_parent ON sessions (parent) WHERE parent IS NOT NULL;
 CREATE INDEX sessions_by_owner ON sessions (owner) WHERE owner IS NOT NULL;
 
+-- A session's inbox and instructions, which can be large and seldom change.
+CREATE TABLE bulk (
+    session TEXT PRIMARY KEY,
+    body TEXT NOT NULL
+) STRICT;
+
+CREATE TABLE agent_files (
+    path TEXT PRIMARY KEY,
+    session TEXT NOT NULL,
+    bytes INTEGER NOT NULL
+) STRICT;
+
 CREATE TABLE messages (
     position INTEGER PRIMARY KEY,
     session TEXT NOT NULL,
     id TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    -- The agent's own timestamp for a prompt.
+    anchor INTEGER,
     body TEXT NOT NULL,
     UNIQUE (session, id)
 ) STRICT;

@@ -1,14 +1,15 @@
-//! The `sessions` and `messages` tables.
+//! The `sessions` and `bulk` tables.
+
+use std::collections::BTreeMap;
 
 use rusqlite::{OptionalExtension, TransactionBehavior, named_params};
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 use serde_with::skip_serializing_none;
 
 use super::database::{Body, bodies};
 use super::{Error, ServerName, Store};
 use crate::json;
-use crate::opencode::{InboxItem, Message, MessageId, SessionId, SessionInfo};
+use crate::opencode::{InboxItem, MessageId, SessionId, SessionInfo};
 use crate::util::Millis;
 use crate::work::todo::Phase;
 
@@ -20,33 +21,60 @@ pub struct SessionRecord {
     pub info: SessionInfo,
     /// Its directory with symlinks resolved: what it is listed under.
     pub real_directory: String,
+    pub titled_by_user: bool,
     /// The `seq` of its next durable frame.
     pub seq: u64,
     /// A turn is in progress.
     pub running: bool,
     /// The assistant message that is being written.
     pub open_message: Option<MessageId>,
+    /// This and `instructions` are stored apart, and are empty in a record that was only read.
+    #[serde(skip)]
     pub inbox: Vec<InboxItem>,
+    #[serde(skip)]
+    pub instructions: Instructions,
     /// The agent's own file for the session, from which it resumes.
     pub agent_file: Option<String>,
+    /// How much of that file history reflects. `None` while our own agent writes it.
+    pub file_bytes: Option<u64>,
+    pub task: Option<TaskLink>,
     /// What the agent must hear before its next prompt.
     pub untold: Vec<String>,
     pub todo: Vec<Phase>,
 }
 
+pub type Instructions = BTreeMap<String, Instruction>;
+
+/// A client's standing instruction. With no value, it was removed and the agent does not know yet.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Instruction {
+    pub value: Option<serde_json::Value>,
+    pub told: bool,
+}
+
+/// Ties a child session to a subagent of its parent's agent.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TaskLink {
+    pub parent: SessionId,
+    pub id: String,
+}
+
 impl SessionRecord {
-    pub fn new(info: SessionInfo, real_directory: String) -> Self {
-        let (inbox, untold, todo) = Default::default();
+    pub fn new(info: SessionInfo) -> Self {
         Self {
+            real_directory: info.location.real(),
             info,
-            real_directory,
+            titled_by_user: false,
             seq: 0,
             running: false,
             open_message: None,
-            inbox,
+            inbox: Vec::new(),
+            instructions: Instructions::new(),
             agent_file: None,
-            untold,
-            todo,
+            file_bytes: None,
+            task: None,
+            untold: Vec::new(),
+            todo: Vec::new(),
         }
     }
 }
@@ -71,7 +99,7 @@ impl Direction {
     }
 
     /// The keyword, and the comparison that means "later in this order".
-    fn sql(self) -> (&'static str, char) {
+    pub(super) fn sql(self) -> (&'static str, char) {
         if self == Self::Asc { ("ASC", '>') } else { ("DESC", '<') }
     }
 }
@@ -88,15 +116,11 @@ pub struct SessionQuery {
     pub real_directory: Option<String>,
     pub parent: Option<SessionId>,
     pub roots_only: bool,
+    pub search: Option<String>,
+    pub archived: Option<bool>,
+    pub project: Option<String>,
     pub order: Direction,
     pub after: Option<SessionKey>,
-}
-
-pub struct MessageQuery {
-    pub session: SessionId,
-    pub order: Direction,
-    pub after: Option<MessageId>,
-    pub limit: u32,
 }
 
 impl Store {
@@ -126,6 +150,9 @@ impl Store {
         };
         let sql = format!(
             "SELECT body FROM sessions WHERE {} AND {} AND {} AND (NOT :roots OR parent IS NULL)
+             AND (:search IS NULL OR instr(lower(body ->> '$.info.title'), lower(:search)))
+             AND (:archived IS NULL OR (body ->> '$.info.time.archived' IS NOT NULL) = :archived)
+             AND (:project IS NULL OR body ->> '$.info.projectID' = :project)
              ORDER BY updated {order}, id {order} LIMIT :limit",
             filter(query.real_directory.is_some(), "directory = :directory", ":directory"),
             filter(query.parent.is_some(), "parent = :parent", ":parent"),
@@ -140,6 +167,9 @@ impl Store {
                 ":directory": query.real_directory,
                 ":parent": query.parent.as_deref(),
                 ":roots": query.roots_only,
+                ":search": query.search,
+                ":archived": query.archived,
+                ":project": query.project,
                 ":updated": query.after.as_ref().map(|key| key.updated),
                 ":id": query.after.as_ref().map(|key| &*key.id),
                 ":limit": limit,
@@ -192,39 +222,34 @@ impl Store {
         self.call(move |db| bodies(db, sql, [&server.0])).await
     }
 
-    /// Adds a message at the end of history, or replaces it in place.
-    pub fn save_message(&self, session: &SessionId, message: &Message) {
-        let (session, id, body) = (session.clone(), message.id().clone(), json::encode(message));
-        let sql = "INSERT INTO messages (session, id, body) VALUES (?, ?, ?)
-                   ON CONFLICT DO UPDATE SET body = excluded.body";
-        self.write(body.len(), move |db| db.prepare_cached(sql)?.execute((&*session, &*id, &body)));
+    pub fn save_bulk(&self, record: &SessionRecord) {
+        let (id, body) = (record.info.id.clone(), json::encode(&(&record.inbox, &record.instructions)));
+        self.write(body.len(), move |db| {
+            db.prepare_cached("REPLACE INTO bulk VALUES (?, ?)")?.execute((&*id, &body))
+        });
     }
 
-    pub async fn message(&self, session: &SessionId, id: &MessageId) -> Result<Option<Message>, Error> {
-        let (session, id) = (session.clone(), id.clone());
-        let sql = "SELECT body FROM messages WHERE session = ? AND id = ?";
-        self.call(move |db| Ok(bodies(db, sql, (&*session, &*id))?.pop())).await
-    }
-
-    /// A page of messages, as they are sent. `None` if `after` is not in the session.
-    pub async fn messages(
-        &self,
-        query: MessageQuery,
-    ) -> Result<Option<Vec<(MessageId, Box<RawValue>)>>, Error> {
+    pub async fn bulk(&self, id: &SessionId) -> Result<(Vec<InboxItem>, Instructions), Error> {
+        let id = id.clone();
         self.call(move |db| {
-            let (order, later) = query.order.sql();
-            let edge = if query.order == Direction::Asc { i64::MIN } else { i64::MAX };
-            let find = |id: &MessageId| {
-                let sql = "SELECT position FROM messages WHERE session = ? AND id = ?";
-                db.query_row(sql, (&*query.session, &**id), |row| row.get(0)).optional()
-            };
-            let Some(after) = query.after.as_ref().map_or(Ok(Some(edge)), find)? else { return Ok(None) };
-            let sql = format!(
-                "SELECT '[\"' || id || '\",' || body || ']' FROM messages
-                 WHERE session = ? AND position {later} ? ORDER BY position {order} LIMIT ?"
-            );
-            bodies(db, &sql, (&*query.session, after, query.limit)).map(Some)
+            Ok(bodies(db, "SELECT body FROM bulk WHERE session = ?", [&*id])?.pop().unwrap_or_default())
         })
         .await
+    }
+
+    /// Each directory that has sessions, and when its first and its last were updated. Newest first.
+    pub async fn directories(&self, limit: u32) -> Result<Vec<(String, Millis, Millis)>, Error> {
+        let sql = "SELECT json_array(directory, min(updated), max(updated)) FROM sessions
+                   GROUP BY directory ORDER BY max(updated) DESC LIMIT ?";
+        self.call(move |db| bodies(db, sql, [limit])).await
+    }
+
+    pub fn delete_session(&self, id: &SessionId) {
+        for rows in
+            ["sessions WHERE id", "bulk WHERE session", "messages WHERE session", "journal WHERE session"]
+        {
+            let id = id.clone();
+            self.write(0, move |db| db.execute(&format!("DELETE FROM {rows} = ?"), [&*id]));
+        }
     }
 }

@@ -168,7 +168,7 @@ fn notice(message: &Message) -> Vec<Fact> {
     }
     let (kind, text, details) = match message {
         Message::Custom { custom_type, content, details } => (&**custom_type, content.text(), details),
-        Message::User { content } => ("senpi-codemode:notification", content.text(), &Value::Null),
+        Message::User { content, .. } => ("senpi-codemode:notification", content.text(), &Value::Null),
         _ => return Vec::new(),
     };
     let read = |body: &str| match kind {

@@ -60,7 +60,7 @@ export function makeHome(modelUrl) {
     0o755,
   );
   for (const agent of [".pi", ".senpi", ".omo"]) {
-    const models = [{ id: "scripted", reasoning: true }, { id: "second" }];
+    const models = [{ id: "scripted", reasoning: true, input: ["text", "image"] }, { id: "second" }];
     write(`${agent}/agent/models.json`, {
       providers: { mock: { baseUrl: modelUrl, api: "openai-completions", apiKey: "none", models } },
     });

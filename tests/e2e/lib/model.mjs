@@ -1,5 +1,5 @@
 // A scripted OpenAI-compatible model on loopback. The newest user message is its script, one directive a line:
-// `CALL <tool> <json>`, `THINK <text>`, `SAY <text>`, `SLOW`, `FAIL`. Anything else is answered "Done."
+// `CALL <tool> <json>`, `THINK <text>`, `SAY <text>`, `SLOW`, `FAIL`, `BUSY`. Anything else is answered "Done."
 import http from "node:http";
 import { setTimeout as sleep } from "node:timers/promises";
 
@@ -17,6 +17,7 @@ export async function startModel() {
     const last = messages.at(-1);
     const lines = body.tools?.length && last.role === "user" ? textOf(last).split("\n") : [];
     const given = (word) => lines.filter((l) => l.startsWith(word)).map((l) => l.slice(word.length + 1));
+    if (given("BUSY").length) return response.writeHead(503).end('{"error":{"message":"scripted overload"}}');
     if (given("FAIL").length) return response.writeHead(401).end('{"error":{"message":"scripted refusal"}}');
 
     response.writeHead(200, { "content-type": "text/event-stream" });

@@ -1,0 +1,118 @@
+//! The routes of OpenCode's API that stand on our own agent. `docs/api.md` describes them.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::Request;
+use axum::routing::{delete, get, post, put};
+
+use super::{Services, catalog, chores, dialogs, jobs, messages, sessions, workspace};
+use crate::opencode::ApiError;
+
+/// The first segments of OpenCode's paths under `/api/`.
+const OPENCODE_GROUPS: [&str; 27] = [
+    "agent",
+    "command",
+    "config",
+    "credential",
+    "debug",
+    "event",
+    "experimental",
+    "form",
+    "fs",
+    "info",
+    "integration",
+    "location",
+    "mcp",
+    "model",
+    "pair",
+    "permission",
+    "plugin",
+    "project",
+    "provider",
+    "pty",
+    "reference",
+    "session",
+    "shell",
+    "skill",
+    "vcs",
+    "websearch",
+    "worktree",
+];
+
+pub fn routes() -> Router<Arc<Services>> {
+    Router::new()
+        .route("/api/location", get(catalog::location))
+        .route("/api/debug/location", delete(catalog::leave))
+        .route("/api/config", get(catalog::config))
+        .route("/api/project", get(catalog::projects))
+        .route("/api/agent", get(catalog::agents))
+        .route("/api/model", get(catalog::models))
+        .route("/api/model/default", get(catalog::default_model))
+        .route("/api/provider", get(catalog::providers))
+        .route("/api/command", get(catalog::commands))
+        .route("/api/skill", get(catalog::skills))
+        .route("/api/plugin", get(catalog::none_here))
+        .route("/api/integration", get(catalog::none_here))
+        .route("/api/reference", get(catalog::none_here))
+        .route("/api/mcp", get(catalog::none_here))
+        .route("/api/mcp/resource", get(catalog::no_resources))
+        .route("/api/credential", get(catalog::none_at_all))
+        .route("/api/experimental/session/{id}/terminal", get(catalog::none_at_all))
+        .route("/api/experimental/migration/v1", get(catalog::migration))
+        .route("/api/experimental/job", get(jobs::list))
+        .route("/api/session", get(sessions::list).post(sessions::create))
+        .route("/api/session/active", get(sessions::active))
+        .route("/api/session/{id}", get(sessions::get).patch(sessions::update).delete(sessions::delete))
+        .route("/api/session/{id}/model", post(sessions::select_model))
+        .route("/api/session/{id}/agent", post(sessions::select_agent))
+        .route("/api/session/{id}/view", post(sessions::view))
+        .route("/api/session/{id}/interrupt", post(sessions::interrupt))
+        .route("/api/session/{id}/background", post(sessions::background))
+        .route("/api/session/{id}/fork", post(sessions::fork))
+        .route("/api/session/{id}/revert", delete(sessions::clear_revert))
+        .route("/api/session/{id}/revert/stage", post(sessions::stage_revert))
+        .route("/api/session/{id}/revert/commit", post(sessions::commit_revert))
+        .route("/api/experimental/session/{id}/wait", post(sessions::wait))
+        .route("/api/session/{id}/prompt", post(messages::prompt))
+        .route("/api/session/{id}/command", post(messages::command))
+        .route("/api/session/{id}/synthetic", post(messages::synthetic))
+        .route("/api/session/{id}/inbox", get(messages::inbox))
+        .route("/api/session/{id}/inbox/{message}", delete(messages::take_back).patch(messages::redeliver))
+        .route("/api/session/{id}/message", get(messages::list))
+        .route("/api/session/{id}/message/{message}", get(messages::get))
+        .route("/api/session/{id}/shell", post(chores::shell))
+        .route("/api/session/{id}/compact", post(chores::compact))
+        .route("/api/experimental/session/{id}/instructions/entries", get(chores::instructions))
+        .route(
+            "/api/experimental/session/{id}/instructions/entries/{key}",
+            put(chores::instruct).delete(chores::retract),
+        )
+        .route("/api/permission/request", get(dialogs::permissions))
+        .route("/api/session/{id}/permission", get(dialogs::session_permissions))
+        .route("/api/session/{id}/permission/{request}", get(dialogs::permission))
+        .route("/api/session/{id}/permission/{request}/reply", post(dialogs::decide))
+        .route("/api/form", get(dialogs::forms))
+        .route("/api/session/{id}/form", get(dialogs::session_forms))
+        .route("/api/session/{id}/form/{form}", get(dialogs::form).delete(dialogs::dismiss))
+        .route("/api/session/{id}/form/{form}/reply", post(dialogs::answer))
+        .route("/api/fs/list", get(workspace::list))
+        .route("/api/fs/find", get(workspace::find))
+        .route("/api/fs/read/{*path}", get(workspace::read))
+        .route("/api/vcs", get(workspace::vcs))
+        .route("/api/vcs/branch", get(workspace::branches))
+        .route("/api/vcs/status", get(workspace::status))
+        .route("/api/vcs/diff", get(workspace::diff))
+}
+
+/// Every route of OpenCode's declares a 400, so a client can show why. Any other path is a 404.
+pub async fn unsupported(request: Request) -> ApiError {
+    let (path, method) = (request.uri().path(), request.method());
+    let group = path.strip_prefix("/api/").and_then(|rest| rest.split('/').next());
+    let reason = format!("backroom does not support {method} {path}");
+    if group.is_some_and(|group| OPENCODE_GROUPS.contains(&group)) {
+        ApiError::refused(reason)
+    } else {
+        ApiError::no_route(reason)
+    }
+}

@@ -1,0 +1,71 @@
+//! `setup`, `doctor` and `upgrade`.
+
+mod support;
+
+use std::fs;
+
+use support::*;
+
+fn with_openchamber(settings: &str) -> (Home, std::path::PathBuf) {
+    let home = Home::new();
+    let file = home.path(".config/openchamber/settings.json");
+    fs::create_dir_all(file.parent().unwrap()).unwrap();
+    fs::write(&file, settings).unwrap();
+    (home, file)
+}
+
+#[test]
+fn setup_changes_one_key_and_undo_puts_it_back() {
+    let original = json!({"opencodeBinary": "/usr/bin/opencode", "projects": [{"path": "/é", "order": 1.5}]});
+    let (home, file) = with_openchamber(&format!("\u{feff}{original:#}").replace('\n', "\r\n"));
+    let (before, read) =
+        (fs::read(&file).unwrap(), || serde_json::from_slice::<Value>(&fs::read(&file).unwrap()).unwrap());
+    assert!(home.cli(&["setup", "--dry-run"]).stdout.starts_with("Would set opencodeBinary"));
+    assert!(fs::read(&file).unwrap() == before && !home.state("").exists());
+
+    // A second run must not take our own link for what was there before.
+    assert!([(); 2].iter().all(|()| home.cli(&["setup"]).stdout.contains("backroom extension --out")));
+    let link = text(&read()["opencodeBinary"]);
+    assert!(link.ends_with("/opencode-backroom") && read()["projects"] == original["projects"]);
+    assert!(
+        std::process::Command::new(&link)
+            .arg("--version")
+            .output()
+            .unwrap()
+            .stdout
+            .starts_with(b"opencode v2.")
+    );
+    home.cli(&["setup", "--undo"]);
+    assert_eq!(read(), original);
+    assert!(home.cli(&["setup", "--undo"]).stdout.contains("nothing to undo"));
+}
+
+#[test]
+fn setup_leaves_a_broken_file_alone() {
+    let (home, file) = with_openchamber("{\"theme\": ");
+    assert!(home.cli(&["setup"]).stderr.contains("settings.json cannot be read, and was left alone"));
+    assert_eq!(fs::read_to_string(file).unwrap(), "{\"theme\": ");
+}
+
+#[test]
+fn doctor_names_each_fault_with_its_fix() {
+    let (home, _) = with_openchamber("{}");
+    let ran = home.clone().with("BACKROOM_AGENT", "no-such-agent").cli(&["doctor"]);
+    let failed: Vec<_> =
+        ran.stdout.lines().filter_map(|line| line.strip_prefix("FAIL ")?.split(' ').next()).collect();
+    assert_eq!((ran.code, failed, ran.stdout.matches("Fix: ").count()), (1, vec!["agent", "OpenChamber"], 2));
+    home.cli(&["setup"]);
+    let ran = home.cli(&["doctor"]);
+    assert!(
+        ran.code == 0 && ran.stdout.lines().filter(|line| line.starts_with("ok ")).count() == 4,
+        "{ran:?}"
+    );
+    fs::write(home.state("backroom.db"), "not a database ".repeat(100)).unwrap();
+    assert!(home.cli(&["doctor"]).stdout.starts_with("FAIL state"));
+}
+
+#[test]
+fn upgrade_says_how_and_does_not_claim_success() {
+    let ran = Home::new().cli(&["upgrade"]);
+    assert!(ran.code == 1 && ran.stderr.contains("cargo install --locked"), "{ran:?}");
+}
