@@ -1,4 +1,5 @@
 //! The subcommands for work, the signs of life that they show, and the demo.
+#![allow(clippy::unwrap_used)]
 
 mod support;
 

@@ -52,7 +52,7 @@ fn each_patch_stays_with_its_file_whatever_the_name_or_the_settings() {
         &server,
         r#"echo one > kind; echo one > 'q"é
 x'; printf '\0' > zero; git add .; git commit -qm one
-        rm kind; ln -s first kind; echo '++ b' > first; echo 'diff --git a b' >> q*; printf '\0\0' > zero; echo new > ./-n"#,
+        rm kind; ln -s first kind; echo '++ b' > first; for name in q*; do echo 'diff --git a b' >> "$name"; done; printf '\0\0' > zero; echo new > ./-n"#,
     );
     let changes = server.get("/api/vcs/diff?mode=working");
     let counts = changes

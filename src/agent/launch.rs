@@ -39,9 +39,12 @@ pub struct Launcher {
 }
 
 pub enum Purpose<'a> {
-    /// To be asked something, and never prompted. It opens this session file, or none.
-    Consult {
-        file: Option<&'a str>,
+    /// To be asked what it offers. It is never prompted, so it leaves no session behind.
+    Survey,
+    /// To open a copy of a session, and fork that into `folder`.
+    Fork {
+        copy: &'a Path,
+        folder: &'a Path,
     },
     Converse {
         session: &'a SessionId,
@@ -135,7 +138,10 @@ impl Launcher {
             command.env(variable, "extension_events,question,auto_title_sessions");
         }
         match purpose {
-            Purpose::Consult { file } => drop(command.args(file.iter().flat_map(|file| ["--session", file]))),
+            Purpose::Survey => {}
+            Purpose::Fork { copy, folder } => {
+                drop(command.arg("--session").arg(copy).arg("--session-dir").arg(folder))
+            }
             Purpose::Converse { session, resume } => {
                 command.env("BACKROOM_SESSION", &**session).env("BACKROOM_STATE_DIR", self.state.path());
                 // The agent creates its file only with the first turn.

@@ -7,6 +7,7 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
+use std::time::{Duration, UNIX_EPOCH};
 
 use super::ignore_missing;
 use crate::opencode::OutputPage;
@@ -39,7 +40,7 @@ impl LogDir {
 
     pub fn last_written(&self) -> Option<Millis> {
         let file = fs::metadata(self.latest()).ok().filter(|file| file.len() > 0)?;
-        file.modified().ok().map(millis_of)
+        file.modified().ok().map(millis_of).filter(|&millis| millis > 0)
     }
 
     /// Reads about `limit` bytes from `cursor`. The page holds whole characters, at least one if any is left.
@@ -165,7 +166,11 @@ impl Appender {
 
     pub fn remark(&mut self, remark: &str) {
         self.confess();
+        // The file's time is that of the work's last output, and a remark is not output.
+        let last_output =
+            self.dir.last_written().map_or(Duration::ZERO, |millis| Duration::from_millis(millis as u64));
         self.append(&self.remark_line(remark));
+        let _ = self.segment.as_ref().map(|(file, _)| file.set_modified(UNIX_EPOCH + last_output));
     }
 
     /// Tries to say in the log that output was discarded. Returns how many bytes it still does not mention.
@@ -268,6 +273,15 @@ mod tests {
         appender.append("after\n");
         let expected = "before\n[backroom: 7 bytes were lost: the disk was full]\nafter\n";
         assert_eq!(dir.page(0, 999).unwrap().output, expected);
+    }
+
+    #[test]
+    fn a_remark_does_not_count_as_output() {
+        let (_folder, dir, mut appender) = log(1024);
+        appender.remark("no live output");
+        assert_eq!(dir.last_written(), None);
+        appender.append("text");
+        assert!(dir.last_written().is_some());
     }
 
     #[test]

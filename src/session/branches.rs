@@ -1,5 +1,6 @@
 //! Fork and revert. Neither touches the project's files, and neither ends any work.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::Deserialize;
@@ -46,8 +47,7 @@ impl Sessions {
         };
         // The new file must not be taken for one that the person made in a terminal.
         let _no_scan = self.0.scanning.lock().await;
-        let agent_file = match source.agent_file.as_deref().filter(|file| std::path::Path::new(file).exists())
-        {
+        let agent_file = match source.agent_file.as_deref().filter(|file| Path::new(file).exists()) {
             Some(file) => self.copy_context(&original, file, cut).await?,
             None => None,
         };
@@ -77,18 +77,28 @@ impl Sessions {
         Ok(info)
     }
 
-    /// The agent's own `fork` kills its background work, so a second process does it.
+    /// The agent's own `fork` kills its background work, so a second process does it. That one gets a copy:
+    /// given the original, it would add entries of its own, and restart the session's persistent monitors.
     async fn copy_context(
         &self,
         original: &Session,
         file: &str,
         cut: Option<Cut>,
     ) -> Result<Option<String>, ApiError> {
-        let (agent, feed) = self
+        let (file, state) = (PathBuf::from(file), self.0.store.state.path().to_owned());
+        let folder = file.parent().unwrap_or(&file).to_owned();
+        let copying = tokio::task::spawn_blocking(move || {
+            let scratch = tempfile::tempdir_in(state)?;
+            let copy = scratch.path().join("session.jsonl");
+            std::fs::copy(file, &copy).map(|_| (scratch, copy))
+        });
+        let copied = copying.await.map_err(ApiError::internal)?;
+        let (_scratch, copy) =
+            copied.map_err(|error| ApiError::refused(format!("The session was not copied: {error}")))?;
+        let starting = self
             .launcher()?
-            .start(&original.location.directory, Purpose::Consult { file: Some(file) })
-            .await
-            .map_err(ApiError::refused)?;
+            .start(&original.location.directory, Purpose::Fork { copy: &copy, folder: &folder });
+        let (agent, feed) = starting.await.map_err(ApiError::refused)?;
         feed.ignore();
         let command = cut.as_ref().map_or(Command::Clone, |cut| Command::Fork { entry_id: &cut.entry });
         let failed =

@@ -94,7 +94,7 @@ fn key(launcher: &Launcher, directory: &str) -> String {
 
 /// What the agent offers in this directory, and the same without what only this project has.
 async fn ask(launcher: &Launcher, location: &Location) -> anyhow::Result<(Catalog, Catalog)> {
-    let (agent, feed) = launcher.start(&location.directory, Purpose::Consult { file: None }).await?;
+    let (agent, feed) = launcher.start(&location.directory, Purpose::Survey).await?;
     feed.ignore();
     let mut models = agent.call::<Offers>(agent::Command::GetAvailableModels).await?.models;
     let default = current_model(&agent.state);

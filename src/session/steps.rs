@@ -193,7 +193,9 @@ impl Transcript {
                 Block::ToolCall(_) | Block::Image { .. } | Block::Other => {}
             }
         }
-        self.emit_step(StepEvent::Streamed {});
+        if reply.stop_reason != StopReason::Error {
+            self.emit_step(StepEvent::Streamed {});
+        }
         if let Some(failure) = &failure {
             self.fail_step(failure);
         } else if let Some(step) = &mut self.step {

@@ -112,7 +112,9 @@ compare(
   async (s) => {
     const commit = "git add .; git -c user.name=test -c user.email=test commit -qm change";
     const script = `git init -qb main; mkdir -p src/deep; echo x > src/deep/main.rs; echo gone > old.txt; ${commit}
-      git checkout -qb topic; echo c > c.txt; ${commit}; echo more >> a.txt; rm old.txt; echo new > 'n w.txt'`;
+      git checkout -qb topic; echo c > c.txt; ${commit}; echo more >> b.txt; rm old.txt; echo new > 'n w.txt'`;
+    // OpenCode looks for a repository once for each location, so this is a new one.
+    s.directory = `${s.home}/other`;
     execSync(script, { cwd: s.directory, env: s.env });
     const routes = [
       "fs/list",
@@ -123,8 +125,6 @@ compare(
       "vcs/branch?search=top",
     ];
     const diffs = ["working", "committed", "branch&context=0"].map((mode) => `vcs/diff?mode=${mode}`);
-    // OpenCode looks for a repository once for each location, so it has to look again.
-    await s.request("DELETE", "/api/debug/location");
     return Promise.all([...routes, ...diffs].map((route) => s.ok("GET", `/api/${route}`)));
   },
   ({ result }) => result,

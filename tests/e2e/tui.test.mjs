@@ -1,6 +1,5 @@
 // OpenCode's real TUI under tmux: a prompt, background work, its output, and a kill.
 import { execFileSync } from "node:child_process";
-import fs from "node:fs";
 import { alive, assert, check, OPENCODE, sleeper, until } from "./lib/harness.mjs";
 
 const call = (tool, args) => `CALL ${tool} ${JSON.stringify(args)}`;
@@ -58,7 +57,6 @@ for (const [agent, kinds] of Object.entries(starts))
         error.message += `\n${screens.at(-1)}`;
         throw error;
       } finally {
-        if (process.env.SCREENS) fs.appendFileSync(process.env.SCREENS, [...new Set(screens)].slice(-4).join("\n"));
         tmux("kill-server");
       }
     });
