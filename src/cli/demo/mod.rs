@@ -12,6 +12,7 @@ use serde_json::json;
 use super::client::Client;
 use super::serve::{Server, secret};
 use super::settings::Settings;
+use super::views::page_link;
 use crate::opencode::{Data, Located, OutputPage, SessionId, SessionInfo, ShellInfo};
 use crate::session::STOP_NOTE_KEY;
 
@@ -44,9 +45,12 @@ pub async fn demo() -> anyhow::Result<()> {
         let (curl, id) = (format!("curl -u opencode:{password}"), shell.id);
         let cli =
             |verb: &str| shell_words::join([&program, verb, "--state-dir", &state.path().to_string_lossy()]);
-        say!("\nStill serving, until Ctrl-C. In another terminal, from this directory, try:\n");
+        say!("\nStill serving, until Ctrl-C. Watch the work in a browser, by this one-time link:\n");
+        say!("  {}", page_link(&client).await?);
+        say!("\nIn another terminal, from this directory, try:\n");
         say!("  {curl} {url}/api/shell");
         say!("  {curl} {url}/api/shell/{id}/output");
+        say!("  {}", cli("open"));
         say!("  {}", cli("ps"));
         say!("  {} {id}", cli("logs"));
         say!("  {curl} -X DELETE {url}/api/shell/{id}");

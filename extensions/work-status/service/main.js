@@ -1,0 +1,103 @@
+// The extension's service. The section has no network, so OpenChamber runs this to relay its requests.
+const { createHash, timingSafeEqual } = require("node:crypto");
+const http = require("node:http");
+const { Refusal, ask, askAll, stateDirectory } = require("./servers.js");
+
+// A read and a change together stay under the 20 s after which OpenChamber restarts the service.
+const READ_PATIENCE = 4000;
+const CHANGE_PATIENCE = 14_000;
+
+const { OPENCHAMBER_SERVICE_PORT: PORT, OPENCHAMBER_SERVICE_TOKEN: TOKEN } = process.env;
+
+/** @typedef {{status: number, body: string}} Reply */
+
+/** One request's query. Whatever it gives is safe in a URL. */
+class Query {
+  /** @param {URLSearchParams} values */
+  constructor(values) {
+    this.values = values;
+    this.state = stateDirectory(values.get("stateDir"));
+    this.session = this.id("session", "ses_");
+  }
+
+  /** @param {string} name @param {string} prefix */
+  id(name, prefix) {
+    const id = this.values.get(name) ?? "";
+    if (id.startsWith(prefix) && /^[\w-]{1,128}$/.test(id)) return id;
+    throw new Refusal(400, `${name}: expected an id made of "${prefix}" and then letters, digits, "-" or "_"`);
+  }
+
+  /** @param {string[]} names */
+  only(...names) {
+    return new URLSearchParams([...this.values].filter(([name]) => names.includes(name)));
+  }
+}
+
+/** @param {Snapshot} snapshot @param {string} [id] */
+const runs = ({ work }, id) => work.some((item) => item.status === "running" && (!id || item.id === id));
+
+/**
+ * The snapshot of the server whose agent holds the session, or else of one that runs work for it.
+ * @param {Query} query
+ */
+const snapshot = ({ state, session }) =>
+  askAll(state, session, READ_PATIENCE, { best: (body) => body.live, good: runs });
+
+/**
+ * Sends a change to the one server that gave `found`.
+ * @param {import("./servers.js").Answer} found
+ * @param {string} route
+ */
+const change = (found, route) => (found.status === 200 ? ask(found.server, "POST", route, CHANGE_PATIENCE) : found);
+
+/** @type {Record<string, (query: Query) => Promise<Reply>>} */
+const ROUTES = {
+  "GET /status": snapshot,
+  // Logs and journals are in the state directory, so any server can read them.
+  "GET /output": (query) => {
+    const route = `${query.session}/work/${query.id("id", "sh_")}/output?${query.only("cursor", "limit")}`;
+    return askAll(query.state, route, READ_PATIENCE);
+  },
+  "GET /events": (query) =>
+    askAll(query.state, `${query.session}/events?${query.only("after_seq", "limit")}`, READ_PATIENCE),
+  "POST /stop": async (query) => {
+    const id = query.id("id", "sh_");
+    const owner = await askAll(query.state, query.session, READ_PATIENCE, { best: (body) => runs(body, id) });
+    return change(owner, `${query.session}/work/${id}/stop`);
+  },
+  "POST /goal/fire": async (query) => change(await snapshot(query), `${query.session}/goal/fire`),
+};
+
+/** @param {string} text */
+const digest = (text) => createHash("sha256").update(text).digest();
+
+/**
+ * @param {http.IncomingMessage} request
+ * @returns {Promise<Reply>}
+ */
+async function answer({ method, url = "", headers }) {
+  if (!timingSafeEqual(digest(headers.authorization ?? ""), digest(`Bearer ${TOKEN}`))) {
+    throw new Refusal(401, "Authentication required");
+  }
+  const { pathname, searchParams } = new URL(url, "http://service");
+  const name = `${method} ${pathname}`;
+  if (name === "GET /health") return { status: 200, body: "{}" };
+  if (!Object.hasOwn(ROUTES, name)) throw new Refusal(404, `The service has no route ${name}`);
+  return ROUTES[name](new Query(searchParams));
+}
+
+if (!PORT || !TOKEN) {
+  console.error("OpenChamber starts this service, with OPENCHAMBER_SERVICE_PORT and OPENCHAMBER_SERVICE_TOKEN");
+  process.exit(2);
+}
+
+http
+  .createServer(async (request, response) => {
+    // Every request gets an answer: OpenChamber takes a dropped connection for a failed service.
+    const { status, body } = await answer(request).catch((error) => ({
+      status: error instanceof Refusal ? error.status : 502,
+      body: JSON.stringify({ message: error.message }),
+    }));
+    response.writeHead(status, { "content-type": "application/json" }).end(body);
+  })
+  .listen(Number(PORT), "127.0.0.1");

@@ -1,0 +1,91 @@
+// What a session's agent has planned, and what will wake it: its todo list, goal timer and wake sources.
+
+const TASK_WORDS = new Map([
+  ["pending", "To do"],
+  ["in_progress", "In progress"],
+  ["completed", "Done"],
+  ["cancelled", "Cancelled"],
+]);
+
+/**
+ * What every part of a view is drawn with.
+ * @typedef {{now: number, backend: Backend, actions: Actions}} Scene
+ */
+
+/** @param {Agenda} agenda */
+const hasAgenda = ({ todo, goal, wakeSources }) => todo.length > 0 || goal?.armed || wakeSources.length > 0;
+
+/** @param {Scene} scene @param {string} session @param {Agenda} agenda */
+function agendaSketch(scene, session, { todo, goal, wakeSources }) {
+  const current = todo.findIndex(({ tasks }) => tasks.some(({ status }) => status === "in_progress"));
+  return h(
+    "div.agenda",
+    { key: "agenda" },
+    todo.map((phase, place) => phaseSketch(phase, place === current)),
+    goal?.armed && goalSketch(scene, session, goal),
+    scene.actions.failure(`fire ${session}`),
+    wakeSources.map((source) => wakeSourceSketch(scene, source)),
+  );
+}
+
+/** @param {Phase} phase @param {boolean} current */
+function phaseSketch({ name, tasks }, current) {
+  const total = tasks.filter(({ status }) => status !== "cancelled").length;
+  const done = tasks.filter(({ status }) => status === "completed").length;
+  const lines = tasks.map(({ content, status }) => {
+    const label = TASK_WORDS.get(status) ?? status;
+    const box = h("span.box", { role: "img", "aria-label": label, title: label });
+    return h("li", { "data-status": status }, box, h("span", {}, content));
+  });
+  return h(
+    "details.phase",
+    { key: name, open: current },
+    h(
+      "summary",
+      {},
+      h("span.name", {}, name),
+      h("progress", { value: done, max: total || 1, "aria-hidden": "true" }),
+      h("span.count", {}, `${done} of ${total}`),
+    ),
+    h("ul", {}, lines),
+  );
+}
+
+/** @param {Scene} scene @param {string} session @param {Goal} goal */
+function goalSketch({ now, backend, actions }, session, { dueAtMs, wakeSources = {} }) {
+  const left = dueAtMs === undefined ? undefined : dueAtMs - now;
+  const when = left === undefined ? "is armed" : left > 0 ? `fires in ${duration(left)}` : "is due";
+  const awaited = Object.entries(wakeSources).flatMap(([source, count]) => (count ? [`${source} (${count})`] : []));
+  return h(
+    "div.waker",
+    { key: "goal" },
+    h(
+      "p",
+      {},
+      h("span.name", {}, "Goal timer"),
+      ` ${when}`,
+      awaited.length > 0 && h("span.aside", {}, `Waits for ${awaited.join(", ")}`),
+    ),
+    actions.button(`fire ${session}`, ["Fire now", "Firing…"], () => backend.fireGoal(session)),
+  );
+}
+
+/** @param {Scene} scene @param {WakeSource} wakeSource */
+function wakeSourceSketch({ now }, { source, activeCount, items }) {
+  const lines = items.map(({ id, description, startedAtMs }) =>
+    h("span.aside", {}, description ?? id, startedAtMs !== undefined && ` · ${duration(now - startedAtMs)}`),
+  );
+  const unnamed = activeCount - items.length;
+  return h(
+    "div.waker",
+    { key: `source ${source}` },
+    h(
+      "p",
+      {},
+      h("span.name", {}, source),
+      " will wake the agent",
+      lines,
+      unnamed > 0 && h("span.aside", {}, `${unnamed} ${items.length > 0 ? "more" : "active"}`),
+    ),
+  );
+}

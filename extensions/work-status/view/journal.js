@@ -1,0 +1,91 @@
+// What a session's journal says of one piece of work.
+
+/** A page of the largest entries still fits in an answer that OpenChamber passes on. */
+const JOURNAL_PAGE = 100;
+const JOURNAL_PAUSE = 2000;
+const MAX_SHOWN_ENTRIES = 50;
+const MAX_ENTRY_CHARS = 300;
+
+class JournalView {
+  /** @type {{seq: number, time: number, text: string, shortened: boolean}[]} */
+  #lines = [];
+  #after = 0;
+  #left = 0;
+  #dropped = false;
+
+  /**
+   * @param {Backend} backend
+   * @param {Work} work Its owner keeps this up to date.
+   * @param {() => void} onChange
+   */
+  constructor(backend, work, onChange) {
+    this.backend = backend;
+    this.work = work;
+    this.poller = new Poller(() => this.#read(), onChange);
+  }
+
+  sketch() {
+    const lines = this.#lines.map(({ seq, time, text, shortened }) =>
+      h(
+        "li",
+        { key: seq },
+        h("time", {}, timeOfDay(time)),
+        h("span", {}, shortened && h("span.mark", {}, "Shortened: "), text),
+      ),
+    );
+    return h(
+      "div.journal",
+      { key: "journal" },
+      this.poller.error && h("p.failure", {}, `The events are stale. ${this.poller.error}`),
+      this.#dropped && h("p.mark", {}, "The oldest events were dropped."),
+      this.#left > 0 && h("p.mark", {}, `Shortened: ${this.#left} earlier events are not shown.`),
+      lines.length > 0 && h("ol", { "aria-label": "Events" }, lines),
+    );
+  }
+
+  async #read() {
+    const { sessionID, id } = this.work;
+    const ended = !isRunning(this.work);
+    if (!sessionID) return Infinity;
+    const page = await this.backend.journal(sessionID, this.#after, JOURNAL_PAGE).catch((error) => {
+      // Work may name a session that the server does not know.
+      if (!(error instanceof Refused && error.status === 404)) throw error;
+    });
+    if (!page) return Infinity;
+    this.#after = page.next;
+    this.#dropped ||= page.dropped > 0;
+    for (const entry of page.events.filter((entry) => entry.id === id)) this.#add(entry);
+    if (page.events.length === JOURNAL_PAGE) return 0;
+    return ended ? Infinity : JOURNAL_PAUSE;
+  }
+
+  /** @param {JournalEntry} entry */
+  #add(entry) {
+    // What was dropped before the work started was not about it.
+    if (entry.kind === "started") this.#dropped = false;
+    const text = entryWords(entry);
+    const shortened = entry.shortened === true || text.length > MAX_ENTRY_CHARS;
+    this.#lines.push({ seq: entry.seq, time: entry.time, text: text.slice(0, MAX_ENTRY_CHARS), shortened });
+    this.#left += this.#lines.splice(0, this.#lines.length - MAX_SHOWN_ENTRIES).length;
+  }
+}
+
+/** @param {JournalEntry} entry */
+function entryWords({ seq, time, kind, id, shortened, ...fields }) {
+  switch (kind) {
+    case "started":
+      return "Started";
+    case "stopping":
+      return "A stop began";
+    case "stop-refused":
+      return `A stop was refused: ${fields.reason}`;
+    case "stop-failed":
+      return `A stop failed: ${fields.reason}`;
+    case "ended":
+      return endingWords(fields);
+    default: {
+      const plain = (/** @type {unknown} */ value) => (typeof value === "string" ? value : JSON.stringify(value));
+      return [kind, ...Object.entries(fields).map(([name, value]) => `${name}: ${plain(value)}`)].join(" · ");
+    }
+  }
+}

@@ -1,0 +1,167 @@
+// Asking the server again and again, and knowing how old its last answer is.
+
+const HIDDEN_PAUSE = 15_000;
+const FIRST_RETRY_PAUSE = 1000;
+const LONGEST_RETRY_PAUSE = 15_000;
+
+/** The server's answer to a request that it would not carry out. */
+class Refused extends Error {
+  /** @param {number} status @param {string} body */
+  constructor(status, body) {
+    super(`The server answered ${status}`);
+    this.status = status;
+    try {
+      this.message = JSON.parse(body).message ?? this.message;
+    } catch {
+      // Then the status is all that is known.
+    }
+  }
+}
+
+/** Runs a step again and again, never two at once, and more slowly while it fails or the view is hidden. */
+class Poller {
+  /** Why the last step failed, if it did. */
+  error = "";
+  #failures = 0;
+  #stopped = false;
+  #wanted = false;
+  #endPause = () => {};
+
+  /**
+   * @param {() => Promise<number>} step Gives the pause before the next, in milliseconds. `Infinity` is for ever.
+   * @param {() => void} onChange
+   */
+  constructor(step, onChange) {
+    queueMicrotask(() => this.#run(step, onChange));
+  }
+
+  /** Takes the next step now, or as soon as this one is over. */
+  wake = () => {
+    this.#wanted = true;
+    this.#endPause();
+  };
+
+  stop() {
+    this.#stopped = true;
+    this.#endPause();
+  }
+
+  /** @param {() => Promise<number>} step @param {() => void} onChange */
+  async #run(step, onChange) {
+    const onVisibility = () => document.hidden || this.wake();
+    document.addEventListener("visibilitychange", onVisibility);
+    while (!this.#stopped) {
+      this.#wanted = false;
+      const pause = await this.#attempt(step);
+      if (this.#stopped) break;
+      onChange();
+      if (!this.#wanted) await this.#rest(document.hidden ? Math.max(pause, HIDDEN_PAUSE) : pause);
+    }
+    document.removeEventListener("visibilitychange", onVisibility);
+  }
+
+  /** @param {() => Promise<number>} step */
+  async #attempt(step) {
+    try {
+      const pause = await step();
+      this.error = "";
+      this.#failures = 0;
+      return pause;
+    } catch (error) {
+      this.error = reasonOf(error);
+      return Math.min(FIRST_RETRY_PAUSE * 2 ** this.#failures++, LONGEST_RETRY_PAUSE);
+    }
+  }
+
+  /** @param {number} pause @returns {Promise<void>} */
+  #rest(pause) {
+    return new Promise((resolve) => {
+      const timer = pause === Infinity ? undefined : setTimeout(resolve, pause);
+      this.#endPause = () => {
+        clearTimeout(timer);
+        resolve();
+      };
+    });
+  }
+}
+
+/**
+ * The newest answer to one question, kept through errors.
+ * @template {{generatedAt: number, work: Work[]}} T
+ */
+class Feed {
+  /** @type {T | undefined} */
+  latest;
+  #receivedAt = 0;
+
+  /** @param {() => Promise<T>} read @param {() => void} onChange */
+  constructor(read, onChange) {
+    this.poller = new Poller(async () => {
+      this.latest = await read();
+      this.#receivedAt = performance.now();
+      return this.latest.work.some(isRunning) ? Feed.BUSY_PAUSE : Feed.IDLE_PAUSE;
+    }, onChange);
+  }
+
+  static BUSY_PAUSE = 1500;
+  static IDLE_PAUSE = 5000;
+
+  /** The server's time, which a phone's clock may not agree with. It stands still while the view is stale. */
+  get now() {
+    return (this.latest?.generatedAt ?? 0) + (this.poller.error ? 0 : performance.now() - this.#receivedAt);
+  }
+
+  /** Says what went wrong, and how old the view is. */
+  notice() {
+    const { error } = this.poller;
+    const stale = this.latest && h("strong", {}, `Stale since ${timeOfDay(this.latest.generatedAt)}. `);
+    return error && h("p.notice", { key: "notice", role: "alert" }, stale, error);
+  }
+}
+
+/** The changes that a person has asked for, by name: which are under way, and why one failed. */
+class Actions {
+  /** @type {Set<string>} */
+  #pending = new Set();
+  #failure = { name: "", reason: "" };
+
+  /** @param {() => void} onChange @param {() => void} onDone */
+  constructor(onChange, onDone) {
+    this.onChange = onChange;
+    this.onDone = onDone;
+  }
+
+  /** @param {string} name */
+  isPending = (name) => this.#pending.has(name);
+
+  /** @param {string} name */
+  failure = (name) => this.#failure.name === name && h("p.failure", { key: name, role: "alert" }, this.#failure.reason);
+
+  /** @param {string} name @param {() => Promise<unknown>} change */
+  async perform(name, change) {
+    if (this.isPending(name)) return;
+    this.#pending.add(name);
+    this.#failure = { name: "", reason: "" };
+    this.onChange();
+    try {
+      await change();
+    } catch (error) {
+      this.#failure = { name, reason: reasonOf(error) };
+    }
+    this.#pending.delete(name);
+    this.onChange();
+    this.onDone();
+  }
+
+  /**
+   * @param {string} name
+   * @param {[idle: string, pending: string]} labels
+   * @param {() => Promise<unknown>} change
+   */
+  button(name, [idle, pending], change, selector = "button.button") {
+    const busy = this.isPending(name);
+    // A button that was truly disabled would lose the keyboard's focus.
+    const attributes = { key: name, "aria-disabled": busy && "true", onclick: () => this.perform(name, change) };
+    return h(selector, attributes, busy ? pending : idle);
+  }
+}

@@ -1,0 +1,101 @@
+//! How a browser gets in without the password.
+//!
+//! A link's ticket works once, and is traded for a cookie and a key. A browser sends its cookies to every port
+//! of a host, and so to any dev server there. The cookie therefore opens only the page's files, which hold no
+//! data. The key opens the rest, and stays in storage that only the page's own origin can read.
+
+use std::collections::VecDeque;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use axum::extract::Request;
+use axum::http::{Method, header};
+use rand::distr::{Alphanumeric, SampleString};
+
+use super::{FILES, PATH};
+use crate::http::auth::same;
+use crate::http::extract::Query;
+use crate::util::lock;
+
+const TICKET_LIFE: Duration = Duration::from_secs(10 * 60);
+/// One more unused link than this ends the oldest.
+const MAX_TICKETS: usize = 32;
+/// That many letters and digits hold 256 bits.
+const SECRET_CHARS: usize = 43;
+/// The key opens GET and POST beneath these. It cannot start work, discard it, or make a link.
+const KEY_PREFIXES: [&str; 3] = ["/backroom/page/", "/backroom/work/", "/backroom/work-status/"];
+
+/// They all end with the server.
+pub struct Passes {
+    /// Tells this run of the server from the next. It is no secret.
+    pub(super) run: String,
+    pub(super) cookie: String,
+    pub(super) key: String,
+    /// With their deadlines, oldest first.
+    tickets: Mutex<VecDeque<(String, Instant)>>,
+}
+
+/// Marks a request that has spent a ticket.
+#[derive(Clone)]
+pub struct Invited;
+
+impl Passes {
+    pub fn new() -> Self {
+        Self { run: secret(), cookie: secret(), key: secret(), tickets: Mutex::default() }
+    }
+
+    pub(super) fn issue(&self, now: Instant) -> String {
+        let (ticket, mut tickets) = (secret(), lock(&self.tickets));
+        if tickets.len() == MAX_TICKETS {
+            tickets.pop_front();
+        }
+        tickets.push_back((ticket.clone(), now + TICKET_LIFE));
+        ticket
+    }
+
+    /// Admits a request for the page or one of its files, by a ticket or by the cookie.
+    pub fn admit_visitor(&self, request: &mut Request) -> bool {
+        let path = request.uri().path();
+        if request.method() != Method::GET || (path != PATH && FILES.iter().all(|file| file.path != path)) {
+            return false;
+        }
+        let query = Query::of(request.uri());
+        if path == PATH && query.text("ticket").is_some_and(|ticket| self.spend(ticket, Instant::now())) {
+            request.extensions_mut().insert(Invited);
+            return true;
+        }
+        let jars = request.headers().get_all(header::COOKIE).iter();
+        jars.flat_map(|jar| jar.as_bytes().split(|byte| b";=".contains(byte)))
+            .any(|value| same(value, &self.cookie))
+    }
+
+    pub fn admit_key(&self, key: &str, request: &Request) -> bool {
+        matches!(*request.method(), Method::GET | Method::POST)
+            && KEY_PREFIXES.iter().any(|prefix| request.uri().path().starts_with(prefix))
+            && same(key.as_bytes(), &self.key)
+    }
+
+    fn spend(&self, given: &str, now: Instant) -> bool {
+        let mut tickets = lock(&self.tickets);
+        let place = tickets.iter().position(|(ticket, _)| same(given.as_bytes(), ticket));
+        place.and_then(|place| tickets.remove(place)).is_some_and(|(_, deadline)| now < deadline)
+    }
+}
+
+fn secret() -> String {
+    Alphanumeric.sample_string(&mut rand::rng(), SECRET_CHARS)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ticket_ends_with_use_with_time_and_when_crowded_out() {
+        let (passes, now) = (Passes::new(), Instant::now());
+        let tickets: Vec<_> = (0..=MAX_TICKETS).map(|_| passes.issue(now)).collect();
+        assert!(!passes.spend(&tickets[0], now));
+        assert!(passes.spend(&tickets[1], now) && !passes.spend(&tickets[1], now));
+        assert!(!passes.spend(&tickets[2], now + TICKET_LIFE));
+    }
+}

@@ -1,0 +1,52 @@
+// Headless Chromium, and small helpers for the tests of the two views.
+import { execFileSync } from "node:child_process";
+import fs from "node:fs";
+import { chromium } from "playwright-core";
+import { assert, check, until } from "./harness.mjs";
+
+export const launch = () =>
+  chromium.launch({ executablePath: execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim() });
+
+/** A `check` whose body also gets `newPage`. An uncaught error in any page fails it. */
+export function checkInBrowser(name, options, body) {
+  check(name, options, async (server) => {
+    const browser = await launch();
+    const errors = [];
+    const newPage = async (settings) => (await browser.newPage(settings)).on("pageerror", (e) => errors.push(e.stack));
+    try {
+      await body(server, newPage);
+      assert.deepEqual(errors, []);
+    } finally {
+      await browser.close();
+    }
+  });
+}
+
+/** Waits until the first element that `locator` finds has this text. */
+export async function shows(locator, wanted) {
+  let text;
+  const probe = async () => {
+    [text] = await locator.allInnerTexts();
+    return text !== undefined && (wanted instanceof RegExp ? wanted.test(text) : text.includes(wanted));
+  };
+  await until(wanted, probe).catch(() => assert.fail(`wanted ${wanted}, and found ${text?.slice(-600)}`));
+}
+
+export const gone = (locator) => locator.waitFor({ state: "detached" });
+export const button = (scope, name) => scope.getByRole("button", { name, exact: true });
+
+/** A command that prints only what it is told to, so that a test can see each line before it writes the next. */
+export function puppet(server, name = "lines") {
+  const file = `${server.directory}/${name}`;
+  fs.writeFileSync(file, "");
+  return { command: `tail -n +1 -f ${name}`, print: (text) => fs.appendFileSync(file, `${text}\n`) };
+}
+
+/** Starts a command that takes input, and gives its id. */
+export async function run(server, command, ...flags) {
+  const { code, stdout, stderr } = await server.cli("run", ...flags, "--", command);
+  assert.equal(code, 0, stderr);
+  return stdout.trim();
+}
+
+export const MARKUP = `<img src=x onerror="document.title='run'"><script>document.title='run'</script>&amp;`;
