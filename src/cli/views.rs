@@ -30,6 +30,7 @@ const EXTENSION: &[(&str, &str)] = &embedded![
     "section/section.js",
     "service/main.js",
     "service/servers.js",
+    "view/actions.js",
     "view/agenda.js",
     "view/dom.js",
     "view/journal.js",

@@ -17,11 +17,13 @@ const hasAgenda = ({ todo, goal, wakeSources }) => todo.length > 0 || goal?.arme
 
 /** @param {Scene} scene @param {string} session @param {Agenda} agenda */
 function agendaSketch(scene, session, { todo, goal, wakeSources }) {
-  const current = todo.findIndex(({ tasks }) => tasks.some(({ status }) => status === "in_progress"));
+  const firstWith = (/** @type {string} */ wanted) =>
+    todo.find(({ tasks }) => tasks.some(({ status }) => status === wanted));
+  const current = firstWith("in_progress") ?? firstWith("pending");
   return h(
     "div.agenda",
     { key: "agenda" },
-    todo.map((phase, place) => phaseSketch(phase, place === current)),
+    todo.map((phase) => phaseSketch(phase, phase === current)),
     goal?.armed && goalSketch(scene, session, goal),
     scene.actions.failure(`fire ${session}`),
     wakeSources.map((source) => wakeSourceSketch(scene, source)),
@@ -39,7 +41,7 @@ function phaseSketch({ name, tasks }, current) {
   });
   return h(
     "details.phase",
-    { key: name, open: current },
+    { open: current },
     h(
       "summary",
       {},
@@ -63,7 +65,8 @@ function goalSketch({ now, backend, actions }, session, { dueAtMs, wakeSources =
       "p",
       {},
       h("span.name", {}, "Goal timer"),
-      ` ${when}`,
+      " ",
+      h("span.phrase", {}, when),
       awaited.length > 0 && h("span.aside", {}, `Waits for ${awaited.join(", ")}`),
     ),
     actions.button(`fire ${session}`, ["Fire now", "Firing…"], () => backend.fireGoal(session)),
@@ -83,7 +86,8 @@ function wakeSourceSketch({ now }, { source, activeCount, items }) {
       "p",
       {},
       h("span.name", {}, source),
-      " will wake the agent",
+      " ",
+      h("span.phrase", {}, "will wake the agent"),
       lines,
       unnamed > 0 && h("span.aside", {}, `${unnamed} ${items.length > 0 ? "more" : "active"}`),
     ),

@@ -17,7 +17,7 @@ function h(selector, attributes, ...children) {
 
 /** @param {HTMLElement} root @param {Part[]} parts */
 function draw(root, ...parts) {
-  const focused = document.activeElement;
+  const focused = document.hasFocus() && document.activeElement;
   drawChildren(root, parts);
   // An element that moves loses the focus.
   if (focused instanceof HTMLElement && focused !== document.activeElement) focused.focus({ preventScroll: true });

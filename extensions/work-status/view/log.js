@@ -5,7 +5,7 @@ const QUIET_LOG_PAUSE = 1500;
 /** After this many empty pages in a row, a log is quiet. */
 const QUIET_PAGES = 25;
 /** A reader this close to the end, in pixels, is following. */
-const FOLLOW_SLACK = 8;
+const FOLLOW_SLACK = 2;
 const DROPPED_LINE = "\n[backroom: some output was dropped here]\n";
 
 class LogView {
@@ -31,15 +31,16 @@ class LogView {
     this.backend = backend;
     this.work = work;
     this.limit = limit;
+    this.onChange = onChange;
     this.poller = new Poller(() => this.#read(), onChange);
     Object.assign(this.#element, { className: "log", tabIndex: 0, role: "log", ariaLabel: "Output", ariaLive: "off" });
     this.#element.addEventListener("scroll", () => {
       const { scrollTop, scrollHeight, clientHeight } = this.#element;
-      const atEnd = scrollHeight - scrollTop - clientHeight <= FOLLOW_SLACK;
+      const [followed, atEnd] = [this.following, scrollHeight - scrollTop - clientHeight < FOLLOW_SLACK];
       // Output that has just come also puts the end out of reach, but moves nothing upwards.
-      this.following = atEnd || (this.following && scrollTop >= this.#scrollTop);
+      this.following = atEnd || (followed && scrollTop >= this.#scrollTop);
       this.#scrollTop = scrollTop;
-      onChange();
+      if (this.following !== followed) onChange();
     });
   }
 
@@ -49,7 +50,7 @@ class LogView {
     this.#element.dataset.empty = empty ? (this.#complete ? "No output" : "No output yet") : "";
     const follow = () => {
       this.following = true;
-      this.settle();
+      this.onChange();
     };
     return h(
       "div.output",

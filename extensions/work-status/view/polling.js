@@ -1,5 +1,7 @@
 // Asking the server again and again, and knowing how old its last answer is.
 
+const BUSY_PAUSE = 1500;
+const IDLE_PAUSE = 5000;
 const HIDDEN_PAUSE = 15_000;
 const FIRST_RETRY_PAUSE = 1000;
 const LONGEST_RETRY_PAUSE = 15_000;
@@ -99,12 +101,9 @@ class Feed {
     this.poller = new Poller(async () => {
       this.latest = await read();
       this.#receivedAt = performance.now();
-      return this.latest.work.some(isRunning) ? Feed.BUSY_PAUSE : Feed.IDLE_PAUSE;
+      return this.latest.work.some(isRunning) ? BUSY_PAUSE : IDLE_PAUSE;
     }, onChange);
   }
-
-  static BUSY_PAUSE = 1500;
-  static IDLE_PAUSE = 5000;
 
   /** The server's time, which a phone's clock may not agree with. It stands still while the view is stale. */
   get now() {
@@ -116,52 +115,5 @@ class Feed {
     const { error } = this.poller;
     const stale = this.latest && h("strong", {}, `Stale since ${timeOfDay(this.latest.generatedAt)}. `);
     return error && h("p.notice", { key: "notice", role: "alert" }, stale, error);
-  }
-}
-
-/** The changes that a person has asked for, by name: which are under way, and why one failed. */
-class Actions {
-  /** @type {Set<string>} */
-  #pending = new Set();
-  #failure = { name: "", reason: "" };
-
-  /** @param {() => void} onChange @param {() => void} onDone */
-  constructor(onChange, onDone) {
-    this.onChange = onChange;
-    this.onDone = onDone;
-  }
-
-  /** @param {string} name */
-  isPending = (name) => this.#pending.has(name);
-
-  /** @param {string} name */
-  failure = (name) => this.#failure.name === name && h("p.failure", { key: name, role: "alert" }, this.#failure.reason);
-
-  /** @param {string} name @param {() => Promise<unknown>} change */
-  async perform(name, change) {
-    if (this.isPending(name)) return;
-    this.#pending.add(name);
-    this.#failure = { name: "", reason: "" };
-    this.onChange();
-    try {
-      await change();
-    } catch (error) {
-      this.#failure = { name, reason: reasonOf(error) };
-    }
-    this.#pending.delete(name);
-    this.onChange();
-    this.onDone();
-  }
-
-  /**
-   * @param {string} name
-   * @param {[idle: string, pending: string]} labels
-   * @param {() => Promise<unknown>} change
-   */
-  button(name, [idle, pending], change, selector = "button.button") {
-    const busy = this.isPending(name);
-    // A button that was truly disabled would lose the keyboard's focus.
-    const attributes = { key: name, "aria-disabled": busy && "true", onclick: () => this.perform(name, change) };
-    return h(selector, attributes, busy ? pending : idle);
   }
 }

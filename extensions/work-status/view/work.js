@@ -17,19 +17,22 @@ function stateOf(work) {
   return [endingWords(work), work.exit === 0 ? "finished" : "failed"];
 }
 
-/** @param {Work} work @param {number} now */
+/**
+ * Its times, and what it uses. Each of the two stays on one line where it can.
+ * @param {Work} work @param {number} now
+ */
 function signsOfLife(work, now) {
   const { startedAt, endedAt, lastOutputAt, cpuPercent, memoryBytes, ports = [] } = work;
   if (!isRunning(work)) {
-    return endedAt === undefined ? [] : [`ran ${duration(endedAt - startedAt)}`, `${duration(now - endedAt)} ago`];
+    return endedAt === undefined ? [] : [`ran ${duration(endedAt - startedAt)} · ${duration(now - endedAt)} ago`];
   }
-  return [
-    duration(now - startedAt),
-    lastOutputAt !== undefined && `output ${duration(now - lastOutputAt)} ago`,
+  const times = [duration(now - startedAt), lastOutputAt !== undefined && `output ${duration(now - lastOutputAt)} ago`];
+  const usage = [
     cpuPercent !== undefined && `${Math.round(cpuPercent)}% CPU`,
     memoryBytes !== undefined && byteSize(memoryBytes),
     ...ports.map((port) => `port ${port}`),
   ];
+  return [times, usage].map((signs) => signs.filter(Boolean).join(" · "));
 }
 
 /** @param {Work} work @param {number} now */

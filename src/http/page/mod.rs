@@ -48,6 +48,7 @@ const FILES: [File; 2] = [
             "work-status/view/dom.js",
             "work-status/view/words.js",
             "work-status/view/polling.js",
+            "work-status/view/actions.js",
             "work-status/view/log.js",
             "work-status/view/journal.js",
             "work-status/view/agenda.js",

@@ -4,15 +4,21 @@ import fs from "node:fs";
 import { chromium } from "playwright-core";
 import { assert, check, until } from "./harness.mjs";
 
-export const launch = () =>
-  chromium.launch({ executablePath: execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim() });
+export function launch() {
+  const executablePath = execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim();
+  // Chromium now and then crashes as it starts, before it has seen anything of ours.
+  return chromium.launch({ executablePath }).catch(() => chromium.launch({ executablePath }));
+}
 
 /** A `check` whose body also gets `newPage`. An uncaught error in any page fails it. */
 export function checkInBrowser(name, options, body) {
   check(name, options, async (server) => {
     const browser = await launch();
     const errors = [];
-    const newPage = async (settings) => (await browser.newPage(settings)).on("pageerror", (e) => errors.push(e.stack));
+    const newPage = async (settings) => {
+      const context = await browser.newContext(settings);
+      return context.on("weberror", (uncaught) => errors.push(uncaught.error().stack)).newPage();
+    };
     try {
       await body(server, newPage);
       assert.deepEqual(errors, []);

@@ -1,0 +1,40 @@
+// The pace at which both views poll, with timers that the test fires itself.
+import assert from "node:assert/strict";
+import fs from "node:fs";
+import { test } from "node:test";
+import vm from "node:vm";
+
+test("a feed slows down when idle, hidden or failing, and keeps its last answer", async () => {
+  let paused, answer;
+  const document = Object.assign(new EventTarget(), { hidden: false });
+  const setTimeout = (resume, pause) => paused({ resume, pause });
+  const scope = vm.createContext({ document, setTimeout, clearTimeout() {}, queueMicrotask, performance });
+  for (const name of ["words", "polling", "work"]) {
+    vm.runInContext(fs.readFileSync(new URL(`../../extensions/work-status/view/${name}.js`, import.meta.url)), scope);
+  }
+  let feed;
+  let resume = () => {
+    const read = async () => answer ?? Promise.reject("gone");
+    feed = new (vm.runInContext("Feed", scope))(read, () => {});
+  };
+  const pausesAfter = async (...answers) => {
+    const pauses = [];
+    for (answer of answers) {
+      const timer = await new Promise((resolve) => {
+        paused = resolve;
+        resume();
+      });
+      resume = timer.resume;
+      pauses.push(timer.pause);
+    }
+    return pauses;
+  };
+
+  const [busy, idle] = ["running", "exited"].map((status) => ({ generatedAt: 7, work: [{ status }] }));
+  assert.deepEqual(await pausesAfter(busy, idle), [1500, 5000]);
+  assert.deepEqual(await pausesAfter(...Array(6).fill(null)), [1000, 2000, 4000, 8000, 15000, 15000]);
+  assert.deepEqual([feed.latest, feed.now, feed.poller.error], [idle, 7, "gone"]);
+  assert.deepEqual(await pausesAfter(busy, null), [1500, 1000]);
+  document.hidden = true;
+  assert.deepEqual(await pausesAfter(busy), [15000]);
+});
