@@ -7,7 +7,7 @@ const REQUEST_PATIENCE = 15_000;
 const STREAM_PATIENCE = 25_000;
 const DOWNLOAD_PAGE_BYTES = 1 << 20;
 const MAX_SIGNAL_CHARS = 4096;
-const SHUT_OUT = "The server has restarted. Run backroom open for a new link, or reload and give its password.";
+const SHUT_OUT = "This page is no longer let in. Run backroom open for a new link, or reload and give the password.";
 
 /** @typedef {{type: "hello" | "changed" | "heartbeat", revision: number, run?: string}} Signal */
 

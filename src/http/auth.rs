@@ -57,7 +57,7 @@ pub fn same(given: &[u8], secret: &str) -> bool {
 }
 
 pub async fn guard(State(app): App, mut request: Request, next: Next) -> Response {
-    // `/api/*` is spared, because OpenChamber's proxy passes on the headers of its own pages.
+    // `/api/*` is spared, because OpenChamber's proxy may pass on the headers of its own pages.
     let own = OWN_PREFIXES.iter().any(|prefix| request.uri().path().starts_with(prefix));
     if own && !request.method().is_safe() && is_from_another_site(request.headers()) {
         let refusal = ApiError::refused("A request from another site may change nothing");

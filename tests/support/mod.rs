@@ -138,7 +138,12 @@ impl Home {
         let mut ready = String::new();
         BufReader::new(child.stdout.take().unwrap()).read_line(&mut ready).unwrap();
         let url = ready.trim().strip_prefix("server listening on ").expect("the ready line").to_owned();
-        let http = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).max_idle_connections(0).build().new_agent();
+        let http = ureq::Agent::config_builder()
+            .http_status_as_error(false)
+            .proxy(None)
+            .max_idle_connections(0)
+            .build()
+            .new_agent();
         let stream = http.get(format!("{url}/api/event")).header("authorization", BASIC).call().unwrap();
         let server = Server { home: self.clone(), child, url, http, frames: Arc::default() };
         let frames = server.frames.clone();
