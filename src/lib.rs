@@ -6,6 +6,8 @@ mod agent;
 mod board;
 mod cli;
 mod events;
+#[cfg(fuzzing)]
+pub mod fuzz;
 mod http;
 mod json;
 mod lines;
