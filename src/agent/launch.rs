@@ -140,7 +140,7 @@ impl Launcher {
         match purpose {
             Purpose::Survey => {}
             Purpose::Fork { copy, folder } => {
-                drop(command.arg("--session").arg(copy).arg("--session-dir").arg(folder))
+                command.arg("--session").arg(copy).arg("--session-dir").arg(folder);
             }
             Purpose::Converse { session, resume } => {
                 command.env("BACKROOM_SESSION", &**session).env("BACKROOM_STATE_DIR", self.state.path());

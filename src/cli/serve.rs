@@ -156,6 +156,7 @@ fn listen_locally(state: &StateDir, run: &Run) -> std::io::Result<UnixListener> 
 /// Settles the turns and the work that dead servers left, and adopts the commands that still run.
 async fn take_over(store: &Store, sessions: &Sessions, commands: &Commands) {
     sessions.settle_abandoned().await;
+    commands.sweep().await;
     let abandoned =
         store.claim_abandoned_work().await.inspect_err(|error| tracing::error!("cannot adopt work: {error}"));
     let mut by_keeper: BTreeMap<_, Vec<Work>> = BTreeMap::new();

@@ -55,6 +55,12 @@ impl Process {
         sys::signal(self, signal);
     }
 
+    /// Signals the whole group that it leads. It must be our own unreaped child, which pins its pid.
+    pub fn signal_group(self, signal: Signal) {
+        let _ = rustix::process::Pid::from_raw(self.pid)
+            .map(|group| rustix::process::kill_process_group(group, signal));
+    }
+
     fn arguments(self) -> Vec<String> {
         sys::arguments(self.pid)
     }

@@ -3,8 +3,6 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, kill_process_group};
-
 use super::{Process, Signal, Table};
 
 pub const STOP_GRACE: Duration = Duration::from_secs(3);
@@ -34,12 +32,11 @@ impl Reaping {
         self.asked_group = Some(leader.pid);
     }
 
-    /// Sends SIGTERM to a whole group at once. `leader` must be our own unreaped child, which pins its pid.
+    /// Sends SIGTERM to a whole group at once. `leader` must be our own unreaped child.
     pub(super) fn ask_group(&mut self, leader: Process) {
         self.spare_group(leader);
-        for signal in [Signal::TERM, Signal::CONT] {
-            let _ = Pid::from_raw(leader.pid).map(|group| kill_process_group(group, signal));
-        }
+        leader.signal_group(Signal::TERM);
+        leader.signal_group(Signal::CONT);
     }
 
     /// Signals what is still there. Call it until `members` is empty.

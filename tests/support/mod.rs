@@ -45,8 +45,17 @@ pub struct Sleeper(String);
 
 impl Sleeper {
     pub fn new() -> Self {
+        Self::of(120)
+    }
+
+    /// For a test that runs for longer.
+    pub fn lasting() -> Self {
+        Self::of(1200)
+    }
+
+    fn of(seconds: u32) -> Self {
         static COUNT: AtomicU32 = AtomicU32::new(0);
-        Self(format!("sleep 120.{:07}{:04}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed)))
+        Self(format!("sleep {seconds}.{:07}{:05}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed)))
     }
 
     pub fn pid(&self) -> Option<i32> {
@@ -235,6 +244,11 @@ impl Server {
     #[track_caller]
     pub fn get(&self, path: &str) -> Value {
         self.ok(&format!("GET {path}"), Value::Null)
+    }
+
+    /// The frames, also after the server has gone.
+    pub fn frames_handle(&self) -> Arc<Mutex<Vec<Value>>> {
+        self.frames.clone()
     }
 
     pub fn frames(&self) -> Vec<Value> {

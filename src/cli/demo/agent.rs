@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 
-use crate::process::{Process, Reach, Signal, Table};
+use crate::process::{Process, Signal};
 use crate::util::{Millis, create_private_dir, lock, now_millis, private_file, tail, write_atomically};
 
 const HELP: &str = "I am scripted. Start a line with `terminal`, `monitor` or `cell` and a shell command, \
@@ -213,10 +213,9 @@ impl Agent {
         self.hear("stop", id);
         let job = self.jobs.get_mut(id).filter(|job| !job.command.contains("# unstoppable"))?;
         job.cancelled |= job.exit.is_none();
-        Reach::of_root(job.process?)
-            .members(&Table::everything())
-            .iter()
-            .for_each(|member| member.signal(signal));
+        if job.exit.is_none() {
+            job.process?.signal_group(signal);
+        }
         Some(job)
     }
 

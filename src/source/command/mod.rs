@@ -9,6 +9,7 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::process::Stdio;
 use std::sync::Arc;
+use std::time::Instant;
 
 use attachment::{Attachment, Wire};
 
@@ -17,6 +18,7 @@ use crate::opencode::{ApiError, ShellId};
 use crate::process::children::{self, PASSWORD_VARIABLES};
 use crate::process::keeper;
 use crate::process::keeper::protocol::{Report, Spec, Status};
+use crate::process::{Process, Reaping, SHUTDOWN_GRACE, boot_id};
 use crate::store::Store;
 use crate::util::{Millis, now_millis};
 use crate::work::{Ending, Outcome, Work};
@@ -105,11 +107,41 @@ impl Commands {
         tokio::spawn(Attachment::new(self.clone(), first, home, ties, orders, unmatched_from).run(None));
     }
 
-    /// Settles work of a dead server that had no keeper of its own. Its agent's keeper has ended it, unseen.
+    /// Removes the folders of keepers that are gone and hold no running work, which a crash can leave behind.
+    pub async fn sweep(&self) -> Option<()> {
+        let mut needed = Vec::new();
+        for id in self.store.running_work_ids().await.ok()? {
+            needed.extend(self.board.find(&id).await.ok()?.and_then(|work| work.keeper.clone()));
+        }
+        let folders = std::fs::read_dir(self.store.state.keepers()).ok()?.flatten();
+        for id in folders
+            .filter_map(|folder| folder.file_name().to_str()?.parse().ok())
+            .filter(|id| !needed.contains(id))
+        {
+            let home = self.store.state.keeper(&id);
+            if home.read_status().is_ok_and(|status| status.boot != boot_id() || !status.keeper.is_alive()) {
+                let _ = std::fs::remove_dir_all(home.0);
+            }
+        }
+        Some(())
+    }
+
+    /// Settles work of a dead server that had no keeper of its own. Its agent's keeper ends it, unseen.
     pub fn settle(&self, work: Work, audience: Option<Arc<dyn Audience>>) {
-        let id = work.id.clone();
-        self.board.adopt(work, Ties { source: order_channel().0, audience });
-        self.board.end(&id, Ending { at: now_millis(), outcome: Outcome::Lost, discarded: 0 });
+        let (board, id, (source, orders)) = (self.board.clone(), work.id.clone(), order_channel());
+        // That keeper may still be at it. We only wait, so it does no harm if the pid is another's by now.
+        let root = work.pid.and_then(Process::of).filter(|root| root.is_alive());
+        board.adopt(work, Ties { source, audience });
+        board.mark_over(&id);
+        let end = move || board.end(&id, Ending { at: now_millis(), outcome: Outcome::Lost, discarded: 0 });
+        let Some(root) = root else { return end() };
+        tokio::spawn(async move {
+            let (_orders, given_up_at) = (orders, Instant::now() + 2 * SHUTDOWN_GRACE);
+            while root.is_alive() && Instant::now() < given_up_at {
+                tokio::time::sleep(Reaping::INTERVAL).await;
+            }
+            end();
+        });
     }
 
     fn spec(&self, work: &Work, invocation: Invocation) -> Result<Spec, ApiError> {

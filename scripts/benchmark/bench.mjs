@@ -1,0 +1,127 @@
+// A server under measurement, and the instruments. Nothing here decodes frames strictly: that would be what is timed.
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import fs from "node:fs";
+import http from "node:http";
+import { BASIC, BINARY, makeHome, OPENCODE, until } from "../../tests/e2e/lib/harness.mjs";
+
+export const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
+
+/** The results of calling `take` so many times, one after the other. */
+export async function repeat(times, take) {
+  const results = [];
+  for (let index = 0; index < times; index++) results.push(await take(index));
+  return results;
+}
+
+export async function timed(action) {
+  const start = performance.now();
+  await action();
+  return performance.now() - start;
+}
+
+/** A field of a file in /proc, in MiB. */
+export const mebibytes = (pid, file, field) =>
+  Number(new RegExp(`^${field}:\\s+(\\d+)`, "m").exec(fs.readFileSync(`/proc/${pid}/${file}`, "utf8"))[1]) / 1024;
+
+/** CPU time of all the threads of a process, in milliseconds. */
+export const cpu = (pid) =>
+  fs.readdirSync(`/proc/${pid}/task`).reduce((sum, task) => {
+    try {
+      return sum + parseInt(fs.readFileSync(`/proc/${pid}/task/${task}/schedstat`, "utf8"), 10) / 1e6;
+    } catch {
+      return sum;
+    }
+  }, 0);
+
+export class Bench {
+  /** @param {"backroom" | "opencode"} name */
+  constructor(name, { args = ["--no-agent"], env = {} } = {}) {
+    const place = makeHome("http://127.0.0.1:9/v1");
+    Object.assign(this, {
+      name,
+      home: place.home,
+      env: { ...place.env, ...env },
+      args: name === "backroom" ? args : [],
+    });
+    this.agent = new http.Agent({ keepAlive: true });
+  }
+
+  async start() {
+    const [binary, args] = [
+      this.name === "backroom" ? BINARY : OPENCODE,
+      this.args.map((arg) => arg.replace("$HOME", this.home)),
+    ];
+    const options = { cwd: `${this.home}/project`, env: this.env, stdio: ["ignore", "pipe", "ignore"] };
+    this.child = spawn(binary, ["serve", "--port", "0", ...args], options);
+    this.url = /http:\S+/.exec((await once(this.child.stdout, "data"))[0])[0];
+    this.pid = this.child.pid;
+    await this.get("/api/shell");
+    return this;
+  }
+
+  async stop() {
+    this.agent.destroy();
+    this.child.kill();
+    await once(this.child, "exit");
+    fs.rmSync(this.home, { recursive: true, force: true, maxRetries: 5 });
+  }
+
+  async send(method, path, body) {
+    const headers = { authorization: BASIC, "content-type": "application/json" };
+    const request = http.request(this.url + path, { method, headers, agent: this.agent });
+    const [response] = await once(request.end(body && JSON.stringify(body)), "response");
+    const bytes = Buffer.concat(await response.toArray());
+    if (response.statusCode >= 300) throw new Error(`${method} ${path}: ${bytes}`);
+    return bytes;
+  }
+
+  get = (path) => this.send("GET", path);
+  json = async (method, path, body) => JSON.parse(await this.send(method, path, body)).data;
+  shell = async (command) => (await this.json("POST", "/api/shell", { command })).id;
+
+  /** Opens an event stream. `arrival(text)` gives the epoch time at which the next chunk with that text comes. */
+  async subscribe() {
+    const request = http.get(`${this.url}/api/event`, { agent: false, headers: { authorization: BASIC } });
+    const [response] = await once(
+      request.on("error", () => {}),
+      "response",
+    );
+    response.on("error", () => {}).resume();
+    const arrival = (text) =>
+      new Promise((arrived) => {
+        const look = (chunk) => {
+          if (!chunk.includes(text)) return;
+          arrived(performance.timeOrigin + performance.now());
+          response.off("data", look);
+        };
+        response.on("data", look);
+      });
+    return { arrival, response, close: () => request.destroy() };
+  }
+
+  /** Runs a command to its end, and gives its id. */
+  async finish(command) {
+    const id = await this.shell(command);
+    await until("the command", async () => (await this.json("GET", `/api/shell/${id}`)).status !== "running", 600000);
+    return id;
+  }
+
+  /** The server's CPU time for one request, in milliseconds, after a warm-up. */
+  async cpuFor(path, requests = 1000) {
+    await repeat(200, () => this.get(path));
+    const before = cpu(this.pid);
+    await repeat(requests, () => this.get(path));
+    return (cpu(this.pid) - before) / requests;
+  }
+}
+
+/** Runs `use` on a fresh server. */
+export async function using(name, use, options) {
+  const bench = await new Bench(name, options).start();
+  try {
+    return await use(bench);
+  } finally {
+    await bench.stop();
+  }
+}
