@@ -9,6 +9,8 @@ use crate::work::{Effect, Kind, NotStopped, Outcome, Role, Work};
 
 /// A longer command is cut here. The work itself has all of it.
 const MAX_COMMAND_BYTES: usize = 2000;
+/// The kinds of entry that the board writes, and that no source may.
+pub const OWN_ENTRY_KINDS: [&str; 5] = ["started", "stopping", "stop-refused", "stop-failed", "ended"];
 
 #[skip_serializing_none]
 #[derive(Default, Serialize)]

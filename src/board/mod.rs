@@ -11,6 +11,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
+pub use journal::OWN_ENTRY_KINDS;
 pub use retention::Retention;
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 pub use view::Item;
@@ -18,7 +19,7 @@ pub use view::Item;
 use crate::events::Bus;
 use crate::log::LogDir;
 use crate::opencode::{ApiError, OutputPage, SessionId, ShellEvent, ShellId};
-use crate::process::{Reach, Sampler};
+use crate::process::{Reach, Sampler, Usage};
 use crate::store::Store;
 use crate::util::{lock, sleep_until};
 use crate::work::{Effect, Ending, Input, Ledger, NotStopped, Note, Outcome, Role, Stopper, Work};
@@ -95,6 +96,8 @@ struct State {
     ledger: Ledger,
     ties: HashMap<ShellId, Ties>,
     reaches: HashMap<ShellId, Reach>,
+    /// What work that runs elsewhere last said it uses.
+    telemetry: HashMap<ShellId, Usage>,
     stoppers: HashMap<ShellId, Vec<oneshot::Sender<Result<(), String>>>>,
     waiters: HashMap<ShellId, Vec<oneshot::Sender<Arc<Work>>>>,
 }
@@ -181,14 +184,6 @@ impl Board {
         if let Some(work) = work {
             self.journal_start(&work);
             self.notify(&work, Notice::Listed);
-        }
-    }
-
-    /// Says where the processes of running work are, for its signs of life.
-    pub fn locate(&self, id: &ShellId, reach: Reach) {
-        let mut state = self.state();
-        if state.ties.contains_key(id) {
-            state.reaches.insert(id.clone(), reach);
         }
     }
 
@@ -377,6 +372,7 @@ impl Board {
                 let mut state = self.state();
                 state.ties.remove(&work.id);
                 state.reaches.remove(&work.id);
+                state.telemetry.remove(&work.id);
                 for waiter in state.waiters.remove(&work.id).into_iter().flatten() {
                     let _ = waiter.send(work.clone());
                 }

@@ -8,7 +8,7 @@ use serde_with::skip_serializing_none;
 use super::Board;
 use crate::json;
 use crate::opencode::{SessionId, ShellId, ShellInfo, ShellStatus, ShellTime};
-use crate::process::Usage;
+use crate::process::{Reach, Usage};
 use crate::util::{Millis, lock};
 use crate::work::{Details, Kind, Outcome, Work};
 
@@ -48,6 +48,22 @@ struct Ours {
 }
 
 impl Board {
+    /// Says where the processes of running work are, for its signs of life.
+    pub fn locate(&self, id: &ShellId, reach: Reach) {
+        let mut state = self.state();
+        if state.ties.contains_key(id) {
+            state.reaches.insert(id.clone(), reach);
+        }
+    }
+
+    /// Gives the signs of life of running work whose processes we cannot see.
+    pub fn measure(&self, id: &ShellId, usage: Usage) {
+        let mut state = self.state();
+        if state.ties.contains_key(id) {
+            state.telemetry.insert(id.clone(), usage);
+        }
+    }
+
     pub fn info(&self, work: &Work) -> ShellInfo {
         let ours = Ours {
             kind: work.kind,
@@ -117,7 +133,8 @@ impl Board {
         let item = |work: &Arc<Work>| {
             // It may have ended during the sampling, and a read must reflect every frame sent.
             let work = self.state().ledger.get(&work.id).unwrap_or(work).clone();
-            let mut usage = usages.remove(&work.id).filter(|_| work.ending.is_none()).unwrap_or_default();
+            let usage = usages.remove(&work.id).or_else(|| self.state().telemetry.get(&work.id).cloned());
+            let mut usage = usage.filter(|_| work.ending.is_none()).unwrap_or_default();
             usage.waiting_for_input.take_if(|_| work.details.takes_input != Some(true));
             Item { usage, ..self.item(&work) }
         };

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, bail};
+use axum::body::Body;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use futures_util::TryStreamExt;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::{Method, Request, Response, header};
@@ -16,7 +16,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 
 use crate::json;
-use crate::lines::Lines;
+use crate::lines::{BodyLines, Lines};
 use crate::process::reachable_socket;
 
 /// The longest line of a streamed answer.
@@ -34,25 +34,29 @@ struct Refusal {
 
 impl Client {
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<T> {
-        decode(self.send(Method::GET, path, String::new()).await?).await
+        decode(self.send(Method::GET, path, Body::empty()).await?).await
     }
 
     /// An answer with no body decodes as `()`.
     pub async fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> anyhow::Result<T> {
-        decode(self.send(Method::POST, path, json::encode(body)).await?).await
+        decode(self.send(Method::POST, path, json::encode(body).into()).await?).await
     }
 
     pub async fn delete(&self, path: &str) -> anyhow::Result<()> {
-        self.send(Method::DELETE, path, String::new()).await.map(drop)
+        self.send(Method::DELETE, path, Body::empty()).await.map(drop)
     }
 
-    pub async fn lines(&self, path: &str) -> anyhow::Result<Lines<impl AsyncRead + Unpin + use<>>> {
-        let body = self.send(Method::GET, path, String::new()).await?.into_data_stream();
-        Ok(Lines::new(tokio_util::io::StreamReader::new(body.map_err(std::io::Error::other)), MAX_LINE_BYTES))
+    pub async fn lines(&self, path: &str) -> anyhow::Result<BodyLines> {
+        Ok(Lines::of_body(self.send(Method::GET, path, Body::empty()).await?, MAX_LINE_BYTES))
+    }
+
+    /// Posts a stream, and gives the lines of the answer while the stream is still being sent.
+    pub async fn converse(&self, path: &str, body: Body) -> anyhow::Result<BodyLines> {
+        Ok(Lines::of_body(self.send(Method::POST, path, body).await?, MAX_LINE_BYTES))
     }
 
     /// The body of a successful answer. A refusal becomes an error with the server's own words.
-    async fn send(&self, method: Method, path: &str, body: String) -> anyhow::Result<Incoming> {
+    async fn send(&self, method: Method, path: &str, body: Body) -> anyhow::Result<Incoming> {
         let request = Request::builder().method(method).uri(path).header(header::HOST, "localhost");
         let request = request.header(header::CONTENT_TYPE, "application/json");
         let response = match self {
@@ -82,7 +86,7 @@ impl Client {
 
 async fn exchange(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    request: Request<String>,
+    request: Request<Body>,
 ) -> hyper::Result<Response<Incoming>> {
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
     tokio::spawn(connection);

@@ -3,6 +3,7 @@
 mod client;
 mod demo;
 mod doctor;
+mod report;
 mod serve;
 mod settings;
 mod setup;

@@ -99,8 +99,17 @@ fn cells(item: &Item, now: Millis) -> [String; 9] {
         or_dash(item.usage.cpu_percent.map(|percent| format!("{percent:.0}%"))),
         or_dash(item.usage.memory_bytes.map(size)),
         or_dash(ports),
-        printable(&item.command),
+        printable(&(item.command.clone() + &products(item))),
     ]
+}
+
+/// What reported work has installed and made.
+fn products(item: &Item) -> String {
+    let packages = item.details.packages.iter().flatten().map(String::as_str).collect::<Vec<_>>();
+    let artifacts = item.details.artifacts.iter().flatten().map(|artifact| &*artifact.path).collect();
+    let lists =
+        [("packages", packages), ("artifacts", artifacts)].into_iter().filter(|(_, list)| !list.is_empty());
+    lists.map(|(name, list)| format!("  [{name}: {}]", list.join(", "))).collect()
 }
 
 fn colour(item: &Item) -> u8 {

@@ -1,4 +1,5 @@
-//! The subcommands for work: `run`, `ps`, `logs`, `wait`, `send`, `stop` and `rm`. They reach every live server.
+//! The subcommands for work: `run`, `ps`, `logs`, `wait`, `send`, `stop`, `rm` and `report`.
+//! They reach every live server.
 
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
@@ -11,7 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::client::Client;
 use super::settings::{self, Settings};
-use super::table;
+use super::{report, table};
 use crate::board::Item;
 use crate::http::work::{Followed, Found, Run, Stop, Typed};
 use crate::json;
@@ -76,6 +77,8 @@ pub enum Verb {
     Stop(Targets),
     /// Discard ended work and its log
     Rm(Targets),
+    /// List work that runs elsewhere, from the execution events on standard input
+    Report(report::Options),
 }
 
 #[derive(Args)]
@@ -183,6 +186,7 @@ pub async fn perform(verb: Verb) -> anyhow::Result<ExitCode> {
             client.post::<()>(&format!("/backroom/work/{id}/input"), &typed).await?;
         }
         Verb::Stop(targets) => return targets.each(async |client, id| stop(&client, &id).await).await,
+        Verb::Report(options) => return report::report(options).await,
         Verb::Rm(targets) => {
             return targets
                 .each(async |client, id| client.delete(&format!("/backroom/work/{id}")).await)

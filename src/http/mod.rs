@@ -10,7 +10,9 @@ mod extract;
 mod jobs;
 mod listen;
 mod messages;
+mod owners;
 mod page;
+mod report;
 mod sessions;
 mod shells;
 mod status;
@@ -60,6 +62,7 @@ pub fn router(services: Services) -> Router {
         .route("/api/shell", get(shells::list).post(shells::create))
         .route("/api/shell/{id}", get(shells::get).delete(shells::stop))
         .route("/api/shell/{id}/output", get(shells::output))
+        .route("/backroom/report", post(report::receive))
         .route("/backroom/work", get(work::list).post(work::run))
         .route("/backroom/work/{id}", get(work::find).delete(work::remove))
         .route("/backroom/work/{id}/output", get(work::output))

@@ -7,8 +7,7 @@ use axum::http::StatusCode;
 use serde::Deserialize;
 
 use super::extract::{Ids, Named, Place, Query, resolve};
-use super::{Answer, App, Json, Services, to_the_end};
-use crate::board::Audience;
+use super::{Answer, App, Json, Services, owners, to_the_end};
 use crate::json::Object;
 use crate::opencode::{Located, OutputPage, ShellId, ShellInfo};
 use crate::source::command::Invocation;
@@ -49,14 +48,12 @@ pub async fn create(
 /// Starts a command. Work that has a session is listed under that session's directory.
 pub(super) async fn start(app: Arc<Services>, mut work: Work, invocation: Invocation) -> Answer<Work> {
     to_the_end(async move {
-        let session = match &work.session {
-            Some(id) => app.sessions.find(id).await?,
+        let owner = match &work.session {
+            Some(id) => owners::find(&app, id).await?,
             None => None,
         };
-        if let Some(session) = &session {
-            (work.location, work.real_directory) = (session.location.clone(), session.location.real());
-        }
-        app.commands.start(work, invocation, session.map(|session| session as Arc<dyn Audience>)).await
+        let audience = owner.map(|owner| owner.take_on(&mut work));
+        app.commands.start(work, invocation, audience).await
     })
     .await
 }

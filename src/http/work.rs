@@ -12,7 +12,7 @@ use axum::response::IntoResponse;
 use serde::{Deserialize, Serialize};
 
 use super::extract::{Ids, Query, resolve};
-use super::{Answer, App, Json, Services, shells};
+use super::{Answer, App, Json, Services, owners, shells};
 use crate::board::Item;
 use crate::json;
 use crate::opencode::{ApiError, Location, OutputPage, SessionId, ShellId};
@@ -106,7 +106,7 @@ pub async fn run(State(app): App, Json(run): Json<Run>) -> Answer<Json<Item>> {
     };
     (work.session, work.role) = (run.session, run.role);
     if let Some(session) = &work.session {
-        app.sessions.record(session).await?;
+        owners::open(&app, session).await?;
     }
     let invocation =
         Invocation { argv: run.argv, environment: run.environment, timeout_millis: run.timeout_millis };

@@ -2,3 +2,30 @@
 
 pub mod command;
 pub mod omo;
+pub mod report;
+
+use std::sync::Arc;
+
+use crate::board::Audience;
+use crate::opencode::{Location, SessionId};
+use crate::work::Work;
+
+/// The session that a piece of work belongs to.
+#[derive(Clone)]
+pub struct Owner {
+    pub session: SessionId,
+    /// Not known for a session of an upstream that is down.
+    pub location: Option<Location>,
+    pub audience: Arc<dyn Audience>,
+}
+
+impl Owner {
+    /// Makes the work this session's, and lists it under the session's directory.
+    pub fn take_on(self, work: &mut Work) -> Arc<dyn Audience> {
+        work.session = Some(self.session);
+        if let Some(location) = self.location {
+            (work.real_directory, work.location) = (location.real(), location);
+        }
+        self.audience
+    }
+}

@@ -213,7 +213,8 @@ impl Entry {
                 effects.push(Effect::Kill(id, Outcome::Shutdown));
             }
             (Some(_), _) => {}
-            (None, Some(why)) if !self.over => {
+            // In a shutdown, the source of unstoppable work still has to let go of it.
+            (None, Some(why)) if !self.over && by != Stopper::Shutdown => {
                 effects.extend((by == Stopper::User).then(|| Effect::Refused(self.work.clone())));
                 effects.push(Effect::Answer(id.clone(), Err(format!("{id} cannot be stopped: {why}"))));
             }

@@ -104,6 +104,7 @@ pub enum Kind {
     Monitor,
     Eval,
     Command,
+    Reported,
 }
 
 impl Kind {
@@ -114,6 +115,7 @@ impl Kind {
             Self::Monitor => "monitor",
             Self::Eval => "eval",
             Self::Command => "command",
+            Self::Reported => "reported",
         }
     }
 
@@ -123,6 +125,7 @@ impl Kind {
             Self::Monitor => "monitor",
             Self::Eval => "eval cell",
             Self::Command => "command",
+            Self::Reported => "reported command",
         }
     }
 }
@@ -152,6 +155,18 @@ pub struct Details {
     pub deadline_at: Option<Millis>,
     pub language: Option<String>,
     pub queued: Option<bool>,
+    pub packages: Option<Vec<String>>,
+    pub artifacts: Option<Vec<Artifact>>,
+}
+
+/// A file that reported work says it made. The path is another machine's, so it is shown and never opened.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Artifact {
+    pub path: String,
+    pub mime_type: Option<String>,
+    pub size_bytes: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

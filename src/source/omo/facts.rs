@@ -114,6 +114,7 @@ impl Sighting {
                 match_count: new.match_count.or(known.match_count),
                 deadline_at: new.deadline_at.or(known.deadline_at),
                 queued: new.queued.or(known.queued),
+                ..known
             },
             ..self
         }

@@ -1,0 +1,164 @@
+//! One piece of reported work, from its start to its finish.
+
+use std::time::{Duration, Instant};
+
+use super::wire::{Finished, Generated, Progress, Started, Telemetry};
+use crate::board::{Board, OWN_ENTRY_KINDS, Ties};
+use crate::json::{self, Object};
+use crate::log::LogWriter;
+use crate::opencode::{Location, ShellId};
+use crate::process::Usage;
+use crate::util::now_millis;
+use crate::work::{Artifact, Details, Ending, KILL_PATIENCE, Kind, Outcome, Work};
+
+/// The command, and each other text of a start, is cut here.
+const MAX_PREVIEW_CHARS: usize = 2000;
+/// How many packages, and how many artifacts, one piece of work lists.
+const MAX_LISTED: usize = 500;
+/// The longest name of a package, and the longest path or media type of an artifact.
+const MAX_NAME_BYTES: usize = 1024;
+/// Telemetry comes often, and would push all else out of the journal.
+const TELEMETRY_JOURNAL_INTERVAL: Duration = Duration::from_secs(10);
+
+pub struct Execution {
+    board: Board,
+    work: Work,
+    pub log: LogWriter,
+    /// The outcome of the stop that the reporter was asked for, and when the board gives that stop up.
+    stopping: Option<(Outcome, Instant)>,
+    telemetry_journalled_at: Option<Instant>,
+    /// Events of unknown kinds, for which work with no session has no journal.
+    unkept: u64,
+}
+
+/// The work that a start describes.
+pub fn describe(started: Started, location: Location) -> Work {
+    let cut = |text: String| text.chars().take(MAX_PREVIEW_CHARS).collect::<String>();
+    let given = |text: Option<String>| text.filter(|text| !text.is_empty()).map(cut);
+    let mut work = Work::new(Kind::Reported, cut(started.code_preview), location, now_millis());
+    work.cwd = given(started.scratch_dir).unwrap_or(work.cwd);
+    work.shell = given(started.tool).unwrap_or_default();
+    work.details.language = given(started.language);
+    work
+}
+
+impl Execution {
+    pub fn open(board: Board, work: Work, ties: Ties) -> Self {
+        let log = LogWriter::create(board.log(&work.id), board.log_bytes());
+        board.open(work.clone(), ties);
+        Self { board, work, log, stopping: None, telemetry_journalled_at: None, unkept: 0 }
+    }
+
+    pub fn id(&self) -> &ShellId {
+        &self.work.id
+    }
+
+    pub fn advance(&mut self, kind: &str, progress: Progress) -> Result<(), String> {
+        match progress {
+            Progress::Output(output) => self.log.write(output.chunk.as_bytes(), Instant::now()),
+            Progress::Truncated => {
+                self.log.remark("the reporter dropped output here");
+                self.journal(kind, Object::new());
+            }
+            Progress::Packages(installed) => {
+                self.journal(kind, json::object(&installed));
+                self.list(installed.packages, add_package)?;
+            }
+            Progress::Artifact(generated) => {
+                self.journal(kind, json::object(&generated));
+                let Generated { path, mime_type, size_bytes } = generated;
+                self.list([Artifact { path, mime_type, size_bytes }], add_artifact)?;
+            }
+            Progress::Telemetry(telemetry) => self.measure(kind, &telemetry),
+            Progress::Other(_) if OWN_ENTRY_KINDS.contains(&kind) => {
+                return Err(format!("kind: {kind:?} is one of the journal's own"));
+            }
+            Progress::Other(_) if self.work.session.is_none() => self.unkept += 1,
+            Progress::Other(fields) => self.journal(kind, fields),
+        }
+        Ok(())
+    }
+
+    /// The reporter has been asked to stop it.
+    pub fn await_stop(&mut self, outcome: Outcome) {
+        self.stopping = Some((outcome, Instant::now() + KILL_PATIENCE));
+    }
+
+    /// Ends the work, even if not all of its artifacts can be listed.
+    pub fn finish(mut self, finished: Finished) -> Result<(), String> {
+        let paths = finished.artifacts.into_iter().flatten();
+        let listed = self.list(paths.map(|path| Artifact { path, ..Artifact::default() }), add_artifact);
+        let stop = self.stopping.take().filter(|(_, given_up_at)| Instant::now() < *given_up_at);
+        self.end(stop.map_or(Outcome::Exit(finished.exit_code), |(outcome, _)| outcome));
+        listed.map_err(|reason| format!("{reason}. The work has ended all the same"))
+    }
+
+    pub fn end(mut self, outcome: Outcome) {
+        if self.unkept > 0 {
+            self.log
+                .remark(&format!("events of unknown kinds, not kept for lack of a session: {}", self.unkept));
+        }
+        let discarded = self.log.finish();
+        self.board.end(&self.work.id, Ending { at: now_millis(), outcome, discarded });
+    }
+
+    /// Adds all that fit, and gives the reason why the last of the others did not.
+    fn list<T>(
+        &self,
+        items: impl IntoIterator<Item = T>,
+        add: fn(&mut Details, T) -> Result<(), String>,
+    ) -> Result<(), String> {
+        let mut refusal = None;
+        self.board.change(&self.work.id, |work| {
+            refusal = items.into_iter().filter_map(|item| add(&mut work.details, item).err()).last();
+        });
+        refusal.map_or(Ok(()), Err)
+    }
+
+    fn measure(&mut self, kind: &str, telemetry: &Telemetry) {
+        let Telemetry { cpu_percent, memory_bytes, .. } = *telemetry;
+        self.board.measure(&self.work.id, Usage { cpu_percent, memory_bytes, ..Usage::default() });
+        if self.telemetry_journalled_at.is_none_or(|at| at.elapsed() >= TELEMETRY_JOURNAL_INTERVAL) {
+            self.telemetry_journalled_at = Some(Instant::now());
+            self.journal(kind, json::object(telemetry));
+        }
+    }
+
+    fn journal(&self, kind: &str, fields: Object) {
+        self.board.journal(&self.work, kind, fields);
+    }
+}
+
+fn add_package(details: &mut Details, package: String) -> Result<(), String> {
+    let packages = details.packages.get_or_insert_default();
+    if !packages.contains(&package) {
+        ensure_room("packages", packages.len(), &package)?;
+        packages.push(package);
+    }
+    Ok(())
+}
+
+/// What is said of a path later adds to what was said before.
+fn add_artifact(details: &mut Details, new: Artifact) -> Result<(), String> {
+    ensure_room("mime_type", 0, new.mime_type.as_deref().unwrap_or_default())?;
+    let artifacts = details.artifacts.get_or_insert_default();
+    match artifacts.iter_mut().find(|known| known.path == new.path) {
+        Some(known) => {
+            known.mime_type = new.mime_type.or(known.mime_type.take());
+            known.size_bytes = new.size_bytes.or(known.size_bytes);
+        }
+        None => {
+            ensure_room("artifacts", artifacts.len(), &new.path)?;
+            artifacts.push(new);
+        }
+    }
+    Ok(())
+}
+
+fn ensure_room(field: &str, listed: usize, name: &str) -> Result<(), String> {
+    match (listed, name.len()) {
+        (MAX_LISTED.., _) => Err(format!("{field}: only the first {MAX_LISTED} are listed")),
+        (_, ..=MAX_NAME_BYTES) => Ok(()),
+        _ => Err(format!("{field}: a name of more than {MAX_NAME_BYTES} bytes is not listed")),
+    }
+}

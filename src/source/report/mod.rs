@@ -1,0 +1,157 @@
+//! Work that another program tells us about, as a stream of execution events.
+
+mod execution;
+mod wire;
+
+use std::collections::HashMap;
+use std::time::Instant;
+
+use execution::Execution;
+use tokio::sync::mpsc;
+pub use wire::Reply;
+use wire::{Entry, Event, Started};
+
+use super::Owner;
+use crate::board::{Board, MAX_RUNNING, Order, Ties, order_channel};
+use crate::lines::{BodyLines, Line};
+use crate::opencode::{ApiError, Location, SessionId};
+use crate::util::sleep_until;
+use crate::work::Outcome;
+
+pub const MAX_LINE_BYTES: usize = 1 << 20;
+/// How many rejections may wait for a reporter that is not reading yet. Further ones are counted.
+const MAX_UNREAD_REJECTIONS: usize = 1024;
+/// A rejection may quote its line, and is cut here.
+const MAX_MESSAGE_BYTES: usize = 500;
+
+/// What holds for all the work of one report.
+pub struct Terms {
+    pub owner: Option<Owner>,
+    /// Where work with no session is listed.
+    pub location: Location,
+    /// The reporter reads our replies, and obeys a stop.
+    pub stoppable: bool,
+}
+
+/// Finds the session that a start names.
+pub trait Owners: Send + Sync + 'static {
+    fn open(&self, session: &SessionId) -> impl Future<Output = Result<Owner, ApiError>> + Send;
+}
+
+struct Report<O> {
+    board: Board,
+    owners: O,
+    terms: Terms,
+    source: mpsc::Sender<Order>,
+    replies: mpsc::Sender<Reply>,
+    open: HashMap<String, Execution>,
+    /// The first line whose rejection found no room, and how many there were.
+    unanswered: Option<(u64, u64)>,
+}
+
+/// Follows a report to its end, and gives the replies to it. Reading never waits for them to be taken.
+pub fn follow(board: Board, owners: impl Owners, terms: Terms, lines: BodyLines) -> mpsc::Receiver<Reply> {
+    let (source, orders) = order_channel();
+    let (replies, answer) = mpsc::channel(MAX_UNREAD_REJECTIONS + MAX_RUNNING);
+    let report = Report { board, owners, terms, source, replies, open: HashMap::new(), unanswered: None };
+    tokio::spawn(report.run(lines, orders));
+    answer
+}
+
+impl<O: Owners> Report<O> {
+    async fn run(mut self, mut lines: BodyLines, mut orders: mpsc::Receiver<Order>) {
+        let mut number = 0;
+        loop {
+            let show_at = self.open.values().filter_map(|execution| execution.log.deadline()).min();
+            tokio::select! {
+                line = lines.next() => {
+                    let Some(line) = line else { break };
+                    number += 1;
+                    if let Err(message) = self.read(line).await {
+                        self.reject(number, message);
+                    }
+                    tokio::task::consume_budget().await;
+                }
+                Some(order) = orders.recv() => self.obey(order),
+                () = sleep_until(show_at) => {
+                    self.open.values_mut().for_each(|execution| execution.log.tick(Instant::now()));
+                }
+            }
+        }
+        self.open.into_values().for_each(|execution| execution.end(Outcome::Lost));
+        if let Some((line, count)) = self.unanswered {
+            let message =
+                format!("{count} rejections, from this line on, were left out: the answer was not read");
+            let _ = self.replies.send(Reply::Rejected { line, message }).await;
+        }
+    }
+
+    async fn read(&mut self, line: Line) -> Result<(), String> {
+        let Line::Whole(line) = line else {
+            return Err(format!("a line may have {MAX_LINE_BYTES} bytes"));
+        };
+        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii_end();
+        if line.is_empty() {
+            return Ok(());
+        }
+        let Entry { kind, execution: name, event } = Entry::parse(line)?;
+        let not_open = || format!("execution_id: {name:?} has not started, or has finished");
+        match event {
+            Event::Started(started) => self.start(name, started).await,
+            Event::Progress(progress) => {
+                self.open.get_mut(&name).ok_or_else(not_open)?.advance(&kind, progress)
+            }
+            Event::Finished(finished) => self.open.remove(&name).ok_or_else(not_open)?.finish(finished),
+        }
+    }
+
+    async fn start(&mut self, name: String, started: Started) -> Result<(), String> {
+        if self.open.contains_key(&name) {
+            return Err(format!("execution_id: {name:?} has already started"));
+        }
+        let owner = match started.owner_session_id.as_deref() {
+            None | Some("") => self.terms.owner.clone(),
+            Some(id) => Some(self.owner(id).await.map_err(|error| format!("owner_session_id: {error}"))?),
+        };
+        if !self.board.has_room() {
+            return Err(format!("at most {MAX_RUNNING} pieces of work may run at once"));
+        }
+        let mut work = execution::describe(started, self.terms.location.clone());
+        work.unstoppable = (!self.terms.stoppable).then(|| "its reporter takes no stops".to_owned());
+        let ties =
+            Ties { source: self.source.clone(), audience: owner.map(|owner| owner.take_on(&mut work)) };
+        self.open.insert(name, Execution::open(self.board.clone(), work, ties));
+        Ok(())
+    }
+
+    async fn owner(&self, id: &str) -> Result<Owner, ApiError> {
+        self.owners.open(&id.parse().map_err(ApiError::refused)?).await
+    }
+
+    fn obey(&mut self, order: Order) {
+        let Order::Stop { id, outcome } = order else { return };
+        let Some((name, execution)) = self.open.iter_mut().find(|(_, execution)| *execution.id() == id)
+        else {
+            return;
+        };
+        let name = name.clone();
+        if outcome == Outcome::Shutdown {
+            // It runs on elsewhere, and we will not see it end.
+            self.open.remove(&name).into_iter().for_each(|execution| execution.end(Outcome::Lost));
+        } else if self.replies.try_send(Reply::Stop { execution_id: name }).is_ok() {
+            execution.await_stop(outcome);
+        } else {
+            self.board.stop_failed(&id, "its reporter is not reading the answer".to_owned());
+        }
+    }
+
+    fn reject(&mut self, line: u64, mut message: String) {
+        message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
+        // The rest of the room is kept for stops.
+        if self.replies.capacity() > MAX_RUNNING {
+            let _ = self.replies.try_send(Reply::Rejected { line, message });
+        } else {
+            self.unanswered.get_or_insert((line, 0)).1 += 1;
+        }
+    }
+}
