@@ -48,12 +48,21 @@ impl Bus {
     }
 
     pub fn publish<T: Serialize>(&self, frame: &Frame<'_, T>) {
+        self.send(frame.name, || encode(frame));
+    }
+
+    /// Passes on another server's frame, whose JSON is on one line.
+    pub fn relay(&self, name: &str, json: &[u8]) {
+        self.send(name, || [b"data: ", json, b"\n\n"].concat().into());
+    }
+
+    fn send(&self, name: &str, encode: impl Fn() -> Bytes) {
         let mut encoded = None;
         lock(&self.subscribers).retain(|subscriber| {
             subscriber.upgrade().is_some_and(|subscriber| {
                 let wanted =
-                    subscriber.types.is_empty() || subscriber.types.iter().any(|name| name == frame.name);
-                !wanted || subscriber.offer(encoded.get_or_insert_with(|| encode(frame)).clone())
+                    subscriber.types.is_empty() || subscriber.types.iter().any(|wanted| wanted == name);
+                !wanted || subscriber.offer(encoded.get_or_insert_with(&encode).clone())
             })
         });
     }

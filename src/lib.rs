@@ -17,6 +17,7 @@ mod process;
 mod session;
 mod source;
 mod store;
+mod upstream;
 mod util;
 mod work;
 mod workspace;

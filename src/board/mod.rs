@@ -3,6 +3,7 @@
 //! It never waits for a source or a session. Their answers come back as inputs. The server has one thread, so
 //! the effects of one input are carried out before any other input can come.
 
+mod effects;
 mod journal;
 mod retention;
 mod view;
@@ -21,8 +22,8 @@ use crate::log::LogDir;
 use crate::opencode::{ApiError, OutputPage, SessionId, ShellEvent, ShellId};
 use crate::process::{Reach, Sampler, Usage};
 use crate::store::Store;
-use crate::util::{lock, sleep_until};
-use crate::work::{Effect, Ending, Input, Ledger, NotStopped, Note, Outcome, Role, Stopper, Work};
+use crate::util::lock;
+use crate::work::{Ending, Input, Ledger, NotStopped, Note, Outcome, Role, Stopper, Work};
 
 /// How much work may run at once.
 pub const MAX_RUNNING: usize = 1024;
@@ -102,6 +103,14 @@ struct State {
     waiters: HashMap<ShellId, Vec<oneshot::Sender<Arc<Work>>>>,
 }
 
+impl State {
+    fn untie(&mut self, id: &ShellId) {
+        self.ties.remove(id);
+        self.reaches.remove(id);
+        self.telemetry.remove(id);
+    }
+}
+
 impl Board {
     pub fn start(store: Store, bus: Bus, retention: Retention) -> Self {
         let board = Self(Arc::new(Shared {
@@ -137,6 +146,11 @@ impl Board {
 
     pub fn has_room(&self) -> bool {
         self.state().ledger.running().len() < MAX_RUNNING
+    }
+
+    /// Whether it is running here, or has lately ended here.
+    pub fn knows(&self, id: &ShellId) -> bool {
+        self.state().ledger.get(id).is_some()
     }
 
     pub async fn find(&self, id: &ShellId) -> Result<Option<Arc<Work>>, ApiError> {
@@ -179,7 +193,11 @@ impl Board {
 
     /// Moves a command from the foreground to the background.
     pub fn release(&self, id: &ShellId) {
-        self.change(id, |work| work.role = Role::Delegated);
+        self.release_as(id, Role::Delegated);
+    }
+
+    pub fn release_as(&self, id: &ShellId, role: Role) {
+        self.change(id, |work| work.role = role);
         let work = self.state().ledger.get(id).cloned();
         if let Some(work) = work {
             self.journal_start(&work);
@@ -195,6 +213,15 @@ impl Board {
     /// The work is gone, and its log is complete.
     pub fn end(&self, id: &ShellId, ending: Ending) {
         self.apply(Input::Ended(id.clone(), ending));
+    }
+
+    /// The work outlives this server. Its record stays as running, for the next one to take up.
+    pub fn leave(&self, id: &ShellId) {
+        let mut state = self.state();
+        state.ledger.leave(id);
+        state.untie(id);
+        state.waiters.remove(id);
+        state.stoppers.remove(id);
     }
 
     pub fn stop_failed(&self, id: &ShellId, reason: String) {
@@ -218,6 +245,11 @@ impl Board {
         let (verdict, effects) = self.state().ledger.hold_note(session, ids, &stored, note, Instant::now());
         effects.into_iter().for_each(|effect| self.carry_out(effect));
         verdict.map_err(ApiError::refused)
+    }
+
+    /// The client's note for the stop that is under way.
+    pub fn stop_note(&self, id: &ShellId) -> Option<Note> {
+        self.state().ledger.stop_note(id).cloned()
     }
 
     /// Returns once the work and its descendants are gone. The stop goes on if the caller gives up.
@@ -297,11 +329,11 @@ impl Board {
 
     /// Refuses work that runs in another server.
     async fn ensure_ours(&self, id: &ShellId) -> Result<(), ApiError> {
-        if self.state().ledger.get(id).is_some() {
+        if self.knows(id) {
             return Ok(());
         }
         match self.0.store.work(id).await? {
-            Some((_, Some(owner))) if self.state().ledger.get(id).is_none() => {
+            Some((_, Some(owner))) if !self.knows(id) => {
                 Err(ApiError::refused(format!("{id} runs in {}", self.0.store.state.describe(&owner))))
             }
             _ => Ok(()),
@@ -314,86 +346,5 @@ impl Board {
 
     fn state(&self) -> std::sync::MutexGuard<'_, State> {
         lock(&self.0.state)
-    }
-
-    async fn keep_time(self) {
-        loop {
-            let deadline = self.state().ledger.deadline();
-            tokio::select! {
-                () = sleep_until(deadline) => self.apply(Input::Tick),
-                () = self.0.deadline_moved.notified() => {}
-            }
-        }
-    }
-
-    fn apply(&self, input: Input) {
-        let effects = self.state().ledger.apply(input, Instant::now());
-        effects.into_iter().for_each(|effect| self.carry_out(effect));
-    }
-
-    fn carry_out(&self, effect: Effect) {
-        let Shared { store, bus, deadline_moved, .. } = &*self.0;
-        self.journal_effect(&effect);
-        if matches!(effect, Effect::Created(_) | Effect::Changed(_) | Effect::Exited(_)) {
-            self.revise();
-        }
-        match effect {
-            Effect::Created(work) => {
-                store.save_work(&work);
-                bus.publish(&ShellEvent::Created { info: Box::new(self.info(&work)) }.frame(&work.location));
-                self.notify(&work, Notice::Listed);
-            }
-            Effect::Changed(work) => store.save_work(&work),
-            Effect::Tell(work) => {
-                let (teller, told) = oneshot::channel();
-                self.notify(&work, Notice::Stopping(teller));
-                let board = self.clone();
-                tokio::spawn(async move {
-                    let _ = told.await;
-                    board.apply(Input::Told(work.id.clone()));
-                });
-                deadline_moved.notify_one();
-            }
-            Effect::Kill(id, outcome) => {
-                deadline_moved.notify_one();
-                if let Err(reason) = self.order(&id, Order::Stop { id: id.clone(), outcome }) {
-                    self.stop_failed(&id, reason);
-                }
-            }
-            Effect::Correct(work, why) => self.notify(&work, Notice::NotStopped(why)),
-            Effect::Refused(work) => self.notify(&work, Notice::Unstoppable),
-            Effect::Record(work, note) => self.notify(&work, Notice::Stopped(note)),
-            Effect::Exited(work) => {
-                store.save_work(&work);
-                let exited =
-                    ShellEvent::Exited { id: work.id.clone(), status: work.status(), exit: work.exit() };
-                bus.publish(&exited.frame(&work.location));
-                self.notify(&work, Notice::Ended);
-                let mut state = self.state();
-                state.ties.remove(&work.id);
-                state.reaches.remove(&work.id);
-                state.telemetry.remove(&work.id);
-                for waiter in state.waiters.remove(&work.id).into_iter().flatten() {
-                    let _ = waiter.send(work.clone());
-                }
-            }
-            Effect::Answer(id, answer) => {
-                for stopper in self.state().stoppers.remove(&id).into_iter().flatten() {
-                    let _ = stopper.send(answer.clone());
-                }
-            }
-        }
-    }
-
-    fn order(&self, id: &ShellId, order: Order) -> Result<(), String> {
-        let sent = self.state().ties.get(id).is_some_and(|ties| ties.source.try_send(order).is_ok());
-        sent.then_some(()).ok_or_else(|| "what runs it does not answer".to_owned())
-    }
-
-    fn notify(&self, work: &Work, notice: Notice) {
-        let audience = self.state().ties.get(&work.id).and_then(|ties| ties.audience.clone());
-        if let Some(audience) = audience {
-            audience.notify(work, notice);
-        }
     }
 }

@@ -8,6 +8,7 @@ mod serve;
 mod settings;
 mod setup;
 mod table;
+mod upstream;
 mod views;
 mod work;
 

@@ -9,18 +9,21 @@ use std::time::Duration;
 use anyhow::Context;
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use futures_util::future::OptionFuture;
 use tokio::net::{TcpListener, UnixListener};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::settings::Settings;
+use super::upstream::Front;
 use crate::agent::Launcher;
 use crate::board::{Audience, Board};
 use crate::events::Bus;
 use crate::http::{self, Credentials, Services};
-use crate::process::children::{self, PASSWORD_VARIABLES};
+use crate::process::children::{self, OWN_PASSWORD_VARIABLES};
 use crate::process::reachable_socket;
 use crate::session::Sessions;
 use crate::source::command::Commands;
+use crate::source::upstream::Mirror;
 use crate::store::{Run, StateDir, Store};
 use crate::work::{Role, Work};
 
@@ -35,14 +38,16 @@ pub struct Server {
     pub password: String,
     board: Board,
     sessions: Sessions,
+    front: Option<Front>,
     store: Store,
     stop_signals: [Signal; 3],
     _run: Run,
 }
 
 pub async fn serve(settings: Settings) -> anyhow::Result<()> {
-    let given =
-        PASSWORD_VARIABLES.iter().find_map(|name| std::env::var(name).ok().filter(|value| !value.is_empty()));
+    let given = OWN_PASSWORD_VARIABLES
+        .iter()
+        .find_map(|name| std::env::var(name).ok().filter(|value| !value.is_empty()));
     let mut server = Server::start(&settings.complete()?, given.clone().unwrap_or_else(secret)).await?;
     // OpenChamber matches each chunk as it comes, so this is one write.
     let generated = given.map_or(format!("server password {}\n", server.password), |_| String::new());
@@ -65,6 +70,7 @@ impl Server {
             signal(SignalKind::interrupt())?,
             signal(SignalKind::hangup())?,
         ];
+        let upstream = settings.upstream()?;
         children::take_charge()?;
         let (listener, url) = listen(settings).await?;
         let state = settings.state()?;
@@ -86,7 +92,15 @@ impl Server {
             store: store.clone(),
             orphan_seconds: settings.orphan_seconds(),
         };
-        take_over(&store, &sessions, &commands).await;
+        let front = match upstream {
+            Some(choice) => Some(
+                Front::new(choice, &password, listener.local_addr()?, &state, board.clone(), bus.clone())
+                    .await?,
+            ),
+            None => None,
+        };
+        let mirror = front.as_ref().map(|front| front.mirror.clone());
+        take_over(&store, &sessions, &commands, mirror.as_ref()).await;
 
         let token = secret();
         run.announce(&url, &token).with_context(unusable)?;
@@ -96,6 +110,7 @@ impl Server {
             bus,
             commands,
             sessions: sessions.clone(),
+            mirror,
             store: store.clone(),
             credentials: Credentials::new(password.clone(), token),
             url: url.clone(),
@@ -103,7 +118,10 @@ impl Server {
         });
         tokio::spawn(http::serve_tcp(listener, router.clone()));
         tokio::spawn(http::serve_unix(local, router));
-        Ok(Self { url, password, board, sessions, store, stop_signals, _run: run })
+        if let Some(front) = &front {
+            front.connect().await;
+        }
+        Ok(Self { url, password, board, sessions, front, store, stop_signals, _run: run })
     }
 
     pub async fn told_to_stop(&mut self) {
@@ -115,8 +133,9 @@ impl Server {
         }
     }
 
-    pub async fn shut_down(self) {
-        let all_ended = async { tokio::join!(self.board.shut_down(), self.sessions.shut_down()) };
+    pub async fn shut_down(mut self) {
+        let front = OptionFuture::from(self.front.as_mut().map(Front::shut_down));
+        let all_ended = async { tokio::join!(front, self.board.shut_down(), self.sessions.shut_down()) };
         if tokio::time::timeout(SHUTDOWN_PATIENCE, all_ended).await.is_err() {
             tracing::warn!("some work had not ended in time. Its keepers finish alone");
         }
@@ -154,13 +173,18 @@ fn listen_locally(state: &StateDir, run: &Run) -> std::io::Result<UnixListener> 
 }
 
 /// Settles the turns and the work that dead servers left, and adopts the commands that still run.
-async fn take_over(store: &Store, sessions: &Sessions, commands: &Commands) {
+async fn take_over(store: &Store, sessions: &Sessions, commands: &Commands, mirror: Option<&Mirror>) {
     sessions.settle_abandoned().await;
     let abandoned =
         store.claim_abandoned_work().await.inspect_err(|error| tracing::error!("cannot adopt work: {error}"));
     let mut by_keeper: BTreeMap<_, Vec<Work>> = BTreeMap::new();
     for work in abandoned.unwrap_or_default() {
-        by_keeper.entry(work.keeper.clone().ok_or_else(|| work.id.clone())).or_default().push(work);
+        match mirror.filter(|_| work.mirrored) {
+            Some(mirror) => mirror.adopt(work),
+            None => {
+                by_keeper.entry(work.keeper.clone().ok_or_else(|| work.id.clone())).or_default().push(work)
+            }
+        }
     }
     for (keeper, works) in by_keeper {
         let session = match works.iter().find_map(|work| work.session.as_ref()) {
@@ -168,6 +192,7 @@ async fn take_over(store: &Store, sessions: &Sessions, commands: &Commands) {
             None => None,
         };
         let audience = session.clone().map(|session| session as Arc<dyn Audience>);
+        let audience = audience.or_else(|| mirror.map(|mirror| mirror.audience.clone()));
         let was_foreground = works.iter().any(|work| work.role == Role::Foreground);
         match keeper {
             Ok(keeper) => commands.adopt(&keeper, works, audience),

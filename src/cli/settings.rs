@@ -14,6 +14,7 @@ use toml::Spanned;
 use crate::board::Retention;
 use crate::session::AgentLimits;
 use crate::store::StateDir;
+use crate::upstream::Address;
 
 /// Looked for on `PATH`, in this order.
 const KNOWN_AGENTS: [&str; 3] = ["omo", "senpi", "pi"];
@@ -28,8 +29,17 @@ pub struct Settings {
     #[arg(long)]
     pub port: Option<u16>,
     /// The agent's command, in shell-style words [default: the first of omo, senpi and pi on PATH]
-    #[arg(long, value_name = "CMD", value_parser = words, conflicts_with = "no_agent")]
+    #[arg(long, value_name = "CMD", value_parser = words, conflicts_with_all = ["no_agent", "upstream", "upstream_command"])]
     agent: Option<Words>,
+    /// Front the OpenCode server at this URL, in place of an agent
+    #[arg(long, value_name = "URL", conflicts_with_all = ["no_agent", "upstream_command"])]
+    upstream: Option<String>,
+    /// That server's password. Prefer the variable or the key: other users can see a flag [default: our own]
+    #[arg(long, value_name = "PASSWORD")]
+    upstream_password: Option<String>,
+    /// Start `CMD serve`, keep it running and front it, in place of an agent. CMD is usually `opencode`
+    #[arg(long, value_name = "CMD", value_parser = words, conflicts_with = "no_agent")]
+    upstream_command: Option<Words>,
     /// Serve commands only, and refuse prompts
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     no_agent: Option<bool>,
@@ -61,6 +71,15 @@ pub struct Settings {
 
 #[derive(Clone, Debug, PartialEq)]
 struct Words(Vec<String>);
+
+pub enum UpstreamChoice {
+    At {
+        address: Address,
+        password: Option<String>,
+    },
+    /// The program and its own arguments.
+    Started(Vec<String>),
+}
 
 /// Parses settings alone.
 #[derive(Parser)]
@@ -114,7 +133,7 @@ impl Settings {
     /// The agent's program and arguments, if there is an agent.
     pub fn agent(&self) -> Option<Vec<String>> {
         match &self.agent {
-            _ if self.no_agent == Some(true) => None,
+            _ if self.no_agent == Some(true) || self.chooses_upstream() => None,
             Some(Words(words)) => Some(words.clone()),
             None => KNOWN_AGENTS.into_iter().find(|name| on_path(name)).map(|name| vec![name.to_owned()]),
         }
@@ -122,6 +141,15 @@ impl Settings {
 
     pub fn wants_agent(&self) -> bool {
         !self.chooses_agent() || self.agent.is_some()
+    }
+
+    /// The URL is read here and not with the flags, whose errors would quote a password in it.
+    pub fn upstream(&self) -> anyhow::Result<Option<UpstreamChoice>> {
+        let Some(url) = &self.upstream else {
+            return Ok(self.upstream_command.clone().map(|Words(words)| UpstreamChoice::Started(words)));
+        };
+        let address = url.parse::<Address>().context("upstream")?;
+        Ok(Some(UpstreamChoice::At { address, password: self.upstream_password.clone() }))
     }
 
     pub fn companion(&self) -> bool {
@@ -190,13 +218,17 @@ impl Settings {
     }
 
     fn chooses_agent(&self) -> bool {
-        self.agent.is_some() || self.no_agent == Some(true)
+        self.agent.is_some() || self.no_agent == Some(true) || self.chooses_upstream()
+    }
+
+    fn chooses_upstream(&self) -> bool {
+        self.upstream.is_some() || self.upstream_command.is_some()
     }
 
     /// Joins two settings of equal rank.
     fn and(self, other: Self) -> anyhow::Result<Self> {
         if self.chooses_agent() && other.chooses_agent() {
-            bail!("only one of agent and no_agent may be set");
+            bail!("only one of agent, no_agent, upstream and upstream_command may be set");
         }
         Ok(self.over(other))
     }
@@ -205,8 +237,11 @@ impl Settings {
         let chooser = if self.chooses_agent() { &self } else { &lower };
         Self {
             agent: chooser.agent.clone(),
+            upstream: chooser.upstream.clone(),
+            upstream_command: chooser.upstream_command.clone(),
             no_agent: self.no_agent.or(chooser.no_agent),
             hostname: self.hostname.or(lower.hostname),
+            upstream_password: self.upstream_password.or(lower.upstream_password),
             port: self.port.or(lower.port),
             no_companion: self.no_companion.or(lower.no_companion),
             state_dir: self.state_dir.or(lower.state_dir),
@@ -320,6 +355,9 @@ mod tests {
     fn the_higher_rank_chooses_the_agent() {
         let (named, none) = (Settings::one("agent", "pi").unwrap(), Settings::one("no_agent", "1").unwrap());
         assert_eq!(named.clone().over(none.clone()).agent(), Some(vec!["pi".to_owned()]));
-        assert_eq!(none.over(named).agent(), None);
+        let front = Settings::one("upstream", "http://127.0.0.1:1").unwrap();
+        assert!(named.clone().over(front.clone()).upstream().unwrap().is_none());
+        assert!(front.clone().over(named.clone()).upstream().unwrap().is_some());
+        assert_eq!((front.over(named.clone()).agent(), none.over(named).agent()), (None, None));
     }
 }

@@ -20,7 +20,7 @@ use super::{Answer, Json, Services};
 use crate::json;
 use crate::opencode::{ApiError, Location, RequestPart};
 
-const MAX_BODY_BYTES: usize = 32 << 20;
+pub const MAX_BODY_BYTES: usize = 32 << 20;
 const BODY_PATIENCE: Duration = Duration::from_secs(60);
 /// The largest integer that a JavaScript client can hold.
 const MAX_COUNT: f64 = 9_007_199_254_740_991.0;

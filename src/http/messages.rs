@@ -41,7 +41,7 @@ struct NamedSkill {
 }
 
 impl Submission {
-    fn into_parts(self, author: Author) -> (MessageId, Letter, bool) {
+    pub(super) fn into_parts(self, author: Author) -> (MessageId, Letter, bool) {
         let description = self.description.filter(|_| author == Author::Synthetic);
         let payload = Payload { text: self.text, description, metadata: self.metadata, ..Payload::default() };
         let letter = Letter { author, payload, delivery: self.delivery.unwrap_or_default() };
@@ -107,7 +107,7 @@ pub async fn synthetic(
 }
 
 /// The shells that a synthetic message says were stopped, if it is a stop note.
-fn stopped_shells(payload: &Payload) -> Answer<Option<Vec<ShellId>>> {
+pub(super) fn stopped_shells(payload: &Payload) -> Answer<Option<Vec<ShellId>>> {
     #[derive(Deserialize)]
     struct Named {
         #[serde(default, rename = "shellIDs")]
@@ -133,7 +133,7 @@ fn stopped_shells(payload: &Payload) -> Answer<Option<Vec<ShellId>>> {
 }
 
 /// The note reaches neither the inbox nor the agent now. The board passes it on when its stop begins.
-async fn hold_stop_note(
+pub(super) async fn hold_stop_note(
     app: &Services,
     session: &SessionId,
     shells: &[ShellId],

@@ -7,6 +7,7 @@ mod chores;
 mod dialogs;
 mod events;
 mod extract;
+mod front;
 mod jobs;
 mod listen;
 mod messages;
@@ -35,6 +36,7 @@ use crate::json;
 use crate::opencode::ApiError;
 use crate::session::Sessions;
 use crate::source::command::Commands;
+use crate::source::upstream::Mirror;
 use crate::store::Store;
 
 /// What handlers work with. They keep no state of their own.
@@ -43,6 +45,8 @@ pub struct Services {
     pub bus: Bus,
     pub commands: Commands,
     pub sessions: Sessions,
+    /// The upstream, if we front one.
+    pub mirror: Option<Mirror>,
     pub store: Store,
     pub credentials: Credentials,
     pub url: String,
@@ -55,6 +59,13 @@ type Answer<T> = Result<T, ApiError>;
 
 pub fn router(services: Services) -> Router {
     let services = Arc::new(services);
+    match services.mirror.clone() {
+        Some(mirror) => front::router(services.clone(), mirror, own_routes(services)),
+        None => own_routes(services),
+    }
+}
+
+fn own_routes(services: Arc<Services>) -> Router {
     Router::new()
         .route("/api/info", get(catalog::info))
         .route("/api/event", get(events::stream))

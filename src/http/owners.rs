@@ -1,19 +1,42 @@
-//! The sessions that work can belong to.
+//! The sessions that work can belong to: our own, or else the upstream's.
 
 use super::{Answer, Services};
 use crate::opencode::{ApiError, SessionId};
 use crate::source::Owner;
 
-/// `None` if the session is unknown.
+/// `None` if the session is unknown. While the upstream is down, the id is taken on trust.
 pub async fn find(app: &Services, id: &SessionId) -> Answer<Option<Owner>> {
-    let session = app.sessions.find(id).await?;
-    Ok(session.map(|session| Owner {
-        session: id.clone(),
-        location: Some(session.location.clone()),
-        audience: session,
-    }))
+    let owner = |location, audience| Owner { session: id.clone(), location, audience };
+    let Some(mirror) = &app.mirror else {
+        return Ok(app
+            .sessions
+            .find(id)
+            .await?
+            .map(|session| owner(Some(session.location.clone()), session)));
+    };
+    Ok(match mirror.upstream.session_location(id).await {
+        Ok(None) => None,
+        known => Some(owner(known.ok().flatten(), mirror.audience.clone())),
+    })
 }
 
 pub async fn open(app: &Services, id: &SessionId) -> Answer<Owner> {
     find(app, id).await?.ok_or_else(|| ApiError::no_session(id))
+}
+
+/// The session and all beneath it. While the upstream is down, a session that has work is known by that.
+pub async fn lineage(app: &Services, id: &SessionId) -> Answer<Vec<SessionId>> {
+    let lineage = match &app.mirror {
+        None => app.store.lineage(id).await?,
+        Some(mirror) => match mirror.upstream.lineage(id).await {
+            Err(_) if has_work(app, id).await? => vec![id.clone()],
+            lineage => lineage?,
+        },
+    };
+    Some(lineage).filter(|lineage| !lineage.is_empty()).ok_or_else(|| ApiError::no_session(id))
+}
+
+async fn has_work(app: &Services, id: &SessionId) -> Answer<bool> {
+    Ok(!app.board.running(|work| work.session.as_ref() == Some(id)).is_empty()
+        || !app.store.endings(Some(std::slice::from_ref(id)), 1).await?.is_empty())
 }

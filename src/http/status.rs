@@ -7,10 +7,12 @@ use axum::http::StatusCode;
 use serde::Serialize;
 
 use super::extract::{Ids, Query};
+use super::owners::lineage;
 use super::{Answer, App, Json, Services, shells};
 use crate::board::Item;
 use crate::opencode::{ApiError, OutputPage, SessionId, ShellId};
 use crate::session::{Goal, WakeSource};
+use crate::source::upstream::Mirror;
 use crate::store::JournalPage;
 use crate::util::{Millis, now_millis};
 use crate::work::todo::Phase;
@@ -50,7 +52,7 @@ pub async fn snapshot(State(app): App, Ids(session): Ids<SessionId>) -> Answer<J
     Ok(Json(Snapshot {
         version: 1,
         session,
-        live: live.is_some(),
+        live: live.is_some() || app.mirror.as_ref().is_some_and(Mirror::is_connected),
         generated_at: now_millis(),
         todo,
         goal: agenda.goal,
@@ -88,14 +90,11 @@ pub async fn stop(State(app): App, Ids((session, id)): Ids<(SessionId, ShellId)>
 }
 
 pub async fn fire_goal(State(app): App, Ids(session): Ids<SessionId>) -> Answer<StatusCode> {
+    if app.mirror.is_some() {
+        lineage(&app, &session).await?;
+        return Err(ApiError::refused("A session of the upstream OpenCode has no goal timer to fire"));
+    }
     app.sessions.open(&session).await?.fire_goal().await.map(|()| StatusCode::NO_CONTENT)
-}
-
-/// The session and all beneath it.
-async fn lineage(app: &Services, session: &SessionId) -> Answer<Vec<SessionId>> {
-    Some(app.store.lineage(session).await?)
-        .filter(|lineage| !lineage.is_empty())
-        .ok_or_else(|| ApiError::no_session(session))
 }
 
 async fn ensure_within(app: &Services, session: &SessionId, id: &ShellId) -> Answer<()> {

@@ -150,7 +150,10 @@ pub struct Appender {
 
 impl Appender {
     pub fn create(dir: LogDir, limit: u64) -> Self {
-        let mut appender = Self { dir, limit, segment: None, size: 0, mid_line: false, discarded: 0 };
+        // A log that an earlier server began goes on from its end.
+        let OutputPage { output: last, size, .. } = dir.tail(1).unwrap_or_default();
+        let mid_line = size > 0 && last != "\n";
+        let mut appender = Self { dir, limit, segment: None, size, mid_line, discarded: 0 };
         if let Err(error) = appender.start_segment() {
             tracing::warn!("could not create {}: {error}", appender.dir.0.display());
         }

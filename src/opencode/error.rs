@@ -74,6 +74,8 @@ enum Tag {
     },
     #[serde(rename = "ConflictError")]
     Conflict,
+    #[serde(rename = "ServiceUnavailableError")]
+    ServiceUnavailable,
     #[serde(rename = "UnknownError")]
     Unknown,
 }
@@ -161,6 +163,10 @@ impl ApiError {
         Self::new(Tag::Conflict, reason)
     }
 
+    pub fn unavailable(reason: impl ToString) -> Self {
+        Self::new(Tag::ServiceUnavailable, reason)
+    }
+
     /// A fault on our side, such as a database that cannot be read.
     pub fn internal(reason: impl ToString) -> Self {
         Self::new(Tag::Unknown, reason)
@@ -182,6 +188,7 @@ impl ApiError {
             Tag::Conflict | Tag::FormSettled { .. } | Tag::SessionBusy { .. } => 409,
             Tag::InstructionTooLarge { .. } => 413,
             Tag::Unknown => 500,
+            Tag::ServiceUnavailable => 503,
         }
     }
 }

@@ -14,8 +14,11 @@ use super::reaping::without_shared_daemons;
 use super::{Process, Reaped, Reaping, SHUTDOWN_GRACE, Table, own_pid, reap, sys};
 use crate::util::lock;
 
-/// The variables that hold the server's password. No child gets them.
-pub const PASSWORD_VARIABLES: [&str; 2] = ["OPENCODE_PASSWORD", "OPENCODE_SERVER_PASSWORD"];
+/// The variables that hold the server's password.
+pub const OWN_PASSWORD_VARIABLES: [&str; 2] = ["OPENCODE_PASSWORD", "OPENCODE_SERVER_PASSWORD"];
+/// Those, and the one for the upstream's. No child inherits them.
+pub const PASSWORD_VARIABLES: [&str; 3] =
+    [OWN_PASSWORD_VARIABLES[0], OWN_PASSWORD_VARIABLES[1], "BACKROOM_UPSTREAM_PASSWORD"];
 /// Enough for the most work that may run, with its logs and clients.
 const WANTED_DESCRIPTORS: u64 = 10_240;
 /// `end_strays` gives up on a process that SIGKILL does not end after this many tries.
@@ -56,7 +59,10 @@ pub fn take_charge() -> io::Result<()> {
 /// Starts a child in a session of its own, so that a signal to the server's group misses it.
 pub fn spawn(command: &mut Command) -> io::Result<Child> {
     for variable in PASSWORD_VARIABLES {
-        command.env_remove(variable);
+        // An OpenCode that we start is given a password of its own.
+        if command.get_envs().all(|(name, _)| name != variable) {
+            command.env_remove(variable);
+        }
     }
     sys::in_new_session(command, INHERITED_LIMIT.get().copied());
     let mut awaited = lock(&AWAITED);

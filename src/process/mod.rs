@@ -55,7 +55,11 @@ impl Process {
         sys::signal(self, signal);
     }
 
-    fn arguments(self) -> Vec<String> {
+    pub fn parent(self) -> Option<Self> {
+        Self::of(sys::stat(self.pid).filter(|stat| stat.process == self)?.parent)
+    }
+
+    pub fn arguments(self) -> Vec<String> {
         sys::arguments(self.pid)
     }
 }

@@ -22,6 +22,7 @@ mod steps;
 pub mod subagents;
 mod tools;
 mod transcript;
+mod upstream;
 mod wording;
 
 use std::collections::HashMap;
@@ -39,6 +40,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use transcript::{Emitted, Transcript};
+pub use upstream::UpstreamSessions;
 
 use crate::agent::{Command, Launcher};
 use crate::board::Board;

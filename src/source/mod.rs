@@ -3,6 +3,7 @@
 pub mod command;
 pub mod omo;
 pub mod report;
+pub mod upstream;
 
 use std::sync::Arc;
 

@@ -111,6 +111,16 @@ impl Ledger {
         self.recent.retain(|work| work.id != *id);
     }
 
+    /// Drops running work with no ending, because a later server will take it up.
+    pub fn leave(&mut self, id: &ShellId) {
+        self.running.remove(id);
+    }
+
+    /// The client's note for the stop that is under way.
+    pub fn stop_note(&self, id: &ShellId) -> Option<&Note> {
+        self.running.get(id)?.stop.as_ref()?.note.as_ref()
+    }
+
     /// When to send `Tick`.
     pub fn deadline(&self) -> Option<Instant> {
         self.running.values().filter_map(|entry| Some(entry.stop.as_ref()?.deadline)).min()

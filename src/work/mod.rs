@@ -38,6 +38,9 @@ pub struct Work {
     pub unstoppable: Option<String>,
     /// The command whose keeper holds it. That is itself, unless it is a leftover.
     pub keeper: Option<ShellId>,
+    /// It is a shell of the upstream OpenCode.
+    #[serde(default)]
+    pub mirrored: bool,
     #[serde(default)]
     pub role: Role,
     #[serde(default)]
@@ -61,6 +64,7 @@ impl Work {
             pid: None,
             unstoppable: None,
             keeper: None,
+            mirrored: false,
             role: Role::default(),
             details: Details::default(),
             ending: None,

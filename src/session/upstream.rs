@@ -1,0 +1,72 @@
+//! The upstream's sessions as the audience of their work.
+//!
+//! Their history is the upstream's own, and whatever we put in it reaches the agent. So only stops go there.
+
+use std::sync::Arc;
+
+use serde_json::json;
+
+use super::{STOP_NOTE_KEY, wording};
+use crate::board::{Audience, Board, Notice};
+use crate::events::Bus;
+use crate::opencode::{Durable, Frame, MessageId, SessionId};
+use crate::upstream::{Synthetic, Upstream};
+use crate::work::{Note, Role, Work};
+
+pub struct UpstreamSessions {
+    pub upstream: Upstream,
+    pub board: Board,
+    pub bus: Bus,
+}
+
+impl Audience for UpstreamSessions {
+    fn notify(self: Arc<Self>, work: &Work, notice: Notice) {
+        let Some(session) = work.session.clone() else { return };
+        let (message, told) = match notice {
+            Notice::Listed if !work.mirrored && work.role != Role::Foreground => {
+                return self.mark(&session, work);
+            }
+            Notice::Stopping(told) => (self.stop_note(work), Some(told)),
+            Notice::NotStopped(why) => {
+                let description = Some("The stop did not end the command".to_owned());
+                (
+                    Synthetic { text: wording::correction(work, &why), description, ..Synthetic::default() },
+                    None,
+                )
+            }
+            _ => return,
+        };
+        tokio::spawn(async move {
+            if let Err(error) = self.upstream.tell(&session, &message).await {
+                tracing::warn!("the agent of {session} did not get a note: {error}");
+            }
+            drop(told);
+        });
+    }
+}
+
+impl UpstreamSessions {
+    /// One message serves as the agent's note and as the stop note in history.
+    fn stop_note(&self, work: &Work) -> Synthetic {
+        let Note { id, description, mut metadata } = self.board.stop_note(&work.id).unwrap_or_default();
+        metadata.insert(STOP_NOTE_KEY.to_owned(), json!({"shellIDs": [work.id]}));
+        let description = description.or_else(|| Some("Background command stopped by the user".to_owned()));
+        Synthetic { id, text: wording::stopped(work), description, metadata: Some(metadata), resume: false }
+    }
+
+    /// Sends the marker that puts our work in OpenChamber's strip. It names a call that no card has.
+    fn mark(&self, session: &SessionId, work: &Work) {
+        let data = json!({
+            "sessionID": session,
+            "assistantMessageID": MessageId::mint(),
+            "id": format!("call_{}", work.id),
+            "content": [{"type": "text", "text": format!("It runs in the background (shell ID: {}).", work.id)}],
+            "metadata": {"status": "running", "shellID": work.id},
+            "executed": false,
+        });
+        // The numbers are the upstream's. A higher one would have clients drop its next frames.
+        let durable = Some(Durable { session, seq: 0, version: 2 });
+        self.bus
+            .publish(&Frame { durable, ..Frame::new("session.tool.success", Some(&work.location), data) });
+    }
+}

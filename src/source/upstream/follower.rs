@@ -1,0 +1,269 @@
+//! Follows one shell of the upstream to its end, and stops it when the board says so.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::{mpsc, watch};
+
+use super::Mirror;
+use super::output::{Original, Output};
+use crate::board::Order;
+use crate::json;
+use crate::log::{LogDir, LogWriter};
+use crate::opencode::{Location, ShellId, ShellInfo, ShellStatus};
+use crate::process::{Family, Process, Reach, Reaping, SHUTDOWN_GRACE, STOP_GRACE, Table, boot_id};
+use crate::upstream::Exit;
+use crate::util::{lock, now_millis, sleep_until, write_atomically};
+use crate::work::{Ending, KILL_PATIENCE, Outcome, Work};
+
+/// How often we ask after a shell: one that the upstream will send a frame for, and one that it will not.
+const HELD_INTERVAL: Duration = Duration::from_secs(5);
+const UNHELD_INTERVAL: Duration = Duration::from_millis(500);
+
+/// What a later server needs to go on from where we were. It is kept beside the log.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Bookmark {
+    /// The upstream's output file, if that may be on this machine.
+    file: Option<PathBuf>,
+    cursor: u64,
+    /// The log ends exactly at `cursor`. After a crash it may hold more.
+    exact: bool,
+    /// The shell's process, if it is on this machine, and the boot in which it ran.
+    root: Option<(Process, String)>,
+}
+
+impl Bookmark {
+    /// An upstream cannot have us open any file but one that is named for the shell.
+    pub fn at_start(info: &ShellInfo, on_this_machine: bool) -> Self {
+        let file = Path::new(&info.file);
+        let trusted = on_this_machine && file.is_absolute() && file.ends_with(format!("{}.out", info.id));
+        Self { file: trusted.then(|| file.to_owned()), exact: true, ..Self::default() }
+    }
+
+    pub fn read(log: &LogDir) -> Self {
+        let bytes = std::fs::read(Self::path(log)).unwrap_or_default();
+        json::decode(&bytes).unwrap_or_default()
+    }
+
+    fn path(log: &LogDir) -> PathBuf {
+        log.latest().with_file_name("bookmark.json")
+    }
+}
+
+pub struct Follower {
+    mirror: Mirror,
+    id: ShellId,
+    location: Location,
+    news: watch::Receiver<Option<Exit>>,
+    output: Output,
+    bookmark: Bookmark,
+    /// Its processes, if they are known to be on this machine.
+    family: Option<Family>,
+    /// What to call it when the upstream says "killed".
+    killer: Outcome,
+}
+
+enum Standing {
+    /// The upstream runs it.
+    Held,
+    /// As far as we know it runs, but the upstream cannot stop it, for this reason.
+    Unheld(String),
+    /// The upstream has signalled it.
+    Killed,
+    Ended(Outcome),
+}
+
+impl Follower {
+    pub fn new(mirror: Mirror, work: &Work, bookmark: Bookmark, news: watch::Receiver<Option<Exit>>) -> Self {
+        let (id, location, log_bytes) = (work.id.clone(), work.location.clone(), mirror.board.log_bytes());
+        let mut log = LogWriter::create(mirror.board.log(&id), log_bytes);
+        if !bookmark.exact {
+            log.remark("backroom crashed here, so some output may repeat");
+        }
+        let (upstream, path) = (mirror.upstream.clone(), bookmark.file.clone());
+        let original = Original { upstream, location: location.clone(), id: id.clone(), path };
+        let output = Output::new(original, bookmark.cursor, log, log_bytes);
+        Self { mirror, id, location, news, output, bookmark, family: None, killer: Outcome::Agent }
+    }
+
+    pub async fn run(mut self, orders: mpsc::Receiver<Order>) {
+        let mirror = self.mirror.clone();
+        if let Some((root, _)) = self.bookmark.root.as_ref().filter(|(_, boot)| *boot == boot_id()) {
+            self.know(*root);
+        }
+        self.save(false);
+        let outcome = match mirror.closing.run_until_cancelled(self.follow(orders)).await {
+            None if mirror.supervised => Some(self.end_with_the_upstream().await),
+            outcome => outcome,
+        };
+        lock(&mirror.followers).remove(&self.id);
+        let discarded = self.output.log.finish();
+        match outcome {
+            Some(outcome) => mirror.board.end(&self.id, Ending { at: now_millis(), outcome, discarded }),
+            None => {
+                self.save(true);
+                mirror.board.leave(&self.id);
+            }
+        }
+    }
+
+    /// Returns when the shell is gone and its output is copied.
+    async fn follow(&mut self, mut orders: mpsc::Receiver<Order>) -> Outcome {
+        let (mut read_at, mut ask_at) = (Instant::now(), Instant::now());
+        let outcome = loop {
+            tokio::select! {
+                biased;
+                Some(Order::Stop { outcome, .. }) = orders.recv() => match self.stop(outcome).await {
+                    Ok(outcome) => break outcome,
+                    Err(reason) => self.mirror.board.stop_failed(&self.id, reason),
+                },
+                Ok(()) = self.news.changed() => ask_at = Instant::now(),
+                () = sleep_until(Some(ask_at)) => {
+                    let pause = match self.ask().await {
+                        Standing::Ended(outcome) => break outcome,
+                        Standing::Killed if self.reap(true, STOP_GRACE).await.is_ok() => break self.killer.clone(),
+                        Standing::Held => HELD_INTERVAL,
+                        Standing::Killed | Standing::Unheld(_) => UNHELD_INTERVAL,
+                    };
+                    ask_at = Instant::now() + pause;
+                    if self.bookmark.cursor != self.output.cursor {
+                        self.save(false);
+                    }
+                }
+                () = sleep_until(Some(read_at)) => {
+                    read_at = self.output.advance().await;
+                    tokio::task::yield_now().await;
+                }
+            }
+        };
+        self.mirror.board.mark_over(&self.id);
+        self.output.finish().await;
+        outcome
+    }
+
+    async fn ask(&mut self) -> Standing {
+        let announced = |news: &watch::Receiver<Option<Exit>>| news.borrow().clone();
+        // Only for a death by signal does the frame leave something out.
+        if let Some(Exit { status, exit, .. }) = announced(&self.news)
+            && (status != ShellStatus::Exited || exit.is_some())
+        {
+            return standing(status, exit, None);
+        }
+        match (self.mirror.upstream.shell(&self.location, &self.id).await, announced(&self.news)) {
+            (Ok(Some(info)), _) => {
+                self.identify(&info);
+                standing(info.status, info.exit, info.signal)
+            }
+            (_, Some(Exit { status, exit, .. })) => standing(status, exit, None),
+            (Ok(None), None) if self.is_alive() => Standing::Unheld("OpenCode has forgotten it".to_owned()),
+            (Ok(None), None) => Standing::Ended(Outcome::Lost),
+            (Err(error), None) if error.is_down() && self.family.is_some() && !self.is_alive() => {
+                Standing::Ended(Outcome::Lost)
+            }
+            (Err(error), None) => Standing::Unheld(error.to_string()),
+        }
+    }
+
+    /// Behind a tunnel or in a container, the same pid is another process. So all that we can check must fit.
+    fn identify(&mut self, info: &ShellInfo) {
+        if self.family.is_some() || info.status != ShellStatus::Running {
+            return;
+        }
+        self.mirror.board.change(&self.id, |work| work.pid = info.pid);
+        let is_upstream = |parent: Process| {
+            Some(parent.pid) == self.mirror.pid() && parent.arguments().iter().any(|word| word == "serve")
+        };
+        if let Some(root) = info.pid.and_then(Process::of)
+            && root.parent().is_some_and(is_upstream)
+            && self.output.has_file()
+        {
+            self.know(root);
+            self.bookmark.root = Some((root, boot_id()));
+            self.save(false);
+        }
+    }
+
+    fn know(&mut self, root: Process) {
+        self.family = Some(Family::new(Reach::of_root(root)));
+        self.mirror.board.locate(&self.id, Reach::of_root(root));
+    }
+
+    fn is_alive(&mut self) -> bool {
+        self.family.as_ref().is_some_and(|family| family.reach.root.is_alive()) || self.look().is_some()
+    }
+
+    /// Its processes, if any is left.
+    fn look(&mut self) -> Option<(HashSet<Process>, Table)> {
+        let (family, table) = (self.family.as_mut()?, Table::everything());
+        Some((family.members(&table), table)).filter(|(members, _)| !members.is_empty())
+    }
+
+    /// Gives how it ended, which may be by itself.
+    async fn stop(&mut self, outcome: Outcome) -> Result<Outcome, String> {
+        self.output.rescue().await;
+        let standing = self.ask().await;
+        // Descendants are easiest to find while their parents still live.
+        self.look();
+        let signalled = match standing {
+            Standing::Ended(own) => return Ok(own),
+            Standing::Killed => Ok(()),
+            Standing::Unheld(reason) => Err(reason),
+            Standing::Held => self
+                .mirror
+                .upstream
+                .delete_shell(&self.location, &self.id)
+                .await
+                .map_err(|error| error.to_string()),
+        };
+        // Where we know the processes, we need neither the upstream's help nor its word.
+        if self.family.is_none() {
+            return signalled.map(|()| outcome);
+        }
+        self.killer = outcome.clone();
+        self.reap(signalled.is_ok(), STOP_GRACE).await.map(|()| outcome)
+    }
+
+    /// The upstream's keeper is ending everything.
+    async fn end_with_the_upstream(&mut self) -> Outcome {
+        let gone = self.reap(true, SHUTDOWN_GRACE).await;
+        self.output.finish().await;
+        gone.map_or(Outcome::Lost, |()| Outcome::Shutdown)
+    }
+
+    /// Ends the processes that we know of. `signalled`: the shell's own group has had its SIGTERM.
+    async fn reap(&mut self, signalled: bool, grace: Duration) -> Result<(), String> {
+        let (mut reaping, deadline) = (Reaping::new(grace), Instant::now() + KILL_PATIENCE);
+        if let Some(family) = self.family.as_ref().filter(|_| signalled) {
+            reaping.spare_group(family.reach.root);
+        }
+        while let Some((members, table)) = self.look() {
+            if Instant::now() >= deadline {
+                return Err(format!("{} of its processes outlived SIGKILL", members.len()));
+            }
+            reaping.step(&members, &table);
+            tokio::time::sleep(Reaping::INTERVAL).await;
+        }
+        Ok(())
+    }
+
+    fn save(&mut self, exact: bool) {
+        (self.bookmark.cursor, self.bookmark.exact) = (self.output.cursor, exact);
+        let path = Bookmark::path(&self.mirror.board.log(&self.id));
+        if let Err(error) = write_atomically(&path, json::encode(&self.bookmark).as_bytes()) {
+            tracing::debug!("could not write {}: {error}", path.display());
+        }
+    }
+}
+
+fn standing(status: ShellStatus, exit: Option<i32>, signal: Option<String>) -> Standing {
+    match status {
+        ShellStatus::Running => Standing::Held,
+        ShellStatus::Killed => Standing::Killed,
+        ShellStatus::Timeout => Standing::Ended(Outcome::Timeout),
+        ShellStatus::Exited => {
+            Standing::Ended(exit.map(Outcome::Exit).or(signal.map(Outcome::Signal)).unwrap_or(Outcome::Lost))
+        }
+    }
+}

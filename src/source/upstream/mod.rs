@@ -1,0 +1,252 @@
+//! The shells of a real OpenCode, mirrored onto the board. All its other frames go to the bus as they came.
+
+mod follower;
+mod output;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use follower::{Bookmark, Follower};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::board::{Audience, Board, MAX_RUNNING, Ties, order_channel};
+use crate::events::Bus;
+use crate::json::Object;
+use crate::opencode::{Location, SessionId, ShellId, ShellInfo};
+use crate::upstream::{Call, Error, Event, Exit, Upstream};
+use crate::util::lock;
+use crate::work::{Kind, Role, Work};
+
+/// The pause before connecting again. It doubles while that keeps failing.
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub struct Mirror(Arc<Shared>);
+
+pub struct Shared {
+    pub upstream: Upstream,
+    /// Speaks for all of the upstream's sessions.
+    pub audience: Arc<dyn Audience>,
+    board: Board,
+    bus: Bus,
+    /// We started the upstream, so its work ends with us.
+    supervised: bool,
+    /// Whether its frames reach us. `None` until the first try is over.
+    connected: watch::Sender<Option<bool>>,
+    peer: Mutex<Peer>,
+    /// For each running shell, its `shell.exited` once that has come. Any send has its follower look again.
+    followers: Mutex<HashMap<ShellId, watch::Sender<Option<Exit>>>>,
+    closing: CancellationToken,
+}
+
+/// What we learned of the upstream when we last connected.
+#[derive(Default)]
+struct Peer {
+    info: Option<Object>,
+    on_this_machine: bool,
+}
+
+/// The commands that tool calls are waiting for. No shell frame says whether its shell is one of them.
+type Awaited = HashMap<Call, String>;
+
+impl std::ops::Deref for Mirror {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.0
+    }
+}
+
+impl Mirror {
+    pub fn new(
+        upstream: Upstream,
+        audience: Arc<dyn Audience>,
+        board: Board,
+        bus: Bus,
+        supervised: bool,
+    ) -> Self {
+        let (connected, peer, followers, closing) = Default::default();
+        Self(Arc::new(Shared {
+            upstream,
+            audience,
+            board,
+            bus,
+            supervised,
+            connected,
+            peer,
+            followers,
+            closing,
+        }))
+    }
+
+    /// Follows the upstream from now on. The future is ready once the first try to connect is over.
+    pub fn start(&self) -> impl Future<Output = ()> + use<> {
+        let (mirror, mut connected) = (self.clone(), self.connected.subscribe());
+        tokio::spawn(self.closing.clone().run_until_cancelled_owned(mirror.stay_connected()));
+        async move { drop(connected.wait_for(Option::is_some).await) }
+    }
+
+    /// Lets go of the upstream's shells, or ends them if the upstream is ours.
+    pub fn shut_down(&self) {
+        self.closing.cancel();
+    }
+
+    pub fn is_connected(&self) -> bool {
+        *self.connected.borrow() == Some(true)
+    }
+
+    /// The upstream's last answer to `GET /api/info`.
+    pub fn info(&self) -> Option<Object> {
+        lock(&self.peer).info.clone()
+    }
+
+    /// Takes up a shell that an earlier server mirrored.
+    pub fn adopt(&self, work: Work) {
+        let bookmark = Bookmark::read(&self.board.log(&work.id));
+        self.follow(Work { role: Role::Background, ..work }, bookmark, Board::adopt);
+    }
+
+    /// Mirrors what runs at a location, and gives the shells for which the board has no room.
+    /// `None` if the upstream has no such location.
+    pub async fn survey(&self, location: &Location) -> Result<Option<Vec<ShellInfo>>, Error> {
+        let Some(running) = self.upstream.shells(location).await? else { return Ok(None) };
+        let mut unmirrored = Vec::new();
+        for info in running {
+            let recorded = matches!(self.board.find(&info.id).await, Ok(Some(_)));
+            if !recorded && !self.open(location.clone(), &info, Role::Background) {
+                unmirrored.push(info);
+            }
+        }
+        Ok(Some(unmirrored))
+    }
+
+    async fn stay_connected(self) {
+        let mut pause = FIRST_PAUSE;
+        loop {
+            let Err(error) = self.relay().await;
+            let was_connected = self.connected.send_replace(Some(false));
+            if was_connected != Some(false) {
+                tracing::warn!("{error}");
+                self.doubt_all();
+            }
+            pause = if was_connected == Some(true) { FIRST_PAUSE } else { LONGEST_PAUSE.min(pause * 2) };
+            tokio::time::sleep(pause).await;
+        }
+    }
+
+    /// Serves one connection. Its `server.connected` goes on too, which has clients read again what they missed.
+    async fn relay(&self) -> Result<std::convert::Infallible, Error> {
+        let mut frames = self.upstream.frames().await?;
+        let on_this_machine = self.upstream.address().await?.is_on_this_machine().await;
+        let info = self.upstream.info().await?;
+        *lock(&self.peer) = Peer { info, on_this_machine };
+        let mut awaited = Awaited::new();
+        loop {
+            let frame = frames.next().await?;
+            if !frame.event.is_some_and(|event| self.absorb(event, &mut awaited)) {
+                self.bus.relay(&frame.name, &frame.json);
+            }
+            if self.connected.send_replace(Some(true)) != Some(true) {
+                tokio::spawn(self.clone().reconcile());
+            }
+            tokio::task::consume_budget().await;
+        }
+    }
+
+    /// Acts on an event, and says whether the board's own frames take the place of the upstream's.
+    fn absorb(&self, event: Event, awaited: &mut Awaited) -> bool {
+        match event {
+            Event::ShellCreated(location, info) => {
+                let session = session_of(&info);
+                let waits = |(call, command): (&Call, &String)| {
+                    Some(&call.session) == session.as_ref() && *command == info.command
+                };
+                let role = if awaited.iter().any(waits) { Role::Foreground } else { Role::Background };
+                return self.open(location, &info, role);
+            }
+            Event::ShellExited(exit) => {
+                let mirrored = self.board.knows(&exit.id);
+                lock(&self.followers).get(&exit.id).map(|follower| follower.send_replace(Some(exit)));
+                return mirrored;
+            }
+            // The upstream has discarded its own record, not ours.
+            Event::ShellDeleted(id) => {
+                lock(&self.followers).get(&id).inspect(|follower| follower.send_modify(|_| ()));
+                return true;
+            }
+            Event::Awaited { call, command } => {
+                awaited.extend((awaited.len() < MAX_RUNNING).then_some((call, command)))
+            }
+            Event::Settled { call, background } => {
+                awaited.remove(&call);
+                self.release(|work| background.as_ref() == Some(&work.id));
+            }
+            Event::LocationClosed => self.doubt_all(),
+        }
+        false
+    }
+
+    /// Catches up with what happened while we had no frames.
+    async fn reconcile(self) {
+        self.doubt_all();
+        // The frame that moved one to the background may be among those missed.
+        self.release(|_| true);
+        for location in self.upstream.locations().await.ok().flatten().unwrap_or_default() {
+            if let Err(error) = self.survey(&location).await {
+                tracing::warn!("could not list the shells in {:?}: {error}", location.directory);
+            }
+        }
+    }
+
+    fn doubt_all(&self) {
+        lock(&self.followers).values().for_each(|follower| follower.send_modify(|_| ()));
+    }
+
+    fn release(&self, wanted: impl Fn(&Work) -> bool) {
+        for work in self.board.running(|work| work.mirrored && work.role == Role::Foreground && wanted(work))
+        {
+            self.board.release_as(&work.id, Role::Background);
+        }
+    }
+
+    /// Says whether the shell is on the board now.
+    fn open(&self, location: Location, info: &ShellInfo, role: Role) -> bool {
+        if !self.board.knows(&info.id) && self.board.has_room() && !self.closing.is_cancelled() {
+            let work = Work {
+                id: info.id.clone(),
+                cwd: info.cwd.clone(),
+                shell: info.shell.clone(),
+                session: session_of(info),
+                metadata: info.metadata.clone(),
+                pid: info.pid,
+                mirrored: true,
+                role,
+                ..Work::new(Kind::Command, info.command.clone(), location, info.time.started)
+            };
+            self.follow(work, Bookmark::at_start(info, lock(&self.peer).on_this_machine), Board::open);
+        }
+        self.board.knows(&info.id)
+    }
+
+    fn follow(&self, work: Work, bookmark: Bookmark, list: fn(&Board, Work, Ties)) {
+        let (source, orders) = order_channel();
+        let (teller, news) = watch::channel(None);
+        lock(&self.followers).insert(work.id.clone(), teller);
+        let follower = Follower::new(self.clone(), &work, bookmark, news);
+        let audience = work.session.as_ref().map(|_| self.audience.clone());
+        list(&self.board, work, Ties { source, audience });
+        tokio::spawn(follower.run(orders));
+    }
+
+    /// The upstream's pid, in its own process space.
+    fn pid(&self) -> Option<i32> {
+        lock(&self.peer).info.as_ref()?.get("pid")?.as_i64()?.try_into().ok()
+    }
+}
+
+fn session_of(info: &ShellInfo) -> Option<SessionId> {
+    info.metadata.get("sessionID")?.as_str()?.parse().ok()
+}

@@ -1,0 +1,142 @@
+//! The calls that we make of our own accord.
+
+use std::time::Duration;
+
+use axum::body::Body;
+use hyper::body::Incoming;
+use hyper::{Method, Request, StatusCode, header};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use super::{Error, Fault, Upstream};
+use crate::json::{self, Object};
+use crate::opencode::{Located, Location, MessageId, OutputPage, SessionId, ShellId, ShellInfo};
+
+/// Short enough for a stop to make two calls and still end the processes itself.
+const CALL_PATIENCE: Duration = Duration::from_secs(3);
+const MAX_ANSWER_BYTES: usize = 32 << 20;
+const OUTPUT_PAGE_BYTES: u64 = 256 << 10;
+/// How much of an unexpected answer is quoted.
+const MAX_QUOTE_BYTES: usize = 300;
+
+/// A message for a session's agent.
+#[skip_serializing_none]
+#[derive(Default, Serialize)]
+pub struct Synthetic {
+    pub id: Option<MessageId>,
+    pub text: String,
+    pub description: Option<String>,
+    pub metadata: Option<Object>,
+    /// Whether it starts a turn.
+    pub resume: bool,
+}
+
+#[derive(Deserialize)]
+struct Refusal {
+    message: String,
+}
+
+/// The calls that answer an `Option` give `None` for what the upstream does not know.
+impl Upstream {
+    pub async fn info(&self) -> Result<Option<Object>, Error> {
+        self.get("/api/info").await
+    }
+
+    /// The locations that it has loaded. Only those can have shells.
+    pub async fn locations(&self) -> Result<Option<Vec<Location>>, Error> {
+        self.get("/api/debug/location").await
+    }
+
+    pub async fn shells(&self, location: &Location) -> Result<Option<Vec<ShellInfo>>, Error> {
+        self.get_located(&format!("/api/shell?{}", query(location))).await
+    }
+
+    pub async fn shell(&self, location: &Location, id: &ShellId) -> Result<Option<ShellInfo>, Error> {
+        self.get_located(&format!("/api/shell/{id}?{}", query(location))).await
+    }
+
+    pub async fn output(
+        &self,
+        location: &Location,
+        id: &ShellId,
+        cursor: u64,
+    ) -> Result<Option<OutputPage>, Error> {
+        let page = format!("cursor={cursor}&limit={OUTPUT_PAGE_BYTES}");
+        self.get_located(&format!("/api/shell/{id}/output?{}&{page}", query(location))).await
+    }
+
+    /// The upstream signals the shell's group, discards its output, and answers without waiting.
+    pub async fn delete_shell(&self, location: &Location, id: &ShellId) -> Result<(), Error> {
+        self.change(Method::DELETE, &format!("/api/shell/{id}?{}", query(location)), Body::empty()).await
+    }
+
+    pub async fn tell(&self, session: &SessionId, message: &Synthetic) -> Result<(), Error> {
+        self.change(Method::POST, &format!("/api/session/{session}/synthetic"), json::encode(message).into())
+            .await
+    }
+
+    pub(super) async fn get<T: DeserializeOwned>(&self, target: &str) -> Result<Option<T>, Error> {
+        self.call(Method::GET, target, Body::empty()).await
+    }
+
+    /// The body of a successful answer, still to be read.
+    pub(super) async fn open(
+        &self,
+        method: Method,
+        target: &str,
+        body: Body,
+    ) -> Result<Option<Incoming>, Error> {
+        let request =
+            Request::builder().method(method).uri(target).header(header::CONTENT_TYPE, "application/json");
+        let request = request.body(body).expect("ids and escaped text make a valid target");
+        let (head, body) = self.send(request, true).await?.into_parts();
+        match head.status {
+            status if status.is_success() => Ok(Some(body)),
+            StatusCode::NOT_FOUND => Ok(None),
+            status => {
+                let said = self.decode(body).await.map(|Refusal { message }| message).unwrap_or_default();
+                let quote = &said[..said.floor_char_boundary(MAX_QUOTE_BYTES)];
+                Err(self.error(Fault::Unexpected(format!("{status} {quote:?}"))))
+            }
+        }
+    }
+
+    async fn get_located<T: DeserializeOwned>(&self, target: &str) -> Result<Option<T>, Error> {
+        Ok(self.get::<Located<T>>(target).await?.map(|located| located.data))
+    }
+
+    async fn change(&self, method: Method, target: &str, body: Body) -> Result<(), Error> {
+        let answer = self.call::<IgnoredAny>(method, target, body).await?;
+        answer.map(drop).ok_or_else(|| self.error(Fault::Unexpected(StatusCode::NOT_FOUND.to_string())))
+    }
+
+    async fn call<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        target: &str,
+        body: Body,
+    ) -> Result<Option<T>, Error> {
+        let call = async {
+            match self.open(method, target, body).await? {
+                Some(body) => self.decode(body).await.map(Some),
+                None => Ok(None),
+            }
+        };
+        tokio::time::timeout(CALL_PATIENCE, call)
+            .await
+            .map_err(|_| self.error(Fault::Silent(CALL_PATIENCE)))?
+    }
+
+    async fn decode<T: DeserializeOwned>(&self, body: Incoming) -> Result<T, Error> {
+        let bytes = axum::body::to_bytes(Body::new(body), MAX_ANSWER_BYTES).await;
+        let bytes = bytes.map_err(|error| self.error(Fault::Broken(error.to_string())))?;
+        json::decode(if bytes.is_empty() { b"null" } else { &bytes })
+            .map_err(|error| self.error(Fault::Unexpected(error.to_string())))
+    }
+}
+
+fn query(location: &Location) -> String {
+    format!("location%5Bdirectory%5D={}", utf8_percent_encode(&location.directory, NON_ALPHANUMERIC))
+}

@@ -1,0 +1,108 @@
+//! What we need to know of the upstream's sessions: where each is, and which are beneath it.
+//!
+//! Answers are kept until a frame or a new connection makes them doubtful, so they outlast an outage.
+
+use std::collections::HashMap;
+
+use serde::Deserialize;
+
+use super::{Error, Upstream, frames};
+use crate::opencode::{Data, Location, SessionId};
+use crate::util::lock;
+
+/// When this many are known, all are forgotten.
+const MAX_KNOWN: usize = 10_000;
+/// How many sessions a lineage may have. The nearest are taken.
+const MAX_LINEAGE: usize = 1000;
+
+#[derive(Default)]
+pub struct Known {
+    sessions: HashMap<SessionId, Session>,
+    /// Rises with each doubt, so that an answer which was already on its way is not kept.
+    epoch: u64,
+}
+
+#[derive(Clone, Deserialize)]
+struct Session {
+    id: SessionId,
+    location: Location,
+    #[serde(skip)]
+    children: Option<Vec<SessionId>>,
+}
+
+#[derive(Deserialize)]
+struct Changed {
+    #[serde(rename = "sessionID")]
+    session: SessionId,
+    #[serde(rename = "parentID")]
+    parent: Option<SessionId>,
+}
+
+impl Upstream {
+    /// `None` if the session is unknown.
+    pub async fn session_location(&self, id: &SessionId) -> Result<Option<Location>, Error> {
+        Ok(self.session(id).await?.map(|session| session.location))
+    }
+
+    /// The session and all beneath it. It is empty if the session is unknown.
+    pub async fn lineage(&self, id: &SessionId) -> Result<Vec<SessionId>, Error> {
+        let mut lineage = Vec::from_iter(self.session(id).await?.map(|session| session.id));
+        let mut visited = 0;
+        while let Some(parent) = lineage.get(visited).filter(|_| lineage.len() < MAX_LINEAGE) {
+            lineage.extend(self.children(parent).await?);
+            visited += 1;
+        }
+        lineage.truncate(MAX_LINEAGE);
+        Ok(lineage)
+    }
+
+    pub(super) fn track_sessions(&self, name: &str, frame: &[u8]) {
+        if matches!(name, "session.created" | "session.moved" | "session.deleted")
+            && let Some(Changed { session, parent }) = frames::data(frame)
+        {
+            let mut known = lock(&self.0.sessions);
+            known.epoch += 1;
+            for id in [session].iter().chain(&parent) {
+                known.sessions.remove(id);
+            }
+        }
+    }
+
+    pub(super) fn forget_sessions(&self) {
+        let mut known = lock(&self.0.sessions);
+        *known = Known { epoch: known.epoch + 1, ..Known::default() };
+    }
+
+    async fn session(&self, id: &SessionId) -> Result<Option<Session>, Error> {
+        if let Some(session) = lock(&self.0.sessions).sessions.get(id) {
+            return Ok(Some(session.clone()));
+        }
+        let epoch = lock(&self.0.sessions).epoch;
+        let session = self.get::<Data<Session>>(&format!("/api/session/{id}")).await?.map(|found| found.data);
+        self.keep(epoch, session.clone());
+        Ok(session)
+    }
+
+    async fn children(&self, id: &SessionId) -> Result<Vec<SessionId>, Error> {
+        let epoch = lock(&self.0.sessions).epoch;
+        let parent = match self.session(id).await? {
+            Some(parent @ Session { children: None, .. }) => parent,
+            known => return Ok(known.and_then(|parent| parent.children).unwrap_or_default()),
+        };
+        let target = format!("/api/session?parentID={id}&limit={MAX_LINEAGE}");
+        let listed = self.get::<Data<Vec<Session>>>(&target).await?.map(|page| page.data).unwrap_or_default();
+        let children: Vec<_> = listed.into_iter().map(|child| child.id).collect();
+        self.keep(epoch, Some(Session { children: Some(children.clone()), ..parent }));
+        Ok(children)
+    }
+
+    fn keep(&self, asked_in: u64, session: Option<Session>) {
+        let mut known = lock(&self.0.sessions);
+        if known.sessions.len() >= MAX_KNOWN {
+            known.sessions.clear();
+        }
+        if let Some(session) = session.filter(|_| known.epoch == asked_in) {
+            known.sessions.insert(session.id.clone(), session);
+        }
+    }
+}

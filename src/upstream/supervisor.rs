@@ -1,0 +1,159 @@
+//! Runs `opencode serve` under a keeper, and starts it again whenever it ends.
+
+use std::collections::HashSet;
+use std::io;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use serde::Deserialize;
+use tokio::net::unix::pipe;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+use super::{Address, Upstream, Whereabouts};
+use crate::json;
+use crate::lines::{Line, Lines};
+use crate::process::{Signal, children, keeper, outcome_of};
+use crate::work::Outcome;
+
+/// With `--stdio` it keeps its password from its shells. A backroom named by mistake refuses that flag.
+const ARGUMENTS: [&str; 6] = ["serve", "--stdio", "--hostname", "127.0.0.1", "--port", "0"];
+/// It is ended if it has not said where it listens by then.
+const READY_PATIENCE: Duration = Duration::from_secs(60);
+/// The pause before the next start. It doubles for as long as each run is shorter than the longest pause.
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// A longer line of its output is skipped.
+const MAX_LINE_BYTES: usize = 2000;
+/// How many lines of its standard error are quoted when it ends.
+const LAST_WORDS_LINES: usize = 5;
+/// How long its standard error may stay open after it has ended.
+const LINGER: Duration = Duration::from_millis(200);
+
+pub struct Supervisor {
+    closing: CancellationToken,
+    task: JoinHandle<()>,
+}
+
+struct Launch {
+    upstream: Upstream,
+    command: Vec<String>,
+    password: String,
+    state_dir: PathBuf,
+    closing: CancellationToken,
+}
+
+#[derive(Deserialize)]
+struct Ready {
+    url: String,
+}
+
+impl Supervisor {
+    /// `command` is the program and its own arguments. Its shells reach us through `state_dir`.
+    pub fn start(command: Vec<String>, password: String, state_dir: PathBuf) -> (Self, Upstream) {
+        let upstream =
+            Upstream::new(format!("`{}`", shell_words::join(&command)), Whereabouts::Starting, &password);
+        let closing = CancellationToken::new();
+        let launch =
+            Launch { upstream: upstream.clone(), command, password, state_dir, closing: closing.clone() };
+        (Self { closing, task: tokio::spawn(launch.keep_running()) }, upstream)
+    }
+
+    /// Returns once it and all that it started are gone.
+    pub async fn shut_down(self) {
+        self.closing.cancel();
+        let _ = self.task.await;
+    }
+}
+
+impl Launch {
+    async fn keep_running(self) {
+        let mut pause = FIRST_PAUSE;
+        loop {
+            let began = Instant::now();
+            let account = self.run().await.unwrap_or_else(|error| format!("it did not start: {error}"));
+            if self.closing.is_cancelled() {
+                return;
+            }
+            pause = if began.elapsed() > LONGEST_PAUSE { FIRST_PAUSE } else { LONGEST_PAUSE.min(pause * 2) };
+            tracing::warn!(
+                "The upstream OpenCode {} starts again in {pause:?}: {account:?}",
+                self.upstream.0.name
+            );
+            self.announce(Whereabouts::Nowhere(account));
+            if self.closing.run_until_cancelled(tokio::time::sleep(pause)).await.is_none() {
+                return;
+            }
+            self.announce(Whereabouts::Starting);
+        }
+    }
+
+    /// Runs it once, and says how it ended.
+    async fn run(&self) -> io::Result<String> {
+        let mut command = keeper::for_agent(&self.command)?;
+        command.args(ARGUMENTS).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command.env("OPENCODE_PASSWORD", &self.password).env("BACKROOM_STATE_DIR", &self.state_dir);
+        // Its standard input stays open in `child`, since it exits when that closes.
+        let mut child = children::spawn(&mut command)?;
+        let lines = |stream: Option<_>| {
+            let pipe = pipe::Receiver::from_owned_fd(stream.expect("both outputs are piped"));
+            pipe.map(|pipe| Lines::new(pipe, MAX_LINE_BYTES))
+        };
+        let (stdout, stderr) = (lines(child.stdout.take())?, lines(child.stderr.take())?);
+        let last_words = tokio::spawn(last_words(stderr));
+        let status = tokio::select! {
+            status = &mut child.exit => status,
+            _ = self.closing.run_until_cancelled(self.listen(stdout)) => {
+                child.process.signal(Signal::TERM);
+                (&mut child.exit).await
+            }
+        };
+        let outcome = status.map_or(Outcome::Lost, outcome_of);
+        if !matches!(outcome, Outcome::Exit(_)) {
+            // The keeper itself was killed, and has left its tree to us.
+            children::end_strays(|_| HashSet::new()).await;
+        }
+        Ok(match tokio::time::timeout(LINGER, last_words).await {
+            Ok(Ok(words)) if !words.is_empty() => format!("it {outcome}. Its last words: {words}"),
+            _ => format!("it {outcome}"),
+        })
+    }
+
+    /// Learns where it listens. Returns only if it has not said so in time.
+    async fn listen(&self, mut stdout: Lines<pipe::Receiver>) {
+        let ready = async {
+            while let Some(line) = stdout.next().await {
+                if let Some(address) = address_in(line) {
+                    return address;
+                }
+            }
+            std::future::pending().await
+        };
+        if let Ok(address) = tokio::time::timeout(READY_PATIENCE, ready).await {
+            self.announce(Whereabouts::At(address));
+            while stdout.next().await.is_some() {}
+            std::future::pending().await
+        }
+    }
+
+    fn announce(&self, whereabouts: Whereabouts) {
+        self.upstream.0.whereabouts.send_replace(whereabouts);
+    }
+}
+
+fn address_in(line: Line) -> Option<Address> {
+    let Line::Whole(line) = line else { return None };
+    json::decode::<Ready>(&line).ok()?.url.parse().ok()
+}
+
+async fn last_words(mut stderr: Lines<pipe::Receiver>) -> String {
+    let mut words = Vec::new();
+    while let Some(line) = stderr.next().await {
+        if let Line::Whole(line) = line {
+            words.push(crate::log::clean(&String::from_utf8_lossy(&line)));
+            words.drain(..words.len().saturating_sub(LAST_WORDS_LINES));
+        }
+    }
+    words.join("\n").trim().to_owned()
+}
