@@ -91,7 +91,8 @@ impl Wire {
     }
 }
 
-/// A server, and a mock upstream that gives each new connection to the test, but for those of the event stream.
+/// A server, and a mock upstream that gives each new connection to the test. It answers the server's own calls itself,
+/// and knows them by their content type.
 struct Peers {
     server: Server,
     arrivals: mpsc::Receiver<(Head, Wire)>,
@@ -103,15 +104,17 @@ impl Peers {
         let home = fronting(&format!("http://{}", listener.local_addr().unwrap()));
         let (arrive, arrivals) = mpsc::channel();
         std::thread::spawn(move || {
+            let mut streams = Vec::new();
             for mut wire in listener.incoming().flatten().map(Wire::new) {
-                match wire.head() {
-                    Head(lines) if lines.first().is_none_or(|line| line.starts_with("GET /api/event")) => {
-                        let _ = wire
-                            .0
-                            .get_mut()
-                            .write_all(b"HTTP/1.1 404 Not Found\r\nconnection: close\r\n\r\n");
-                    }
-                    head => drop(arrive.send((head, wire))),
+                let head = wire.head();
+                if head.all("content-type") != ["application/json"] {
+                    let _ = arrive.send((head, wire));
+                } else if head.0[0].starts_with("GET /api/event") {
+                    wire.send("HTTP/1.1 200 OK\r\n\r\ndata: {\"type\":\"server.connected\"}\n\n");
+                    streams.push(wire);
+                } else {
+                    let _ =
+                        wire.0.get_mut().write_all(b"HTTP/1.1 404 Not Found\r\nconnection: close\r\n\r\n");
                 }
             }
         });
@@ -272,9 +275,8 @@ fn connections_to_the_upstream_are_used_again() {
     let (mut client, _, mut upstream) = peers.pass("GET /api/first", &[]);
     upstream.send_head(&["HTTP/1.1 204 No Content"]);
     client.head();
-    // The next request on it may be the server's own try for the event stream.
     client.ask("GET /api/second", &[]);
-    assert!(upstream.head().0[0].starts_with("GET /api/"));
+    assert_eq!(upstream.head().0[0], "GET /api/second HTTP/1.1");
 }
 
 #[test]

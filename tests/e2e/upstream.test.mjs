@@ -158,22 +158,20 @@ check("a command that moves to the background becomes background work", upstream
 });
 
 check("a shell that it forgets stays listed while its process lives", upstream, async (s, { upstream: real }) => {
-  const naps = [sleeper(), sleeper(), sleeper()];
-  const [reloaded, ending, stopped] = await Promise.all(naps.map((nap) => real.shell(`echo kept; ${nap}`)));
-  for (const { id } of [reloaded, ending, stopped]) await located(s, id);
+  const reloaded = await real.shell(sleeper());
   await s.ok("POST", "/api/location/reload");
-  await s.frame("location.shutdown");
-  assert.equal((await listed(s)).length, 3);
-  await s.ok("DELETE", `/api/shell/${reloaded.id}`);
-  assert.ok(!alive(naps[0]));
+  assert.equal(await cause(s, reloaded.id), "lost");
 
+  const naps = [sleeper(), sleeper()];
+  const [ending, stopped] = await Promise.all(naps.map((nap) => real.shell(`echo kept; exec ${nap}`)));
+  for (const { id } of [ending, stopped]) await located(s, id);
   await real.stop("SIGKILL");
   const response = await fetch(`${s.url}/api/session`, { headers: { authorization: BASIC } });
   assert.ok(response.status === 503 && (await response.json()).message.includes(real.url));
   assert.deepEqual(await listed(s), [ending.id, stopped.id].sort());
-  process.kill(pidsOf(naps[1])[0]);
+  process.kill(pidsOf(naps[0])[0]);
   await s.ok("DELETE", `/api/shell/${stopped.id}`);
-  assert.deepEqual([await cause(s, ending.id), await cause(s, stopped.id), alive(naps[2])], ["lost", "user", false]);
+  assert.deepEqual([await cause(s, ending.id), await cause(s, stopped.id), alive(naps[1])], ["lost", "user", false]);
   assert.equal(await s.output(ending.id), "kept\n");
 });
 
