@@ -108,8 +108,9 @@ fn a_bad_line_costs_only_itself_and_is_answered_with_its_number() {
         .send("PackageInstalled", json!({"packages": many}))
         .send("Stdout", json!({"chunk": "kept\n"}))
         .send("Teleported", json!({}))
-        .send("ExecutionFinished", json!({"exit_code": 3}))
-        .send("Stdout", json!({"chunk": "late"}));
+        .send("ExecutionFinished", json!({"exit_code": 3.0}))
+        .send("Stdout", json!({"chunk": "late"}))
+        .send("std_out", json!({"chunk": "misspelled"}));
     let (code, complaints) = reporter.end();
     let expected = [
         "1: execution_id: \"e1\" has not started",
@@ -121,6 +122,7 @@ fn a_bad_line_costs_only_itself_and_is_answered_with_its_number() {
         "9: kind: \"ended\"",
         "10: packages: only the first 500",
         "14: execution_id: \"e1\" has not started, or has finished",
+        "15: kind: \"std_out\" is spelled \"Stdout\"",
     ];
     assert_eq!((code, complaints.len()), (1, expected.len()), "{complaints:#?}");
     for (complaint, start) in complaints.iter().zip(expected) {

@@ -8,14 +8,17 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, UnixListener};
+use tokio::net::{TcpListener, TcpStream, UnixListener};
 use tokio_util::sync::CancellationToken;
 
 /// How long a connection may take to send its next request's headers.
 const HEADER_PATIENCE: Duration = Duration::from_secs(30);
 /// The pause after a failed accept, which usually means that descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// A connection that is quiet this long is probed, so that a reporter whose machine has vanished is noticed.
+const PROBE_AFTER: Duration = Duration::from_secs(60);
 
 /// What a request knows of its connection.
 #[derive(Clone)]
@@ -28,10 +31,14 @@ pub struct Peer {
 
 pub async fn serve_tcp(listener: TcpListener, router: Router) {
     loop {
-        let accepted =
-            listener.accept().await.and_then(|(stream, _)| stream.set_nodelay(true).map(|()| stream));
-        serve(accepted, &router, false).await;
+        serve(listener.accept().await.and_then(|(stream, _)| tuned(stream)), &router, false).await;
     }
+}
+
+fn tuned(stream: TcpStream) -> io::Result<TcpStream> {
+    stream.set_nodelay(true)?;
+    SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(PROBE_AFTER))?;
+    Ok(stream)
 }
 
 pub async fn serve_unix(listener: UnixListener, router: Router) {

@@ -33,6 +33,8 @@ const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
 const START_PATIENCE: Duration = Duration::from_secs(15);
 /// Shorter than a server's usual 5 s, so that no request is sent on a connection that it is closing.
 const POOL_IDLE_TIME: Duration = Duration::from_secs(4);
+/// A connection that is quiet this long is probed, so that no request waits for ever on a machine that is gone.
+const PROBE_AFTER: Duration = Duration::from_secs(60);
 const MAX_IDLE_CONNECTIONS: usize = 32;
 
 #[derive(Clone)]
@@ -102,6 +104,7 @@ impl Upstream {
         let mut connector = HttpConnector::new();
         connector.set_nodelay(true);
         connector.set_connect_timeout(Some(CONNECT_PATIENCE));
+        connector.set_keepalive(Some(PROBE_AFTER));
         let pool = Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(POOL_IDLE_TIME)

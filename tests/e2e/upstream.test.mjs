@@ -1,4 +1,5 @@
 // A real OpenCode behind the proxy, with its real CLI in front.
+import { spawn } from "node:child_process";
 import { once } from "node:events";
 import fs from "node:fs";
 import { alive, assert, BASIC, check, OPENCODE, PASSWORD, pidsOf, sleeper, until } from "./lib/harness.mjs";
@@ -142,6 +143,18 @@ check(
     assert.equal((await work(s, session)).length, 2);
   },
 );
+
+check("a stop that does not end the work is corrected in the upstream's session", upstream, async (s) => {
+  const session = await s.session();
+  const reporter = spawn(s.binary, ["report", "--stoppable", "--session", session], { env: s.env });
+  reporter.stdin.write('{"kind":"ExecutionStarted","execution_id":"1","code_preview":"deploy"}\n');
+  const { id } = await s.created("deploy");
+  reporter.stdout.once("data", () => reporter.stdin.end());
+  await s.ok("DELETE", `/api/shell/${id}`);
+  await s.frame("session.inbox.enqueued", (data) => data.item.payload.text.startsWith("Correction"));
+  const inbox = await s.ok("GET", `/api/session/${session}/inbox`);
+  assert.deepEqual([await cause(s, id), inbox.length, s.find("session.execution.started")], ["lost", 2, []]);
+});
 
 check("a command that moves to the background becomes background work", upstream, async (s) => {
   const [nap, session] = [sleeper(), await s.session()];

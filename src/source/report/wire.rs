@@ -1,11 +1,22 @@
 //! The lines of a report and of its answer. The events are those of Vakyartha's sandbox.
 
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::de::{DeserializeOwned, Error};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Number, Value};
 
 use crate::json::{self, Object};
 
 const MAX_EXECUTION_ID_BYTES: usize = 256;
+const KINDS: [&str; 8] = [
+    "ExecutionStarted",
+    "ExecutionFinished",
+    "Stdout",
+    "Stderr",
+    "OutputTruncated",
+    "PackageInstalled",
+    "ArtifactGenerated",
+    "ProcessTelemetry",
+];
 
 /// One line of a report.
 pub struct Entry {
@@ -55,18 +66,21 @@ pub struct Packages {
 pub struct Generated {
     pub path: String,
     pub mime_type: Option<String>,
+    #[serde(default, deserialize_with = "whole")]
     pub size_bytes: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Telemetry {
-    pub elapsed_ms: Option<u64>,
+    pub elapsed_ms: Option<Number>,
     pub cpu_percent: Option<f64>,
+    #[serde(default, deserialize_with = "whole")]
     pub memory_bytes: Option<u64>,
 }
 
 #[derive(Deserialize)]
 pub struct Finished {
+    #[serde(deserialize_with = "whole")]
     pub exit_code: i32,
     pub artifacts: Option<Vec<String>>,
 }
@@ -111,10 +125,26 @@ impl Entry {
             "PackageInstalled" => Event::Progress(Progress::Packages(fields(line)?)),
             "ArtifactGenerated" => Event::Progress(Progress::Artifact(fields(line)?)),
             "ProcessTelemetry" => Event::Progress(Progress::Telemetry(fields(line)?)),
-            _ => Event::Progress(Progress::Other(fields(line)?)),
+            _ => match misspelled(&kind) {
+                Some(meant) => return Err(format!("kind: {kind:?} is spelled {meant:?}")),
+                None => Event::Progress(Progress::Other(fields(line)?)),
+            },
         };
         Ok(Self { kind, execution, event })
     }
+}
+
+/// The kind that was probably meant. Taken for an unknown one, `stdout` would lose its output in silence.
+fn misspelled(kind: &str) -> Option<&'static str> {
+    let letters: String = kind.chars().filter(|character| character.is_alphanumeric()).collect();
+    KINDS.into_iter().find(|known| known.eq_ignore_ascii_case(&letters))
+}
+
+/// Reads an integer, which some languages write as `3.0`.
+fn whole<'de, D: Deserializer<'de>, T: DeserializeOwned>(field: D) -> Result<T, D::Error> {
+    let value = Value::deserialize(field)?;
+    let integer = value.as_f64().filter(|number| value.is_f64() && *number == *number as i64 as f64);
+    T::deserialize(integer.map_or(value, |number| (number as i64).into())).map_err(D::Error::custom)
 }
 
 /// The decoder sees one line at a time, so its own line number would mislead.
