@@ -177,7 +177,7 @@ impl Follower {
         };
         if let Some(root) = info.pid.and_then(Process::of)
             && root.parent().is_some_and(is_upstream)
-            && self.output.has_file()
+            && self.bookmark.file.as_deref().and_then(Path::parent).is_some_and(Path::is_dir)
         {
             self.know(root);
             self.bookmark.root = Some((root, boot_id()));

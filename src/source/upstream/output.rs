@@ -60,7 +60,7 @@ impl Output {
     }
 
     /// The upstream may create its file only after it has announced the shell.
-    pub fn has_file(&mut self) -> bool {
+    fn has_file(&mut self) -> bool {
         if self.file.is_none() {
             self.file =
                 self.path.as_ref().filter(|path| path.is_file()).and_then(|path| File::open(path).ok());

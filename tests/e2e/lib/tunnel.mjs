@@ -14,7 +14,11 @@ export async function startTunnel(url, { remote = false } = {}) {
     near.on("close", () => links.delete(link) && link.far.destroy()).pipe(link.far);
     link.far
       .setEncoding("latin1")
-      .on("data", (text) => link.muted || near.write(remote ? text.replaceAll('.out"', '.far"') : text, "latin1"))
+      .on(
+        "data",
+        (text) =>
+          link.muted || near.write(remote ? text.replaceAll("/opencode/shell/", "/opencode/other/") : text, "latin1"),
+      )
       .on("close", () => near.end());
     near.on("data", (bytes) => (link.events ||= bytes.includes("GET /api/event")));
   });
