@@ -13,11 +13,9 @@ use super::extract::{Named, Query};
 use super::{Answer, App, Services, owners};
 use crate::json;
 use crate::lines::Lines;
-use crate::opencode::{ApiError, RequestPart, SessionId};
+use crate::opencode::SessionId;
 use crate::source::Owner;
 use crate::source::report::{self, MAX_LINE_BYTES, Owners, Terms};
-
-const NDJSON: &str = "application/x-ndjson";
 
 pub async fn receive(
     State(app): App,
@@ -26,13 +24,6 @@ pub async fn receive(
     headers: HeaderMap,
     body: Body,
 ) -> Answer<impl IntoResponse> {
-    // A page of another site can post a form or plain text, but not NDJSON. Other clients may send any type.
-    let declared = headers
-        .get(header::CONTENT_TYPE)
-        .is_some_and(|media| media.as_bytes().starts_with(NDJSON.as_bytes()));
-    if headers.contains_key(header::ORIGIN) && !declared {
-        return Err(ApiError::malformed(RequestPart::Payload, format!("content-type: expected {NDJSON}")));
-    }
     let stoppable = query.parse("stoppable")?.unwrap_or(false);
     let owner = match query.parse("session")? {
         Some(session) => Some(owners::open(&app, &session).await?),
@@ -47,7 +38,7 @@ pub async fn receive(
     let mut replies = report::follow(app.board.clone(), app, Terms { owner, location, stoppable }, lines);
     let answer = stream::poll_fn(move |context| replies.poll_recv(context));
     let answer = answer.map(|reply| Ok::<_, Infallible>(json::line(&reply)));
-    Ok(([(header::CONTENT_TYPE, NDJSON)], Body::from_stream(answer)))
+    Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(answer)))
 }
 
 impl Owners for Arc<Services> {
