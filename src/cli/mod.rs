@@ -3,10 +3,12 @@
 mod client;
 mod demo;
 mod doctor;
+mod report;
 mod serve;
 mod settings;
 mod setup;
 mod table;
+mod upstream;
 mod views;
 mod work;
 

@@ -61,7 +61,11 @@ impl Process {
             .map(|group| rustix::process::kill_process_group(group, signal));
     }
 
-    fn arguments(self) -> Vec<String> {
+    pub fn parent(self) -> Option<Self> {
+        Self::of(sys::stat(self.pid).filter(|stat| stat.process == self)?.parent)
+    }
+
+    pub fn arguments(self) -> Vec<String> {
         sys::arguments(self.pid)
     }
 }

@@ -111,6 +111,16 @@ impl Ledger {
         self.recent.retain(|work| work.id != *id);
     }
 
+    /// Drops running work with no ending, because a later server will take it up.
+    pub fn leave(&mut self, id: &ShellId) {
+        self.running.remove(id);
+    }
+
+    /// The client's note for the stop that is under way.
+    pub fn stop_note(&self, id: &ShellId) -> Option<&Note> {
+        self.running.get(id)?.stop.as_ref()?.note.as_ref()
+    }
+
     /// When to send `Tick`.
     pub fn deadline(&self) -> Option<Instant> {
         self.running.values().filter_map(|entry| Some(entry.stop.as_ref()?.deadline)).min()
@@ -213,7 +223,8 @@ impl Entry {
                 effects.push(Effect::Kill(id, Outcome::Shutdown));
             }
             (Some(_), _) => {}
-            (None, Some(why)) if !self.over => {
+            // In a shutdown, the source of unstoppable work still has to let go of it.
+            (None, Some(why)) if !self.over && by != Stopper::Shutdown => {
                 effects.extend((by == Stopper::User).then(|| Effect::Refused(self.work.clone())));
                 effects.push(Effect::Answer(id.clone(), Err(format!("{id} cannot be stopped: {why}"))));
             }

@@ -38,6 +38,9 @@ pub struct Work {
     pub unstoppable: Option<String>,
     /// The command whose keeper holds it. That is itself, unless it is a leftover.
     pub keeper: Option<ShellId>,
+    /// It is a shell of the upstream OpenCode.
+    #[serde(default)]
+    pub mirrored: bool,
     #[serde(default)]
     pub role: Role,
     #[serde(default)]
@@ -61,6 +64,7 @@ impl Work {
             pid: None,
             unstoppable: None,
             keeper: None,
+            mirrored: false,
             role: Role::default(),
             details: Details::default(),
             ending: None,
@@ -104,6 +108,7 @@ pub enum Kind {
     Monitor,
     Eval,
     Command,
+    Reported,
 }
 
 impl Kind {
@@ -114,6 +119,7 @@ impl Kind {
             Self::Monitor => "monitor",
             Self::Eval => "eval",
             Self::Command => "command",
+            Self::Reported => "reported",
         }
     }
 
@@ -123,6 +129,7 @@ impl Kind {
             Self::Monitor => "monitor",
             Self::Eval => "eval cell",
             Self::Command => "command",
+            Self::Reported => "reported command",
         }
     }
 }
@@ -152,6 +159,18 @@ pub struct Details {
     pub deadline_at: Option<Millis>,
     pub language: Option<String>,
     pub queued: Option<bool>,
+    pub packages: Option<Vec<String>>,
+    pub artifacts: Option<Vec<Artifact>>,
+}
+
+/// A file that reported work says it made. The path is another machine's, so it is shown and never opened.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Artifact {
+    pub path: String,
+    pub mime_type: Option<String>,
+    pub size_bytes: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
