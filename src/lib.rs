@@ -1,6 +1,7 @@
 //! backroom shows a coding agent's background work as OpenCode shells, with live output and a real Stop.
 //!
 //! The program's interface is its command line and its HTTP API. `docs/architecture.md` explains the modules.
+#![deny(clippy::unwrap_used)]
 
 mod agent;
 mod board;

@@ -1,5 +1,4 @@
 //! The subcommands for work, the signs of life that they show, and the demo.
-#![allow(clippy::unwrap_used)]
 
 mod support;
 

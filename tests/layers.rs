@@ -1,5 +1,4 @@
 //! Imports point down the layers of `docs/architecture.md`, never up or across.
-#![allow(clippy::unwrap_used)]
 
 use std::path::{Path, PathBuf};
 

@@ -189,6 +189,21 @@ fn a_killed_keeper_of_an_agent_leaves_nothing() {
 }
 
 #[test]
+fn work_whose_server_and_keeper_were_both_killed_is_ended_by_the_next_server() {
+    let (server, nap) = (Home::new().serve(), Sleeper::new());
+    let session = server.session();
+    server.turn(&session, &format!("terminal exec {nap}"));
+    let (id, keeper) = (server.created(&nap), parent_of(parent_of(nap.started())));
+    server.messages(&session);
+    kill(server.pid(), Signal::STOP);
+    kill(keeper, Signal::KILL);
+    let home = server.end_by(Signal::KILL);
+    assert!(nap.is_alive());
+    assert_eq!(home.serve().cause(&id), "lost");
+    assert!(!nap.is_alive());
+}
+
+#[test]
 fn odd_lines_cost_only_themselves_and_odd_text_passes_both_ways() {
     let server = Home::new().serve();
     let session = server.session();

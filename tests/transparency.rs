@@ -1,5 +1,4 @@
 //! The proxy between two mock peers that speak raw HTTP: one test for each corner of the protocol.
-#![allow(clippy::unwrap_used)]
 
 mod support;
 

@@ -1,5 +1,4 @@
 //! The ways into the status page, its stream, and the `open` and `extension` subcommands.
-#![allow(clippy::unwrap_used)]
 
 mod support;
 

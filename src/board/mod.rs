@@ -87,6 +87,7 @@ struct Shared {
     /// How much of each log is kept.
     log_bytes: u64,
     sampler: Mutex<Sampler>,
+    listing: Mutex<Option<view::Listing>>,
     deadline_moved: Notify,
     /// Rises whenever work starts, changes, ends or is removed.
     revision: watch::Sender<u64>,
@@ -119,6 +120,7 @@ impl Board {
             bus,
             log_bytes: retention.log_bytes,
             sampler: Mutex::default(),
+            listing: Mutex::default(),
             deadline_moved: Notify::new(),
             revision: watch::Sender::new(0),
         }));

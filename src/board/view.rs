@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use serde_with::skip_serializing_none;
 
 use super::Board;
@@ -37,6 +38,9 @@ pub struct Item {
     #[serde(flatten)]
     pub usage: Usage,
 }
+
+/// An encoded list of shells, with the revision and the directory that it was made for.
+pub(super) type Listing = ((u64, String), Arc<RawValue>);
 
 /// `metadata.backroom`
 #[skip_serializing_none]
@@ -91,6 +95,21 @@ impl Board {
                 completed: work.ending.as_ref().map(|ending| ending.at),
             },
         }
+    }
+
+    /// The `Shell.Info` of all running work in a directory, encoded. It is kept until any work changes.
+    pub fn listing(&self, real_directory: String) -> Arc<RawValue> {
+        let (key, mut kept) = ((*self.0.revision.borrow(), real_directory), lock(&self.0.listing));
+        kept.take_if(|(made_for, _)| *made_for != key);
+        let encode = || {
+            let infos: Vec<_> = self
+                .running(|work| work.real_directory == key.1)
+                .iter()
+                .map(|work| self.info(work))
+                .collect();
+            (key.clone(), serde_json::value::to_raw_value(&infos).expect("shells have string keys").into())
+        };
+        kept.get_or_insert_with(encode).1.clone()
     }
 
     pub fn item(&self, work: &Work) -> Item {

@@ -15,7 +15,13 @@ use super::extract::Query;
 use super::listen::Peer;
 
 /// OpenChamber reconnects after 20 s without a byte.
-const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);
+pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);
+/// Those of an event stream that no proxy should hold back.
+pub const HEADERS: [(header::HeaderName, &str); 3] = [
+    (header::CONTENT_TYPE, "text/event-stream"),
+    (header::CACHE_CONTROL, "no-cache, no-transform"),
+    (header::HeaderName::from_static("x-accel-buffering"), "no"),
+];
 
 pub async fn stream(State(app): App, Extension(peer): Extension<Peer>, query: Query) -> impl IntoResponse {
     let subscriber = app.bus.subscribe(query.all("types").map(str::to_owned).collect(), peer.hang_up);
@@ -30,10 +36,5 @@ pub async fn stream(State(app): App, Extension(peer): Extension<Peer>, query: Qu
             };
             Some((Ok::<_, Infallible>(chunk), (subscriber, heartbeat)))
         });
-    let headers = [
-        (header::CONTENT_TYPE, "text/event-stream"),
-        (header::CACHE_CONTROL, "no-cache, no-transform"),
-        (header::HeaderName::from_static("x-accel-buffering"), "no"),
-    ];
-    (headers, Body::from_stream(chunks))
+    (HEADERS, Body::from_stream(chunks))
 }

@@ -12,7 +12,7 @@ use axum::{Extension, Router};
 use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
 
-use super::extract::{Ids, MAX_BODY_BYTES, Named, Place, Query};
+use super::extract::{Ids, MAX_BODY_BYTES, Named, Query};
 use super::messages::{Submission, hold_stop_note, stopped_shells};
 use super::{Answer, App, Json, Services, auth, catalog, owners, shells};
 use crate::json;
@@ -113,9 +113,10 @@ async fn list_shells(
         }
         surveyed => surveyed.ok().flatten().unwrap_or_default(),
     };
-    let Json(mut listed) = shells::list(State(app), Place(location)).await;
-    listed.data.extend(unmirrored);
-    Ok(Json(listed))
+    let real = location.real();
+    let ours = app.board.running(|work| work.real_directory == real);
+    let data = ours.iter().map(|work| app.board.info(work)).chain(unmirrored).collect();
+    Ok(Json(Located { location, data }))
 }
 
 /// A stop note is held here until its stop begins. Any other message goes on as it came.

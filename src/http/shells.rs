@@ -5,6 +5,7 @@ use std::sync::Arc;
 use axum::extract::State;
 use axum::http::StatusCode;
 use serde::Deserialize;
+use serde_json::value::RawValue;
 
 use super::extract::{Ids, Named, Place, Query, resolve};
 use super::{Answer, App, Json, Services, owners, to_the_end};
@@ -25,10 +26,8 @@ pub struct NewShell {
     metadata: Option<Object>,
 }
 
-pub async fn list(State(app): App, Place(location): Place) -> Json<Located<Vec<ShellInfo>>> {
-    let real = location.real();
-    let running = app.board.running(|work| work.real_directory == real);
-    Json(Located { location, data: running.iter().map(|work| app.board.info(work)).collect() })
+pub async fn list(State(app): App, Place(location): Place) -> Json<Located<Arc<RawValue>>> {
+    Json(Located { data: app.board.listing(location.real()), location })
 }
 
 pub async fn create(

@@ -47,12 +47,11 @@ pub async fn snapshot(State(app): App, Ids(session): Ids<SessionId>) -> Answer<J
     let work = app.board.sampled_items(works).await;
     let of_kind = |kind| work.iter().filter(|item| item.kind == kind).cloned().collect();
     let todo = app.store.session(&session).await?.map(|record| record.todo).unwrap_or_default();
-    let live = app.sessions.held(&session).filter(|session| session.agent().is_some());
-    let agenda = live.as_ref().map(|session| session.agenda()).unwrap_or_default();
+    let (live, agenda) = app.sessions.agenda(&session).map_or_else(Default::default, |agenda| (true, agenda));
     Ok(Json(Snapshot {
         version: 1,
         session,
-        live: live.is_some() || app.mirror.as_ref().is_some_and(Mirror::is_connected),
+        live: live || app.mirror.as_ref().is_some_and(Mirror::is_connected),
         generated_at: now_millis(),
         todo,
         goal: agenda.goal,

@@ -46,6 +46,16 @@ impl Process {
         sys::stat(pid).map(|stat| stat.process)
     }
 
+    /// A name for it that is safe to store: it means nothing in another boot.
+    pub fn identity(self) -> String {
+        format!("{}/{}/{}", boot_id(), self.pid, self.start)
+    }
+
+    pub fn from_identity(identity: &str) -> Option<Self> {
+        let (pid, start) = identity.strip_prefix(&boot_id())?.strip_prefix('/')?.split_once('/')?;
+        Some(Self { pid: pid.parse().ok()?, start: start.parse().ok()? })
+    }
+
     pub fn is_alive(self) -> bool {
         sys::stat(self.pid).is_some_and(|stat| stat.process == self && !stat.zombie)
     }

@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_with::skip_serializing_none;
 
-use super::Session;
+use super::{Session, Sessions};
 use crate::agent::wire::{Entry, EntryBody, Event};
 use crate::agent::{Command, Extension};
-use crate::opencode::ApiError;
+use crate::opencode::{ApiError, SessionId};
 use crate::util::{Millis, lock, now_millis};
 
 /// These are listed as work.
@@ -116,11 +116,15 @@ impl Agenda {
     }
 }
 
-impl Session {
-    pub fn agenda(&self) -> Agenda {
-        lock(&self.live).as_ref().map(|live| live.agenda.clone()).unwrap_or_default()
+impl Sessions {
+    /// `None` unless the session's agent is running in this server.
+    pub fn agenda(&self, id: &SessionId) -> Option<Agenda> {
+        let session = self.held(id)?;
+        lock(&session.live).as_ref().map(|live| live.agenda.clone())
     }
+}
 
+impl Session {
     /// Has the agent continue its goal now.
     pub async fn fire_goal(&self) -> Result<(), ApiError> {
         #[derive(Deserialize)]

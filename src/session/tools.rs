@@ -11,8 +11,11 @@ use crate::work::todo::{Phase, Task};
 
 pub const SHELL: &str = "shell";
 
-/// The agent's name for a tool, the card's, and the arguments that the card calls something else.
-const CARDS: &[(&str, &str, &[(&str, &str)])] = &[
+/// The arguments that a card calls something else.
+type Renamed = &'static [(&'static str, &'static str)];
+
+/// The agent's name for a tool, and the card's.
+const CARDS: &[(&str, &str, Renamed)] = &[
     ("bash", SHELL, &[("run_in_background", "background")]),
     ("eval", "execute", &[("summary", "description")]),
     ("codemode", "execute", &[]),

@@ -34,6 +34,8 @@ pub struct Work {
     pub metadata: Object,
     pub started_at: Millis,
     pub pid: Option<i32>,
+    /// Tells its process from any later one with that pid, where no keeper's file does.
+    pub identity: Option<String>,
     /// Why it cannot be stopped, if it cannot.
     pub unstoppable: Option<String>,
     /// The command whose keeper holds it. That is itself, unless it is a leftover.
@@ -62,6 +64,7 @@ impl Work {
             metadata: Object::new(),
             started_at,
             pid: None,
+            identity: None,
             unstoppable: None,
             keeper: None,
             mirrored: false,

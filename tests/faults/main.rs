@@ -2,7 +2,6 @@
 //! fills, subscribers stall and a second server comes and goes. Then each promise is checked.
 //!
 //! `FAULT_OPERATIONS` and `FAULT_SEED` set its length and its choices. Timing still differs from run to run.
-#![allow(clippy::unwrap_used)]
 
 mod audit;
 mod clients;

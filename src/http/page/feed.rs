@@ -2,11 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
-use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::State;
-use axum::http::header;
 use axum::response::IntoResponse;
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
@@ -14,7 +12,7 @@ use serde_with::skip_serializing_none;
 
 use crate::board::Item;
 use crate::http::extract::Query;
-use crate::http::{Answer, App, Json, Services, work};
+use crate::http::{Answer, App, Json, Services, events, work};
 use crate::json;
 use crate::opencode::SessionId;
 use crate::session::{Goal, WakeSource};
@@ -22,7 +20,6 @@ use crate::store::{SessionQuery, SessionRecord};
 use crate::util::{Millis, now_millis};
 use crate::work::todo::Phase;
 
-const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);
 /// How many of the newest sessions are searched for a running agent that has no work.
 const RECENT_SESSIONS: u32 = 50;
 
@@ -73,12 +70,11 @@ pub async fn overview(State(app): App, query: Query) -> Answer<Json<Overview>> {
 }
 
 fn plans(app: &Services, SessionRecord { info, todo, .. }: SessionRecord) -> (SessionId, Plans) {
-    let live = app.sessions.held(&info.id).filter(|session| session.agent().is_some());
-    let agenda = live.as_ref().map(|session| session.agenda()).unwrap_or_default();
+    let (live, agenda) = app.sessions.agenda(&info.id).map_or_else(Default::default, |agenda| (true, agenda));
     let plans = Plans {
         title: info.title,
         directory: info.location.directory,
-        live: live.is_some(),
+        live,
         todo,
         goal: agenda.goal,
         wake_sources: agenda.wake_sources.into_values().collect(),
@@ -92,7 +88,7 @@ pub async fn changes(State(app): App) -> impl IntoResponse {
     let revision = *revisions.borrow_and_update();
     let hello = event(&Signal::Hello { run: &app.credentials.passes.run, revision });
     let later = stream::unfold(revisions, async |mut revisions| {
-        let changed = tokio::time::timeout(HEARTBEAT_INTERVAL, revisions.changed()).await;
+        let changed = tokio::time::timeout(events::HEARTBEAT_INTERVAL, revisions.changed()).await;
         let revision = *revisions.borrow_and_update();
         let signal = match changed {
             Ok(Ok(())) => Signal::Changed { revision },
@@ -101,12 +97,7 @@ pub async fn changes(State(app): App) -> impl IntoResponse {
         };
         Some((event(&signal), revisions))
     });
-    let headers = [
-        (header::CONTENT_TYPE, "text/event-stream"),
-        (header::CACHE_CONTROL, "no-store, no-transform"),
-        (header::HeaderName::from_static("x-accel-buffering"), "no"),
-    ];
-    (headers, Body::from_stream(stream::iter([hello]).chain(later).map(Ok::<_, Infallible>)))
+    (events::HEADERS, Body::from_stream(stream::iter([hello]).chain(later).map(Ok::<_, Infallible>)))
 }
 
 fn event(signal: &Signal) -> String {

@@ -9,7 +9,6 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::process::Stdio;
 use std::sync::Arc;
-use std::time::Instant;
 
 use attachment::{Attachment, Wire};
 
@@ -18,7 +17,7 @@ use crate::opencode::{ApiError, ShellId};
 use crate::process::children::{self, PASSWORD_VARIABLES};
 use crate::process::keeper;
 use crate::process::keeper::protocol::{Report, Spec, Status};
-use crate::process::{Process, Reaping, SHUTDOWN_GRACE, boot_id};
+use crate::process::{Family, Process, Reach, boot_id};
 use crate::store::Store;
 use crate::util::{Millis, now_millis};
 use crate::work::{Ending, Outcome, Work};
@@ -126,20 +125,18 @@ impl Commands {
         Some(())
     }
 
-    /// Settles work of a dead server that had no keeper of its own. Its agent's keeper ends it, unseen.
+    /// Settles work of a dead server that had no keeper of its own. How it ended was not seen.
     pub fn settle(&self, work: Work, audience: Option<Arc<dyn Audience>>) {
         let (board, id, (source, orders)) = (self.board.clone(), work.id.clone(), order_channel());
-        // That keeper may still be at it. We only wait, so it does no harm if the pid is another's by now.
-        let root = work.pid.and_then(Process::of).filter(|root| root.is_alive());
+        let root = work.identity.as_deref().and_then(Process::from_identity);
         board.adopt(work, Ties { source, audience });
         board.mark_over(&id);
         let end = move || board.end(&id, Ending { at: now_millis(), outcome: Outcome::Lost, discarded: 0 });
         let Some(root) = root else { return end() };
+        // Its agent's keeper should have ended it, but may still be at that, or may have been killed too.
         tokio::spawn(async move {
-            let (_orders, given_up_at) = (orders, Instant::now() + 2 * SHUTDOWN_GRACE);
-            while root.is_alive() && Instant::now() < given_up_at {
-                tokio::time::sleep(Reaping::INTERVAL).await;
-            }
+            let (_orders, mut family) = (orders, Family::new(Reach::of_root(root)));
+            children::end_strays(|table| family.members(table)).await;
             end();
         });
     }

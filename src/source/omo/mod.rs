@@ -308,6 +308,7 @@ impl Watcher {
         let reach = row.family.as_ref().map(|family| family.reach);
         let describe = |work: &mut Work| {
             work.pid = reach.map(|reach| reach.root.pid);
+            work.identity = reach.map(|reach| reach.root.identity());
             work.details = known.details.clone();
             work.unstoppable = (!can_ask && reach.is_none()).then(|| {
                 "the agent has no way to stop it without the companion, and no process of it is known"
