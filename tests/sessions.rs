@@ -68,7 +68,8 @@ fn deleting_a_session_ends_its_work_before_it_answers() {
     let session = server.session();
     server.turn(&session, &format!("terminal trap '' TERM; {inside}"));
     server.ok("POST /api/shell", json!({"command": beside.to_string(), "metadata": {"sessionID": session}}));
-    (inside.started(), beside.started());
+    inside.started();
+    beside.started();
     server.ok(&format!("DELETE /api/session/{session}"), Value::Null);
     assert!(!inside.is_alive() && !beside.is_alive());
     assert_eq!((server.get("/api/session"), server.get("/api/shell")), (json!([]), json!([])));

@@ -2,6 +2,7 @@
 
 mod api;
 mod auth;
+mod bulk;
 mod catalog;
 mod chores;
 mod dialogs;

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use axum::extract::State;
 use axum::http::StatusCode;
+use axum::response::Response;
 use serde::Deserialize;
-use serde_json::value::RawValue;
 
 use super::extract::{Ids, Named, Place, Query, resolve};
-use super::{Answer, App, Json, Services, owners, to_the_end};
+use super::{Answer, App, Json, Services, bulk, owners, to_the_end};
 use crate::json::Object;
 use crate::opencode::{Located, OutputPage, ShellId, ShellInfo};
 use crate::source::command::Invocation;
@@ -26,8 +26,8 @@ pub struct NewShell {
     metadata: Option<Object>,
 }
 
-pub async fn list(State(app): App, Place(location): Place) -> Json<Located<Arc<RawValue>>> {
-    Json(Located { data: app.board.listing(location.real()), location })
+pub async fn list(State(app): App, Place(location): Place) -> Response {
+    bulk::located(&location, &app.board.listing(location.real()))
 }
 
 pub async fn create(
@@ -71,8 +71,8 @@ pub async fn output(
     Named(location): Named,
     Ids(id): Ids<ShellId>,
     query: Query,
-) -> Answer<Json<Located<OutputPage>>> {
-    Ok(Json(Located { location, data: page(&app, &id, &query).await? }))
+) -> Answer<Response> {
+    Ok(bulk::located_page(&location, &page(&app, &id, &query).await?))
 }
 
 pub(super) async fn page(app: &Services, id: &ShellId, query: &Query) -> Answer<OutputPage> {
