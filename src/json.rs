@@ -1,10 +1,23 @@
 //! The one JSON decoder. JavaScript writes lone surrogate escapes, which `serde_json` refuses.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
+use serde_json::value::RawValue;
+
+const MAX_DEPTH: usize = 128;
+/// Our records wrap what others sent in a few levels more.
+const MAX_RECORD_DEPTH: usize = MAX_DEPTH + 16;
+/// How deep `serde_json` goes by itself.
+const PARSER_DEPTH: usize = 127;
+/// `serde_json` takes an object that starts with this key for JSON in a string. Sorting can bring the key to the
+/// start, so a record that held it could not be read back.
+const RESERVED_KEY: &str = "$serde_json::private::RawValue";
 
 /// A JSON object whose keys belong to someone else, such as a client's metadata.
 pub type Object = serde_json::Map<String, Value>;
@@ -14,16 +27,36 @@ pub type Object = serde_json::Map<String, Value>;
 #[error("{0}")]
 pub struct Error(String);
 
-/// Decodes a document nested at most 128 deep. Invalid UTF-8 and lone surrogates become U+FFFD.
+/// Decodes a document from outside. Invalid UTF-8 and lone surrogates become U+FFFD.
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
+    decode_within(bytes, MAX_DEPTH)
+}
+
+/// Decodes a record of our own, which may hold what `decode` accepted.
+pub fn decode_record<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
+    decode_within(bytes, MAX_RECORD_DEPTH)
+}
+
+fn decode_within<T: DeserializeOwned>(bytes: &[u8], max_depth: usize) -> Result<T, Error> {
     let text = String::from_utf8_lossy(bytes);
     let text = repair_surrogates(text.trim_start_matches('\u{feff}'));
-    serde_json::from_str(&text).map_err(|error| {
-        // Tracking the path costs time, so it is done only after a failure.
-        match serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(&text)) {
-            Err(located) if error.is_data() && located.path().iter().len() > 0 => Error(located.to_string()),
-            _ => Error(error.to_string()),
+    if has_reserved_key(&text) {
+        return Err(Error(format!("the key {RESERVED_KEY} is reserved")));
+    }
+    // Measuring the depth and tracking the path cost time, so they are done only after a failure.
+    serde_json::from_str(&text).or_else(|error| match depth(&text) {
+        depth if depth > max_depth => Err(Error(format!("it is nested more than {max_depth} deep"))),
+        depth if depth > PARSER_DEPTH => {
+            let value = serde_json::from_str(&text).and_then(|raw| peel(raw, depth - PARSER_DEPTH));
+            serde_path_to_error::deserialize(value.map_err(|error| Error(error.to_string()))?)
+                .map_err(|error| Error(error.to_string()))
         }
+        _ => match serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(&text)) {
+            Err(located) if error.is_data() && located.path().iter().len() > 0 => {
+                Err(Error(located.to_string()))
+            }
+            _ => Err(Error(error.to_string())),
+        },
     })
 }
 
@@ -34,6 +67,15 @@ pub fn encode(value: &impl Serialize) -> String {
 /// One line of a JSON Lines stream, with its newline.
 pub fn line(value: &impl Serialize) -> String {
     encode(value) + "\n"
+}
+
+/// A paging cursor: unpadded base64url of JSON.
+pub fn encode_cursor(cursor: &impl Serialize) -> String {
+    BASE64_URL_SAFE_NO_PAD.encode(encode(cursor))
+}
+
+pub fn decode_cursor<T: DeserializeOwned>(text: &str) -> Option<T> {
+    decode(&BASE64_URL_SAFE_NO_PAD.decode(text.trim_end_matches('=')).ok()?).ok()
 }
 
 /// A struct as a free-form object, for the places where OpenCode's types take one.
@@ -47,6 +89,52 @@ pub fn object(value: &impl Serialize) -> Object {
 /// Reads a field of another program, taking the default where it is null or has an unexpected shape.
 pub fn lenient<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(field: D) -> Result<T, D::Error> {
     Ok(T::deserialize(Value::deserialize(field)?).unwrap_or_default())
+}
+
+fn depth(text: &str) -> usize {
+    let (mut bytes, mut in_string, mut open, mut deepest) = (text.bytes(), false, 0usize, 0);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'"' => in_string = !in_string,
+            b'\\' => drop(bytes.next()),
+            b'[' | b'{' if !in_string => (open, deepest) = (open + 1, deepest.max(open + 1)),
+            b']' | b'}' if !in_string => open = open.saturating_sub(1),
+            _ => {}
+        }
+    }
+    deepest
+}
+
+/// Parses the outer `levels` one at a time, which leaves `serde_json` less depth.
+fn peel(raw: &RawValue, levels: usize) -> serde_json::Result<Value> {
+    let text = raw.get();
+    match text.bytes().next().filter(|_| levels > 0) {
+        Some(b'[') => {
+            serde_json::from_str::<Vec<_>>(text)?.into_iter().map(|item| peel(item, levels - 1)).collect()
+        }
+        Some(b'{') => serde_json::from_str::<BTreeMap<String, _>>(text)?
+            .into_iter()
+            .map(|(key, field)| Ok((key, peel(field, levels - 1)?)))
+            .collect(),
+        _ => serde_json::from_str(text),
+    }
+}
+
+/// Any of the key's letters may be written as an escape, of six bytes.
+fn has_reserved_key(text: &str) -> bool {
+    let bytes = text.as_bytes();
+    let is_key = |quote: usize| {
+        let Some(length) =
+            bytes[quote + 1..].iter().take(6 * RESERVED_KEY.len() + 1).position(|&b| b == b'"')
+        else {
+            return false;
+        };
+        let (string, rest) = bytes[quote..].split_at(length + 2);
+        rest.trim_ascii_start().starts_with(b":")
+            && !bytes[..quote].ends_with(b"\\")
+            && serde_json::from_slice::<String>(string).is_ok_and(|key| key == RESERVED_KEY)
+    };
+    [r#""$"#, r#""\u0024"#].iter().any(|start| memchr::memmem::find_iter(bytes, start).any(is_key))
 }
 
 fn repair_surrogates(text: &str) -> Cow<'_, str> {
@@ -90,6 +178,36 @@ mod tests {
         let error =
             decode::<std::collections::HashMap<String, Vec<u8>>>(br#"{"sizes":[1,"x"]}"#).unwrap_err();
         assert!(error.to_string().starts_with("sizes[1]: invalid type"), "{error}");
+    }
+
+    #[test]
+    fn a_document_may_be_128_deep_and_a_record_that_holds_it_deeper() {
+        let nested = |depth| {
+            (0..depth).fold(Value::from("\"[{\\"), |inner, level| match level % 2 {
+                0 => serde_json::json!([1, inner]),
+                _ => serde_json::json!({"a": inner, "b": null}),
+            })
+        };
+        for depth in [127, 128] {
+            assert_eq!(decode::<Value>(encode(&nested(depth)).as_bytes()).unwrap(), nested(depth));
+        }
+        let error = decode::<Value>(encode(&nested(129)).as_bytes()).unwrap_err();
+        assert_eq!(error.to_string(), "it is nested more than 128 deep");
+        assert_eq!(decode_record::<Value>(encode(&nested(144)).as_bytes()).unwrap(), nested(144));
+        assert!(decode_record::<Value>(encode(&nested(145)).as_bytes()).is_err());
+    }
+
+    #[test]
+    fn the_parsers_own_key_is_refused_however_it_is_written_but_may_be_quoted() {
+        let escaped: String = RESERVED_KEY.bytes().map(|letter| format!("\\u{letter:04x}")).collect();
+        for key in [RESERVED_KEY, &escaped, &RESERVED_KEY.replace('V', "\\u0056")] {
+            for json in [format!(r#"{{"{key}" :"[1]"}}"#), format!(r#"{{"b":1,"{key}":5}}"#)] {
+                let error = decode::<Value>(json.as_bytes()).unwrap_err();
+                assert!(error.to_string().ends_with("is reserved"), "{json}: {error}");
+            }
+        }
+        let quoted = serde_json::json!({"$ref": RESERVED_KEY, "text": format!(r#"{{"{RESERVED_KEY}":1}}"#)});
+        assert_eq!(decode::<Value>(encode(&quoted).as_bytes()).unwrap(), quoted);
     }
 
     #[test]

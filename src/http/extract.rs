@@ -10,14 +10,12 @@ use std::time::Duration;
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::request::Parts;
 use axum::http::{Uri, header};
-use base64::Engine;
-use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use percent_encoding::percent_decode;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Answer, Json, Services};
 use crate::json;
+pub use crate::json::encode_cursor;
 use crate::opencode::{ApiError, Location, RequestPart};
 
 pub const MAX_BODY_BYTES: usize = 32 << 20;
@@ -101,20 +99,15 @@ impl Query {
         self.parse(name)?.map(read).transpose()
     }
 
-    /// A paging cursor: unpadded base64url of JSON.
     pub fn cursor<T: DeserializeOwned>(&self) -> Answer<Option<T>> {
-        let read =
-            |text: &str| json::decode(&BASE64_URL_SAFE_NO_PAD.decode(text.trim_end_matches('=')).ok()?).ok();
-        self.text("cursor").map(|text| read(text).ok_or_else(ApiError::invalid_cursor)).transpose()
+        self.text("cursor")
+            .map(|text| json::decode_cursor(text).ok_or_else(ApiError::invalid_cursor))
+            .transpose()
     }
 
     fn fault(name: &str, reason: impl Display) -> ApiError {
         ApiError::malformed(RequestPart::Query, format!("{name}: {reason}"))
     }
-}
-
-pub fn encode_cursor(cursor: &impl Serialize) -> String {
-    BASE64_URL_SAFE_NO_PAD.encode(json::encode(cursor))
 }
 
 impl<S: Sync> FromRequestParts<S> for Query {

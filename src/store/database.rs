@@ -135,7 +135,7 @@ pub(super) struct Body<T>(pub T);
 
 impl<T: DeserializeOwned> FromSql for Body<T> {
     fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
-        json::decode(value.as_bytes()?).map(Self).map_err(|error| FromSqlError::Other(error.into()))
+        json::decode_record(value.as_bytes()?).map(Self).map_err(|error| FromSqlError::Other(error.into()))
     }
 }
 
