@@ -67,3 +67,29 @@ impl Store {
         self.write(0, move |db| db.execute(sql, [since]));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::store::{ServerName, StateDir};
+
+    #[tokio::test]
+    async fn an_entry_of_64_kib_is_kept_and_a_larger_one_says_that_it_was_shortened() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(&StateDir::new(folder.path().into()), ServerName("test".into())).unwrap();
+        let (session, work) = ("ses_a".parse().unwrap(), ShellId::mint());
+        let most = "x".repeat((64 << 10) - r#"{"text":""}"#.len());
+        for text in [most.clone(), format!("{most}x")] {
+            store.journal(&session, "note", &work, json::object(&json!({"text": text})));
+        }
+        let page = store.journal_page(&session, 0, 9).await.unwrap();
+        let read = |entry: &RawValue| {
+            let entry: Value = json::decode(entry.get().as_bytes()).unwrap();
+            json!([entry["kind"], entry["id"], entry["text"], entry["shortened"]])
+        };
+        assert_eq!(read(&page.events[0]), json!(["note", work, most, null]));
+        assert_eq!(read(&page.events[1]), json!(["note", work, null, true]));
+    }
+}

@@ -65,6 +65,16 @@ fn endless_lines_and_escapes_hold_bounded_memory_and_lose_no_text() {
 }
 
 #[test]
+fn an_unfinished_line_is_held_up_to_64_kib_and_then_shown_at_once() {
+    let (now, mut cleaner, mut out) = (Instant::now(), Cleaner::default(), String::new());
+    let full = "🙂".repeat((64 << 10) / 4);
+    cleaner.push(full.as_bytes(), now, &mut out);
+    assert_eq!(out, "");
+    cleaner.push(b"x", now, &mut out);
+    assert_eq!((out, cleaner.line), (full, vec!['x']));
+}
+
+#[test]
 fn invalid_bytes_are_replaced() {
     assert_eq!(clean_in_chunks([&b"a\xe2"[..], b"\x82\xac \xff\n\xf0\x9f"]), "a€ \u{fffd}\n\u{fffd}");
 }

@@ -1,0 +1,280 @@
+//! Each limit of the design, just under and just over, and clients that take their time.
+//!
+//! The limits that are times are tested beside their constants, where the clock is an input.
+
+mod support;
+
+use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::time::Duration;
+
+use support::*;
+
+const MIB: usize = 1 << 20;
+
+/// Checks the most memory that the process has had.
+#[track_caller]
+fn assert_peak_under(pid: i32, mebibytes: usize) {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB")).unwrap();
+    let peak = peak.trim().parse::<usize>().unwrap() >> 10;
+    assert!(peak < mebibytes, "its peak was {peak} MiB");
+}
+
+/// A command that prints so many bytes, in lines.
+fn printing(bytes: usize) -> String {
+    format!("yes {} | head -c {bytes}", "x".repeat(99))
+}
+
+fn page(server: &Server, id: &str, query: &str) -> Value {
+    server.get(&format!("/api/shell/{id}/output?{query}"))
+}
+
+/// The offset of the oldest byte kept.
+fn oldest(server: &Server, id: &str) -> usize {
+    let page = page(server, id, "limit=0");
+    assert_eq!(page["truncated"], page["cursor"] != 0);
+    page["cursor"].as_u64().unwrap() as usize
+}
+
+fn is_kept(server: &Server, id: &str) -> bool {
+    server.ask(&format!("GET /api/shell/{id}"), Value::Null).status == 200
+}
+
+/// Sends the start of a request, and no more.
+fn connect(server: &Server, start: &str) -> TcpStream {
+    let mut stream = TcpStream::connect(server.url.strip_prefix("http://").unwrap()).unwrap();
+    stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+    stream.write_all(start.as_bytes()).unwrap();
+    stream
+}
+
+fn head(route: &str, body_bytes: usize) -> String {
+    format!(
+        "{route} HTTP/1.1\r\nhost: localhost\r\nauthorization: {BASIC}\r\n\
+         content-type: application/json\r\ncontent-length: {body_bytes}\r\n\r\n"
+    )
+}
+
+#[track_caller]
+fn assert_answered(stream: &mut TcpStream) {
+    let mut status = [0; 12];
+    stream.read_exact(&mut status).unwrap();
+    assert_eq!(String::from_utf8_lossy(&status), "HTTP/1.1 200");
+}
+
+/// An agent's line that announces a terminal session, which has no process.
+fn announcement(id: &str) -> String {
+    let data = json!({"id": id, "kind": "terminal", "tapped": true, "command": id});
+    json!({"type": "extension_event", "name": "backroom.terminal.started", "data": data}).to_string()
+}
+
+#[test]
+fn a_log_keeps_64_mib_and_past_that_its_newest_part() {
+    let (server, nap) = (Home::new().serve(), Sleeper::new());
+    let id = server.shell(&format!("{}; {nap}; printf y; sleep 120", printing(64 * MIB)));
+    let grown = |size: usize| until_true("the output", || page(&server, &id, "limit=0")["size"] == size);
+    grown(64 * MIB);
+    assert_eq!(oldest(&server, &id), 0);
+    kill(nap.started(), Signal::PIPE);
+    grown(64 * MIB + 1);
+    assert_eq!(oldest(&server, &id), 8 * MIB);
+    let info = server.info(&id);
+    assert_eq!(info["status"], "running");
+    assert_peak_under(parent_of(info["pid"].as_i64().unwrap() as i32), 32);
+    assert_peak_under(server.pid(), 48);
+}
+
+#[test]
+fn ended_logs_stay_until_all_logs_pass_their_limit() {
+    let server = Home::new().with("BACKROOM_TOTAL_LOG_BYTES", "100KiB").serve();
+    let print = |bytes: usize| text(&server.ended(&server.shell(&printing(bytes)))["id"]);
+    let [first, second, third] = [1, 50 << 10, 50 << 10].map(print);
+    until_true("the byte too many to go", || !is_kept(&server, &first));
+    assert!(is_kept(&server, &second) && is_kept(&server, &third));
+    assert_peak_under(server.pid(), 48);
+}
+
+/// Puts copies of one ending in the database, which ended so many minutes ago, and starts a server on it.
+fn serve_endings(ages: impl IntoIterator<Item = i64>) -> Server {
+    let server = Home::new().serve();
+    let id = text(&server.ended(&server.shell("true"))["id"]);
+    let home = server.end_by(Signal::TERM);
+    let mut db = rusqlite::Connection::open(home.state("backroom.db")).unwrap();
+    let db = db.transaction().unwrap();
+    let copy = "INSERT INTO work SELECT ?2, session, owner, ended_at - ?3 * 60000, foreground, log_bytes,
+                replace(body, ?1, ?2) FROM work WHERE id = ?1";
+    for age in ages {
+        assert_eq!(db.execute(copy, (&id, format!("sh_{age}"), age)).unwrap(), 1);
+    }
+    db.commit().unwrap();
+    home.serve()
+}
+
+#[test]
+fn ended_work_is_kept_for_seven_days() {
+    let week = 7 * 24 * 60;
+    let server = serve_endings([week - 5, week + 1]);
+    until_true("the older to go", || !is_kept(&server, &format!("sh_{}", week + 1)));
+    assert!(is_kept(&server, &format!("sh_{}", week - 5)));
+}
+
+#[test]
+fn the_newest_ten_thousand_endings_are_kept() {
+    let server = serve_endings(1..=10_000);
+    until_true("the oldest to go", || !is_kept(&server, "sh_10000"));
+    assert!(is_kept(&server, "sh_9999"));
+    assert_peak_under(server.pid(), 48);
+}
+
+#[test]
+fn a_line_with_no_end_is_served_whole_in_pages_of_one_mib() {
+    let server = Home::new().serve();
+    let id = server.shell(&format!("head -c {} /dev/zero | tr '\\0' x", MIB + 1));
+    server.ended(&id);
+    for (limit, bytes) in [(MIB - 1, MIB - 1), (MIB, MIB), (MIB + 1, MIB), ((1 << 53) - 1, MIB)] {
+        let page = page(&server, &id, &format!("limit={limit}"));
+        assert!(page["output"] == "x".repeat(bytes) && page["cursor"] == bytes, "limit={limit}");
+    }
+    assert_eq!(page(&server, &id, &format!("cursor={MIB}"))["output"], "x");
+    assert_peak_under(server.pid(), 48);
+}
+
+#[test]
+fn input_may_have_one_mib_unread() {
+    let server = Home::new().serve();
+    let id = server.home.cli(&["run", "--", "sleep", "120"]).stdout;
+    let send = |bytes: usize| {
+        server.ask(&format!("POST /backroom/work/{}/input", id.trim()), json!({"text": "x".repeat(bytes)}))
+    };
+    send(MIB + 1).assert_refused(400, "1048576 bytes");
+    assert!(send(MIB).status < 300);
+    assert_peak_under(server.pid(), 48);
+}
+
+#[test]
+fn a_request_body_may_have_32_mib() {
+    let server = Home::new().serve();
+    let post = |bytes: usize| {
+        let body = r#"{"command":"true"}"#;
+        server.raw("POST /api/shell", &[], &(body.to_owned() + &" ".repeat(bytes - body.len())))
+    };
+    post(32 * MIB + 1).assert_refused(400, "33554432 bytes");
+    assert_eq!(post(32 * MIB).status, 200);
+    assert_peak_under(server.pid(), 144);
+}
+
+#[test]
+fn json_may_be_128_deep_and_what_was_accepted_can_be_read_back() {
+    let server = Home::new().serve();
+    // The body and its metadata are two levels.
+    let nested = |depth: usize| format!("{}{}", "[".repeat(depth - 2), "]".repeat(depth - 2));
+    let post =
+        |value: &str| server.raw("POST /api/session", &[], &format!(r#"{{"metadata":{{"a":{value}}}}}"#));
+    for depth in [129, 1_000_000] {
+        post(&nested(depth)).assert_refused(400, "more than 128 deep");
+    }
+    post(r#"{"$serde_json::private::RawValue":"[[]]"}"#).assert_refused(400, "reserved");
+    assert_eq!(post(&nested(128)).status, 200);
+    assert_peak_under(server.pid(), 48);
+    // The harness cannot decode this depth, so the answer is read as text.
+    let server = server.end_by(Signal::TERM).serve();
+    let request = head("GET /api/session", 0).replace("host:", "connection: close\r\nhost:");
+    let listed = std::io::read_to_string(connect(&server, &request)).unwrap();
+    assert!(listed.contains(&nested(128)), "{listed}");
+}
+
+#[test]
+fn an_agents_frame_may_have_64_mib_and_a_longer_one_costs_only_itself() {
+    let home = Home::new();
+    let padded = |id: &str, bytes: usize| {
+        let line = announcement(id);
+        format!("printf %s '{line}'; head -c {} /dev/zero | tr '\\0' ' '; echo\n", bytes - line.len())
+    };
+    let frames = [padded("over", 64 * MIB + 1), padded("far-over", 256 * MIB), padded("under", 64 * MIB)];
+    let script = home.path("agent.sh");
+    fs::write(&script, format!("{}exec '{BINARY}' __scripted-agent", frames.concat())).unwrap();
+    let server = home.with("BACKROOM_AGENT", &format!("sh '{}'", script.display())).serve();
+    server.turn(&server.session(), "hello");
+    server.created(&"under");
+    assert_eq!(server.seen("shell.created").len(), 1);
+    assert_peak_under(server.pid(), 176);
+}
+
+#[test]
+fn at_most_1024_pieces_of_work_run_and_one_note_may_name_them_all() {
+    let server = Home::new().serve();
+    let session = server.session();
+    let orders = (0..1023).map(|number| format!("raw {}\n", announcement(&number.to_string())));
+    server.turn(&session, &orders.collect::<String>());
+    let running = || server.get("/api/shell").as_array().unwrap().clone();
+    until_true("the terminals", || running().len() == 1023);
+    let command = json!({"command": "sleep 120", "metadata": {"sessionID": session}});
+    let last = text(&server.ok("POST /api/shell", command.clone())["id"]);
+    server.ask("POST /api/shell", command.clone()).assert_refused(400, "At most 1024");
+
+    let running = running();
+    let ids: Vec<_> = running.iter().map(|info| info["id"].as_str().unwrap()).collect();
+    server.stop_note(&session, &[&ids[..], &["sh_more"]].concat()).assert_refused(400, "1 to 1024 ids");
+    assert_eq!((ids.len(), server.stop_note(&session, &ids).status), (1024, 200));
+
+    assert_eq!(server.stop(&last).status, 204);
+    let next = text(&server.ok("POST /api/shell", command)["id"]);
+    assert_eq!(server.stop_note(&session, &[&next]).status, 200);
+    assert_peak_under(server.pid(), 80);
+}
+
+#[test]
+fn subscribers_that_never_read_are_cut_off_past_8_mib_and_the_others_lose_nothing() {
+    let server = Home::new().serve();
+    let session = server.session();
+    let subscribe = || {
+        let mut stream = connect(&server, &head("GET /api/event", 0));
+        assert_answered(&mut stream);
+        stream
+    };
+    let (mut late, stalled) = (subscribe(), [(); 20].map(|()| subscribe()));
+    let publish = |mebibytes: usize| {
+        for _ in 0..mebibytes {
+            let metadata = json!({"filler": "x".repeat(MIB - 1024), "sessionID": session});
+            let id =
+                text(&server.ok("POST /api/shell", json!({"command": "true", "metadata": metadata}))["id"]);
+            until_true("its ending", || server.info(&id)["status"] == "exited");
+        }
+    };
+    publish(7);
+    late.read_exact(&mut vec![0; 7 * (MIB - 1024)]).unwrap();
+    drop(late);
+    // The kernel's buffers hold a few MiB more.
+    publish(13);
+    for mut stream in stalled {
+        assert!(std::io::copy(&mut stream, &mut std::io::sink()).unwrap() < 12 * MIB as u64);
+    }
+    until_true("every ending", || server.seen("shell.exited").len() == 20);
+    assert_peak_under(server.pid(), 128);
+}
+
+#[test]
+fn clients_that_send_slowly_or_never_hold_up_nobody() {
+    let (server, nap) = (Home::new().serve(), Sleeper::new());
+    let body = r#"{"command":"echo slow"}"#;
+    let request = head("POST /api/shell", body.len()) + body;
+    let starts = ["", &request[..20], &request[..request.len() - 1], &head("POST /api/shell", 32 * MIB)];
+    let idle: Vec<_> = starts.iter().cycle().take(600).map(|start| connect(&server, start)).collect();
+    let mut slow = connect(&server, "");
+    for bytes in request.as_bytes().chunks(10) {
+        assert_eq!(server.ask("GET /api/shell", Value::Null).status, 200);
+        slow.write_all(bytes).unwrap();
+    }
+    assert_answered(&mut slow);
+    let id = server.shell(&nap.to_string());
+    nap.started();
+    assert!(server.stop(&id).status == 204 && !nap.is_alive());
+    // They are still waiting, so it was not their timeouts that let us in.
+    for stream in &idle {
+        stream.set_nonblocking(true).unwrap();
+        assert_eq!(stream.peek(&mut [0]).unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
+    }
+    assert_peak_under(server.pid(), 80);
+}
