@@ -4,14 +4,14 @@
 //! `Watcher` here does the I/O: logs, polls, processes and the board.
 
 mod facts;
-mod hearing;
+pub mod hearing;
 mod manifest;
 mod notices;
 #[cfg(test)]
 mod replay;
 mod requests;
-mod tracker;
-mod window;
+pub mod tracker;
+pub mod window;
 
 use std::collections::HashMap;
 use std::sync::Arc;
