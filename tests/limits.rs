@@ -211,8 +211,12 @@ fn at_most_1024_pieces_of_work_run_and_one_note_may_name_them_all() {
     let running = || server.get("/api/shell").as_array().unwrap().clone();
     until_true("the terminals", || running().len() == 1023);
     let command = json!({"command": "sleep 120", "metadata": {"sessionID": session}});
-    let last = text(&server.ok("POST /api/shell", command.clone())["id"]);
-    server.ask("POST /api/shell", command.clone()).assert_refused(400, "At most 1024");
+    let start = || server.ask("POST /api/shell", command.clone());
+    let mut answers =
+        std::thread::scope(|all| [(); 6].map(|()| all.spawn(start)).map(|it| it.join().unwrap()));
+    answers.sort_by_key(|answer| answer.status);
+    answers[1..].iter().for_each(|answer| answer.assert_refused(400, "At most 1024"));
+    let last = text(&answers[0].json["data"]["id"]);
 
     let running = running();
     let ids: Vec<_> = running.iter().map(|info| info["id"].as_str().unwrap()).collect();
@@ -253,6 +257,16 @@ fn subscribers_that_never_read_are_cut_off_past_8_mib_and_the_others_lose_nothin
     }
     until_true("every ending", || server.seen("shell.exited").len() == 20);
     assert_peak_under(server.pid(), 128);
+}
+
+#[test]
+fn silent_connections_cannot_use_up_the_descriptors() {
+    let server = Home::new().with_descriptors(200).serve();
+    let silent: Vec<_> = (0..300).map(|_| connect(&server, "")).collect();
+    assert_eq!(server.ended(&server.shell("true"))["exit"], 0);
+    // The newest is still waiting, so it was not their timeouts that let us in.
+    silent[299].set_nonblocking(true).unwrap();
+    assert_eq!(silent[299].peek(&mut [0]).unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
 }
 
 #[test]

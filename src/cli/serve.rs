@@ -91,6 +91,7 @@ impl Server {
             board: board.clone(),
             store: store.clone(),
             orphan_seconds: settings.orphan_seconds(),
+            launching: Arc::default(),
         };
         let front = match upstream {
             Some(choice) => Some(

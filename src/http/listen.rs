@@ -1,6 +1,9 @@
 //! Accepts connections. Each gets a task, and a failed accept does not end the server.
 
+use std::collections::VecDeque;
 use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::Router;
@@ -12,6 +15,8 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream, UnixListener};
 use tokio_util::sync::CancellationToken;
+
+use crate::process::children::descriptor_limit;
 
 /// How long a connection may take to send its next request's headers.
 const HEADER_PATIENCE: Duration = Duration::from_secs(30);
@@ -29,9 +34,25 @@ pub struct Peer {
     pub hang_up: CancellationToken,
 }
 
+/// A connection that has sent no request yet.
+struct Silent {
+    spoke: Arc<AtomicBool>,
+    hang_up: CancellationToken,
+}
+
+/// Anyone can connect and say nothing, so such connections get a share of our descriptors, and the oldest goes first.
 pub async fn serve_tcp(listener: TcpListener, router: Router) {
+    let (mut silent, most_silent) = (VecDeque::new(), descriptor_limit() / 4);
     loop {
-        serve(listener.accept().await.and_then(|(stream, _)| tuned(stream)), &router, false).await;
+        silent.extend(
+            serve(listener.accept().await.and_then(|(stream, _)| tuned(stream)), &router, false).await,
+        );
+        if silent.len() > most_silent {
+            silent.retain(|peer| !peer.spoke.load(Ordering::Relaxed) && !peer.hang_up.is_cancelled());
+            silent.drain(..silent.len().saturating_sub(most_silent)).for_each(|peer| peer.hang_up.cancel());
+            // Their tasks have to run for their descriptors to close.
+            tokio::task::yield_now().await;
+        }
     }
 }
 
@@ -51,17 +72,21 @@ async fn serve(
     accepted: io::Result<impl AsyncRead + AsyncWrite + Unpin + Send + 'static>,
     router: &Router,
     trusted: bool,
-) {
+) -> Option<Silent> {
     let stream = match accepted {
         Ok(stream) => stream,
         Err(error) => {
             tracing::warn!("could not accept a connection: {error}");
-            return tokio::time::sleep(ACCEPT_PAUSE).await;
+            tokio::time::sleep(ACCEPT_PAUSE).await;
+            return None;
         }
     };
     let (hang_up, router) = (CancellationToken::new(), TowerToHyperService::new(router.clone()));
     let peer = Peer { trusted, hang_up: hang_up.clone() };
+    let silent = Silent { spoke: Arc::default(), hang_up: hang_up.clone() };
+    let spoke = silent.spoke.clone();
     let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
+        spoke.store(true, Ordering::Relaxed);
         request.extensions_mut().insert(peer.clone());
         router.call(request)
     });
@@ -72,5 +97,7 @@ async fn serve(
         if let Some(Err(error)) = hang_up.run_until_cancelled(connection).await {
             tracing::debug!("a connection failed: {error}");
         }
+        hang_up.cancel();
     });
+    Some(silent)
 }

@@ -109,8 +109,10 @@ impl<T: Serialize> IntoResponse for Json<T> {
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let status = StatusCode::from_u16(self.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        let challenge = (status == StatusCode::UNAUTHORIZED)
-            .then_some([(header::WWW_AUTHENTICATE, "Basic realm=\"Secure Area\"")]);
+        // A client with no password does not get to keep its connection.
+        let challenge =
+            [(header::WWW_AUTHENTICATE, "Basic realm=\"Secure Area\""), (header::CONNECTION, "close")];
+        let challenge = (status == StatusCode::UNAUTHORIZED).then_some(challenge);
         (status, challenge, Json(self)).into_response()
     }
 }

@@ -56,6 +56,10 @@ pub fn take_charge() -> io::Result<()> {
     Ok(())
 }
 
+pub fn descriptor_limit() -> usize {
+    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(WANTED_DESCRIPTORS) as usize
+}
+
 /// Starts a child in a session of its own, so that a signal to the server's group misses it.
 pub fn spawn(command: &mut Command) -> io::Result<Child> {
     for variable in PASSWORD_VARIABLES {

@@ -93,6 +93,7 @@ pub fn parent_of(pid: i32) -> i32 {
 pub struct Home {
     folder: Arc<tempfile::TempDir>,
     variables: Vec<(String, String)>,
+    descriptors: Option<u32>,
 }
 
 /// What a subcommand did.
@@ -105,7 +106,8 @@ pub struct Ran {
 
 impl Home {
     pub fn new() -> Self {
-        let home = Self { folder: Arc::new(tempfile::tempdir().unwrap()), variables: Vec::new() };
+        let home =
+            Self { folder: Arc::new(tempfile::tempdir().unwrap()), variables: Vec::new(), descriptors: None };
         fs::create_dir(home.path("project")).unwrap();
         home.with("OPENCODE_PASSWORD", PASSWORD)
             .with("BACKROOM_AGENT", &format!("'{BINARY}' __scripted-agent"))
@@ -114,6 +116,10 @@ impl Home {
     pub fn with(mut self, name: &str, value: &str) -> Self {
         self.variables.push((name.to_owned(), value.to_owned()));
         self
+    }
+
+    pub fn with_descriptors(self, limit: u32) -> Self {
+        Self { descriptors: Some(limit), ..self }
     }
 
     pub fn path(&self, inside: &str) -> PathBuf {
@@ -125,7 +131,10 @@ impl Home {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(BINARY);
+        let mut command = Command::new(if self.descriptors.is_some() { "sh" } else { BINARY });
+        if let Some(limit) = self.descriptors {
+            command.args(["-c", &format!("ulimit -n {limit}; exec \"$@\""), "-", BINARY]);
+        }
         command.args(arguments).current_dir(self.path("project")).stdin(Stdio::null()).env_clear();
         command
             .env("HOME", self.path(""))

@@ -28,6 +28,8 @@ pub struct Commands {
     pub store: Store,
     /// How long a keeper waits for a server.
     pub orphan_seconds: u64,
+    /// Held from the check for room until the work is listed.
+    pub launching: Arc<tokio::sync::Mutex<()>>,
 }
 
 /// How to run a piece of work.
@@ -66,6 +68,7 @@ impl Commands {
         invocation: Invocation,
         audience: Option<Arc<dyn Audience>>,
     ) -> Result<Work, ApiError> {
+        let room = self.launching.lock().await;
         let spec = self.spec(&work, invocation)?;
         let (wire, status) = match launch(&spec).await {
             Ok(launched) => launched,
@@ -83,6 +86,7 @@ impl Commands {
         let (source, orders) = order_channel();
         let ties = Ties { source, audience };
         self.board.open(work.clone(), ties.clone());
+        drop(room);
         let attachment = Attachment::new(self.clone(), work.clone(), spec.home, ties, orders, 0);
         tokio::spawn(attachment.run(Some((wire, status))));
         self.store.flush().await;
