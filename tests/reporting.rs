@@ -223,7 +223,7 @@ fn a_report_with_a_bad_query_or_from_a_foreign_page_is_refused_whole() {
     let report =
         |query: &str, headers| server.raw(&format!("POST /backroom/report?{query}"), headers, SAMPLE);
     report("session=ses_unknown", &[]).assert_refused(404, "ses_unknown");
-    report("stoppable=perhaps", &[]).assert_refused(403, "another site");
+    report("stoppable=perhaps", &[]).assert_refused(400, "stoppable");
     report("", &[("origin", "http://localhost:1"), ("content-type", "text/plain")])
         .assert_refused(403, "another site");
     assert_eq!(listed(&server), json!([]));

@@ -136,7 +136,7 @@ fn a_malformed_request_or_an_unknown_route_gets_an_error() {
     server.raw(&prompt, &[], "{").assert_refused(400, "EOF");
     server
         .raw(&prompt, &[], &format!(r#"{{"text":"","metadata":{{"a":{}"#, "[".repeat(200)))
-        .assert_refused(400, "recursion");
+        .assert_refused(400, "more than 128 deep");
     server
         .raw(&prompt, &[("content-type", "text/plain")], r#"{"text":"hi"}"#)
         .assert_refused(400, "content-type");

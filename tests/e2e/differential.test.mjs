@@ -116,6 +116,9 @@ compare(
     // OpenCode looks for a repository once for each location, so this is a new one.
     s.directory = `${s.home}/other`;
     execSync(script, { cwd: s.directory, env: s.env });
+    // It finds the repository and indexes the files in the background, and answers with nothing meanwhile.
+    await until("the repository", async () => (await s.ok("GET", "/api/vcs")).branch.default);
+    await until("the index", async () => (await s.ok("GET", "/api/fs/find?query=mainrs")).length);
     const routes = [
       "fs/list",
       "fs/list?path=src",
