@@ -11,6 +11,8 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 const MAX_DEPTH: usize = 128;
+/// Decoded, a small object takes a hundred times the bytes of its text, so a limit on bytes does not bound memory.
+const MAX_VALUES: usize = 500_000;
 /// Our records wrap what others sent in a few levels more.
 const MAX_RECORD_DEPTH: usize = MAX_DEPTH + 16;
 /// How deep `serde_json` goes by itself.
@@ -29,6 +31,9 @@ pub struct Error(String);
 
 /// Decodes a document from outside. Invalid UTF-8 and lone surrogates become U+FFFD.
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
+    if bytes.len() > MAX_VALUES && Shape::of(bytes).values > MAX_VALUES {
+        return Err(Error(format!("it has more than {MAX_VALUES} values")));
+    }
     decode_within(bytes, MAX_DEPTH)
 }
 
@@ -44,20 +49,20 @@ fn decode_within<T: DeserializeOwned>(bytes: &[u8], max_depth: usize) -> Result<
         return Err(Error(format!("the key {RESERVED_KEY} is reserved")));
     }
     // Measuring the depth and tracking the path cost time, so they are done only after a failure.
-    serde_json::from_str(&text).or_else(|error| match depth(&text) {
-        depth if depth > max_depth => Err(Error(format!("it is nested more than {max_depth} deep"))),
-        depth if depth > PARSER_DEPTH => {
-            let value = serde_json::from_str(&text).and_then(|raw| peel(raw, depth - PARSER_DEPTH));
-            serde_path_to_error::deserialize(value.map_err(|error| Error(error.to_string()))?)
-                .map_err(|error| Error(error.to_string()))
-        }
-        _ => match serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(&text)) {
-            Err(located) if error.is_data() && located.path().iter().len() > 0 => {
-                Err(Error(located.to_string()))
-            }
-            _ => Err(Error(error.to_string())),
-        },
+    serde_json::from_str(&text).or_else(|_| {
+        serde_path_to_error::deserialize(parse(&text, max_depth)?).map_err(|error| Error(error.to_string()))
     })
+}
+
+fn parse(text: &str, max_depth: usize) -> Result<Value, Error> {
+    let parsed = match Shape::of(text.as_bytes()).depth {
+        depth if depth > max_depth => return Err(Error(format!("it is nested more than {max_depth} deep"))),
+        depth if depth > PARSER_DEPTH => {
+            serde_json::from_str(text).and_then(|raw| peel(raw, depth - PARSER_DEPTH))
+        }
+        _ => serde_json::from_str(text),
+    };
+    parsed.map_err(|error| Error(error.to_string()))
 }
 
 pub fn encode(value: &impl Serialize) -> String {
@@ -91,18 +96,32 @@ pub fn lenient<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(field: 
     Ok(T::deserialize(Value::deserialize(field)?).unwrap_or_default())
 }
 
-fn depth(text: &str) -> usize {
-    let (mut bytes, mut in_string, mut open, mut deepest) = (text.bytes(), false, 0usize, 0);
-    while let Some(byte) = bytes.next() {
-        match byte {
-            b'"' => in_string = !in_string,
-            b'\\' => drop(bytes.next()),
-            b'[' | b'{' if !in_string => (open, deepest) = (open + 1, deepest.max(open + 1)),
-            b']' | b'}' if !in_string => open = open.saturating_sub(1),
-            _ => {}
+struct Shape {
+    depth: usize,
+    /// An empty array or object counts twice.
+    values: usize,
+}
+
+impl Shape {
+    fn of(document: &[u8]) -> Self {
+        let (mut bytes, mut in_string, mut open) = (document.iter(), false, 0usize);
+        let mut shape = Self { depth: 0, values: 1 };
+        while let Some(byte) = bytes.next() {
+            match byte {
+                b'"' => in_string = !in_string,
+                b'\\' => drop(bytes.next()),
+                _ if in_string => {}
+                b'[' | b'{' => {
+                    open += 1;
+                    shape = Self { depth: shape.depth.max(open), values: shape.values + 1 };
+                }
+                b']' | b'}' => open = open.saturating_sub(1),
+                b',' => shape.values += 1,
+                _ => {}
+            }
         }
+        shape
     }
-    deepest
 }
 
 /// Parses the outer `levels` one at a time, which leaves `serde_json` less depth.
@@ -195,6 +214,14 @@ mod tests {
         assert_eq!(error.to_string(), "it is nested more than 128 deep");
         assert_eq!(decode_record::<Value>(encode(&nested(144)).as_bytes()).unwrap(), nested(144));
         assert!(decode_record::<Value>(encode(&nested(145)).as_bytes()).is_err());
+    }
+
+    #[test]
+    fn a_document_may_have_half_a_million_values_and_its_text_counts_for_none() {
+        let array = |items: usize| encode(&vec!["[,{"; items]);
+        assert!(decode::<Value>(array(499_999).as_bytes()).is_ok());
+        let error = decode::<Value>(array(500_000).as_bytes()).unwrap_err();
+        assert_eq!(error.to_string(), "it has more than 500000 values");
     }
 
     #[test]

@@ -1,13 +1,14 @@
 //! Each limit of the design, just under and just over, and clients that take their time.
 //!
-//! The limits that are times are tested beside their constants, where the clock is an input.
+//! The ledger's times are tested beside it, where the clock is an input. A keeper's are tested here, for never
+//! coming early, since a busy machine can make anything late.
 
 mod support;
 
 use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use support::*;
 
@@ -172,7 +173,7 @@ fn json_may_be_128_deep_and_what_was_accepted_can_be_read_back() {
     let nested = |depth: usize| format!("{}{}", "[".repeat(depth - 2), "]".repeat(depth - 2));
     let post =
         |value: &str| server.raw("POST /api/session", &[], &format!(r#"{{"metadata":{{"a":{value}}}}}"#));
-    for depth in [129, 1_000_000] {
+    for depth in [129, 400_000] {
         post(&nested(depth)).assert_refused(400, "more than 128 deep");
     }
     post(r#"{"$serde_json::private::RawValue":"[[]]"}"#).assert_refused(400, "reserved");
@@ -183,6 +184,48 @@ fn json_may_be_128_deep_and_what_was_accepted_can_be_read_back() {
     let request = head("GET /api/session", 0).replace("host:", "connection: close\r\nhost:");
     let listed = std::io::read_to_string(connect(&server, &request)).unwrap();
     assert!(listed.contains(&nested(128)), "{listed}");
+}
+
+#[test]
+fn dense_json_is_refused_before_it_is_decoded() {
+    let server = Home::new().serve();
+    let post = |objects: usize| {
+        let body = format!(r#"{{"command":"true","metadata":{{"a":[{}0]}}}}"#, r#"{"a":0},"#.repeat(objects));
+        server.raw("POST /api/shell", &[], &body)
+    };
+    post(4 * MIB - 10).assert_refused(400, "more than 500000 values");
+    assert_peak_under(server.pid(), 144);
+    post(249_990).assert_refused(400, "metadata");
+    assert_peak_under(server.pid(), 320);
+}
+
+#[test]
+fn a_shells_metadata_may_have_one_mib() {
+    let server = Home::new().serve();
+    let post = |bytes: usize| {
+        let metadata = json!({"a": "x".repeat(bytes - r#"{"a":""}"#.len())});
+        server.ask("POST /api/shell", json!({"command": "true", "metadata": metadata}))
+    };
+    post(MIB + 1).assert_refused(400, "metadata: it may have 1048576 bytes");
+    assert_eq!(post(MIB).status, 200);
+}
+
+#[test]
+fn work_that_ignores_sigterm_has_its_whole_grace_before_sigkill() {
+    let lives_for = |end: fn(Server, &str)| {
+        let (server, nap) = (Home::new().with("BACKROOM_ORPHAN_SECONDS", "2").serve(), Sleeper::new());
+        let _home = server.home.clone();
+        let id = server.shell(&format!("trap '' TERM; {nap}"));
+        nap.started();
+        let began = Instant::now();
+        end(server, &id);
+        until_true("its end", || !nap.is_alive());
+        began.elapsed().as_secs()
+    };
+    assert!(lives_for(|server, id| assert_eq!(server.stop(id).status, 204)) >= 3);
+    assert!(lives_for(|server, _| drop(server.end_by(Signal::TERM))) >= 1);
+    let orphan_time_and_grace = 2 + 1;
+    assert!(lives_for(|server, _| drop(server.end_by(Signal::KILL))) >= orphan_time_and_grace);
 }
 
 #[test]
@@ -217,6 +260,13 @@ fn at_most_1024_pieces_of_work_run_and_one_note_may_name_them_all() {
     answers.sort_by_key(|answer| answer.status);
     answers[1..].iter().for_each(|answer| answer.assert_refused(400, "At most 1024"));
     let last = text(&answers[0].json["data"]["id"]);
+
+    server.turn(&session, &format!("raw {}\nraw {}", announcement("unseen"), announcement("also unseen")));
+    let notices = || {
+        let titles = server.seen("session.inbox.enqueued").into_iter().map(|data| data.to_string());
+        titles.filter(|title| title.contains("Not listed: ")).count()
+    };
+    until_true("the notice", || notices() == 1);
 
     let running = running();
     let ids: Vec<_> = running.iter().map(|info| info["id"].as_str().unwrap()).collect();

@@ -52,6 +52,8 @@ pub fn order_channel() -> (mpsc::Sender<Order>, mpsc::Receiver<Order>) {
 pub enum Notice {
     /// It has started, or has moved to the background.
     Listed,
+    /// It runs, but the board has no room for it.
+    Unlisted,
     /// A person tried to stop it, and it cannot be stopped.
     Unstoppable,
     /// A person is stopping it. Drop the sender once the agent knows.

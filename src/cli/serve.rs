@@ -20,7 +20,7 @@ use crate::board::{Audience, Board};
 use crate::events::Bus;
 use crate::http::{self, Credentials, Services};
 use crate::process::children::{self, OWN_PASSWORD_VARIABLES};
-use crate::process::reachable_socket;
+use crate::process::{keep_spare_memory, reachable_socket};
 use crate::session::Sessions;
 use crate::source::command::Commands;
 use crate::source::upstream::Mirror;
@@ -71,6 +71,7 @@ impl Server {
             signal(SignalKind::hangup())?,
         ];
         let upstream = settings.upstream()?;
+        keep_spare_memory();
         children::take_charge()?;
         let (listener, url) = listen(settings).await?;
         let state = settings.state()?;

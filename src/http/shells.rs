@@ -9,13 +9,15 @@ use serde::Deserialize;
 
 use super::extract::{Ids, Named, Place, Query, resolve};
 use super::{Answer, App, Json, Services, bulk, owners, to_the_end};
-use crate::json::Object;
-use crate::opencode::{Located, OutputPage, ShellId, ShellInfo};
+use crate::json::{self, Object};
+use crate::opencode::{ApiError, Located, OutputPage, ShellId, ShellInfo};
 use crate::source::command::Invocation;
 use crate::util::now_millis;
 use crate::work::{Kind, Stopper, Work};
 
 const DEFAULT_PAGE_BYTES: u64 = 64 << 10;
+/// Running work is held in memory, and its metadata is in every list.
+const MAX_METADATA_BYTES: usize = 1 << 20;
 
 #[derive(Deserialize)]
 pub struct NewShell {
@@ -39,6 +41,9 @@ pub async fn create(
     let mut work = Work::new(Kind::Command, new.command, location.clone(), now_millis());
     work.cwd = resolve(&location.directory, &new.cwd.unwrap_or_default());
     work.metadata = new.metadata.unwrap_or_default();
+    if json::encode(&work.metadata).len() > MAX_METADATA_BYTES {
+        return Err(ApiError::refused(format!("metadata: it may have {MAX_METADATA_BYTES} bytes")));
+    }
     work.session = work.metadata.get("sessionID").and_then(|id| id.as_str()?.parse().ok());
     let work = start(app.clone(), work, invocation).await?;
     Ok(Json(Located { location, data: app.board.info(&work) }))

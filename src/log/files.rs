@@ -111,25 +111,27 @@ impl LogDir {
             }
         }
         let skipped = bytes.iter().take(MAX_CONTINUATION).take_while(|&&byte| byte & 0xc0 == 0x80).count();
-        let (text, used) = whole_characters(&bytes[skipped..], limit as usize);
-        page.output = text.to_owned();
+        bytes.drain(..skipped);
+        let (text, used) = whole_characters(bytes, limit as usize);
+        page.output = text;
         page.cursor += (skipped + used) as u64;
         Ok(page)
     }
 }
 
 /// The characters that fit in `limit` bytes, or the first alone, and how many bytes they use up.
-fn whole_characters(bytes: &[u8], limit: usize) -> (&str, usize) {
-    let text = match str::from_utf8(bytes) {
+fn whole_characters(bytes: Vec<u8>, limit: usize) -> (String, usize) {
+    let mut text = match String::from_utf8(bytes) {
         Ok(text) => text,
-        Err(error) => match (error.valid_up_to(), error.error_len()) {
+        Err(error) => match (error.utf8_error().valid_up_to(), error.utf8_error().error_len()) {
             // Only a damaged file has invalid bytes. A page must still get past them.
-            (0, Some(invalid)) => return ("\u{fffd}", invalid),
-            (valid, _) => str::from_utf8(&bytes[..valid]).unwrap_or_default(),
+            (0, Some(invalid)) => return ("\u{fffd}".to_owned(), invalid),
+            (valid, _) => String::from_utf8_lossy(&error.as_bytes()[..valid]).into_owned(),
         },
     };
     let end = text.floor_char_boundary(limit).max(text.ceil_char_boundary(1));
-    (&text[..end], end)
+    text.truncate(end);
+    (text, end)
 }
 
 fn segment_name(start: u64) -> String {

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 pub use family::{Family, Part, Reach, Table};
 pub use reaping::{Reaping, SHUTDOWN_GRACE, STOP_GRACE};
-pub use sys::{boot_id, reachable_socket};
+pub use sys::{boot_id, keep_spare_memory, reachable_socket};
 pub use usage::{Sampler, Usage};
 
 use crate::work::Outcome;

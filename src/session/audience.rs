@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{Session, chores, wording};
-use crate::board::{Audience, Notice};
+use crate::board::{Audience, MAX_RUNNING, Notice};
 use crate::util::lock;
 use crate::work::{Kind, Outcome, Role, Work};
 
@@ -48,6 +48,13 @@ impl Audience for Session {
         }
         match notice {
             Notice::Listed => self.edit(|transcript| transcript.show_work(work)),
+            Notice::Unlisted => {
+                let text = format!(
+                    "At most {MAX_RUNNING} pieces of work are listed at once. This {} and any after it run unseen.",
+                    work.kind.noun()
+                );
+                self.edit(|transcript| transcript.post_notice(format!("Not listed: {}", work.command), text));
+            }
             Notice::Unstoppable => {
                 let why = work.unstoppable.as_deref().unwrap_or_default();
                 let text = format!("This {} ({}) is still running: {why}.", work.kind.noun(), work.id);

@@ -39,6 +39,15 @@ pub fn keep_descriptors_from_children() {
     }
 }
 
+/// Has the allocator keep a little spare memory. Left alone, glibc gives back and asks again for each output page.
+pub fn keep_spare_memory() {
+    #[cfg(target_env = "gnu")]
+    for threshold in [libc::M_TRIM_THRESHOLD, libc::M_MMAP_THRESHOLD] {
+        // SAFETY: this sets a number under the allocator's own lock.
+        unsafe { libc::mallopt(threshold, 512 << 10) };
+    }
+}
+
 /// Signals by pid after checking the identity. The pid could be reused between the two steps.
 fn signal_by_pid(process: super::Process, signal: super::Signal) {
     if let Some(pid) = rustix::process::Pid::from_raw(process.pid).filter(|_| process.is_alive()) {

@@ -24,7 +24,7 @@ use tracker::{Action, Presence, Tracker};
 
 use crate::agent::wire::Event;
 use crate::agent::{Agent, Host};
-use crate::board::{Audience, Board, Order, Ties, order_channel};
+use crate::board::{Audience, Board, Notice, Order, Ties, order_channel};
 use crate::log::LogWriter;
 use crate::opencode::{Location, SessionId, ShellId};
 use crate::process::{Family, Reach, Reaping, STOP_GRACE, Table};
@@ -51,6 +51,8 @@ pub struct Watcher {
     rows: HashMap<NativeId, Row>,
     replies: JoinSet<(NativeId, Reply)>,
     look_at: Instant,
+    /// The session has been told that the board has no room, and nothing was listed since.
+    crowded_out: bool,
 }
 
 /// A piece of work that is on the board.
@@ -94,6 +96,7 @@ impl Watcher {
             rows: HashMap::new(),
             replies: JoinSet::new(),
             look_at: Instant::now(),
+            crowded_out: false,
         }
     }
 
@@ -293,8 +296,13 @@ impl Watcher {
     fn show(&mut self, known: Sighting) {
         let listed = self.rows.contains_key(&known.id);
         if !listed && !self.board.has_room() {
-            return tracing::warn!("{} is not listed: the most work that may run is running", known.id);
+            if !std::mem::replace(&mut self.crowded_out, true) {
+                let work = self.new_work(&known);
+                self.ties.audience.clone().into_iter().for_each(|it| it.notify(&work, Notice::Unlisted));
+            }
+            return;
         }
+        self.crowded_out &= listed;
         let can_ask = self.can_ask_to_stop(&known);
         let row = self.rows.entry(known.id.clone()).or_insert_with(|| Row::new(&self.board, &known));
         // A pid counts only if its process is beneath this agent's keeper.
@@ -316,20 +324,24 @@ impl Watcher {
             });
         };
         let id = row.id.clone();
+        row.known = known.clone();
         if listed {
             self.board.change(&id, describe);
         } else {
-            let started_at = known.started_at.unwrap_or_else(now_millis);
-            let mut work = Work::new(known.kind, known.title(), self.location.clone(), started_at);
-            work.id = id.clone();
-            work.session = Some(self.session.clone());
-            work.cwd = known.cwd.clone().unwrap_or(work.cwd);
-            work.shell = known.shell.clone().or_else(|| known.details.language.clone()).unwrap_or_default();
+            let mut work = Work { id: id.clone(), ..self.new_work(&known) };
             describe(&mut work);
             self.board.open(work, self.ties.clone());
         }
         reach.into_iter().for_each(|reach| self.board.locate(&id, reach));
-        row.known = known;
+    }
+
+    fn new_work(&self, known: &Sighting) -> Work {
+        let started_at = known.started_at.unwrap_or_else(now_millis);
+        let mut work = Work::new(known.kind, known.title(), self.location.clone(), started_at);
+        work.session = Some(self.session.clone());
+        work.cwd = known.cwd.clone().unwrap_or(work.cwd);
+        work.shell = known.shell.clone().or_else(|| known.details.language.clone()).unwrap_or_default();
+        work
     }
 }
 

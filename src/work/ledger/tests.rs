@@ -4,6 +4,8 @@ use super::*;
 use crate::opencode::{Location, MessageId};
 use crate::work::Kind;
 
+const MOMENT: Duration = Duration::from_millis(1);
+
 struct Bench {
     ledger: Ledger,
     session: SessionId,
@@ -92,10 +94,12 @@ fn a_refused_note_names_each_unfit_id_and_holds_nothing() {
 #[test]
 fn a_note_with_no_stop_is_dropped_after_thirty_seconds() {
     let mut bench = Bench::new();
-    let id = bench.start(false);
-    bench.note(&[&id], client_note()).unwrap();
-    assert_eq!(bench.wait(Duration::from_secs(30)), []);
-    assert_eq!(bench.stop(&id), Note::default());
+    let ([in_time, late], note) = ([(); 2].map(|()| bench.start(false)), client_note());
+    bench.note(&[&in_time, &late], note.clone()).unwrap();
+    assert_eq!(bench.wait(Duration::from_secs(30) - MOMENT), []);
+    assert_eq!(bench.stop(&in_time), note);
+    assert_eq!(bench.wait(MOMENT), []);
+    assert_eq!(bench.stop(&late), Note::default());
 }
 
 #[test]
@@ -104,8 +108,10 @@ fn a_silent_agent_delays_the_kill_by_one_second_and_a_survivor_is_corrected() {
     let id = bench.start(false);
     bench.apply(Input::Stop(id.clone(), Stopper::User));
     assert_eq!(bench.ledger.deadline(), Some(bench.now + Duration::from_secs(1)));
-    assert_eq!(bench.wait(Duration::from_secs(1)), [Effect::Kill(id, Outcome::User)]);
-    let effects = bench.wait(Duration::from_secs(10));
+    assert_eq!(bench.wait(Duration::from_secs(1) - MOMENT), []);
+    assert_eq!(bench.wait(MOMENT), [Effect::Kill(id, Outcome::User)]);
+    assert_eq!(bench.wait(Duration::from_secs(10) - MOMENT), []);
+    let effects = bench.wait(MOMENT);
     assert!(matches!(effects[..], [Effect::Correct(_, NotStopped::Failed(_)), Effect::Answer(_, Err(_))]));
 }
 
