@@ -24,15 +24,27 @@ export async function timed(action) {
 export const mebibytes = (pid, file, field) =>
   Number(new RegExp(`^${field}:\\s+(\\d+)`, "m").exec(fs.readFileSync(`/proc/${pid}/${file}`, "utf8"))[1]) / 1024;
 
-/** CPU time of all the threads of a process, in milliseconds. */
-export const cpu = (pid) =>
-  fs.readdirSync(`/proc/${pid}/task`).reduce((sum, task) => {
-    try {
-      return sum + parseInt(fs.readFileSync(`/proc/${pid}/task/${task}/schedstat`, "utf8"), 10) / 1e6;
-    } catch {
-      return sum;
-    }
-  }, 0);
+export const sum = (values) => values.reduce((a, b) => a + b, 0);
+
+/** The CPU time that these processes use during `action`, in milliseconds. */
+export async function cpuDuring(pids, action) {
+  const threads = (pid) => fs.readdirSync(`/proc/${pid}/task`).map((task) => `/proc/${pid}/task/${task}/schedstat`);
+  const read = (times, pid) => {
+    for (const thread of threads(pid))
+      try {
+        times.set(thread, parseInt(fs.readFileSync(thread, "utf8"), 10) / 1e6);
+      } catch {
+        // It has just ended.
+      }
+    return times;
+  };
+  const before = pids.reduce(read, new Map());
+  const latest = new Map(before);
+  // A thread's time goes with it, so the first process, the server, is read again and again.
+  const sampling = setInterval(() => read(latest, pids[0]), 1000);
+  await action().finally(() => clearInterval(sampling));
+  return sum([...pids.reduce(read, latest)].map(([thread, time]) => time - (before.get(thread) ?? 0)));
+}
 
 export class Bench {
   /** @param {"backroom" | "opencode"} name */
@@ -110,9 +122,7 @@ export class Bench {
   /** The server's CPU time for one request, in milliseconds, after a warm-up. */
   async cpuFor(path, requests = 1000) {
     await repeat(200, () => this.get(path));
-    const before = cpu(this.pid);
-    await repeat(requests, () => this.get(path));
-    return (cpu(this.pid) - before) / requests;
+    return (await cpuDuring([this.pid], () => repeat(requests, () => this.get(path)))) / requests;
   }
 }
 

@@ -4,7 +4,7 @@ import { execSync } from "node:child_process";
 import fs from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { until } from "../../tests/e2e/lib/harness.mjs";
-import { Bench, cpu, mebibytes, median, repeat, timed, using } from "./bench.mjs";
+import { Bench, cpuDuring, mebibytes, median, repeat, sum, timed, using } from "./bench.mjs";
 
 const RUNS = 5;
 const LINE = "2026-01-05T10:00:00.000Z INFO request handled method=GET path=/api/items/1234 status=200 took=3ms";
@@ -37,22 +37,20 @@ const exitLatency = (others) => (name) =>
       const id = await bench.shell("sleep 0.03; echo $EPOCHREALTIME");
       return (await exited) - 1000 * Number((await bench.json("GET", `/api/shell/${id}/output`)).output);
     };
-    return repeat(RUNS, async () => median(await repeat(15, once)));
+    return repeat(RUNS, async () => median(await repeat(31, once)));
   });
 
-const logging =
-  (size, runs = RUNS) =>
-  (name) =>
-    repeat(runs, () =>
-      using(
-        name,
-        async (bench) => {
-          const exited = (await bench.subscribe()).arrival("shell.exited");
-          return timed(() => Promise.all([bench.shell(lines(size)), exited]));
-        },
-        KEEP_ALL,
-      ),
-    );
+const logging = (size) => (name) =>
+  repeat(RUNS, () =>
+    using(
+      name,
+      async (bench) => {
+        const exited = (await bench.subscribe()).arrival("shell.exited");
+        return timed(() => Promise.all([bench.shell(lines(size)), exited]));
+      },
+      KEEP_ALL,
+    ),
+  );
 
 const fanOut = (count) => (name) =>
   using(name, async (bench) => {
@@ -84,13 +82,10 @@ const withKeepers = (count, measure) => () =>
     await sleep(3000);
     return measure(bench.pid, execSync(`pgrep -P ${bench.pid}`).toString().trim().split("\n"));
   });
-const sum = (values) => values.reduce((a, b) => a + b);
-const idleCpu = async (server, keepers) => {
-  const total = () => sum([server, ...keepers].map(cpu));
-  const before = total();
-  await sleep(20000);
-  return [(total() - before) / 200];
-};
+const IDLE_MILLIS = 30000;
+const idleCpu = async (server, keepers) => [
+  (100 * (await cpuDuring([server, ...keepers], () => sleep(IDLE_MILLIS)))) / IDLE_MILLIS,
+];
 const sharedMemory = (server, keepers) => [
   sum([server, ...keepers].map((pid) => mebibytes(pid, "smaps_rollup", "Pss"))),
 ];
@@ -155,9 +150,9 @@ const withSessions = (count, turns, measure) => () =>
 const sessionPage = (bench) => latency(bench, "/api/session");
 const messagePage = (bench, id) => latency(bench, `/api/session/${id}/message`);
 
-const plainPipe = () =>
+const plainPipe = (size) => () =>
   repeat(RUNS, () =>
-    using("backroom", (bench) => timed(() => execSync(`${lines("512M")} | cat > ${bench.home}/plain.log`))),
+    using("backroom", (bench) => timed(() => execSync(`${lines(size)} | cat > ${bench.home}/plain.log`))),
   );
 
 /** Name, unit, measurement, and whether OpenCode runs it too. */
@@ -169,7 +164,7 @@ const ROWS = [
   ["A command's exit to shell.exited", "ms", exitLatency(0), true],
   ["512 MiB of log lines", "ms", logging("512M"), true],
   ["One frame to 200 subscribers", "ms", fanOut(200), true],
-  ["512 MiB of log lines through cat to a file", "ms", plainPipe],
+  ["512 MiB of log lines through cat to a file", "ms", plainPipe("512M")],
   ["An agent's text delta to the client's frame", "ms", deltaLatency],
   ["Idle CPU with 100 quiet commands, keepers counted", "%", withKeepers(100, idleCpu)],
   ["Memory with 100 quiet commands, keepers counted", "MiB", withKeepers(100, sharedMemory)],
@@ -188,7 +183,8 @@ const ROWS = [
   ["Tenfold: CPU to list 1,000 running shells", "ms", listing(1000)],
   ["Tenfold: CPU for a page of a 320 MiB log", "ms", paging("320M")],
   ["Tenfold: exit to shell.exited beside 1,000 shells", "ms", exitLatency(1000)],
-  ["Tenfold: 5 GiB of log lines", "ms", logging("5G", 1)],
+  ["Tenfold: 5 GiB of log lines", "ms", logging("5G")],
+  ["Tenfold: 5 GiB of log lines through cat to a file", "ms", plainPipe("5G")],
   ["Tenfold: one frame to 2,000 subscribers", "ms", fanOut(2000)],
   ["Tenfold: idle CPU with 1,000 quiet commands", "%", withKeepers(1000, idleCpu)],
   ["Tenfold: memory with 1,000 quiet commands", "MiB", withKeepers(1000, sharedMemory)],
