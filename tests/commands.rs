@@ -149,6 +149,20 @@ fn a_recorded_pid_that_now_belongs_to_another_program_is_left_alone() {
 }
 
 #[test]
+fn a_session_whose_leader_is_gone_may_be_a_strangers_so_only_what_has_our_mark_is_ended() {
+    let (server, marked, stranger) = (Home::new().serve(), Sleeper::new(), Sleeper::new());
+    let id = server.shell(&format!("{marked} & env -u BACKROOM_SHELL {stranger} & wait"));
+    let (root, stranger_pid) = (parent_of(marked.started()), stranger.started());
+    let (keeper, home) = (parent_of(root), server.end_by(Signal::KILL));
+    kill(keeper, Signal::KILL);
+    kill(root, Signal::KILL);
+    until_true("the leader to go", || parent_of(stranger_pid) != root);
+    assert_eq!(home.serve().cause(&id), "lost");
+    assert_eq!([&marked, &stranger].map(Sleeper::is_alive), [false, true]);
+    kill(stranger_pid, Signal::KILL);
+}
+
+#[test]
 fn what_a_command_leaves_behind_gets_rows_of_its_own() {
     let server = Home::new().serve();
     let (session, dev, daemon) = (server.session(), Sleeper::new(), Sleeper::new());

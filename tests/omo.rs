@@ -192,15 +192,31 @@ fn a_killed_keeper_of_an_agent_leaves_nothing() {
 fn work_whose_server_and_keeper_were_both_killed_is_ended_by_the_next_server() {
     let (server, nap) = (Home::new().serve(), Sleeper::new());
     let session = server.session();
-    server.turn(&session, &format!("terminal exec {nap}"));
+    // No process of a cell is known, so that one can be found only through its agent.
+    let in_cell = Sleeper::new();
+    server.turn(&session, &format!("terminal exec {nap}\ncell exec {in_cell}"));
     let (id, keeper) = (server.created(&nap), parent_of(parent_of(nap.started())));
+    in_cell.started();
     server.messages(&session);
     kill(server.pid(), Signal::STOP);
     kill(keeper, Signal::KILL);
     let home = server.end_by(Signal::KILL);
-    assert!(nap.is_alive());
-    assert_eq!(home.serve().cause(&id), "lost");
+    assert!(nap.is_alive() && in_cell.is_alive());
+    let server = home.serve();
+    assert_eq!(server.cause(&id), "lost");
     assert!(!nap.is_alive());
+    until_true("the cell to end", || !in_cell.is_alive());
+}
+
+#[test]
+fn work_that_the_agent_sees_die_in_a_shutdown_has_the_shutdown_as_its_cause() {
+    let home = Home::new();
+    let agent = format!("sh -c 'trap \"\" TERM; exec \"$0\" \"$@\"' '{BINARY}' __scripted-agent");
+    let (server, nap) = (home.with("BACKROOM_AGENT", &agent).serve(), Sleeper::new());
+    server.turn(&server.session(), &format!("terminal exec env --default-signal=TERM {nap}"));
+    let id = server.created(&nap);
+    nap.started();
+    assert_eq!(server.end_by(Signal::TERM).serve().cause(&id), "shutdown");
 }
 
 #[test]

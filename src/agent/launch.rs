@@ -143,7 +143,9 @@ impl Launcher {
                 command.arg("--session").arg(copy).arg("--session-dir").arg(folder);
             }
             Purpose::Converse { session, resume } => {
-                command.env("BACKROOM_SESSION", &**session).env("BACKROOM_STATE_DIR", self.state.path());
+                command
+                    .env(children::SESSION_VARIABLE, &**session)
+                    .env("BACKROOM_STATE_DIR", self.state.path());
                 // The agent creates its file only with the first turn.
                 if let Some(file) = resume.filter(|file| Path::new(file).exists()) {
                     command.args(["--session", file]);
@@ -192,10 +194,12 @@ async fn supervise(
                 keeper.signal(Signal::TERM);
             });
         };
-        // A daemon that was spared may hold the pipes open for ever.
+        // A daemon that was spared may hold the pipes open for ever. An agent whose keeper was killed is not heard
+        // again: it would report our ending of its work as the work's own.
         let outlast = async {
-            status = Some((&mut exit).await);
-            tokio::time::sleep(LINGER).await;
+            if status.insert((&mut exit).await).as_ref().is_ok_and(|status| status.code().is_some()) {
+                tokio::time::sleep(LINGER).await;
+            }
         };
         tokio::select! {
             _ = async { tokio::join!(listen, read) } => {}

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use self::wire::Offers;
 use crate::json;
-use crate::process::{Process, Signal};
+use crate::process::{Process, Signal, Table};
 use crate::util::{Millis, now_millis};
 
 /// The slash command through which the companion takes messages under pi.
@@ -79,6 +79,11 @@ impl Agent {
         let under_pi = agent.commands.iter().any(|command| command.name == PI_COMMAND);
         agent.companion = hello.ok().map(|()| Host::Omo).or(under_pi.then_some(Host::Pi));
         Ok(agent)
+    }
+
+    /// The agent's own process, which leads its process session.
+    pub fn process(&self) -> Option<Process> {
+        Process::eldest(Table::around(self.keeper.pid).children(self.keeper.pid))
     }
 
     pub async fn call<T: DeserializeOwned>(&self, command: Command<'_>) -> Result<T, Error> {

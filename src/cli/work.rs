@@ -198,7 +198,7 @@ pub async fn perform(verb: Verb) -> anyhow::Result<ExitCode> {
 
 /// The session of the agent that started us, if one did.
 pub fn own_session() -> Option<SessionId> {
-    std::env::var("BACKROOM_SESSION").ok()?.parse().ok()
+    std::env::var(crate::process::children::SESSION_VARIABLE).ok()?.parse().ok()
 }
 
 async fn run(

@@ -11,7 +11,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
 use super::reaping::without_shared_daemons;
-use super::{Process, Reaped, Reaping, SHUTDOWN_GRACE, Table, own_pid, reap, sys};
+use super::{Family, Process, Reach, Reaped, Reaping, SHUTDOWN_GRACE, Table, own_pid, reap, sys};
 use crate::util::lock;
 
 /// The variables that hold the server's password.
@@ -19,6 +19,10 @@ pub const OWN_PASSWORD_VARIABLES: [&str; 2] = ["OPENCODE_PASSWORD", "OPENCODE_SE
 /// Those, and the one for the upstream's. No child inherits them.
 pub const PASSWORD_VARIABLES: [&str; 3] =
     [OWN_PASSWORD_VARIABLES[0], OWN_PASSWORD_VARIABLES[1], "BACKROOM_UPSTREAM_PASSWORD"];
+/// Names the session of an agent, to it and to all that it starts.
+pub const SESSION_VARIABLE: &str = "BACKROOM_SESSION";
+/// The same for a command that we run, and its id.
+pub const SHELL_VARIABLE: &str = "BACKROOM_SHELL";
 /// Enough for the most work that may run, with its logs and clients.
 const WANTED_DESCRIPTORS: u64 = 10_240;
 /// `end_strays` gives up on a process that SIGKILL does not end after this many tries.
@@ -81,6 +85,20 @@ pub fn spawn(command: &mut Command) -> io::Result<Child> {
         stderr: child.stderr.take().map(Into::into),
         exit,
     })
+}
+
+/// Ends `root` and what it led, now that no keeper holds them. They were started with `variable` set to `value`.
+pub async fn end_remains(root: Process, variable: &str, value: &str) {
+    let (mut family, mark) = (Family::new(Reach::of_root(root)), format!("{variable}={value}"));
+    // Once the leader is gone, its number may have passed to a stranger's session, whose leader has gone too.
+    let certain = root.is_alive();
+    end_strays(|table| {
+        let members = family.members(table).into_iter();
+        table.with_descendants(
+            members.filter(|member| certain || sys::environment(member.pid).contains(&mark)),
+        )
+    })
+    .await;
 }
 
 /// Ends what a killed keeper left: all that has fallen to us, and whatever `identified` finds elsewhere.

@@ -46,6 +46,10 @@ impl Process {
         sys::stat(pid).map(|stat| stat.process)
     }
 
+    pub fn eldest(among: impl IntoIterator<Item = Self>) -> Option<Self> {
+        among.into_iter().min_by_key(|process| (process.start, process.pid))
+    }
+
     /// A name for it that is safe to store: it means nothing in another boot.
     pub fn identity(self) -> String {
         format!("{}/{}/{}", boot_id(), self.pid, self.start)

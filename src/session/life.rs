@@ -10,6 +10,7 @@ use super::agenda::Agenda;
 use crate::agent::wire::{Event, State};
 use crate::agent::{Agent, Command, Feed, Host, Purpose};
 use crate::opencode::{ApiError, Failure, ModelRef};
+use crate::process::{Process, children};
 use crate::source::omo::Watcher;
 use crate::util::lock;
 use crate::work::{Outcome, Role};
@@ -61,6 +62,7 @@ impl Session {
         self.edit(|transcript| {
             let record = transcript.record_mut();
             record.agent_file = agent.state.session_file.clone().or(resume);
+            record.agent_process = agent.process().map(Process::identity);
             record.file_bytes = None;
             record.info.model = record.info.model.take().or(model.clone());
         });
@@ -142,6 +144,22 @@ impl Session {
             Event::AgentStart if self.read(|transcript| transcript.is_interrupted()) => abort(agent.clone()),
             Event::AgentSettled => self.dispatch(),
             _ => {}
+        }
+    }
+
+    /// The session's server has died. Settles its turn, and ends its agent in case the keeper died too.
+    pub(super) fn take_over(&self) {
+        let agent = self.edit(|transcript| {
+            transcript
+                .cut(Failure::new("agent-exit", "The server ended during this turn, and the agent with it"));
+            transcript.record_mut().agent_process.take()
+        });
+        self.mark_file_read();
+        if let Some(agent) = agent.as_deref().and_then(Process::from_identity) {
+            let id = self.id.clone();
+            self.shared
+                .tasks
+                .spawn(async move { children::end_remains(agent, children::SESSION_VARIABLE, &id).await });
         }
     }
 

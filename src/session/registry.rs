@@ -9,9 +9,7 @@ use serde::de::IgnoredAny;
 use super::history::History;
 use super::{Session, Sessions};
 use crate::json::Object;
-use crate::opencode::{
-    ApiError, Failure, Location, Message, ModelRef, SessionEvent, SessionId, SessionInfo, VERSION,
-};
+use crate::opencode::{ApiError, Location, Message, ModelRef, SessionEvent, SessionId, SessionInfo, VERSION};
 use crate::store::{Claim, SessionRecord};
 use crate::util::{lock, now_millis};
 use crate::work::Stopper;
@@ -147,14 +145,7 @@ impl Sessions {
             open.and_then(|message| if let Message::Assistant(open) = message { Some(open) } else { None });
         let session = self.take_up(History::new(record, open));
         if abandoned {
-            session.edit(|transcript| {
-                transcript.record_mut();
-                transcript.cut(Failure::new(
-                    "agent-exit",
-                    "The server ended during this turn, and the agent with it",
-                ));
-            });
-            session.mark_file_read();
+            session.take_over();
         }
         Ok(Some(session))
     }

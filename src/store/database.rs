@@ -38,7 +38,13 @@ pub enum Error {
 
 impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
-        Self::internal(error)
+        match &error {
+            // Most routes declare no 500, and a client drops the message of a status that it does not expect.
+            Error::Sqlite(cause) if cause.sqlite_error_code() == Some(ErrorCode::DiskFull) => {
+                Self::refused("Nothing was changed: the disk of backroom's state directory is full")
+            }
+            _ => Self::internal(error),
+        }
     }
 }
 

@@ -35,6 +35,8 @@ pub struct SessionRecord {
     pub instructions: Instructions,
     /// The agent's own file for the session, from which it resumes.
     pub agent_file: Option<String>,
+    /// The identity of its latest agent's process.
+    pub agent_process: Option<String>,
     /// How much of that file history reflects. `None` while our own agent writes it.
     pub file_bytes: Option<u64>,
     pub task: Option<TaskLink>,
@@ -71,6 +73,7 @@ impl SessionRecord {
             inbox: Vec::new(),
             instructions: Instructions::new(),
             agent_file: None,
+            agent_process: None,
             file_bytes: None,
             task: None,
             untold: Vec::new(),

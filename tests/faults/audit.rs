@@ -19,8 +19,23 @@ fn pids() -> impl Iterator<Item = i32> {
     fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
+fn stat<T: std::str::FromStr>(pid: i32, field: usize) -> Option<T> {
+    fs::read_to_string(format!("/proc/{pid}/stat"))
+        .ok()?
+        .rsplit_once(") ")?
+        .1
+        .split(' ')
+        .nth(field)?
+        .parse()
+        .ok()
+}
+
+pub fn state(pid: i32) -> Option<char> {
+    stat(pid, 0)
+}
+
 fn parent(pid: i32) -> Option<i32> {
-    fs::read_to_string(format!("/proc/{pid}/stat")).ok()?.rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()
+    stat(pid, 1)
 }
 
 pub fn children(of: i32) -> Vec<i32> {

@@ -3,7 +3,6 @@
 
 mod streams;
 
-use std::collections::HashSet;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
@@ -264,7 +263,7 @@ impl Keeper {
     fn assign_survivors(&mut self, table: &Table) {
         if self.live.is_empty() {
             for part in [Part::Session, Part::Detached] {
-                if let Some(eldest) = eldest(&self.family.part(part, table)) {
+                if let Some(eldest) = Process::eldest(self.family.part(part, table)) {
                     let mut command = shell_words::join(eldest.arguments());
                     command.truncate(command.floor_char_boundary(MAX_LEFTOVER_COMMAND_BYTES));
                     let leftover = Leftover { command, daemon: part == Part::Detached };
@@ -282,8 +281,4 @@ impl Keeper {
         self.live.push(Live { row: self.status.rows.len(), log, stop: None });
         self.status.rows.push(Row { id, pid, started_at: now_millis(), part, leftover, ending: None });
     }
-}
-
-fn eldest(members: &HashSet<Process>) -> Option<Process> {
-    members.iter().copied().min_by_key(|process| (process.start, process.pid))
 }

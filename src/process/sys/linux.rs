@@ -106,8 +106,17 @@ pub fn subtree(top: i32) -> Option<Vec<Stat>> {
 }
 
 pub fn arguments(pid: i32) -> Vec<String> {
-    let line = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
-    String::from_utf8_lossy(&line).split_terminator('\0').map(str::to_owned).collect()
+    words(&format!("/proc/{pid}/cmdline"))
+}
+
+/// As it was when the process started, in the form `NAME=value`.
+pub fn environment(pid: i32) -> Vec<String> {
+    words(&format!("/proc/{pid}/environ"))
+}
+
+fn words(file: &str) -> Vec<String> {
+    let bytes = fs::read(file).unwrap_or_default();
+    String::from_utf8_lossy(&bytes).split_terminator('\0').map(str::to_owned).collect()
 }
 
 pub fn signal(process: Process, signal: Signal) {

@@ -83,21 +83,28 @@ pub fn subtree(_: i32) -> Option<Vec<Stat>> {
 }
 
 pub fn arguments(pid: i32) -> Vec<String> {
+    arguments_and_environment(pid).0
+}
+
+/// As it was when the process started, in the form `NAME=value`.
+pub fn environment(pid: i32) -> Vec<String> {
+    arguments_and_environment(pid).1
+}
+
+fn arguments_and_environment(pid: i32) -> (Vec<String>, Vec<String>) {
     let mut name = [libc::CTL_KERN, libc::KERN_PROCARGS2, pid];
     let (mut buffer, mut length) = (vec![0u8; MAX_ARGUMENT_BYTES], MAX_ARGUMENT_BYTES);
     // SAFETY: `name` has three items, and the call writes at most `length` bytes.
     let failed = unsafe {
         libc::sysctl(name.as_mut_ptr(), 3, buffer.as_mut_ptr().cast(), &mut length, std::ptr::null_mut(), 0)
     };
-    // The layout is the count, the executable's path, padding, and then the arguments.
+    // The layout is the count, the executable's path, padding, the arguments, and the environment.
     let Some((count, rest)) = buffer[..length].split_first_chunk::<4>().filter(|_| failed == 0) else {
-        return Vec::new();
+        return Default::default();
     };
     let words = rest.split(|&byte| byte == 0).skip(1).skip_while(|word| word.is_empty());
-    words
-        .take(u32::from_ne_bytes(*count) as usize)
-        .map(|word| String::from_utf8_lossy(word).into_owned())
-        .collect()
+    let mut words = words.map(|word| String::from_utf8_lossy(word).into_owned());
+    (words.by_ref().take(u32::from_ne_bytes(*count) as usize).collect(), words.collect())
 }
 
 pub fn signal(process: Process, signal: Signal) {

@@ -19,7 +19,7 @@ use crate::opencode::ShellId;
 use crate::process::keeper::protocol::{
     Home, Leftover, MAX_LINE_BYTES, MAX_UNREAD_INPUT, Report, Request, Row, Status,
 };
-use crate::process::{Reach, boot_id, children, reachable_socket};
+use crate::process::{boot_id, children, reachable_socket};
 use crate::util::{now_millis, sleep_until};
 use crate::work::{Details, Ending, Kind, Outcome, Role, Work};
 
@@ -221,10 +221,9 @@ impl Attachment {
     /// The keeper was killed. Ends what can be identified of its tree; how the work ended was not seen.
     async fn bury(&mut self) {
         let status = self.status.as_ref().filter(|status| status.boot == boot_id());
-        let reach = status.map(|status| Reach { keeper: Some(status.keeper), ..Reach::of_root(status.root) });
-        let mut family = reach.map(crate::process::Family::new);
-        children::end_strays(|table| family.as_mut().map(|family| family.members(table)).unwrap_or_default())
-            .await;
+        if let Some((status, id)) = status.zip(self.command.keeper.as_ref()) {
+            children::end_remains(status.root, children::SHELL_VARIABLE, id).await;
+        }
         for work in self.commands.board.running(|work| work.keeper == self.command.keeper) {
             self.end(&work.id, Ending { at: now_millis(), outcome: Outcome::Lost, discarded: 0 });
         }

@@ -3,7 +3,7 @@
 mod attachment;
 mod monitor;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
@@ -14,10 +14,10 @@ use attachment::{Attachment, Wire};
 
 use crate::board::{Audience, Board, MAX_RUNNING, Ties, order_channel};
 use crate::opencode::{ApiError, ShellId};
-use crate::process::children::{self, PASSWORD_VARIABLES};
+use crate::process::children::{self, PASSWORD_VARIABLES, SESSION_VARIABLE, SHELL_VARIABLE};
 use crate::process::keeper;
 use crate::process::keeper::protocol::{Report, Spec, Status};
-use crate::process::{Family, Process, Reach, boot_id};
+use crate::process::{Process, Signal, boot_id};
 use crate::store::Store;
 use crate::util::{Millis, now_millis};
 use crate::work::{Ending, Outcome, Work};
@@ -111,6 +111,7 @@ impl Commands {
     }
 
     /// Removes the folders of keepers that are gone and hold no running work, which a crash can leave behind.
+    /// Call it under the start-up lock, before this server is announced.
     pub async fn sweep(&self) -> Option<()> {
         let mut needed = Vec::new();
         for id in self.store.running_work_ids().await.ok()? {
@@ -122,7 +123,12 @@ impl Commands {
             .filter(|id| !needed.contains(id))
         {
             let home = self.store.state.keeper(&id);
-            if home.read_status().is_ok_and(|status| status.boot != boot_id() || !status.keeper.is_alive()) {
+            let gone = match home.read_status() {
+                Ok(status) => status.boot != boot_id() || !status.keeper.is_alive(),
+                // It never got as far as its command, unless another server is starting it just now.
+                Err(_) => self.store.state.servers().is_empty(),
+            };
+            if gone {
                 let _ = std::fs::remove_dir_all(home.0);
             }
         }
@@ -133,14 +139,15 @@ impl Commands {
     pub fn settle(&self, work: Work, audience: Option<Arc<dyn Audience>>) {
         let (board, id, (source, orders)) = (self.board.clone(), work.id.clone(), order_channel());
         let root = work.identity.as_deref().and_then(Process::from_identity);
+        let remains = root.zip(work.session.clone());
         board.adopt(work, Ties { source, audience });
         board.mark_over(&id);
         let end = move || board.end(&id, Ending { at: now_millis(), outcome: Outcome::Lost, discarded: 0 });
-        let Some(root) = root else { return end() };
+        let Some((root, session)) = remains else { return end() };
         // Its agent's keeper should have ended it, but may still be at that, or may have been killed too.
         tokio::spawn(async move {
-            let (_orders, mut family) = (orders, Family::new(Reach::of_root(root)));
-            children::end_strays(|table| family.members(table)).await;
+            let _orders = orders;
+            children::end_remains(root, SESSION_VARIABLE, &session).await;
             end();
         });
     }
@@ -163,6 +170,7 @@ impl Commands {
         monitor::filter(work).map_err(|error| ApiError::refused(format!("filter: {error}")))?;
         environment.retain(|name, _| !PASSWORD_VARIABLES.contains(&&**name));
         environment.insert("PWD".into(), work.cwd.clone());
+        environment.insert(SHELL_VARIABLE.into(), work.id.to_string());
         Ok(Spec {
             id: work.id.clone(),
             program: program.clone(),
@@ -181,7 +189,7 @@ impl Commands {
 
 async fn launch(spec: &Spec) -> io::Result<(Wire, Status)> {
     let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-    children::spawn(
+    let keeper = children::spawn(
         keeper::for_command()?
             .current_dir("/")
             .stdin(OwnedFd::from(theirs))
@@ -193,6 +201,12 @@ async fn launch(spec: &Spec) -> io::Result<(Wire, Status)> {
     match wire.receive().await {
         Some(Report::Status(status)) => Ok((wire, status)),
         Some(Report::Failed(reason)) => Err(io::Error::other(reason)),
-        _ => Err(io::Error::other("its keeper died")),
+        _ => {
+            // It may have started the command, which falls to us once the keeper is wholly gone.
+            keeper.process.signal(Signal::KILL);
+            let _ = keeper.exit.await;
+            children::end_strays(|_| HashSet::new()).await;
+            Err(io::Error::other("its keeper died"))
+        }
     }
 }

@@ -203,7 +203,7 @@ impl Watcher {
         };
         match order {
             // The agent's keeper is ending everything.
-            Order::Stop { outcome: Outcome::Shutdown, .. } => {}
+            Order::Stop { outcome: Outcome::Shutdown, .. } => self.tracker.doom(&native, Outcome::Shutdown),
             Order::Stop { outcome, .. } => self.stop(native, outcome),
             Order::Input { text, close, reply, .. } => {
                 let agent = self.agent.clone();

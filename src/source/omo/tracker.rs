@@ -121,6 +121,15 @@ impl Tracker {
         });
     }
 
+    /// It is being ended along with the agent, so what the agent says of its ending from now on is not the cause.
+    pub fn doom(&mut self, id: &str, outcome: Outcome) {
+        self.with(id, |piece| {
+            if !piece.is_over() {
+                piece.stop.get_or_insert(Stop { outcome, asking: false, struck: true });
+            }
+        });
+    }
+
     pub fn abandon_stop(&mut self, id: &str) {
         self.with(id, |piece| piece.stop = None);
     }
