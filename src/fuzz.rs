@@ -16,13 +16,9 @@ use crate::log::{Cleaner, LogDir, LogWriter, clean};
 use crate::source::omo::hearing::Hearing;
 use crate::source::omo::tracker::{Action, Tracker};
 use crate::source::omo::window::Stitcher;
+use crate::source::report::wire as report_wire;
 use crate::store::SessionQuery;
 use crate::work::Outcome;
-
-// The source keeps this module to itself.
-#[allow(dead_code)]
-#[path = "source/report/wire.rs"]
-mod report_wire;
 
 /// Takes the input's first bytes as numbers from 1 to 256, which choose sizes and limits.
 fn knobs<const N: usize>(data: &[u8]) -> ([usize; N], &[u8]) {

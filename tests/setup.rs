@@ -65,6 +65,20 @@ fn doctor_names_each_fault_with_its_fix() {
 }
 
 #[test]
+fn doctor_tries_an_upstream_in_place_of_an_agent() {
+    let verdict = |flags: &[&str]| {
+        let stdout = Home::new().cli(&[&["doctor"], flags].concat()).stdout;
+        stdout.lines().nth(1).unwrap().split_whitespace().collect::<Vec<_>>().join(" ")
+    };
+    let server = Home::new().serve();
+    assert_eq!(verdict(&["--upstream", &server.url]), "ok upstream it answers");
+    let refused = verdict(&["--upstream", &server.url, "--upstream-password", "wrong"]);
+    assert!(refused.starts_with("FAIL upstream") && refused.contains("refuses our password"), "{refused}");
+    let missing = verdict(&["--upstream-command", "no-such-program"]);
+    assert!(missing.starts_with("FAIL upstream") && missing.contains("no-such-program"), "{missing}");
+}
+
+#[test]
 fn upgrade_says_how_and_does_not_claim_success() {
     let ran = Home::new().cli(&["upgrade"]);
     assert!(ran.code == 1 && ran.stderr.contains("cargo install --locked"), "{ran:?}");

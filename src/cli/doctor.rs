@@ -3,7 +3,8 @@
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use super::settings::Settings;
+use super::serve::{given_password, secret};
+use super::settings::{Settings, UpstreamChoice};
 use super::setup::{self, Client};
 use super::table::printable;
 use crate::agent::wire::Offers;
@@ -11,6 +12,7 @@ use crate::agent::{Command, Host, Launcher, Purpose};
 use crate::opencode::SessionId;
 use crate::process::children;
 use crate::store::StateDir;
+use crate::upstream::{Supervisor, Upstream};
 
 enum Finding {
     Fine(String),
@@ -37,10 +39,15 @@ pub async fn doctor(flags: Settings) -> anyhow::Result<ExitCode> {
         healthy &= mark != "FAIL";
         writeln!(io::stdout(), "{mark:5}{subject:13}{text}")
     };
-    match flags.complete().and_then(|settings| Ok((settings.state()?, settings))) {
-        Ok((state, settings)) => {
+    children::take_charge()?;
+    match flags.complete().and_then(|settings| Ok((settings.state()?, settings.upstream()?, settings))) {
+        Ok((state, upstream, settings)) => {
             report("state", check_state(&state))?;
-            for (subject, finding) in check_agent(&settings, &state).await? {
+            let findings = match upstream {
+                Some(choice) => vec![("upstream", check_upstream(choice, &state).await)],
+                None => check_agent(&settings, &state).await?,
+            };
+            for (subject, finding) in findings {
                 report(subject, finding)?;
             }
             report("OpenChamber", check_client(&state))?;
@@ -75,7 +82,6 @@ async fn check_agent(settings: &Settings, state: &StateDir) -> io::Result<Vec<(&
         };
         return Ok(vec![("agent", finding)]);
     };
-    children::take_charge()?;
     let launcher = Launcher {
         command,
         companion: settings.companion(),
@@ -114,6 +120,27 @@ async fn check_agent(settings: &Settings, state: &StateDir) -> io::Result<Vec<(&
         ),
     };
     Ok(vec![("agent", models), ("companion", companion)])
+}
+
+async fn check_upstream(choice: UpstreamChoice, state: &StateDir) -> Finding {
+    let (answer, fix) = match choice {
+        UpstreamChoice::At { address, password } => {
+            let upstream = Upstream::at(address, &password.or_else(given_password).unwrap_or_default());
+            (
+                upstream.info().await,
+                "Start `opencode serve` there, and set upstream_password to its password.",
+            )
+        }
+        UpstreamChoice::Started(command) => {
+            let (supervisor, upstream) = Supervisor::start(command, secret(), state.path().to_owned());
+            // This waits for it to start, which a call has no patience for.
+            let started = upstream.address().await;
+            let answer = started.and(upstream.info().await);
+            supervisor.shut_down().await;
+            (answer, "Run upstream_command in a terminal to see why.")
+        }
+    };
+    answer.map_or_else(|error| fault(error, fix), |_| Finding::Fine("it answers".to_owned()))
 }
 
 fn check_client(state: &StateDir) -> Finding {

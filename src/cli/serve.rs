@@ -45,9 +45,7 @@ pub struct Server {
 }
 
 pub async fn serve(settings: Settings) -> anyhow::Result<()> {
-    let given = OWN_PASSWORD_VARIABLES
-        .iter()
-        .find_map(|name| std::env::var(name).ok().filter(|value| !value.is_empty()));
+    let given = given_password();
     let mut server = Server::start(&settings.complete()?, given.clone().unwrap_or_else(secret)).await?;
     // OpenChamber matches each chunk as it comes, so this is one write.
     let generated = given.map_or(format!("server password {}\n", server.password), |_| String::new());
@@ -56,6 +54,10 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     server.told_to_stop().await;
     server.shut_down().await;
     Ok(())
+}
+
+pub fn given_password() -> Option<String> {
+    OWN_PASSWORD_VARIABLES.iter().find_map(|name| std::env::var(name).ok().filter(|value| !value.is_empty()))
 }
 
 /// 256 random bits.

@@ -1,7 +1,7 @@
 //! Work that another program tells us about, as a stream of execution events.
 
 mod execution;
-mod wire;
+pub mod wire;
 
 use std::collections::HashMap;
 use std::time::Instant;
