@@ -19,31 +19,17 @@ fn pids() -> impl Iterator<Item = i32> {
     fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
-fn stat<T: std::str::FromStr>(pid: i32, field: usize) -> Option<T> {
-    fs::read_to_string(format!("/proc/{pid}/stat"))
-        .ok()?
-        .rsplit_once(") ")?
-        .1
-        .split(' ')
-        .nth(field)?
-        .parse()
-        .ok()
-}
-
-pub fn state(pid: i32) -> Option<char> {
-    stat(pid, 0)
-}
-
 fn parent(pid: i32) -> Option<i32> {
-    stat(pid, 1)
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    stat.rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()
 }
 
 pub fn children(of: i32) -> Vec<i32> {
     pids().filter(|&pid| parent(pid) == Some(of)).collect()
 }
 
-pub fn has_keeper(pid: i32) -> bool {
-    parent(pid).is_some_and(|parent| command_line(parent).contains("__keeper"))
+pub fn keeper_of(pid: i32) -> Option<i32> {
+    parent(pid).filter(|&parent| command_line(parent).contains("__keeper"))
 }
 
 pub fn check(world: &World, server: Server, frames: &[Arc<Mutex<Vec<Value>>>]) {

@@ -19,7 +19,8 @@ pub struct Job {
     pub session: String,
     /// A command, and not work inside an agent.
     pub own_keeper: bool,
-    pub pid: Option<i32>,
+    /// The keeper's pid. The command's own would not do: a Stop ends it before the keeper has finished.
+    pub keeper: Option<i32>,
     /// It prints this, and then exits with `exit` or sleeps.
     pub text: String,
     pub exit: Option<i64>,
@@ -123,11 +124,12 @@ impl Client<'_> {
         // A read of the database shows that the record is in it.
         self.ask("GET", "/api/session", Value::Null)?;
         let mut jobs = self.world.jobs.lock().unwrap();
+        let keeper = info["pid"].as_i64().and_then(|pid| crate::audit::keeper_of(pid as i32));
         jobs.push(Job {
             id: id.to_owned(),
             session,
             own_keeper,
-            pid: info["pid"].as_i64().map(|pid| pid as i32),
+            keeper,
             text: (1..=lines).map(|line| format!("€{line}\n")).collect(),
             exit,
             naps,
@@ -135,7 +137,7 @@ impl Client<'_> {
             stop_asked: false,
             over: false,
             // Its keeper may have been killed before it was on our list.
-            keeper_killed: info["pid"].as_i64().is_some_and(|pid| !crate::audit::has_keeper(pid as i32)),
+            keeper_killed: keeper.is_none(),
             met_full_disk: was_full || self.world.disk_full.load(Ordering::SeqCst),
         });
         Some(())

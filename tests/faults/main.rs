@@ -143,13 +143,9 @@ impl World {
         let victims = if keeper { keepers } else { agents };
         if !victims.is_empty() {
             let victim = victims[random.random_range(0..victims.len())];
-            // No job is added meanwhile, and the victim starts nothing between our look and its death.
+            // No job is added meanwhile, so a later one finds its keeper gone.
             let mut jobs = self.jobs.lock().unwrap();
-            kill(victim, Signal::STOP);
-            until_true("it to stand still", || audit::state(victim).is_none_or(|state| "TZ".contains(state)));
-            let beneath = audit::children(victim);
-            jobs.iter_mut()
-                .for_each(|job| job.keeper_killed |= job.pid.is_some_and(|pid| beneath.contains(&pid)));
+            jobs.iter_mut().for_each(|job| job.keeper_killed |= job.keeper == Some(victim));
             kill(victim, Signal::KILL);
             until_true("it to die", || audit::command_line(victim).is_empty());
         }
