@@ -133,12 +133,48 @@ fn a_keeper_killed_along_with_its_server_leaves_nothing_that_can_be_identified()
 }
 
 #[test]
+fn a_detached_process_is_found_by_its_mark_when_server_keeper_and_parent_are_gone() {
+    let (server, detached, nap) = (Home::new().serve(), Sleeper::new(), Sleeper::new());
+    let id = server.shell(&format!("(setsid {detached} &); exec {nap}"));
+    detached.started();
+    let (keeper, home) = (parent_of(nap.started()), server.end_by(Signal::KILL));
+    kill(keeper, Signal::KILL);
+    until_true("the keeper to go", || parent_of(nap.started()) != keeper);
+    assert_eq!(home.serve().cause(&id), "lost");
+    assert!(!detached.is_alive() && !nap.is_alive());
+}
+
+#[test]
+fn a_command_that_lost_its_server_and_keeper_before_it_was_recorded_is_ended() {
+    let (server, nap) = (Home::new().serve(), Sleeper::new());
+    server.shell(&nap.to_string());
+    let (keeper, home) = (parent_of(nap.started()), server.end_by(Signal::KILL));
+    kill(keeper, Signal::KILL);
+    until_true("the keeper to go", || parent_of(nap.started()) != keeper);
+    rusqlite::Connection::open(home.state("backroom.db")).unwrap().execute("DELETE FROM work", []).unwrap();
+    let _server = home.serve();
+    assert!(!nap.is_alive());
+    assert_eq!(fs::read_dir(home.state("keepers")).unwrap().count(), 0);
+}
+
+#[test]
+fn a_child_that_the_server_inherited_is_no_stray() {
+    let (sibling, nap) = (Sleeper::new(), Sleeper::new());
+    let server = Home::new().after(&format!("{sibling} &")).serve();
+    let id = server.shell(&nap.to_string());
+    assert_eq!(parent_of(sibling.started()), server.pid());
+    kill(parent_of(nap.started()), Signal::KILL);
+    assert_eq!(server.cause(&id), "lost");
+    assert_eq!([&sibling, &nap].map(Sleeper::is_alive), [true, false]);
+}
+
+#[test]
 fn a_recorded_pid_that_now_belongs_to_another_program_is_left_alone() {
     let (server, nap) = (Home::new().serve(), Sleeper::new());
-    let id = server.shell(&nap.to_string());
+    let id = server.shell(&format!("exec env -u BACKROOM_SHELL {nap}"));
     let (root, home) = (nap.started(), server.end_by(Signal::KILL));
     kill(parent_of(root), Signal::KILL);
-    // As if the pid had been given out again: the record is of a process that started earlier.
+    // As if the pid had gone to a stranger: it has no mark, and the record is of a process that started earlier.
     let file = home.state(&format!("keepers/{id}/status.json"));
     let mut status: Value = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();
     status["root"]["start"] = json!(1);

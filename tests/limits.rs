@@ -311,7 +311,7 @@ fn subscribers_that_never_read_are_cut_off_past_8_mib_and_the_others_lose_nothin
 
 #[test]
 fn silent_connections_cannot_use_up_the_descriptors() {
-    let server = Home::new().with_descriptors(200).serve();
+    let server = Home::new().after("ulimit -n 200").serve();
     let silent: Vec<_> = (0..300).map(|_| connect(&server, "")).collect();
     assert_eq!(server.ended(&server.shell("true"))["exit"], 0);
     // The newest is still waiting, so it was not their timeouts that let us in.

@@ -202,8 +202,9 @@ async fn supervise(
             }
         };
         tokio::select! {
-            _ = async { tokio::join!(listen, read) } => {}
+            biased;
             () = outlast => {}
+            _ = async { tokio::join!(listen, read) } => {}
         }
     }
     let status = match status {

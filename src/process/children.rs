@@ -49,15 +49,22 @@ pub fn take_charge() -> io::Result<()> {
         setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit })?;
     }
     let mut child_ended = signal(SignalKind::child())?;
+    // What a script started before it replaced itself with us is no stray.
+    let table = Table::around(own_pid());
+    lock(&AWAITED).extend(table.children(own_pid()).map(|child| (child.pid, oneshot::channel().0)));
     tokio::spawn(async move {
         while child_ended.recv().await.is_some() {
-            let mut awaited = lock(&AWAITED);
-            while let Reaped::Child(pid, status) = reap() {
-                awaited.remove(&pid).map(|waiter| waiter.send(status));
-            }
+            reap_ended();
         }
     });
     Ok(())
+}
+
+fn reap_ended() {
+    let mut awaited = lock(&AWAITED);
+    while let Reaped::Child(pid, status) = reap() {
+        awaited.remove(&pid).map(|waiter| waiter.send(status));
+    }
 }
 
 pub fn descriptor_limit() -> usize {
@@ -87,9 +94,21 @@ pub fn spawn(command: &mut Command) -> io::Result<Child> {
     })
 }
 
-/// Ends `root` and what it led, now that no keeper holds them. They were started with `variable` set to `value`.
-pub async fn end_remains(root: Process, variable: &str, value: &str) {
-    let (mut family, mark) = (Family::new(Reach::of_root(root)), format!("{variable}={value}"));
+/// Ends what is left of command `id`, now that no keeper holds it: what its `root` leads, and all that has its mark.
+pub async fn end_command_remains(root: Option<Process>, id: &str) {
+    let mut family = root.filter(|root| root.is_alive()).map(|root| Family::new(Reach::of_root(root)));
+    let mark = format!("{SHELL_VARIABLE}={id}");
+    end_strays(|table| {
+        let marked = table.processes().filter(|process| sys::environment(process.pid).contains(&mark));
+        table.with_descendants(family.iter_mut().flat_map(|family| family.members(table)).chain(marked))
+    })
+    .await;
+}
+
+/// Ends an agent or its work, now that no keeper holds it. A session's mark is on other work too, so it alone
+/// condemns nothing.
+pub async fn end_agent_remains(root: Process, session: &str) {
+    let (mut family, mark) = (Family::new(Reach::of_root(root)), format!("{SESSION_VARIABLE}={session}"));
     // Once the leader is gone, its number may have passed to a stranger's session, whose leader has gone too.
     let certain = root.is_alive();
     end_strays(|table| {
@@ -106,6 +125,8 @@ pub async fn end_strays(mut identified: impl FnMut(&Table) -> HashSet<Process>) 
     let mut reaping = Reaping::new(SHUTDOWN_GRACE);
     for _ in 0..MAX_STRAY_STEPS {
         let table = Table::everything();
+        // A keeper's death must be known before we signal what it held, or its agent would be heard to report that.
+        reap_ended();
         let fallen = table.children(own_pid()).filter(|child| !lock(&AWAITED).contains_key(&child.pid));
         let strays = without_shared_daemons(&table.with_descendants(fallen) | &identified(&table), &table);
         if strays.is_empty() {

@@ -35,6 +35,10 @@ impl Table {
         self.stats.get(&process.pid).is_some_and(|stat| stat.process == process)
     }
 
+    pub fn processes(&self) -> impl Iterator<Item = Process> {
+        self.stats.values().map(|stat| stat.process)
+    }
+
     pub fn children(&self, parent: i32) -> impl Iterator<Item = Process> {
         self.children.get(&parent).into_iter().flatten().map(|pid| self.stats[pid].process)
     }

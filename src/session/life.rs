@@ -157,9 +157,7 @@ impl Session {
         self.mark_file_read();
         if let Some(agent) = agent.as_deref().and_then(Process::from_identity) {
             let id = self.id.clone();
-            self.shared
-                .tasks
-                .spawn(async move { children::end_remains(agent, children::SESSION_VARIABLE, &id).await });
+            self.shared.tasks.spawn(async move { children::end_agent_remains(agent, &id).await });
         }
     }
 

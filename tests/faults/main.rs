@@ -1,7 +1,8 @@
 //! The fault run: clients start, read, note and stop work while servers, agents and keepers are killed, the disk
 //! fills, subscribers stall and a second server comes and goes. Then each promise is checked.
 //!
-//! `FAULT_OPERATIONS` and `FAULT_SEED` set its length and its choices. Timing still differs from run to run.
+//! `FAULT_OPERATIONS`, `FAULT_EVERY` and `FAULT_SEED` set its length, the operations between faults, and its
+//! choices. Timing still differs from run to run.
 
 mod audit;
 mod clients;
@@ -19,7 +20,6 @@ use rand::{RngExt, SeedableRng};
 use support::*;
 
 const CLIENTS: u64 = 3;
-const OPERATIONS_PER_FAULT: u64 = 25;
 const TEST: &str = "every_promise_holds_through_a_run_of_faults";
 
 /// All that is known of the run.
@@ -81,7 +81,8 @@ fn every_promise_holds_through_a_run_of_faults() {
             .map(|client| scope.spawn(move || clients::work(world, seed * 10 + client, operations)))
             .collect();
         let mut random = StdRng::seed_from_u64(seed);
-        for due in (OPERATIONS_PER_FAULT..operations).step_by(OPERATIONS_PER_FAULT as usize) {
+        let every = setting("FAULT_EVERY", 25);
+        for due in (every..operations).step_by(every as usize) {
             until_true("the clients", || {
                 world.done.load(Ordering::SeqCst) >= due || clients.iter().any(|it| it.is_finished())
             });

@@ -93,7 +93,8 @@ pub fn parent_of(pid: i32) -> i32 {
 pub struct Home {
     folder: Arc<tempfile::TempDir>,
     variables: Vec<(String, String)>,
-    descriptors: Option<u32>,
+    /// A shell line to run in the process that then becomes the binary.
+    prelude: Option<String>,
 }
 
 /// What a subcommand did.
@@ -107,7 +108,7 @@ pub struct Ran {
 impl Home {
     pub fn new() -> Self {
         let home =
-            Self { folder: Arc::new(tempfile::tempdir().unwrap()), variables: Vec::new(), descriptors: None };
+            Self { folder: Arc::new(tempfile::tempdir().unwrap()), variables: Vec::new(), prelude: None };
         fs::create_dir(home.path("project")).unwrap();
         home.with("OPENCODE_PASSWORD", PASSWORD)
             .with("BACKROOM_AGENT", &format!("'{BINARY}' __scripted-agent"))
@@ -118,8 +119,8 @@ impl Home {
         self
     }
 
-    pub fn with_descriptors(self, limit: u32) -> Self {
-        Self { descriptors: Some(limit), ..self }
+    pub fn after(self, prelude: &str) -> Self {
+        Self { prelude: Some(prelude.to_owned()), ..self }
     }
 
     pub fn path(&self, inside: &str) -> PathBuf {
@@ -131,9 +132,9 @@ impl Home {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(if self.descriptors.is_some() { "sh" } else { BINARY });
-        if let Some(limit) = self.descriptors {
-            command.args(["-c", &format!("ulimit -n {limit}; exec \"$@\""), "-", BINARY]);
+        let mut command = Command::new(if self.prelude.is_some() { "sh" } else { BINARY });
+        if let Some(prelude) = &self.prelude {
+            command.args(["-c", &format!("{prelude}\nexec \"$@\""), "-", BINARY]);
         }
         command.args(arguments).current_dir(self.path("project")).stdin(Stdio::null()).env_clear();
         command

@@ -10,8 +10,8 @@ use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::{mpsc, oneshot};
 
-use super::Commands;
 use super::monitor::{self, Monitor};
+use super::{Commands, end_remains};
 use crate::board::{Notice, Order, Ties};
 use crate::json;
 use crate::lines::{Line, Lines};
@@ -19,7 +19,7 @@ use crate::opencode::ShellId;
 use crate::process::keeper::protocol::{
     Home, Leftover, MAX_LINE_BYTES, MAX_UNREAD_INPUT, Report, Request, Row, Status,
 };
-use crate::process::{boot_id, children, reachable_socket};
+use crate::process::reachable_socket;
 use crate::util::{now_millis, sleep_until};
 use crate::work::{Details, Ending, Kind, Outcome, Role, Work};
 
@@ -220,9 +220,8 @@ impl Attachment {
 
     /// The keeper was killed. Ends what can be identified of its tree; how the work ended was not seen.
     async fn bury(&mut self) {
-        let status = self.status.as_ref().filter(|status| status.boot == boot_id());
-        if let Some((status, id)) = status.zip(self.command.keeper.as_ref()) {
-            children::end_remains(status.root, children::SHELL_VARIABLE, id).await;
+        if let Some(id) = &self.command.keeper {
+            end_remains(id, self.status.as_ref()).await;
         }
         for work in self.commands.board.running(|work| work.keeper == self.command.keeper) {
             self.end(&work.id, Ending { at: now_millis(), outcome: Outcome::Lost, discarded: 0 });

@@ -14,7 +14,7 @@ use attachment::{Attachment, Wire};
 
 use crate::board::{Audience, Board, MAX_RUNNING, Ties, order_channel};
 use crate::opencode::{ApiError, ShellId};
-use crate::process::children::{self, PASSWORD_VARIABLES, SESSION_VARIABLE, SHELL_VARIABLE};
+use crate::process::children::{self, PASSWORD_VARIABLES, SHELL_VARIABLE};
 use crate::process::keeper;
 use crate::process::keeper::protocol::{Report, Spec, Status};
 use crate::process::{Process, Signal, boot_id};
@@ -110,7 +110,7 @@ impl Commands {
         tokio::spawn(Attachment::new(self.clone(), first, home, ties, orders, unmatched_from).run(None));
     }
 
-    /// Removes the folders of keepers that are gone and hold no running work, which a crash can leave behind.
+    /// Clears up after keepers that are gone and have no running work on record, which a crash can leave behind.
     /// Call it under the start-up lock, before this server is announced.
     pub async fn sweep(&self) -> Option<()> {
         let mut needed = Vec::new();
@@ -123,12 +123,14 @@ impl Commands {
             .filter(|id| !needed.contains(id))
         {
             let home = self.store.state.keeper(&id);
-            let gone = match home.read_status() {
-                Ok(status) => status.boot != boot_id() || !status.keeper.is_alive(),
-                // It never got as far as its command, unless another server is starting it just now.
-                Err(_) => self.store.state.servers().is_empty(),
+            let status = home.read_status().ok();
+            let gone = match &status {
+                Some(status) => status.boot != boot_id() || !status.keeper.is_alive(),
+                // It died as it began, unless another server is starting it just now.
+                None => self.store.state.servers().is_empty(),
             };
             if gone {
+                end_remains(&id, status.as_ref()).await;
                 let _ = std::fs::remove_dir_all(home.0);
             }
         }
@@ -147,7 +149,7 @@ impl Commands {
         // Its agent's keeper should have ended it, but may still be at that, or may have been killed too.
         tokio::spawn(async move {
             let _orders = orders;
-            children::end_remains(root, SESSION_VARIABLE, &session).await;
+            children::end_agent_remains(root, &session).await;
             end();
         });
     }
@@ -184,6 +186,13 @@ impl Commands {
             log_bytes: self.board.log_bytes(),
             orphan_seconds: self.orphan_seconds,
         })
+    }
+}
+
+/// Ends whatever keeper `id` still held when it went. `status` is the last that it wrote.
+async fn end_remains(id: &ShellId, status: Option<&Status>) {
+    if status.is_none_or(|status| status.boot == boot_id() && !status.is_finished()) {
+        children::end_command_remains(status.map(|status| status.root), id).await;
     }
 }
 
