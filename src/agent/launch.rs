@@ -1,6 +1,6 @@
 //! Starts an agent under its keeper, and watches it until it and all that it started are gone.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
@@ -215,7 +215,7 @@ async fn supervise(
         Ok(Outcome::Exit(code @ 129..=159)) => (false, format!("was ended by signal {}", code - 128)),
         Ok(exit @ Outcome::Exit(_)) => (false, exit.to_string()),
         _ => {
-            children::end_strays(|_| HashSet::new()).await;
+            children::end_fallen().await;
             (true, "lost its keeper".to_owned())
         }
     };

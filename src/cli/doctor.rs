@@ -3,6 +3,8 @@
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+use futures_util::TryFutureExt;
+
 use super::serve::{given_password, secret};
 use super::settings::{Settings, UpstreamChoice};
 use super::setup::{self, Client};
@@ -134,8 +136,7 @@ async fn check_upstream(choice: UpstreamChoice, state: &StateDir) -> Finding {
         UpstreamChoice::Started(command) => {
             let (supervisor, upstream) = Supervisor::start(command, secret(), state.path().to_owned());
             // This waits for it to start, which a call has no patience for.
-            let started = upstream.address().await;
-            let answer = started.and(upstream.info().await);
+            let answer = upstream.address().and_then(|_| upstream.info()).await;
             supervisor.shut_down().await;
             (answer, "Run upstream_command in a terminal to see why.")
         }

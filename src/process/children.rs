@@ -120,8 +120,13 @@ pub async fn end_agent_remains(root: Process, session: &str) {
     .await;
 }
 
-/// Ends what a killed keeper left: all that has fallen to us, and whatever `identified` finds elsewhere.
-pub async fn end_strays(mut identified: impl FnMut(&Table) -> HashSet<Process>) {
+/// Ends what a killed keeper of our own has left to us.
+pub async fn end_fallen() {
+    end_strays(|_| HashSet::new()).await;
+}
+
+/// Ends all that has fallen to us, and whatever `identified` finds elsewhere.
+async fn end_strays(mut identified: impl FnMut(&Table) -> HashSet<Process>) {
     let mut reaping = Reaping::new(SHUTDOWN_GRACE);
     for _ in 0..MAX_STRAY_STEPS {
         let table = Table::everything();

@@ -1,6 +1,5 @@
 //! Runs `opencode serve` under a keeper, and starts it again whenever it ends.
 
-use std::collections::HashSet;
 use std::io;
 use std::path::PathBuf;
 use std::process::Stdio;
@@ -112,7 +111,7 @@ impl Launch {
         let outcome = status.map_or(Outcome::Lost, outcome_of);
         if !matches!(outcome, Outcome::Exit(_)) {
             // The keeper itself was killed, and has left its tree to us.
-            children::end_strays(|_| HashSet::new()).await;
+            children::end_fallen().await;
         }
         Ok(match tokio::time::timeout(LINGER, last_words).await {
             Ok(Ok(words)) if !words.is_empty() => format!("it {outcome}. Its last words: {words}"),

@@ -19,17 +19,12 @@ fn pids() -> impl Iterator<Item = i32> {
     fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
-fn parent(pid: i32) -> Option<i32> {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    stat.rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()
-}
-
 pub fn children(of: i32) -> Vec<i32> {
-    pids().filter(|&pid| parent(pid) == Some(of)).collect()
+    pids().filter(|&pid| try_parent_of(pid) == Some(of)).collect()
 }
 
 pub fn keeper_of(pid: i32) -> Option<i32> {
-    parent(pid).filter(|&parent| command_line(parent).contains("__keeper"))
+    try_parent_of(pid).filter(|&parent| command_line(parent).contains("__keeper"))
 }
 
 pub fn check(world: &World, server: Server, frames: &[Arc<Mutex<Vec<Value>>>]) {

@@ -83,9 +83,14 @@ impl std::fmt::Display for Sleeper {
     }
 }
 
+pub fn try_parent_of(pid: i32) -> Option<i32> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    stat.rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()
+}
+
+#[track_caller]
 pub fn parent_of(pid: i32) -> i32 {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
-    stat.rsplit_once(") ").unwrap().1.split(' ').nth(1).unwrap().parse().unwrap()
+    try_parent_of(pid).unwrap()
 }
 
 /// A home directory, and the environment of all that runs in it.

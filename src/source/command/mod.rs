@@ -3,7 +3,7 @@
 mod attachment;
 mod monitor;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
@@ -214,7 +214,7 @@ async fn launch(spec: &Spec) -> io::Result<(Wire, Status)> {
             // It may have started the command, which falls to us once the keeper is wholly gone.
             keeper.process.signal(Signal::KILL);
             let _ = keeper.exit.await;
-            children::end_strays(|_| HashSet::new()).await;
+            children::end_fallen().await;
             Err(io::Error::other("its keeper died"))
         }
     }

@@ -296,14 +296,16 @@ impl Watcher {
     fn show(&mut self, known: Sighting) {
         let listed = self.rows.contains_key(&known.id);
         if !listed && !self.board.has_room() {
-            if !std::mem::replace(&mut self.crowded_out, true) {
-                let work = self.new_work(&known);
-                self.ties.audience.clone().into_iter().for_each(|it| it.notify(&work, Notice::Unlisted));
+            if !std::mem::replace(&mut self.crowded_out, true)
+                && let Some(audience) = self.ties.audience.clone()
+            {
+                audience.notify(&self.new_work(&known), Notice::Unlisted);
             }
             return;
         }
         self.crowded_out &= listed;
         let can_ask = self.can_ask_to_stop(&known);
+        let new_work = (!listed).then(|| self.new_work(&known));
         let row = self.rows.entry(known.id.clone()).or_insert_with(|| Row::new(&self.board, &known));
         // A pid counts only if its process is beneath this agent's keeper.
         let keeper = self.agent.keeper.pid;
@@ -324,15 +326,15 @@ impl Watcher {
             });
         };
         let id = row.id.clone();
-        row.known = known.clone();
-        if listed {
-            self.board.change(&id, describe);
-        } else {
-            let mut work = Work { id: id.clone(), ..self.new_work(&known) };
+        if let Some(mut work) = new_work {
+            work.id = id.clone();
             describe(&mut work);
             self.board.open(work, self.ties.clone());
+        } else {
+            self.board.change(&id, describe);
         }
         reach.into_iter().for_each(|reach| self.board.locate(&id, reach));
+        row.known = known;
     }
 
     fn new_work(&self, known: &Sighting) -> Work {
