@@ -13,7 +13,7 @@ use crate::agent::wire::Event;
 use crate::json::{decode, decode_cursor, decode_record, encode, encode_cursor};
 use crate::lines::{Line, Lines};
 use crate::log::{Cleaner, LogDir, LogWriter, clean};
-use crate::source::omo::hearing::Hearing;
+use crate::source::omo::parser::Parser;
 use crate::source::omo::tracker::{Action, Tracker};
 use crate::source::omo::window::Stitcher;
 use crate::source::report::wire as report_wire;
@@ -97,7 +97,7 @@ pub fn lines(data: &[u8]) {
 /// Whatever an agent says, each piece of work is listed before anything else is said of it, and ends once.
 pub fn events(data: &[u8]) {
     let ([mode], traffic) = knobs(data);
-    let (mut hearing, mut tracker) = (Hearing::default(), Tracker::new(mode & 1 != 0, mode & 2 != 0));
+    let (mut parser, mut tracker) = (Parser::default(), Tracker::new(mode & 1 != 0, mode & 2 != 0));
     let (mut now, mut listed) = (Instant::now(), HashSet::new());
     let mut check = |actions: Vec<(String, Action)>| {
         for (id, action) in actions {
@@ -113,7 +113,7 @@ pub fn events(data: &[u8]) {
     };
     for line in traffic.split(|&byte| byte == b'\n') {
         match decode::<Event>(line) {
-            Ok(event) => hearing.facts(&event).into_iter().for_each(|fact| tracker.learn(fact, now)),
+            Ok(event) => parser.facts(&event).into_iter().for_each(|fact| tracker.learn(fact, now)),
             // Any other line lets time pass.
             Err(_) => now += Duration::from_millis(100 * line.len() as u64),
         }

@@ -249,8 +249,8 @@ fn an_agents_frame_may_have_64_mib_and_a_longer_one_costs_only_itself() {
 fn at_most_1024_pieces_of_work_run_and_one_note_may_name_them_all() {
     let server = Home::new().serve();
     let session = server.session();
-    let orders = (0..1023).map(|number| format!("raw {}\n", announcement(&number.to_string())));
-    server.turn(&session, &orders.collect::<String>());
+    let controls = (0..1023).map(|number| format!("raw {}\n", announcement(&number.to_string())));
+    server.turn(&session, &controls.collect::<String>());
     let running = || server.get("/api/shell").as_array().unwrap().clone();
     until_true("the terminals", || running().len() == 1023);
     let command = json!({"command": "sleep 120", "metadata": {"sessionID": session}});

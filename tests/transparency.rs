@@ -11,7 +11,7 @@ use support::*;
 
 /// `opencode:its-own`
 const UPSTREAM_BASIC: &str = "Basic b3BlbmNvZGU6aXRzLW93bg==";
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// One end of a connection.
 struct Wire(BufReader<TcpStream>);
@@ -33,7 +33,7 @@ impl Head {
 
 impl Wire {
     fn new(stream: TcpStream) -> Self {
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         Self(BufReader::new(stream))
     }
 
@@ -125,7 +125,7 @@ impl Peers {
     }
 
     fn arrival(&self) -> (Head, Wire) {
-        self.arrivals.recv_timeout(PATIENCE).unwrap()
+        self.arrivals.recv_timeout(TIMEOUT).unwrap()
     }
 
     /// Sends a head through: gives the client, what arrived, and the upstream's end.

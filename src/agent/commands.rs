@@ -123,7 +123,7 @@ pub struct Selection {
 
 impl Command<'_> {
     /// How long its answer may take.
-    pub fn patience(&self) -> Duration {
+    pub fn timeout(&self) -> Duration {
         Duration::from_secs(match self {
             // A prompt is answered only after any compaction that it sets off.
             Self::Prompt { .. } | Self::Compact => 1800,

@@ -215,7 +215,7 @@ async fn supervise(
         Ok(Outcome::Exit(code @ 129..=159)) => (false, format!("was ended by signal {}", code - 128)),
         Ok(exit @ Outcome::Exit(_)) => (false, exit.to_string()),
         _ => {
-            children::end_fallen().await;
+            children::kill_orphans().await;
             (true, "lost its keeper".to_owned())
         }
     };

@@ -83,8 +83,8 @@ impl Rpc {
             self.send(&id, &command).await?;
             answer.await.map_err(|_| Error::Gone)
         };
-        let patience = command.patience();
-        match tokio::time::timeout(patience, exchange).await.map_err(|_| Error::Silent(patience))?? {
+        let timeout = command.timeout();
+        match tokio::time::timeout(timeout, exchange).await.map_err(|_| Error::Silent(timeout))?? {
             Response { success: true, data, .. } => T::deserialize(data).map_err(Error::Garbled),
             Response { error, .. } => Err(Error::Refused(error)),
         }

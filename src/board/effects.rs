@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use tokio::sync::oneshot;
 
-use super::{Board, Notice, Order, Shared};
+use super::{Board, WorkEvent, Control, Shared};
 use crate::opencode::{ShellEvent, ShellId};
 use crate::util::sleep_until;
 use crate::work::{Effect, Input, Work};
@@ -35,12 +35,12 @@ impl Board {
             Effect::Created(work) => {
                 store.save_work(&work);
                 bus.publish(&ShellEvent::Created { info: Box::new(self.info(&work)) }.frame(&work.location));
-                self.notify(&work, Notice::Listed);
+                self.notify(&work, WorkEvent::Listed);
             }
             Effect::Changed(work) => store.save_work(&work),
             Effect::Tell(work) => {
                 let (teller, told) = oneshot::channel();
-                self.notify(&work, Notice::Stopping(teller));
+                self.notify(&work, WorkEvent::Stopping(teller));
                 let board = self.clone();
                 tokio::spawn(async move {
                     let _ = told.await;
@@ -50,21 +50,21 @@ impl Board {
             }
             Effect::Kill(id, outcome) => {
                 deadline_moved.notify_one();
-                if let Err(reason) = self.order(&id, Order::Stop { id: id.clone(), outcome }) {
+                if let Err(reason) = self.order(&id, Control::Stop { id: id.clone(), outcome }) {
                     self.stop_failed(&id, reason);
                 }
             }
-            Effect::Correct(work, why) => self.notify(&work, Notice::NotStopped(why)),
-            Effect::Refused(work) => self.notify(&work, Notice::Unstoppable),
-            Effect::Record(work, note) => self.notify(&work, Notice::Stopped(note)),
+            Effect::Correct(work, why) => self.notify(&work, WorkEvent::NotStopped(why)),
+            Effect::Refused(work) => self.notify(&work, WorkEvent::Unstoppable),
+            Effect::Record(work, note) => self.notify(&work, WorkEvent::Stopped(note)),
             Effect::Exited(work) => {
                 store.save_work(&work);
                 let exited =
                     ShellEvent::Exited { id: work.id.clone(), status: work.status(), exit: work.exit() };
                 bus.publish(&exited.frame(&work.location));
-                self.notify(&work, Notice::Ended);
+                self.notify(&work, WorkEvent::Ended);
                 let mut state = self.state();
-                state.untie(&work.id);
+                state.unlink(&work.id);
                 for waiter in state.waiters.remove(&work.id).into_iter().flatten() {
                     let _ = waiter.send(work.clone());
                 }
@@ -77,15 +77,15 @@ impl Board {
         }
     }
 
-    pub(super) fn order(&self, id: &ShellId, order: Order) -> Result<(), String> {
-        let sent = self.state().ties.get(id).is_some_and(|ties| ties.source.try_send(order).is_ok());
+    pub(super) fn order(&self, id: &ShellId, order: Control) -> Result<(), String> {
+        let sent = self.state().links.get(id).is_some_and(|links| links.source.try_send(order).is_ok());
         sent.then_some(()).ok_or_else(|| "what runs it does not answer".to_owned())
     }
 
-    pub(super) fn notify(&self, work: &Work, notice: Notice) {
-        let audience = self.state().ties.get(&work.id).and_then(|ties| ties.audience.clone());
-        if let Some(audience) = audience {
-            audience.notify(work, notice);
+    pub(super) fn notify(&self, work: &Work, notice: WorkEvent) {
+        let observer = self.state().links.get(&work.id).and_then(|links| links.observer.clone());
+        if let Some(observer) = observer {
+            observer.notify(work, notice);
         }
     }
 }

@@ -29,7 +29,7 @@ use crate::work::{Ending, Input, Ledger, NotStopped, Note, Outcome, Role, Stoppe
 pub const MAX_RUNNING: usize = 1024;
 
 /// What the board asks of the source of a piece of work.
-pub enum Order {
+pub enum Control {
     /// End it and its descendants, and report `outcome` unless it turns out to have ended first.
     Stop {
         id: ShellId,
@@ -44,12 +44,12 @@ pub enum Order {
 }
 
 /// A channel with room for an order for every piece of work, twice over.
-pub fn order_channel() -> (mpsc::Sender<Order>, mpsc::Receiver<Order>) {
+pub fn control_channel() -> (mpsc::Sender<Control>, mpsc::Receiver<Control>) {
     mpsc::channel(2 * MAX_RUNNING)
 }
 
 /// What the board tells the session of a piece of work.
-pub enum Notice {
+pub enum WorkEvent {
     /// It has started, or has moved to the background.
     Listed,
     /// It runs, but the board has no room for it.
@@ -67,16 +67,16 @@ pub enum Notice {
     Matched(String),
 }
 
-pub trait Audience: Send + Sync {
+pub trait WorkObserver: Send + Sync {
     /// Must not block.
-    fn notify(self: Arc<Self>, work: &Work, notice: Notice);
+    fn notify(self: Arc<Self>, work: &Work, notice: WorkEvent);
 }
 
 /// How the board reaches the parties to a piece of running work.
 #[derive(Clone)]
-pub struct Ties {
-    pub source: mpsc::Sender<Order>,
-    pub audience: Option<Arc<dyn Audience>>,
+pub struct WorkLinks {
+    pub source: mpsc::Sender<Control>,
+    pub observer: Option<Arc<dyn WorkObserver>>,
 }
 
 #[derive(Clone)]
@@ -98,7 +98,7 @@ struct Shared {
 #[derive(Default)]
 struct State {
     ledger: Ledger,
-    ties: HashMap<ShellId, Ties>,
+    links: HashMap<ShellId, WorkLinks>,
     reaches: HashMap<ShellId, Reach>,
     /// What work that runs elsewhere last said it uses.
     telemetry: HashMap<ShellId, Usage>,
@@ -107,8 +107,8 @@ struct State {
 }
 
 impl State {
-    fn untie(&mut self, id: &ShellId) {
-        self.ties.remove(id);
+    fn unlink(&mut self, id: &ShellId) {
+        self.links.remove(id);
         self.reaches.remove(id);
         self.telemetry.remove(id);
     }
@@ -176,15 +176,15 @@ impl Board {
         Ok(page)
     }
 
-    pub fn open(&self, work: Work, ties: Ties) {
-        self.state().ties.insert(work.id.clone(), ties);
+    pub fn open(&self, work: Work, links: WorkLinks) {
+        self.state().links.insert(work.id.clone(), links);
         self.apply(Input::Started(work));
     }
 
     /// Takes on work that an earlier server listed, and that its session already knows of.
-    pub fn adopt(&self, work: Work, ties: Ties) {
+    pub fn adopt(&self, work: Work, links: WorkLinks) {
         let mut state = self.state();
-        state.ties.insert(work.id.clone(), ties);
+        state.links.insert(work.id.clone(), links);
         state.ledger.apply(Input::Started(work), Instant::now());
         self.revise();
     }
@@ -205,7 +205,7 @@ impl Board {
         let work = self.state().ledger.get(id).cloned();
         if let Some(work) = work {
             self.journal_start(&work);
-            self.notify(&work, Notice::Listed);
+            self.notify(&work, WorkEvent::Listed);
         }
     }
 
@@ -223,7 +223,7 @@ impl Board {
     pub fn leave(&self, id: &ShellId) {
         let mut state = self.state();
         state.ledger.leave(id);
-        state.untie(id);
+        state.unlink(id);
         state.waiters.remove(id);
         state.stoppers.remove(id);
     }
@@ -233,7 +233,7 @@ impl Board {
     }
 
     /// Passes a notice from the source of running work to its session.
-    pub fn relay(&self, id: &ShellId, notice: Notice) {
+    pub fn relay(&self, id: &ShellId, notice: WorkEvent) {
         let work = self.state().ledger.get(id).cloned();
         if let Some(work) = work {
             self.notify(&work, notice);
@@ -282,7 +282,7 @@ impl Board {
         let (reply, answer) = oneshot::channel();
         let sent = match work.details.takes_input {
             _ if work.ending.is_some() => Err("it has ended".to_owned()),
-            Some(true) => self.order(id, Order::Input { id: id.clone(), text, close, reply }),
+            Some(true) => self.order(id, Control::Input { id: id.clone(), text, close, reply }),
             _ => Err("it has no input".to_owned()),
         };
         let taken = async {
@@ -298,7 +298,7 @@ impl Board {
         let (waiter, ended) = oneshot::channel();
         let running = {
             let mut state = self.state();
-            let running = state.ties.contains_key(id);
+            let running = state.links.contains_key(id);
             if running {
                 let waiters = state.waiters.entry(id.clone()).or_default();
                 waiters.retain(|waiter| !waiter.is_closed());

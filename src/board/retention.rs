@@ -36,7 +36,7 @@ impl Retention {
                 tracing::warn!("could not remove old work: {error}");
             }
             swept = Ok(());
-            let interval = if board.state().ties.is_empty() { IDLE_INTERVAL } else { BUSY_INTERVAL };
+            let interval = if board.state().links.is_empty() { IDLE_INTERVAL } else { BUSY_INTERVAL };
             let _ = tokio::time::timeout(interval, revision.changed()).await;
             tokio::time::sleep(REST).await;
         }

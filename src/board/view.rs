@@ -54,7 +54,7 @@ impl Board {
     /// Says where the processes of running work are, for its signs of life.
     pub fn locate(&self, id: &ShellId, reach: Reach) {
         let mut state = self.state();
-        if state.ties.contains_key(id) {
+        if state.links.contains_key(id) {
             state.reaches.insert(id.clone(), reach);
         }
     }
@@ -62,7 +62,7 @@ impl Board {
     /// Gives the signs of life of running work whose processes we cannot see.
     pub fn measure(&self, id: &ShellId, usage: Usage) {
         let mut state = self.state();
-        if state.ties.contains_key(id) {
+        if state.links.contains_key(id) {
             state.telemetry.insert(id.clone(), usage);
         }
     }

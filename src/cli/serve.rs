@@ -16,7 +16,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use super::settings::Settings;
 use super::upstream::Front;
 use crate::agent::Launcher;
-use crate::board::{Audience, Board};
+use crate::board::{WorkObserver, Board};
 use crate::events::Bus;
 use crate::http::{self, Credentials, Services};
 use crate::process::children::{self, OWN_PASSWORD_VARIABLES};
@@ -30,8 +30,8 @@ use crate::work::{Role, Work};
 /// Tried in turn when no port is set.
 const DEFAULT_PORTS: std::ops::Range<u16> = 4096..4196;
 /// OpenChamber sends SIGKILL 2.5 s after SIGTERM. A keeper that needs longer than this finishes alone.
-const SHUTDOWN_PATIENCE: Duration = Duration::from_millis(1700);
-const FLUSH_PATIENCE: Duration = Duration::from_millis(250);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(1700);
+const FLUSH_TIMEOUT: Duration = Duration::from_millis(250);
 
 pub struct Server {
     pub url: String,
@@ -140,10 +140,10 @@ impl Server {
     pub async fn shut_down(mut self) {
         let front = OptionFuture::from(self.front.as_mut().map(Front::shut_down));
         let all_ended = async { tokio::join!(front, self.board.shut_down(), self.sessions.shut_down()) };
-        if tokio::time::timeout(SHUTDOWN_PATIENCE, all_ended).await.is_err() {
+        if tokio::time::timeout(SHUTDOWN_TIMEOUT, all_ended).await.is_err() {
             tracing::warn!("some work had not ended in time. Its keepers finish alone");
         }
-        let _ = tokio::time::timeout(FLUSH_PATIENCE, self.store.flush()).await;
+        let _ = tokio::time::timeout(FLUSH_TIMEOUT, self.store.flush()).await;
     }
 }
 
@@ -196,12 +196,12 @@ async fn take_over(store: &Store, sessions: &Sessions, commands: &Commands, mirr
             Some(id) => sessions.find(id).await.ok().flatten(),
             None => None,
         };
-        let audience = session.clone().map(|session| session as Arc<dyn Audience>);
-        let audience = audience.or_else(|| mirror.map(|mirror| mirror.audience.clone()));
+        let observer = session.clone().map(|session| session as Arc<dyn WorkObserver>);
+        let observer = observer.or_else(|| mirror.map(|mirror| mirror.observer.clone()));
         let was_foreground = works.iter().any(|work| work.role == Role::Foreground);
         match keeper {
-            Ok(keeper) => commands.adopt(&keeper, works, audience),
-            Err(_) => works.into_iter().for_each(|work| commands.settle(work, audience.clone())),
+            Ok(keeper) => commands.adopt(&keeper, works, observer),
+            Err(_) => works.into_iter().for_each(|work| commands.settle(work, observer.clone())),
         }
         session.filter(|_| was_foreground).inspect(|session| session.move_to_background());
     }

@@ -19,7 +19,7 @@ use crate::upstream::{Address, Supervisor, Upstream};
 use crate::util::private_file;
 
 /// How long the ready line waits for the upstream's frames, so that a first client misses none.
-const CONTACT_PATIENCE: Duration = Duration::from_secs(5);
+const CONTACT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Front {
     pub mirror: Mirror,
@@ -52,14 +52,14 @@ impl Front {
                 (upstream, Some(supervisor), None)
             }
         };
-        let audience =
+        let observer =
             UpstreamSessions { upstream: upstream.clone(), board: board.clone(), bus: bus.clone() };
-        let mirror = Mirror::new(upstream, Arc::new(audience), board, bus, supervisor.is_some());
+        let mirror = Mirror::new(upstream, Arc::new(observer), board, bus, supervisor.is_some());
         Ok(Self { mirror, supervisor, _claim: claim })
     }
 
     pub async fn connect(&self) {
-        let _ = tokio::time::timeout(CONTACT_PATIENCE, self.mirror.start()).await;
+        let _ = tokio::time::timeout(CONTACT_TIMEOUT, self.mirror.start()).await;
     }
 
     /// Lets go of the upstream's work at once. The future is ready when an upstream that we started is gone.

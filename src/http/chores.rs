@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::extract::Ids;
-use super::{Answer, App, Json, shells, to_the_end};
+use super::{Answer, App, Json, shells, run_to_completion};
 use crate::opencode::{ApiError, Data, MessageId, RequestPart, SessionId};
 use crate::session::mark_typed;
 use crate::source::command::Invocation;
@@ -28,7 +28,7 @@ pub async fn shell(State(app): App, Ids(id): Ids<SessionId>, Json(typed): Json<T
     let mut work = Work::new(Kind::Command, typed.command, session.location.clone(), now_millis());
     work.session = Some(id);
     mark_typed(&mut work, typed.id.unwrap_or_else(MessageId::mint));
-    to_the_end(async move { session.commit_revert().await }).await?;
+    run_to_completion(async move { session.commit_revert().await }).await?;
     let work = shells::start(app.clone(), work, invocation).await?;
     app.board.ended(&work.id).await.map(|_| StatusCode::NO_CONTENT)
 }
@@ -46,7 +46,7 @@ pub async fn compact(
     let (session, message) = (app.sessions.open(&id).await?, body.id.unwrap_or_else(MessageId::mint));
     let time = json!({"created": now_millis()});
     let item = json!({"id": message, "sessionID": id, "time": time, "type": "compaction", "payload": {}, "delivery": "queue"});
-    to_the_end(async move { session.compact(message).await }).await?;
+    run_to_completion(async move { session.compact(message).await }).await?;
     Ok(Json(Data { data: item }))
 }
 

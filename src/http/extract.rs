@@ -19,7 +19,7 @@ pub use crate::json::encode_cursor;
 use crate::opencode::{ApiError, Location, RequestPart};
 
 pub const MAX_BODY_BYTES: usize = 32 << 20;
-const BODY_PATIENCE: Duration = Duration::from_secs(60);
+const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 /// The largest integer that a JavaScript client can hold.
 const MAX_COUNT: f64 = 9_007_199_254_740_991.0;
 
@@ -34,10 +34,10 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Json<T> {
             return Err(malformed("content-type: expected application/json".to_owned()));
         }
         let body =
-            tokio::time::timeout(BODY_PATIENCE, axum::body::to_bytes(request.into_body(), MAX_BODY_BYTES))
+            tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(request.into_body(), MAX_BODY_BYTES))
                 .await;
         let body = body
-            .map_err(|_| malformed(format!("The body did not arrive within {} s", BODY_PATIENCE.as_secs())))?
+            .map_err(|_| malformed(format!("The body did not arrive within {} s", BODY_TIMEOUT.as_secs())))?
             .map_err(|error| {
                 malformed(format!("The body, which may have {MAX_BODY_BYTES} bytes, was not read: {error}"))
             })?;

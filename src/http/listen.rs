@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 use crate::process::children::descriptor_limit;
 
 /// How long a connection may take to send its next request's headers.
-const HEADER_PATIENCE: Duration = Duration::from_secs(30);
+const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
 /// The pause after a failed accept, which usually means that descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// A connection that is quiet this long is probed, so that a reporter whose machine has vanished is noticed.
@@ -91,7 +91,7 @@ async fn serve(
         router.call(request)
     });
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(HEADER_PATIENCE);
+    builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
     let connection = builder.serve_connection(TokioIo::new(stream), service).with_upgrades();
     tokio::spawn(async move {
         if let Some(Err(error)) = hang_up.run_until_cancelled(connection).await {

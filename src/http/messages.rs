@@ -9,11 +9,11 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use super::extract::{Ids, Query, encode_cursor};
 use super::sessions::{Cursors, Page, page_size};
-use super::{Answer, App, Json, Services, to_the_end};
+use super::{Answer, App, Json, Services, run_to_completion};
 use crate::board::MAX_RUNNING;
 use crate::json::Object;
 use crate::opencode::{
-    ApiError, AttachedSkill, Author, Created, Data, Delivery, InboxItem, Letter, Message, MessageId, Payload,
+    ApiError, AttachedSkill, Author, Created, Data, Delivery, InboxItem, InboxMessage, Message, MessageId, Payload,
     RequestPart, SessionId, ShellId,
 };
 use crate::session::{STOP_NOTE_KEY, Session, attachments};
@@ -41,10 +41,10 @@ struct NamedSkill {
 }
 
 impl Submission {
-    pub(super) fn into_parts(self, author: Author) -> (MessageId, Letter, bool) {
+    pub(super) fn into_parts(self, author: Author) -> (MessageId, InboxMessage, bool) {
         let description = self.description.filter(|_| author == Author::Synthetic);
         let payload = Payload { text: self.text, description, metadata: self.metadata, ..Payload::default() };
-        let letter = Letter { author, payload, delivery: self.delivery.unwrap_or_default() };
+        let letter = InboxMessage { author, payload, delivery: self.delivery.unwrap_or_default() };
         (self.id.unwrap_or_else(MessageId::mint), letter, self.resume.unwrap_or(true))
     }
 }
@@ -90,7 +90,7 @@ async fn submit_prompt(app: &Services, session: Arc<Session>, mut body: Submissi
         let text = format!("Its file is {}.\n\n{}", skill.path, skill.content);
         letter.payload.skills.push(AttachedSkill { id, name: skill.name, text });
     }
-    to_the_end(async move { session.submit(id, letter, resume).await }).await
+    run_to_completion(async move { session.submit(id, letter, resume).await }).await
 }
 
 pub async fn synthetic(
@@ -101,7 +101,7 @@ pub async fn synthetic(
     let (session, (id, letter, resume)) = (app.sessions.open(&id).await?, body.into_parts(Author::Synthetic));
     let data = match stopped_shells(&letter.payload)? {
         Some(shells) => hold_stop_note(&app, &session.id, &shells, id, letter).await?,
-        None => to_the_end(async move { session.submit(id, letter, resume).await }).await?,
+        None => run_to_completion(async move { session.submit(id, letter, resume).await }).await?,
     };
     Ok(Json(Data { data }))
 }
@@ -138,7 +138,7 @@ pub(super) async fn hold_stop_note(
     session: &SessionId,
     shells: &[ShellId],
     id: MessageId,
-    letter: Letter,
+    letter: InboxMessage,
 ) -> Answer<InboxItem> {
     let Payload { description, metadata, .. } = letter.payload.clone();
     let mut metadata = metadata.unwrap_or_default();

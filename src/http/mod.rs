@@ -118,7 +118,7 @@ impl IntoResponse for ApiError {
 }
 
 /// Finishes a change even if the client hangs up.
-async fn to_the_end<T: Send + 'static>(
+async fn run_to_completion<T: Send + 'static>(
     change: impl Future<Output = Answer<T>> + Send + 'static,
 ) -> Answer<T> {
     tokio::spawn(change).await.map_err(ApiError::internal)?

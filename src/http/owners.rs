@@ -6,7 +6,7 @@ use crate::source::Owner;
 
 /// `None` if the session is unknown. While the upstream is down, the id is taken on trust.
 pub async fn find(app: &Services, id: &SessionId) -> Answer<Option<Owner>> {
-    let owner = |location, audience| Owner { session: id.clone(), location, audience };
+    let owner = |location, observer| Owner { session: id.clone(), location, observer };
     let Some(mirror) = &app.mirror else {
         return Ok(app
             .sessions
@@ -16,7 +16,7 @@ pub async fn find(app: &Services, id: &SessionId) -> Answer<Option<Owner>> {
     };
     Ok(match mirror.upstream.session_location(id).await {
         Ok(None) => None,
-        known => Some(owner(known.ok().flatten(), mirror.audience.clone())),
+        known => Some(owner(known.ok().flatten(), mirror.observer.clone())),
     })
 }
 

@@ -12,7 +12,7 @@ use serde_json::json;
 use serde_with::skip_serializing_none;
 
 use super::extract::{Ids, Named, Query, encode_cursor, resolve};
-use super::{Answer, App, Json, to_the_end};
+use super::{Answer, App, Json, run_to_completion};
 use crate::json::Object;
 use crate::opencode::catalog::AGENT_ID;
 use crate::opencode::{
@@ -131,7 +131,7 @@ fn refuse_rules(rules: Option<&[IgnoredAny]>) -> Answer<()> {
 }
 
 pub async fn delete(State(app): App, Ids(id): Ids<SessionId>) -> Answer<StatusCode> {
-    to_the_end(async move { app.sessions.delete(&id).await }).await.map(|()| StatusCode::NO_CONTENT)
+    run_to_completion(async move { app.sessions.delete(&id).await }).await.map(|()| StatusCode::NO_CONTENT)
 }
 
 #[derive(Deserialize)]
@@ -145,7 +145,7 @@ pub async fn fork(
     Json(point): Json<ForkPoint>,
 ) -> Answer<Json<Data<SessionInfo>>> {
     let original = app.sessions.open(&id).await?;
-    Ok(Json(Data { data: to_the_end(async move { app.sessions.fork(original, point.before).await }).await? }))
+    Ok(Json(Data { data: run_to_completion(async move { app.sessions.fork(original, point.before).await }).await? }))
 }
 
 pub async fn stage_revert(
@@ -162,7 +162,7 @@ pub async fn clear_revert(State(app): App, Ids(id): Ids<SessionId>) -> Answer<St
 
 pub async fn commit_revert(State(app): App, Ids(id): Ids<SessionId>) -> Answer<StatusCode> {
     let session = app.sessions.open(&id).await?;
-    to_the_end(async move { session.commit_revert().await }).await.map(|()| StatusCode::NO_CONTENT)
+    run_to_completion(async move { session.commit_revert().await }).await.map(|()| StatusCode::NO_CONTENT)
 }
 
 #[derive(Deserialize)]

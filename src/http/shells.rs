@@ -8,7 +8,7 @@ use axum::response::Response;
 use serde::Deserialize;
 
 use super::extract::{Ids, Named, Place, Query, resolve};
-use super::{Answer, App, Json, Services, bulk, owners, to_the_end};
+use super::{Answer, App, Json, Services, bulk, owners, run_to_completion};
 use crate::json::{self, Object};
 use crate::opencode::{ApiError, Located, OutputPage, ShellId, ShellInfo};
 use crate::source::command::Invocation;
@@ -51,13 +51,13 @@ pub async fn create(
 
 /// Starts a command. Work that has a session is listed under that session's directory.
 pub(super) async fn start(app: Arc<Services>, mut work: Work, invocation: Invocation) -> Answer<Work> {
-    to_the_end(async move {
+    run_to_completion(async move {
         let owner = match &work.session {
             Some(id) => owners::find(&app, id).await?,
             None => None,
         };
-        let audience = owner.map(|owner| owner.take_on(&mut work));
-        app.commands.start(work, invocation, audience).await
+        let observer = owner.map(|owner| owner.take_on(&mut work));
+        app.commands.start(work, invocation, observer).await
     })
     .await
 }

@@ -164,13 +164,13 @@ impl Appender {
 
     pub fn append(&mut self, text: &str) {
         if !text.is_empty() {
-            let written = if self.confess() == 0 { self.write(text) } else { 0 };
+            let written = if self.write_gap_marker() == 0 { self.write(text) } else { 0 };
             self.discarded += (text.len() - written) as u64;
         }
     }
 
     pub fn remark(&mut self, remark: &str) {
-        self.confess();
+        self.write_gap_marker();
         // The file's time is that of the work's last output, and a remark is not output.
         let last_output =
             self.dir.last_written().map_or(Duration::ZERO, |millis| Duration::from_millis(millis as u64));
@@ -179,7 +179,7 @@ impl Appender {
     }
 
     /// Tries to say in the log that output was discarded. Returns how many bytes it still does not mention.
-    pub fn confess(&mut self) -> u64 {
+    pub fn write_gap_marker(&mut self) -> u64 {
         if self.discarded > 0 {
             let line = self.remark_line(&format!("{} bytes were lost: the disk was full", self.discarded));
             if self.write(&line) == line.len() {
@@ -273,7 +273,7 @@ mod tests {
         let read_only = (File::open(dir.latest()).unwrap(), 0);
         let writable = appender.segment.replace(read_only);
         appender.append("refused");
-        assert_eq!(appender.confess(), 7);
+        assert_eq!(appender.write_gap_marker(), 7);
         appender.segment = writable;
         appender.append("after\n");
         let expected = "before\n[backroom: 7 bytes were lost: the disk was full]\nafter\n";

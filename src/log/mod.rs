@@ -52,7 +52,7 @@ impl LogWriter {
     pub fn finish(&mut self) -> u64 {
         self.cleaner.finish(&mut self.text);
         self.append();
-        self.files.confess()
+        self.files.write_gap_marker()
     }
 
     fn append(&mut self) {

@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_with::skip_serializing_none;
 
 use super::{
-    Boundary, CompactionReason, Content, Delivery, EventId, Failure, Finish, Letter, Location, MessageId,
+    Boundary, CompactionReason, Content, Delivery, EventId, Failure, Finish, InboxMessage, Location, MessageId,
     ModelRef, OutputPage, Retry, Revert, SessionId, ShellId, ShellInfo, ShellStatus, Tokens,
 };
 use crate::json::Object;
@@ -144,7 +144,7 @@ pub enum SessionEvent {
     Enqueued {
         #[serde(rename = "inboxID")]
         id: MessageId,
-        item: Letter,
+        item: InboxMessage,
     },
     Delivered {
         #[serde(rename = "inboxID")]

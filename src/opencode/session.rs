@@ -144,11 +144,11 @@ pub struct InboxItem {
     pub session: SessionId,
     pub time: Created,
     #[serde(flatten)]
-    pub letter: Letter,
+    pub letter: InboxMessage,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Letter {
+pub struct InboxMessage {
     #[serde(rename = "type")]
     pub author: Author,
     pub payload: Payload,

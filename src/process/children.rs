@@ -10,8 +10,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
-use super::reaping::without_shared_daemons;
-use super::{Family, Process, Reach, Reaped, Reaping, SHUTDOWN_GRACE, Table, own_pid, reap, sys};
+use super::termination::without_shared_daemons;
+use super::{Family, Process, Reach, Reaped, Termination, SHUTDOWN_GRACE, Table, own_pid, reap, sys};
 use crate::util::lock;
 
 /// The variables that hold the server's password.
@@ -121,13 +121,13 @@ pub async fn end_agent_remains(root: Process, session: &str) {
 }
 
 /// Ends what a killed keeper of our own has left to us.
-pub async fn end_fallen() {
+pub async fn kill_orphans() {
     end_strays(|_| HashSet::new()).await;
 }
 
 /// Ends all that has fallen to us, and whatever `identified` finds elsewhere.
 async fn end_strays(mut identified: impl FnMut(&Table) -> HashSet<Process>) {
-    let mut reaping = Reaping::new(SHUTDOWN_GRACE);
+    let mut termination = Termination::new(SHUTDOWN_GRACE);
     for _ in 0..MAX_STRAY_STEPS {
         let table = Table::everything();
         // A keeper's death must be known before we signal what it held, or its agent would be heard to report that.
@@ -137,8 +137,8 @@ async fn end_strays(mut identified: impl FnMut(&Table) -> HashSet<Process>) {
         if strays.is_empty() {
             return;
         }
-        reaping.step(&strays, &table);
-        tokio::time::sleep(Reaping::INTERVAL).await;
+        termination.step(&strays, &table);
+        tokio::time::sleep(Termination::INTERVAL).await;
     }
     tracing::warn!("some processes of a killed keeper outlived SIGKILL");
 }

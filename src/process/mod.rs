@@ -5,7 +5,7 @@
 pub mod children;
 mod family;
 pub mod keeper;
-mod reaping;
+mod termination;
 mod sys;
 mod usage;
 
@@ -16,7 +16,7 @@ pub use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
 pub use family::{Family, Part, Reach, Table};
-pub use reaping::{Reaping, SHUTDOWN_GRACE, STOP_GRACE};
+pub use termination::{Termination, SHUTDOWN_GRACE, STOP_GRACE};
 pub use sys::{boot_id, keep_spare_memory, reachable_socket};
 pub use usage::{Sampler, Usage};
 

@@ -1,10 +1,10 @@
-//! A session as the audience of its work: what history shows of it, and what the agent is told.
+//! A session as the observer of its work: what history shows of it, and what the agent is told.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{Session, chores, wording};
-use crate::board::{Audience, MAX_RUNNING, Notice};
+use crate::board::{WorkObserver, MAX_RUNNING, WorkEvent};
 use crate::util::lock;
 use crate::work::{Kind, Outcome, Role, Work};
 
@@ -36,47 +36,47 @@ impl News {
     }
 }
 
-impl Audience for Session {
-    fn notify(self: Arc<Self>, work: &Work, notice: Notice) {
+impl WorkObserver for Session {
+    fn notify(self: Arc<Self>, work: &Work, notice: WorkEvent) {
         if let Some(message) = chores::typed_message(work) {
             // The agent hears of a `!` command once, by its result.
             let output = || self.shared.board.log(&work.id).tail(COMPLETION_BYTES).unwrap_or_default();
-            if matches!(notice, Notice::Listed | Notice::Ended) {
+            if matches!(notice, WorkEvent::Listed | WorkEvent::Ended) {
                 self.show_typed(work, message, work.ending.is_some().then(output));
             }
             return;
         }
         match notice {
-            Notice::Listed => self.edit(|transcript| transcript.show_work(work)),
-            Notice::Unlisted => {
+            WorkEvent::Listed => self.edit(|transcript| transcript.show_work(work)),
+            WorkEvent::Unlisted => {
                 let text = format!(
                     "At most {MAX_RUNNING} pieces of work are listed at once. This {} and any after it run unseen.",
                     work.kind.noun()
                 );
                 self.edit(|transcript| transcript.post_notice(format!("Not listed: {}", work.command), text));
             }
-            Notice::Unstoppable => {
+            WorkEvent::Unstoppable => {
                 let why = work.unstoppable.as_deref().unwrap_or_default();
                 let text = format!("This {} ({}) is still running: {why}.", work.kind.noun(), work.id);
                 self.edit(|transcript| {
                     transcript.post_notice(format!("Cannot be stopped: {}", work.command), text)
                 });
             }
-            Notice::Stopping(told) => {
+            WorkEvent::Stopping(told) => {
                 let text = wording::stopped(work);
                 tokio::spawn(async move {
                     self.tell(text).await;
                     drop(told);
                 });
             }
-            Notice::NotStopped(why) => {
+            WorkEvent::NotStopped(why) => {
                 let text = wording::correction(work, &why);
                 tokio::spawn(async move { self.tell(text).await });
             }
-            Notice::Stopped(note) => self.edit(|transcript| transcript.post_stop_note(work, note)),
-            Notice::Ended if work.role == Role::Foreground => {}
-            Notice::Ended => self.report_ending(work),
-            Notice::Matched(lines) => self.wake(wording::matched(work, &lines), false),
+            WorkEvent::Stopped(note) => self.edit(|transcript| transcript.post_stop_note(work, note)),
+            WorkEvent::Ended if work.role == Role::Foreground => {}
+            WorkEvent::Ended => self.report_ending(work),
+            WorkEvent::Matched(lines) => self.wake(wording::matched(work, &lines), false),
         }
     }
 }

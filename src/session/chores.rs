@@ -9,7 +9,7 @@ use super::{Session, wording};
 use crate::agent::{Command, Error};
 use crate::json;
 use crate::opencode::{
-    ApiError, Author, Delivery, Failure, Letter, MessageId, OutputPage, Payload, SessionEvent,
+    ApiError, Author, Delivery, Failure, InboxMessage, MessageId, OutputPage, Payload, SessionEvent,
 };
 use crate::store::Instruction;
 use crate::work::{Role, Work};
@@ -44,7 +44,7 @@ impl Session {
                 transcript.emit(SessionEvent::ShellEnded { shell, output, message });
                 transcript.enqueue(
                     MessageId::mint(),
-                    Letter { author: Author::Synthetic, payload, delivery: Delivery::Steer },
+                    InboxMessage { author: Author::Synthetic, payload, delivery: Delivery::Steer },
                 );
             }
         });

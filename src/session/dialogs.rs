@@ -145,10 +145,10 @@ impl Session {
         self.shared.bus.publish(&event.frame(&self.location));
         // Only a question's end is announced. Any other dialog times out in silence.
         if dialog.timeout > 0 && dialog.method != Method::Question {
-            let patience = Duration::from_millis(dialog.timeout);
+            let timeout = Duration::from_millis(dialog.timeout);
             let (session, id) = (Arc::downgrade(self), dialog.id.clone());
             tokio::spawn(async move {
-                tokio::time::sleep(patience).await;
+                tokio::time::sleep(timeout).await;
                 session.upgrade().inspect(|session| session.withdraw_dialog(&id));
             });
         }

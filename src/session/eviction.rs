@@ -10,7 +10,7 @@ use crate::opencode::{ApiError, Location};
 use crate::util::lock;
 
 /// How long a new agent waits for an evicted one to be gone.
-const SEAT_PATIENCE: Duration = Duration::from_secs(5);
+const SEAT_TIMEOUT: Duration = Duration::from_secs(5);
 const SHORTEST_REVIEW: Duration = Duration::from_millis(250);
 const LONGEST_REVIEW: Duration = Duration::from_secs(5);
 
@@ -60,7 +60,7 @@ impl Sessions {
                 None => {}
             }
         }
-        let seat = tokio::time::timeout(SEAT_PATIENCE, self.0.seats.clone().acquire_owned()).await;
+        let seat = tokio::time::timeout(SEAT_TIMEOUT, self.0.seats.clone().acquire_owned()).await;
         seat.ok().and_then(Result::ok).ok_or_else(full)
     }
 }

@@ -12,7 +12,7 @@ use super::{Session, Sessions};
 use crate::agent::files;
 use crate::agent::wire::{Entry, EntryBody, Event, Message};
 use crate::opencode::{
-    ApiError, Author, Delivery, Letter, Location, MessageId, ModelRef, Payload, SessionId, SessionInfo,
+    ApiError, Author, Delivery, InboxMessage, Location, MessageId, ModelRef, Payload, SessionId, SessionInfo,
 };
 use crate::store::{AgentFile, SessionRecord};
 use crate::util::lock;
@@ -196,7 +196,7 @@ impl Transcript {
                     let payload = Payload { text, files: content.images(), ..Payload::default() };
                     self.enqueue(
                         id.clone(),
-                        Letter { author: Author::User, payload, delivery: Delivery::Steer },
+                        InboxMessage { author: Author::User, payload, delivery: Delivery::Steer },
                     );
                     self.deliver(id, timestamp);
                 }

@@ -7,7 +7,7 @@ use super::transcript::Due;
 use super::{Session, attachments, life};
 use crate::agent::{Agent, Command, Error, Extension};
 use crate::opencode::{
-    ApiError, Author, Delivery, Failure, InboxItem, Letter, Message, MessageId, ModelRef, SessionEvent,
+    ApiError, Author, Delivery, Failure, InboxItem, InboxMessage, Message, MessageId, ModelRef, SessionEvent,
 };
 use crate::util::lock;
 
@@ -15,14 +15,14 @@ use crate::util::lock;
 const MAX_INBOX_ITEMS: usize = 256;
 const MAX_INBOX_BYTES: usize = 64 << 20;
 /// How long an interrupt waits for the run to end before it answers anyway.
-const INTERRUPT_PATIENCE: Duration = Duration::from_secs(10);
+const INTERRUPT_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Session {
     /// Accepts a message. With `resume` it starts a turn, and fails if the agent cannot start.
     pub async fn submit(
         self: &Arc<Self>,
         id: MessageId,
-        letter: Letter,
+        letter: InboxMessage,
         resume: bool,
     ) -> Result<InboxItem, ApiError> {
         if let Some(earlier) = self.already_delivered(&id, &letter).await? {
@@ -103,7 +103,7 @@ impl Session {
                 self.agent().into_iter().for_each(life::abort);
             }
         }
-        let _ = tokio::time::timeout(INTERRUPT_PATIENCE, self.idle()).await;
+        let _ = tokio::time::timeout(INTERRUPT_TIMEOUT, self.idle()).await;
         Ok(true)
     }
 
@@ -190,13 +190,13 @@ impl Session {
     async fn already_delivered(
         &self,
         id: &MessageId,
-        letter: &Letter,
+        letter: &InboxMessage,
     ) -> Result<Option<InboxItem>, ApiError> {
         match (self.shared.store.message(&self.id, id).await?, letter.author) {
             (None, _) => Ok(None),
             (Some(Message::User(first)), Author::User)
             | (Some(Message::Synthetic(first)), Author::Synthetic) => {
-                let letter = Letter { payload: first.payload, ..*letter };
+                let letter = InboxMessage { payload: first.payload, ..*letter };
                 Ok(Some(InboxItem { id: first.id, session: self.id.clone(), time: first.time, letter }))
             }
             (Some(_), _) => {

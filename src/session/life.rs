@@ -16,7 +16,7 @@ use crate::util::lock;
 use crate::work::{Outcome, Role};
 
 /// How long after a prompt we ask an agent that has started no run whether it means to.
-const RUN_PATIENCE: Duration = Duration::from_secs(2);
+const RUN_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A running agent, and the model that it is set to.
 pub struct Live {
@@ -188,7 +188,7 @@ impl Session {
     /// An agent can accept a prompt and run nothing. Without this the session would be busy for ever.
     pub(super) async fn watch_for_run(&self, agent: &Agent) {
         loop {
-            tokio::time::sleep(RUN_PATIENCE).await;
+            tokio::time::sleep(RUN_TIMEOUT).await;
             if !self.read(|transcript| transcript.has_unechoed()) {
                 return;
             }

@@ -10,7 +10,7 @@ use super::steps::Step;
 use crate::agent::Image;
 use crate::agent::wire::{Entry, EntryBody, Event, Message as AgentMessage};
 use crate::opencode::{
-    Author, CompactionReason, Delivery, EventId, Failure, InboxItem, Letter, Message, MessageId, Payload,
+    Author, CompactionReason, Delivery, EventId, Failure, InboxItem, InboxMessage, Message, MessageId, Payload,
     SessionEvent,
 };
 use crate::store::SessionRecord;
@@ -124,7 +124,7 @@ impl Transcript {
         self.outbox.frames.push(Emitted { id, event, seq });
     }
 
-    pub fn enqueue(&mut self, id: MessageId, item: Letter) -> InboxItem {
+    pub fn enqueue(&mut self, id: MessageId, item: InboxMessage) -> InboxItem {
         self.emit(SessionEvent::Enqueued { id, item });
         self.record().inbox.last().cloned().expect("it was just added")
     }
@@ -132,7 +132,7 @@ impl Transcript {
     /// Adds a message that is for people alone.
     pub fn post(&mut self, id: Option<MessageId>, payload: Payload) {
         let id = id.unwrap_or_else(MessageId::mint);
-        self.enqueue(id.clone(), Letter { author: Author::Synthetic, payload, delivery: Delivery::Steer });
+        self.enqueue(id.clone(), InboxMessage { author: Author::Synthetic, payload, delivery: Delivery::Steer });
         self.emit(SessionEvent::Delivered { id });
     }
 

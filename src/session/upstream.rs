@@ -1,4 +1,4 @@
-//! The upstream's sessions as the audience of their work.
+//! The upstream's sessions as the observer of their work.
 //!
 //! Their history is the upstream's own, and whatever we put in it reaches the agent. So only stops go there.
 
@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::{STOP_NOTE_KEY, wording};
-use crate::board::{Audience, Board, Notice};
+use crate::board::{WorkObserver, Board, WorkEvent};
 use crate::events::Bus;
 use crate::opencode::{Durable, Frame, MessageId, SessionId};
 use crate::upstream::{Synthetic, Upstream};
@@ -19,15 +19,15 @@ pub struct UpstreamSessions {
     pub bus: Bus,
 }
 
-impl Audience for UpstreamSessions {
-    fn notify(self: Arc<Self>, work: &Work, notice: Notice) {
+impl WorkObserver for UpstreamSessions {
+    fn notify(self: Arc<Self>, work: &Work, notice: WorkEvent) {
         let Some(session) = work.session.clone() else { return };
         let (message, told) = match notice {
-            Notice::Listed if !work.mirrored && work.role != Role::Foreground => {
+            WorkEvent::Listed if !work.mirrored && work.role != Role::Foreground => {
                 return self.mark(&session, work);
             }
-            Notice::Stopping(told) => (self.stop_note(work), Some(told)),
-            Notice::NotStopped(why) => {
+            WorkEvent::Stopping(told) => (self.stop_note(work), Some(told)),
+            WorkEvent::NotStopped(why) => {
                 let description = Some("The stop did not end the command".to_owned());
                 (
                     Synthetic { text: wording::correction(work, &why), description, ..Synthetic::default() },

@@ -7,7 +7,7 @@ pub mod upstream;
 
 use std::sync::Arc;
 
-use crate::board::Audience;
+use crate::board::WorkObserver;
 use crate::opencode::{Location, SessionId};
 use crate::work::Work;
 
@@ -17,16 +17,16 @@ pub struct Owner {
     pub session: SessionId,
     /// Not known for a session of an upstream that is down.
     pub location: Option<Location>,
-    pub audience: Arc<dyn Audience>,
+    pub observer: Arc<dyn WorkObserver>,
 }
 
 impl Owner {
     /// Makes the work this session's, and lists it under the session's directory.
-    pub fn take_on(self, work: &mut Work) -> Arc<dyn Audience> {
+    pub fn take_on(self, work: &mut Work) -> Arc<dyn WorkObserver> {
         work.session = Some(self.session);
         if let Some(location) = self.location {
             (work.real_directory, work.location) = (location.real(), location);
         }
-        self.audience
+        self.observer
     }
 }

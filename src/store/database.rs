@@ -26,7 +26,7 @@ const MAX_UNWRITTEN_BYTES: usize = 128 << 20;
 const WRITE_OVERHEAD_BYTES: usize = 256;
 const MAX_BATCH: usize = 512;
 const RETRY_DELAY: Duration = Duration::from_secs(1);
-const BUSY_PATIENCE: Duration = Duration::from_secs(5);
+const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -188,7 +188,7 @@ fn connect(path: &Path) -> anyhow::Result<Connection> {
     // SQLite gives its side files the mode of this one.
     private_file().open(path)?;
     let mut db = Connection::open(path)?;
-    db.busy_timeout(BUSY_PATIENCE)?;
+    db.busy_timeout(BUSY_TIMEOUT)?;
     let version = known_format(&db)?;
     // A new database has nothing to lose, and syncing it would be most of the start-up time.
     db.pragma_update(None, "synchronous", if version == 0 { "OFF" } else { "NORMAL" })?;

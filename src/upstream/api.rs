@@ -15,7 +15,7 @@ use crate::json::{self, Object};
 use crate::opencode::{Located, Location, MessageId, OutputPage, SessionId, ShellId, ShellInfo};
 
 /// Short enough for a stop to make two calls and still end the processes itself.
-const CALL_PATIENCE: Duration = Duration::from_secs(3);
+const CALL_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_ANSWER_BYTES: usize = 32 << 20;
 const OUTPUT_PAGE_BYTES: u64 = 256 << 10;
 /// How much of an unexpected answer is quoted.
@@ -124,9 +124,9 @@ impl Upstream {
                 None => Ok(None),
             }
         };
-        tokio::time::timeout(CALL_PATIENCE, call)
+        tokio::time::timeout(CALL_TIMEOUT, call)
             .await
-            .map_err(|_| self.error(Fault::Silent(CALL_PATIENCE)))?
+            .map_err(|_| self.error(Fault::Silent(CALL_TIMEOUT)))?
     }
 
     async fn decode<T: DeserializeOwned>(&self, body: Incoming) -> Result<T, Error> {

@@ -15,7 +15,7 @@ use crate::opencode::{Data, Located, Location, SessionId, ShellId, ShellInfo, Sh
 
 const MAX_FRAME_BYTES: usize = 64 << 20;
 /// OpenCode sends a heartbeat every 15 s. A stream that has missed two is taken for dead.
-const SILENCE_PATIENCE: Duration = Duration::from_secs(35);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(35);
 
 pub struct Frames {
     upstream: Upstream,
@@ -109,8 +109,8 @@ enum Marker {
 
 impl Upstream {
     pub async fn frames(&self) -> Result<Frames, Error> {
-        let opened = timeout(SILENCE_PATIENCE, self.open(Method::GET, "/api/event", Body::empty())).await;
-        let body = opened.map_err(|_| self.error(Fault::Silent(SILENCE_PATIENCE)))??;
+        let opened = timeout(SILENCE_TIMEOUT, self.open(Method::GET, "/api/event", Body::empty())).await;
+        let body = opened.map_err(|_| self.error(Fault::Silent(SILENCE_TIMEOUT)))??;
         let missing =
             || Fault::Unexpected(format!("{} for /api/event. Is it OpenCode 2?", StatusCode::NOT_FOUND));
         let lines = Lines::of_body(body.ok_or_else(|| self.error(missing()))?, MAX_FRAME_BYTES);
@@ -138,9 +138,9 @@ impl Frames {
     async fn next_data(&mut self) -> Result<Vec<u8>, Error> {
         let mut data = Vec::new();
         loop {
-            let line = timeout(SILENCE_PATIENCE, self.lines.next()).await;
+            let line = timeout(SILENCE_TIMEOUT, self.lines.next()).await;
             let broken = |reason: String| Err(self.upstream.error(Fault::Broken(reason)));
-            let line = match line.map_err(|_| self.upstream.error(Fault::Silent(SILENCE_PATIENCE)))? {
+            let line = match line.map_err(|_| self.upstream.error(Fault::Silent(SILENCE_TIMEOUT)))? {
                 Some(Line::Whole(line)) if data.len() + line.len() <= MAX_FRAME_BYTES => line,
                 // Connecting anew makes clients read again what the frame would have told them.
                 Some(_) => return broken(format!("a frame had more than {MAX_FRAME_BYTES} bytes")),

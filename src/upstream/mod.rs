@@ -28,9 +28,9 @@ use tokio::sync::watch;
 
 use crate::opencode::ApiError;
 
-const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a request waits for an OpenCode that we are starting.
-const START_PATIENCE: Duration = Duration::from_secs(15);
+const START_TIMEOUT: Duration = Duration::from_secs(15);
 /// Shorter than a server's usual 5 s, so that no request is sent on a connection that it is closing.
 const POOL_IDLE_TIME: Duration = Duration::from_secs(4);
 /// A connection that is quiet this long is probed, so that no request waits for ever on a machine that is gone.
@@ -103,7 +103,7 @@ impl Upstream {
     fn new(name: String, whereabouts: Whereabouts, password: &str) -> Self {
         let mut connector = HttpConnector::new();
         connector.set_nodelay(true);
-        connector.set_connect_timeout(Some(CONNECT_PATIENCE));
+        connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
         connector.set_keepalive(Some(PROBE_AFTER));
         let pool = Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
@@ -129,10 +129,10 @@ impl Upstream {
     pub async fn address(&self) -> Result<Address, Error> {
         let mut whereabouts = self.0.whereabouts.subscribe();
         let settled = whereabouts.wait_for(|now| !matches!(now, Whereabouts::Starting));
-        match tokio::time::timeout(START_PATIENCE, settled).await.ok().and_then(Result::ok).as_deref() {
+        match tokio::time::timeout(START_TIMEOUT, settled).await.ok().and_then(Result::ok).as_deref() {
             Some(Whereabouts::At(address)) => Ok(address.clone()),
             Some(Whereabouts::Nowhere(reason)) => Err(self.error(Fault::Down(reason.clone()))),
-            _ => Err(self.error(Fault::Silent(START_PATIENCE))),
+            _ => Err(self.error(Fault::Silent(START_TIMEOUT))),
         }
     }
 

@@ -19,7 +19,7 @@ use crate::work::Outcome;
 /// With `--stdio` it keeps its password from its shells. A backroom named by mistake refuses that flag.
 const ARGUMENTS: [&str; 6] = ["serve", "--stdio", "--hostname", "127.0.0.1", "--port", "0"];
 /// It is ended if it has not said where it listens by then.
-const READY_PATIENCE: Duration = Duration::from_secs(60);
+const READY_TIMEOUT: Duration = Duration::from_secs(60);
 /// The pause before the next start. It doubles for as long as each run is shorter than the longest pause.
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
@@ -111,7 +111,7 @@ impl Launch {
         let outcome = status.map_or(Outcome::Lost, outcome_of);
         if !matches!(outcome, Outcome::Exit(_)) {
             // The keeper itself was killed, and has left its tree to us.
-            children::end_fallen().await;
+            children::kill_orphans().await;
         }
         Ok(match tokio::time::timeout(LINGER, last_words).await {
             Ok(Ok(words)) if !words.is_empty() => format!("it {outcome}. Its last words: {words}"),
@@ -129,7 +129,7 @@ impl Launch {
             }
             std::future::pending().await
         };
-        if let Ok(address) = tokio::time::timeout(READY_PATIENCE, ready).await {
+        if let Ok(address) = tokio::time::timeout(READY_TIMEOUT, ready).await {
             self.announce(Whereabouts::At(address));
             while stdout.next().await.is_some() {}
             std::future::pending().await

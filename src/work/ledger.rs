@@ -9,9 +9,9 @@ use super::{Ending, Outcome, Work};
 use crate::opencode::{SessionId, ShellId};
 
 /// How long a stop waits for the agent to take its note.
-const TELL_PATIENCE: Duration = Duration::from_secs(1);
+const TELL_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a stop waits for the work to be gone.
-pub const KILL_PATIENCE: Duration = Duration::from_secs(10);
+pub const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 /// Endings kept in memory, so that reading one never depends on the database having taken it.
 const RECENT_ENDINGS: usize = 256;
 
@@ -230,7 +230,7 @@ impl Entry {
             }
             (None, _) => {
                 let told = by == Stopper::User && !self.over && self.work.session.is_some();
-                self.stop = Some(Attempt { by, note, told, killing: false, deadline: now + TELL_PATIENCE });
+                self.stop = Some(Attempt { by, note, told, killing: false, deadline: now + TELL_TIMEOUT });
                 match told {
                     true => effects.push(Effect::Tell(self.work.clone())),
                     false => self.kill(now, effects),
@@ -242,7 +242,7 @@ impl Entry {
     fn kill(&mut self, now: Instant, effects: &mut Vec<Effect>) {
         if let Some(attempt) = self.stop.as_mut().filter(|attempt| !attempt.killing) {
             attempt.killing = true;
-            attempt.deadline = now + KILL_PATIENCE;
+            attempt.deadline = now + KILL_TIMEOUT;
             effects.push(Effect::Kill(self.work.id.clone(), attempt.by.outcome()));
         }
     }
@@ -260,7 +260,7 @@ impl Entry {
         match self.stop.as_ref().filter(|attempt| attempt.deadline <= now) {
             Some(Attempt { killing: false, .. }) => self.kill(now, effects),
             Some(_) => {
-                self.fail(&format!("it is still running after {} s", KILL_PATIENCE.as_secs()), effects)
+                self.fail(&format!("it is still running after {} s", KILL_TIMEOUT.as_secs()), effects)
             }
             None => {}
         }

@@ -7,7 +7,7 @@ pub mod todo;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-pub use ledger::{Effect, Input, KILL_PATIENCE, Ledger, NotStopped, Stopper};
+pub use ledger::{Effect, Input, KILL_TIMEOUT, Ledger, NotStopped, Stopper};
 pub use notes::Note;
 
 use crate::json::Object;

@@ -12,7 +12,7 @@ use crate::opencode::{Branches, FileChange, Vcs};
 use crate::process::{Signal, children};
 
 const MAX_OUTPUT_BYTES: u64 = 64 << 20;
-const PATIENCE: Duration = Duration::from_secs(25);
+const TIMEOUT: Duration = Duration::from_secs(25);
 /// Each untracked file costs a run of git. Later ones are listed with no lines.
 const MAX_UNTRACKED_DIFFS: usize = 500;
 /// Plain patches, whatever the user's settings, and no program of the repository's choosing.
@@ -165,7 +165,7 @@ impl Git<'_> {
         let child =
             children::spawn(command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()))?;
         let mut output = Vec::new();
-        let finished = tokio::time::timeout(PATIENCE, async {
+        let finished = tokio::time::timeout(TIMEOUT, async {
             let stdout = pipe::Receiver::from_owned_fd(child.stdout.ok_or(io::ErrorKind::BrokenPipe)?)?;
             if stdout.take(MAX_OUTPUT_BYTES + 1).read_to_end(&mut output).await? as u64 > MAX_OUTPUT_BYTES {
                 return Err(io::Error::other(format!(
@@ -176,7 +176,7 @@ impl Git<'_> {
         });
         let finished = finished
             .await
-            .unwrap_or_else(|_| Err(io::Error::other(format!("git took over {} s", PATIENCE.as_secs()))));
+            .unwrap_or_else(|_| Err(io::Error::other(format!("git took over {} s", TIMEOUT.as_secs()))));
         match finished.inspect_err(|_| child.process.signal(Signal::KILL))? {
             status if status.code().is_some_and(|code| good_codes.contains(&code)) => {
                 Ok(String::from_utf8_lossy(&output).into_owned())

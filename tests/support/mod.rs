@@ -17,11 +17,11 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_backroom");
 pub const PASSWORD: &str = "test-password";
 /// `opencode:test-password`
 pub const BASIC: &str = "Basic b3BlbmNvZGU6dGVzdC1wYXNzd29yZA==";
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 #[track_caller]
 pub fn until<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     loop {
         if let Some(found) = probe() {
             return found;

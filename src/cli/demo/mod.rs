@@ -24,7 +24,7 @@ monitor n=0; while sleep 1; do echo "queue depth $((n+=3))"; done
 cell for n in $(seq 600); do echo "row $n crunched"; sleep 1; done
 watch build/ready"#;
 /// How long the tour waits for anything.
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 macro_rules! say {
     ($($text:tt)*) => { writeln!(io::stdout(), $($text)*)? };
@@ -41,7 +41,7 @@ pub async fn demo() -> anyhow::Result<()> {
     let visit = async {
         say!("backroom is serving on {url}. Its agent is scripted; the agent's work is real processes.");
         let (session, shell) =
-            tokio::time::timeout(PATIENCE, tour(&client)).await.context("the tour did not finish")??;
+            tokio::time::timeout(TIMEOUT, tour(&client)).await.context("the tour did not finish")??;
         let (curl, id) = (format!("curl -u opencode:{password}"), shell.id);
         let cli =
             |verb: &str| shell_words::join([&program, verb, "--state-dir", &state.path().to_string_lossy()]);

@@ -10,9 +10,9 @@ use std::time::Instant;
 use rustix::event::PollFlags;
 
 use super::{LOOK_INTERVAL, Signals, release_streams};
-use crate::process::reaping::without_shared_daemons;
+use crate::process::termination::without_shared_daemons;
 use crate::process::{
-    Family, Part, Process, Reach, Reaped, Reaping, SHUTDOWN_GRACE, Table, own_pid, reap, sys,
+    Family, Part, Process, Reach, Reaped, Termination, SHUTDOWN_GRACE, Table, own_pid, reap, sys,
 };
 
 /// Exits once the whole tree is gone, with the agent's code, or 128 and its signal.
@@ -25,34 +25,34 @@ pub fn keep(program: &OsStr, arguments: &[OsString], signals: Signals) -> io::Re
 
     let root = Process::of(agent).ok_or_else(|| io::Error::other("the agent cannot be inspected"))?;
     let mut family = Family::new(Reach { root, keeper: Process::of(own_pid()), part: Part::Whole });
-    let (mut status, mut reaping) = (None, None);
+    let (mut status, mut termination) = (None, None);
     let stderr = io::stderr();
     loop {
         // The server holds the other end of standard error, so that pipe breaks when the server dies.
-        let (lifeline, pause) = match reaping {
+        let (lifeline, pause) = match termination {
             None => (Some((stderr.as_fd(), PollFlags::HUP)), (!sys::HAS_SUBREAPER).then_some(LOOK_INTERVAL)),
-            Some(_) => (None, Some(Reaping::INTERVAL)),
+            Some(_) => (None, Some(Termination::INTERVAL)),
         };
         let (_, [server_died]) = signals.wait([lifeline], pause.map(|pause| Instant::now() + pause));
         while let Reaped::Child(pid, ended) = reap() {
             status = status.or((pid == agent).then_some(ended));
         }
         if server_died || status.is_some() || signals.asked_to_stop() {
-            reaping.get_or_insert_with(|| Reaping::new(SHUTDOWN_GRACE));
+            termination.get_or_insert_with(|| Termination::new(SHUTDOWN_GRACE));
         }
-        if reaping.is_none() && sys::HAS_SUBREAPER {
+        if termination.is_none() && sys::HAS_SUBREAPER {
             continue;
         }
         let table = Table::around(own_pid());
         let members = family.members(&table);
-        if let Some(reaping) = &mut reaping {
+        if let Some(termination) = &mut termination {
             let mut doomed = without_shared_daemons(members, &table);
             doomed.extend(table.has(root).then_some(root));
             if let Some(status) = status.filter(|_| doomed.is_empty()) {
                 let code = status.code().or(status.signal().map(|signal| 128 + signal));
                 return Ok(ExitCode::from(code.unwrap_or(1) as u8));
             }
-            reaping.step(&doomed, &table);
+            termination.step(&doomed, &table);
         }
     }
 }

@@ -12,13 +12,13 @@ use std::time::{Duration, Instant};
 use rustix::event::PollFlags;
 use streams::{Input, Output};
 
-use super::link::{Connection, Link, Premises};
+use super::link::{Connection, Link, KeeperFiles};
 use super::protocol::{Leftover, Report, Request, Row, Spec, Status, VERSION};
 use super::{LOOK_INTERVAL, Signals, release_streams};
 use crate::log::{LogDir, LogWriter};
 use crate::opencode::ShellId;
 use crate::process::{
-    Family, Part, Process, Reach, Reaped, Reaping, SHUTDOWN_GRACE, STOP_GRACE, Table, boot_id, outcome_of,
+    Family, Part, Process, Reach, Reaped, Termination, SHUTDOWN_GRACE, STOP_GRACE, Table, boot_id, outcome_of,
     own_pid, reap, sys,
 };
 use crate::util::{Millis, now_millis};
@@ -32,10 +32,10 @@ pub fn keep(signals: Signals) -> io::Result<ExitCode> {
     let mut server = Connection::new(UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?))?;
     release_streams()?;
     let spec: Spec = server.receive()?;
-    let premises = Premises::prepare(&spec.home)
+    let files = KeeperFiles::prepare(&spec.home)
         .map_err(|error| io::Error::other(format!("cannot write to {}: {error}", spec.home.0.display())));
-    match premises.and_then(|premises| Ok((premises, launch(&spec)?))) {
-        Ok((premises, launched)) => Keeper::new(spec, Link::new(premises, server), launched).run(&signals),
+    match files.and_then(|files| Ok((files, launch(&spec)?))) {
+        Ok((files, launched)) => Keeper::new(spec, Link::new(files, server), launched).run(&signals),
         Err(error) => server.send(&Report::Failed(error.to_string()))?,
     }
     Ok(ExitCode::SUCCESS)
@@ -82,7 +82,7 @@ struct Keeper {
 struct Live {
     row: usize,
     log: LogWriter,
-    stop: Option<(Outcome, Reaping)>,
+    stop: Option<(Outcome, Termination)>,
 }
 
 impl Keeper {
@@ -177,14 +177,14 @@ impl Keeper {
         let own_outcome =
             self.root_end.as_ref().filter(|_| live.row == 0).map(|(outcome, ..)| outcome.clone());
         let first = live.stop.is_none();
-        let (_, reaping) =
-            live.stop.get_or_insert_with(|| (own_outcome.unwrap_or(outcome), Reaping::new(grace)));
-        reaping.hurry(grace);
+        let (_, termination) =
+            live.stop.get_or_insert_with(|| (own_outcome.unwrap_or(outcome), Termination::new(grace)));
+        termination.hurry(grace);
         self.timeout_at = None;
         if first && self.root_end.is_none() {
             // Most commands are one process group, and end before there is any need to list processes.
-            reaping.ask_group(self.status.root);
-            self.look_at = Some(Instant::now() + Reaping::INTERVAL);
+            termination.ask_group(self.status.root);
+            self.look_at = Some(Instant::now() + Termination::INTERVAL);
         } else {
             self.look_at = Some(Instant::now());
         }
@@ -221,9 +221,9 @@ impl Keeper {
             let gone = members.is_empty() && (self.childless || part != Part::Whole || !sys::HAS_SUBREAPER);
             match (&mut live.stop, &self.root_end) {
                 (Some((outcome, _)), _) if gone => ended.push((live.row, outcome.clone(), now_millis())),
-                (Some((_, reaping)), _) => {
-                    table.iter().for_each(|table| reaping.step(&members, table));
-                    pause = Some(Reaping::INTERVAL);
+                (Some((_, termination)), _) => {
+                    table.iter().for_each(|table| termination.step(&members, table));
+                    pause = Some(Termination::INTERVAL);
                 }
                 (None, Some((outcome, at, drained_at))) if live.row == 0 => {
                     match gone || now >= *drained_at {

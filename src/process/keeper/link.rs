@@ -1,4 +1,4 @@
-//! A command keeper's ties to servers: the socket, the status file, and the wait for a new server.
+//! A command keeper's links to servers: the socket, the status file, and the wait for a new server.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -16,7 +16,7 @@ use crate::util::{create_private_dir, private_file};
 
 /// The status file is written at this size in advance, so that overwriting it needs no free space.
 const STATUS_BYTES: usize = 4096;
-const WRITE_PATIENCE: Duration = Duration::from_secs(1);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The connection to one server.
 pub struct Connection {
@@ -27,7 +27,7 @@ pub struct Connection {
 impl Connection {
     pub fn new(stream: UnixStream) -> io::Result<Self> {
         stream.set_nonblocking(false)?;
-        stream.set_write_timeout(Some(WRITE_PATIENCE))?;
+        stream.set_write_timeout(Some(WRITE_TIMEOUT))?;
         Ok(Self { stream, unread: Vec::new() })
     }
 
@@ -66,12 +66,12 @@ impl Connection {
 }
 
 /// What a keeper needs on disk before it may start its command.
-pub struct Premises {
+pub struct KeeperFiles {
     listener: UnixListener,
     status_file: File,
 }
 
-impl Premises {
+impl KeeperFiles {
     pub fn prepare(home: &Home) -> io::Result<Self> {
         create_private_dir(&home.0)?;
         let status_file = private_file().open(home.status_file())?;
@@ -83,18 +83,18 @@ impl Premises {
 }
 
 pub struct Link {
-    premises: Premises,
+    files: KeeperFiles,
     /// The server, or since when there has been none.
     server: Result<Connection, Instant>,
 }
 
 impl Link {
-    pub fn new(premises: Premises, server: Connection) -> Self {
-        Self { premises, server: Ok(server) }
+    pub fn new(files: KeeperFiles, server: Connection) -> Self {
+        Self { files, server: Ok(server) }
     }
 
     pub fn listener(&self) -> BorrowedFd<'_> {
-        self.premises.listener.as_fd()
+        self.files.listener.as_fd()
     }
 
     pub fn server(&self) -> Option<BorrowedFd<'_>> {
@@ -107,7 +107,7 @@ impl Link {
 
     /// Takes a server that adopts us, in place of any earlier one.
     pub fn accept(&mut self, status: &Status) {
-        if let Ok(server) = self.premises.listener.accept().and_then(|(stream, _)| Connection::new(stream)) {
+        if let Ok(server) = self.files.listener.accept().and_then(|(stream, _)| Connection::new(stream)) {
             self.server = Ok(server);
             self.send(&Report::Status(status.clone()));
         }
@@ -127,7 +127,7 @@ impl Link {
         let mut padded = json::encode(status).into_bytes();
         padded.resize(padded.len().max(STATUS_BYTES), b' ');
         // If this fails, an attached server still hears it.
-        let _ = self.premises.status_file.write_all_at(&padded, 0);
+        let _ = self.files.status_file.write_all_at(&padded, 0);
         self.send(&Report::Status(status.clone()));
     }
 

@@ -1,6 +1,6 @@
 //! Commands that backroom runs itself, each under a keeper.
 
-mod attachment;
+mod keeper_client;
 mod monitor;
 
 use std::collections::BTreeMap;
@@ -10,9 +10,9 @@ use std::path::Path;
 use std::process::Stdio;
 use std::sync::Arc;
 
-use attachment::{Attachment, Wire};
+use keeper_client::{KeeperClient, Wire};
 
-use crate::board::{Audience, Board, MAX_RUNNING, Ties, order_channel};
+use crate::board::{WorkObserver, Board, MAX_RUNNING, WorkLinks, control_channel};
 use crate::opencode::{ApiError, ShellId};
 use crate::process::children::{self, PASSWORD_VARIABLES, SHELL_VARIABLE};
 use crate::process::keeper;
@@ -66,7 +66,7 @@ impl Commands {
         &self,
         mut work: Work,
         invocation: Invocation,
-        audience: Option<Arc<dyn Audience>>,
+        observer: Option<Arc<dyn WorkObserver>>,
     ) -> Result<Work, ApiError> {
         let room = self.launching.lock().await;
         let spec = self.spec(&work, invocation)?;
@@ -83,31 +83,31 @@ impl Commands {
         work.details.deadline_at = spec
             .timeout_millis
             .and_then(|millis| work.started_at.checked_add(Millis::try_from(millis).ok()?));
-        let (source, orders) = order_channel();
-        let ties = Ties { source, audience };
-        self.board.open(work.clone(), ties.clone());
+        let (source, controls) = control_channel();
+        let links = WorkLinks { source, observer };
+        self.board.open(work.clone(), links.clone());
         drop(room);
-        let attachment = Attachment::new(self.clone(), work.clone(), spec.home, ties, orders, 0);
-        tokio::spawn(attachment.run(Some((wire, status))));
+        let keeper_client = KeeperClient::new(self.clone(), work.clone(), spec.home, links, controls, 0);
+        tokio::spawn(keeper_client.run(Some((wire, status))));
         self.store.flush().await;
         Ok(work)
     }
 
     /// Takes on what one keeper of a dead server holds: a command, what it left behind, or both.
-    pub fn adopt(&self, keeper: &ShellId, works: Vec<Work>, audience: Option<Arc<dyn Audience>>) {
-        let (source, orders) = order_channel();
-        let ties = Ties { source, audience };
+    pub fn adopt(&self, keeper: &ShellId, works: Vec<Work>, observer: Option<Arc<dyn WorkObserver>>) {
+        let (source, controls) = control_channel();
+        let links = WorkLinks { source, observer };
         let Some(first) = works.iter().min_by_key(|work| (work.session.is_none(), work.started_at)).cloned()
         else {
             return;
         };
         for work in works {
-            let audience = ties.audience.clone().filter(|_| work.session.is_some());
-            self.board.adopt(work, Ties { audience, ..ties.clone() });
+            let observer = links.observer.clone().filter(|_| work.session.is_some());
+            self.board.adopt(work, WorkLinks { observer, ..links.clone() });
         }
         let unmatched_from = self.board.log(&first.id).page(0, 0).map_or(0, |page| page.size);
         let home = self.store.state.keeper(keeper);
-        tokio::spawn(Attachment::new(self.clone(), first, home, ties, orders, unmatched_from).run(None));
+        tokio::spawn(KeeperClient::new(self.clone(), first, home, links, controls, unmatched_from).run(None));
     }
 
     /// Clears up after keepers that are gone and have no running work on record, which a crash can leave behind.
@@ -138,17 +138,17 @@ impl Commands {
     }
 
     /// Settles work of a dead server that had no keeper of its own. How it ended was not seen.
-    pub fn settle(&self, work: Work, audience: Option<Arc<dyn Audience>>) {
-        let (board, id, (source, orders)) = (self.board.clone(), work.id.clone(), order_channel());
+    pub fn settle(&self, work: Work, observer: Option<Arc<dyn WorkObserver>>) {
+        let (board, id, (source, controls)) = (self.board.clone(), work.id.clone(), control_channel());
         let root = work.identity.as_deref().and_then(Process::from_identity);
         let remains = root.zip(work.session.clone());
-        board.adopt(work, Ties { source, audience });
+        board.adopt(work, WorkLinks { source, observer });
         board.mark_over(&id);
         let end = move || board.end(&id, Ending { at: now_millis(), outcome: Outcome::Lost, discarded: 0 });
         let Some((root, session)) = remains else { return end() };
         // Its agent's keeper should have ended it, but may still be at that, or may have been killed too.
         tokio::spawn(async move {
-            let _orders = orders;
+            let _controls = controls;
             children::end_agent_remains(root, &session).await;
             end();
         });
@@ -214,7 +214,7 @@ async fn launch(spec: &Spec) -> io::Result<(Wire, Status)> {
             // It may have started the command, which falls to us once the keeper is wholly gone.
             keeper.process.signal(Signal::KILL);
             let _ = keeper.exit.await;
-            children::end_fallen().await;
+            children::kill_orphans().await;
             Err(io::Error::other("its keeper died"))
         }
     }

@@ -8,7 +8,7 @@ pub type NativeId = String;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Fact {
-    Seen(Box<Sighting>),
+    Seen(Box<Observation>),
     /// The whole of one of the agent's lists. What was on it and is not has ended.
     Listed(List, Vec<NativeId>),
     /// The manifest names a monitor's process, but not its id.
@@ -65,7 +65,7 @@ pub enum Feed {
 
 /// Something learned of a running piece. Sightings of one piece add up.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Sighting {
+pub struct Observation {
     pub id: NativeId,
     pub kind: Kind,
     pub command: Option<String>,
@@ -79,7 +79,7 @@ pub struct Sighting {
     pub announced: bool,
 }
 
-impl Sighting {
+impl Observation {
     pub fn new(id: impl Into<NativeId>, kind: Kind) -> Self {
         Self {
             id: id.into(),
@@ -127,8 +127,8 @@ impl Sighting {
     }
 }
 
-impl From<Sighting> for Fact {
-    fn from(sighting: Sighting) -> Self {
+impl From<Observation> for Fact {
+    fn from(sighting: Observation) -> Self {
         Self::Seen(Box::new(sighting))
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 
-use super::facts::{Fact, List, NativeId, Sighting};
+use super::facts::{Fact, List, NativeId, Observation};
 use crate::agent::Agent;
 use crate::json;
 use crate::util::Millis;
@@ -81,13 +81,13 @@ impl Manifest {
         {
             let argv = terminal.runtime.as_ref().map_or(&[][..], |runtime| &runtime.argv);
             let description = Some(terminal.command).filter(|text| argv.last() != Some(text));
-            let sighting = Sighting {
+            let sighting = Observation {
                 command: argv.last().cloned(),
                 shell: argv.first().cloned(),
                 started_at: Some(terminal.started_at_ms),
                 pid: terminal.runtime.as_ref().map(|runtime| runtime.pid),
                 details: Details { description, ..Details::default() },
-                ..Sighting::new(&terminal.id, Kind::Terminal)
+                ..Observation::new(&terminal.id, Kind::Terminal)
             };
             facts.push(sighting.into());
             listed.push(terminal.id);

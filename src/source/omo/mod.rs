@@ -1,10 +1,10 @@
 //! The background work of one OmO or senpi process: terminal sessions, monitors and eval cells.
 //!
-//! `hearing`, `notices` and `manifest` turn what the agent says into facts, and `tracker` weighs them. The
+//! `parser`, `notices` and `manifest` turn what the agent says into facts, and `tracker` weighs them. The
 //! `Watcher` here does the I/O: logs, polls, processes and the board.
 
 mod facts;
-pub mod hearing;
+pub mod parser;
 mod manifest;
 mod notices;
 #[cfg(test)]
@@ -17,35 +17,35 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use facts::{Fact, Feed, NativeId, Sighting};
+use facts::{Fact, Feed, NativeId, Observation};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tracker::{Action, Presence, Tracker};
 
 use crate::agent::wire::Event;
 use crate::agent::{Agent, Host};
-use crate::board::{Audience, Board, Notice, Order, Ties, order_channel};
+use crate::board::{WorkObserver, Board, WorkEvent, Control, WorkLinks, control_channel};
 use crate::log::LogWriter;
 use crate::opencode::{Location, SessionId, ShellId};
-use crate::process::{Family, Reach, Reaping, STOP_GRACE, Table};
+use crate::process::{Family, Reach, Termination, STOP_GRACE, Table};
 use crate::util::{Millis, now_millis, sleep_until};
-use crate::work::{Ending, KILL_PATIENCE, Kind, Outcome, Work};
+use crate::work::{Ending, KILL_TIMEOUT, Kind, Outcome, Work};
 
 /// How often to peek at output.
 const PEEK_INTERVAL: Duration = Duration::from_millis(500);
 /// How often to read the manifest and look at processes.
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 /// How long the agent gets to stop work its own way, so that it reads "killed" and not a crash, before we signal.
-const ASK_PATIENCE: Duration = Duration::from_millis(500);
+const ASK_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub struct Watcher {
     agent: Arc<Agent>,
     board: Board,
     session: SessionId,
     location: Location,
-    ties: Ties,
-    orders: mpsc::Receiver<Order>,
-    hearing: hearing::Hearing,
+    links: WorkLinks,
+    controls: mpsc::Receiver<Control>,
+    parser: parser::Parser,
     manifest: Option<manifest::Manifest>,
     tracker: Tracker,
     rows: HashMap<NativeId, Row>,
@@ -58,14 +58,14 @@ pub struct Watcher {
 /// A piece of work that is on the board.
 struct Row {
     id: ShellId,
-    known: Sighting,
+    known: Observation,
     log: LogWriter,
     family: Option<Family>,
     /// When to peek next. `None` while a peek is out.
     peek_at: Option<Instant>,
     over_at: Option<Millis>,
     /// The signalling of a stop, and when to give that stop up.
-    stopping: Option<(Reaping, Instant)>,
+    stopping: Option<(Termination, Instant)>,
 }
 
 enum Reply {
@@ -79,9 +79,9 @@ impl Watcher {
         board: Board,
         session: SessionId,
         location: Location,
-        audience: Arc<dyn Audience>,
+        observer: Arc<dyn WorkObserver>,
     ) -> Self {
-        let (source, orders) = order_channel();
+        let (source, controls) = control_channel();
         let companion = agent.companion == Some(Host::Omo);
         Self {
             tracker: Tracker::new(companion, companion || agent.eval_cells),
@@ -90,9 +90,9 @@ impl Watcher {
             board,
             session,
             location,
-            ties: Ties { source, audience: Some(audience) },
-            orders,
-            hearing: hearing::Hearing::default(),
+            links: WorkLinks { source, observer: Some(observer) },
+            controls,
+            parser: parser::Parser::default(),
             rows: HashMap::new(),
             replies: JoinSet::new(),
             look_at: Instant::now(),
@@ -106,7 +106,7 @@ impl Watcher {
             Event::AgentSettled => self.tracker.set_busy(false),
             _ => {}
         }
-        let facts = self.hearing.facts(event);
+        let facts = self.parser.facts(event);
         let only_output = facts.iter().all(|fact| matches!(fact, Fact::Output(..) | Fact::Dropped(..)));
         let eventful = !only_output || matches!(event, Event::ToolExecutionEnd { .. });
         if eventful || !facts.is_empty() {
@@ -123,7 +123,7 @@ impl Watcher {
         let of_rows = self.rows.values().flat_map(|row| [row.log.deadline(), row.peek_due()]);
         let deadline = of_rows.chain([self.tracker.deadline(), Some(self.look_at)]).flatten().min();
         tokio::select! {
-            Some(order) = self.orders.recv() => self.obey(order),
+            Some(order) = self.controls.recv() => self.obey(order),
             Some(Ok((id, reply))) = self.replies.join_next() => self.take_reply(&id, reply),
             () = sleep_until(deadline) => self.tick(),
         }
@@ -188,24 +188,24 @@ impl Watcher {
                 false => Presence::DescendantsOnly,
             };
             self.tracker.set_presence(id, presence);
-            if let Some((reaping, _)) = row.stopping.as_mut().filter(|_| !members.is_empty()) {
-                reaping.step(&members, table);
-                self.look_at = now + Reaping::INTERVAL;
+            if let Some((termination, _)) = row.stopping.as_mut().filter(|_| !members.is_empty()) {
+                termination.step(&members, table);
+                self.look_at = now + Termination::INTERVAL;
             }
         }
     }
 
-    fn obey(&mut self, order: Order) {
-        let (Order::Stop { id, .. } | Order::Input { id, .. }) = &order;
+    fn obey(&mut self, order: Control) {
+        let (Control::Stop { id, .. } | Control::Input { id, .. }) = &order;
         let Some(native) = self.rows.iter().find(|(_, row)| row.id == *id).map(|(native, _)| native.clone())
         else {
             return;
         };
         match order {
             // The agent's keeper is ending everything.
-            Order::Stop { outcome: Outcome::Shutdown, .. } => self.tracker.doom(&native, Outcome::Shutdown),
-            Order::Stop { outcome, .. } => self.stop(native, outcome),
-            Order::Input { text, close, reply, .. } => {
+            Control::Stop { outcome: Outcome::Shutdown, .. } => self.tracker.mark_shutdown(&native, Outcome::Shutdown),
+            Control::Stop { outcome, .. } => self.stop(native, outcome),
+            Control::Input { text, close, reply, .. } => {
                 let agent = self.agent.clone();
                 tokio::spawn(
                     async move { reply.send(requests::type_into(&agent, &native, &text, close).await) },
@@ -225,10 +225,10 @@ impl Watcher {
             return self.take_reply(&id, Reply::Stopped(Err("the agent has no way to stop it".to_owned())));
         }
         let (agent, kind) = (self.agent.clone(), row.known.kind);
-        let patience = if row.family.is_some() { ASK_PATIENCE } else { KILL_PATIENCE };
+        let timeout = if row.family.is_some() { ASK_TIMEOUT } else { KILL_TIMEOUT };
         self.replies.spawn(async move {
-            let answer = tokio::time::timeout(patience, requests::stop(&agent, &id, kind)).await;
-            let answer = answer.unwrap_or(Err(crate::agent::Error::Silent(patience)));
+            let answer = tokio::time::timeout(timeout, requests::stop(&agent, &id, kind)).await;
+            let answer = answer.unwrap_or(Err(crate::agent::Error::Silent(timeout)));
             (id, Reply::Stopped(answer.map_err(|error| error.to_string())))
         });
     }
@@ -244,18 +244,18 @@ impl Watcher {
             }
             Reply::Stopped(answer) => answer,
         };
-        let mut reaping = Reaping::new(STOP_GRACE);
+        let mut termination = Termination::new(STOP_GRACE);
         row.family
             .iter()
             .filter(|_| answer.is_ok())
-            .for_each(|family| reaping.spare_group(family.reach.root));
+            .for_each(|family| termination.spare_group(family.reach.root));
         // Where we know the processes, we need neither the agent's help nor its word.
         let root_alive = row.family.as_ref().is_some_and(|family| family.reach.root.is_alive());
         match answer.or_else(|reason| if row.family.is_some() { Ok((true, Vec::new())) } else { Err(reason) })
         {
             Ok((was_running, facts)) => {
                 let struck = was_running || root_alive;
-                row.stopping = struck.then(|| (reaping, now + KILL_PATIENCE));
+                row.stopping = struck.then(|| (termination, now + KILL_TIMEOUT));
                 self.tracker.stop_answered(id, struck);
                 self.learn(facts);
             }
@@ -267,7 +267,7 @@ impl Watcher {
         self.settle(true);
     }
 
-    fn can_ask_to_stop(&self, known: &Sighting) -> bool {
+    fn can_ask_to_stop(&self, known: &Observation) -> bool {
         match known.kind {
             Kind::Eval => self.agent.eval_cells || self.agent.companion == Some(Host::Omo),
             _ => known.announced,
@@ -293,13 +293,13 @@ impl Watcher {
         }
     }
 
-    fn show(&mut self, known: Sighting) {
+    fn show(&mut self, known: Observation) {
         let listed = self.rows.contains_key(&known.id);
         if !listed && !self.board.has_room() {
             if !std::mem::replace(&mut self.crowded_out, true)
-                && let Some(audience) = self.ties.audience.clone()
+                && let Some(observer) = self.links.observer.clone()
             {
-                audience.notify(&self.new_work(&known), Notice::Unlisted);
+                observer.notify(&self.new_work(&known), WorkEvent::Unlisted);
             }
             return;
         }
@@ -329,7 +329,7 @@ impl Watcher {
         if let Some(mut work) = new_work {
             work.id = id.clone();
             describe(&mut work);
-            self.board.open(work, self.ties.clone());
+            self.board.open(work, self.links.clone());
         } else {
             self.board.change(&id, describe);
         }
@@ -337,7 +337,7 @@ impl Watcher {
         row.known = known;
     }
 
-    fn new_work(&self, known: &Sighting) -> Work {
+    fn new_work(&self, known: &Observation) -> Work {
         let started_at = known.started_at.unwrap_or_else(now_millis);
         let mut work = Work::new(known.kind, known.title(), self.location.clone(), started_at);
         work.session = Some(self.session.clone());
@@ -348,7 +348,7 @@ impl Watcher {
 }
 
 impl Row {
-    fn new(board: &Board, known: &Sighting) -> Self {
+    fn new(board: &Board, known: &Observation) -> Self {
         let id = ShellId::mint();
         let log = LogWriter::create(board.log(&id), board.log_bytes());
         Self {

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-use super::facts::{Fact, Feed, Sighting};
+use super::facts::{Fact, Feed, Observation};
 use crate::work::{Kind, Outcome};
 
 const OPEN: &str = "<system-reminder>";
@@ -31,7 +31,7 @@ pub fn terminal(notice: &str) -> Option<Vec<Fact>> {
     .captures(headline)?;
     let id = found[1].to_owned();
     // A session that we never saw start is still listed.
-    let mut facts = vec![Sighting::new(&id, Kind::Terminal).into()];
+    let mut facts = vec![Observation::new(&id, Kind::Terminal).into()];
     if let Some(output) = rest.strip_prefix("Final output:\n") {
         let shortened = output.rsplit_once("\n[Final output truncated");
         facts.push(window(&id, shortened.map_or(output, |(tail, _)| tail), shortened.is_some()));

@@ -1,4 +1,4 @@
-//! Replays agents' traffic through `Hearing` and the `Tracker`, as for an agent with no companion.
+//! Replays agents' traffic through `Parser` and the `Tracker`, as for an agent with no companion.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::facts::{Fact, Feed, List, Sighting};
-use super::hearing::Hearing;
+use super::facts::{Fact, Feed, List, Observation};
+use super::parser::Parser;
 use super::tracker::{Action, Presence, Tracker};
 use crate::agent::wire::Event;
 use crate::work::{Kind, Outcome};
@@ -22,7 +22,7 @@ struct Recorded {
 
 #[derive(Debug)]
 struct Shell {
-    known: Sighting,
+    known: Observation,
     log: String,
     outcome: Option<Outcome>,
 }
@@ -66,10 +66,10 @@ impl Stage {
 }
 
 fn replay(traffic: &str) -> Vec<Shell> {
-    let (mut stage, mut hearing) = (Stage::new(false), Hearing::default());
+    let (mut stage, mut parser) = (Stage::new(false), Parser::default());
     for line in traffic.lines().map(|line| crate::json::decode::<Recorded>(line.as_bytes()).unwrap()) {
         if line.dir == "out" {
-            stage.at(line.t, hearing.facts(&Event::deserialize(line.msg).unwrap()));
+            stage.at(line.t, parser.facts(&Event::deserialize(line.msg).unwrap()));
         }
     }
     stage.at(3_600_000, Vec::new());
@@ -141,7 +141,7 @@ fn recordings_of_senpi_give_the_right_shells_and_endings() {
 
 fn tapped_terminal() -> Stage {
     let mut stage = Stage::new(true);
-    let sighting = Sighting { feed: Feed::Tap, announced: true, ..Sighting::new("bash_1", Kind::Terminal) };
+    let sighting = Observation { feed: Feed::Tap, announced: true, ..Observation::new("bash_1", Kind::Terminal) };
     stage.at(0, vec![sighting.into(), Fact::Listed(List::Terminals, vec!["bash_1".into()])]);
     stage.tracker.set_presence("bash_1", Presence::Root);
     stage

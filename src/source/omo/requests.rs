@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::facts::{Fact, Feed};
-use super::hearing::{Cell, EvalDetails};
+use super::parser::{Cell, EvalDetails};
 use super::notices;
 use crate::agent::{Agent, Command, Error, Extension};
 use crate::work::{Kind, Outcome};

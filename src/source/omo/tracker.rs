@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use super::facts::{Fact, Feed, List, NativeId, Sighting};
+use super::facts::{Fact, Feed, List, NativeId, Observation};
 use super::notices;
 use super::window::Stitcher;
 use crate::work::{Kind, Outcome};
@@ -24,7 +24,7 @@ const REMEMBERED_ENDINGS: usize = 4096;
 #[derive(Debug, PartialEq)]
 pub enum Action {
     /// List it, or update it.
-    Show(Box<Sighting>),
+    Show(Box<Observation>),
     Write(String),
     Remark(String),
     /// It is over, and waits only for its last words.
@@ -53,8 +53,8 @@ pub struct Tracker {
 }
 
 struct Piece {
-    known: Sighting,
-    shown: Option<Sighting>,
+    known: Observation,
+    shown: Option<Observation>,
     first_seen: Instant,
     /// Output that waits for the next `settle`.
     unwritten: Vec<Action>,
@@ -122,7 +122,7 @@ impl Tracker {
     }
 
     /// It is being ended along with the agent, so what the agent says of its ending from now on is not the cause.
-    pub fn doom(&mut self, id: &str, outcome: Outcome) {
+    pub fn mark_shutdown(&mut self, id: &str, outcome: Outcome) {
         self.with(id, |piece| {
             if !piece.is_over() {
                 piece.stop.get_or_insert(Stop { outcome, asking: false, struck: true });
@@ -222,7 +222,7 @@ impl Tracker {
         self.pieces.get_mut(id).map(change);
     }
 
-    fn see(&mut self, mut sighting: Sighting, now: Instant) {
+    fn see(&mut self, mut sighting: Observation, now: Instant) {
         if let Some(piece) = self.pieces.get_mut(&sighting.id) {
             piece.known = piece.known.clone().merged(sighting);
         } else if !self.ended.contains(&sighting.id) && self.pieces.len() < crate::board::MAX_RUNNING {
@@ -277,7 +277,7 @@ impl Tracker {
 }
 
 impl Piece {
-    fn new(known: Sighting, now: Instant) -> Self {
+    fn new(known: Observation, now: Instant) -> Self {
         Self {
             known,
             shown: None,

@@ -3,13 +3,13 @@
 use std::time::{Duration, Instant};
 
 use super::wire::{Finished, Generated, Progress, Started, Telemetry};
-use crate::board::{Board, OWN_ENTRY_KINDS, Ties};
+use crate::board::{Board, OWN_ENTRY_KINDS, WorkLinks};
 use crate::json::{self, Object};
 use crate::log::LogWriter;
 use crate::opencode::{Location, ShellId};
 use crate::process::Usage;
 use crate::util::now_millis;
-use crate::work::{Artifact, Details, Ending, KILL_PATIENCE, Kind, Outcome, Work};
+use crate::work::{Artifact, Details, Ending, KILL_TIMEOUT, Kind, Outcome, Work};
 
 /// The command, and each other text of a start, is cut here.
 const MAX_PREVIEW_CHARS: usize = 2000;
@@ -43,9 +43,9 @@ pub fn describe(started: Started, location: Location) -> Work {
 }
 
 impl Execution {
-    pub fn open(board: Board, work: Work, ties: Ties) -> Self {
+    pub fn open(board: Board, work: Work, links: WorkLinks) -> Self {
         let log = LogWriter::create(board.log(&work.id), board.log_bytes());
-        board.open(work.clone(), ties);
+        board.open(work.clone(), links);
         Self { board, work, log, stopping: None, telemetry_journalled_at: None, unkept: 0 }
     }
 
@@ -81,7 +81,7 @@ impl Execution {
 
     /// The reporter has been asked to stop it.
     pub fn await_stop(&mut self, outcome: Outcome) {
-        self.stopping = Some((outcome, Instant::now() + KILL_PATIENCE));
+        self.stopping = Some((outcome, Instant::now() + KILL_TIMEOUT));
     }
 
     /// Ends the work, even if not all of its artifacts can be listed.

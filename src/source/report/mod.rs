@@ -12,7 +12,7 @@ pub use wire::Reply;
 use wire::{Entry, Event, Started};
 
 use super::Owner;
-use crate::board::{Board, MAX_RUNNING, Order, Ties, order_channel};
+use crate::board::{Board, MAX_RUNNING, Control, WorkLinks, control_channel};
 use crate::lines::{BodyLines, Line};
 use crate::opencode::{ApiError, Location, SessionId};
 use crate::util::sleep_until;
@@ -42,7 +42,7 @@ struct Report<O> {
     board: Board,
     owners: O,
     terms: Terms,
-    source: mpsc::Sender<Order>,
+    source: mpsc::Sender<Control>,
     replies: mpsc::Sender<Reply>,
     open: HashMap<String, Execution>,
     /// The first line whose rejection found no room, and how many there were.
@@ -51,15 +51,15 @@ struct Report<O> {
 
 /// Follows a report to its end, and gives the replies to it. Reading never waits for them to be taken.
 pub fn follow(board: Board, owners: impl Owners, terms: Terms, lines: BodyLines) -> mpsc::Receiver<Reply> {
-    let (source, orders) = order_channel();
+    let (source, controls) = control_channel();
     let (replies, answer) = mpsc::channel(MAX_UNREAD_REJECTIONS + MAX_RUNNING);
     let report = Report { board, owners, terms, source, replies, open: HashMap::new(), unanswered: None };
-    tokio::spawn(report.run(lines, orders));
+    tokio::spawn(report.run(lines, controls));
     answer
 }
 
 impl<O: Owners> Report<O> {
-    async fn run(mut self, mut lines: BodyLines, mut orders: mpsc::Receiver<Order>) {
+    async fn run(mut self, mut lines: BodyLines, mut controls: mpsc::Receiver<Control>) {
         let mut number = 0;
         loop {
             let show_at = self.open.values().filter_map(|execution| execution.log.deadline()).min();
@@ -72,7 +72,7 @@ impl<O: Owners> Report<O> {
                     }
                     tokio::task::consume_budget().await;
                 }
-                Some(order) = orders.recv() => self.obey(order),
+                Some(order) = controls.recv() => self.obey(order),
                 () = sleep_until(show_at) => {
                     self.open.values_mut().for_each(|execution| execution.log.tick(Instant::now()));
                 }
@@ -118,9 +118,9 @@ impl<O: Owners> Report<O> {
         }
         let mut work = execution::describe(started, self.terms.location.clone());
         work.unstoppable = (!self.terms.stoppable).then(|| "its reporter takes no stops".to_owned());
-        let ties =
-            Ties { source: self.source.clone(), audience: owner.map(|owner| owner.take_on(&mut work)) };
-        self.open.insert(name, Execution::open(self.board.clone(), work, ties));
+        let links =
+            WorkLinks { source: self.source.clone(), observer: owner.map(|owner| owner.take_on(&mut work)) };
+        self.open.insert(name, Execution::open(self.board.clone(), work, links));
         Ok(())
     }
 
@@ -128,8 +128,8 @@ impl<O: Owners> Report<O> {
         self.owners.open(&id.parse().map_err(ApiError::refused)?).await
     }
 
-    fn obey(&mut self, order: Order) {
-        let Order::Stop { id, outcome } = order else { return };
+    fn obey(&mut self, order: Control) {
+        let Control::Stop { id, outcome } = order else { return };
         let Some((name, execution)) = self.open.iter_mut().find(|(_, execution)| *execution.id() == id)
         else {
             return;

@@ -9,14 +9,14 @@ use tokio::sync::{mpsc, watch};
 
 use super::Mirror;
 use super::output::{Original, Output};
-use crate::board::Order;
+use crate::board::Control;
 use crate::json;
 use crate::log::{LogDir, LogWriter};
 use crate::opencode::{Location, ShellId, ShellInfo, ShellStatus};
-use crate::process::{Family, Process, Reach, Reaping, SHUTDOWN_GRACE, STOP_GRACE, Table, boot_id};
+use crate::process::{Family, Process, Reach, Termination, SHUTDOWN_GRACE, STOP_GRACE, Table, boot_id};
 use crate::upstream::Exit;
 use crate::util::{lock, now_millis, sleep_until, write_atomically};
-use crate::work::{Ending, KILL_PATIENCE, Outcome, Work};
+use crate::work::{Ending, KILL_TIMEOUT, Outcome, Work};
 
 /// How often we ask after a shell: one that the upstream will send a frame for, and one that it will not.
 const HELD_INTERVAL: Duration = Duration::from_secs(5);
@@ -88,13 +88,13 @@ impl Follower {
         Self { mirror, id, location, news, output, bookmark, family: None, killer: Outcome::Agent }
     }
 
-    pub async fn run(mut self, orders: mpsc::Receiver<Order>) {
+    pub async fn run(mut self, controls: mpsc::Receiver<Control>) {
         let mirror = self.mirror.clone();
         if let Some((root, _)) = self.bookmark.root.as_ref().filter(|(_, boot)| *boot == boot_id()) {
             self.know(*root);
         }
         self.save(false);
-        let outcome = match mirror.closing.run_until_cancelled(self.follow(orders)).await {
+        let outcome = match mirror.closing.run_until_cancelled(self.follow(controls)).await {
             None if mirror.supervised => Some(self.end_with_the_upstream().await),
             outcome => outcome,
         };
@@ -110,12 +110,12 @@ impl Follower {
     }
 
     /// Returns when the shell is gone and its output is copied.
-    async fn follow(&mut self, mut orders: mpsc::Receiver<Order>) -> Outcome {
+    async fn follow(&mut self, mut controls: mpsc::Receiver<Control>) -> Outcome {
         let (mut read_at, mut ask_at) = (Instant::now(), Instant::now());
         let outcome = loop {
             tokio::select! {
                 biased;
-                Some(Order::Stop { outcome, .. }) = orders.recv() => match self.stop(outcome).await {
+                Some(Control::Stop { outcome, .. }) = controls.recv() => match self.stop(outcome).await {
                     Ok(outcome) => break outcome,
                     Err(reason) => self.mirror.board.stop_failed(&self.id, reason),
                 },
@@ -234,16 +234,16 @@ impl Follower {
 
     /// Ends the processes that we know of. `signalled`: the shell's own group has had its SIGTERM.
     async fn reap(&mut self, signalled: bool, grace: Duration) -> Result<(), String> {
-        let (mut reaping, deadline) = (Reaping::new(grace), Instant::now() + KILL_PATIENCE);
+        let (mut termination, deadline) = (Termination::new(grace), Instant::now() + KILL_TIMEOUT);
         if let Some(family) = self.family.as_ref().filter(|_| signalled) {
-            reaping.spare_group(family.reach.root);
+            termination.spare_group(family.reach.root);
         }
         while let Some((members, table)) = self.look() {
             if Instant::now() >= deadline {
                 return Err(format!("{} of its processes outlived SIGKILL", members.len()));
             }
-            reaping.step(&members, &table);
-            tokio::time::sleep(Reaping::INTERVAL).await;
+            termination.step(&members, &table);
+            tokio::time::sleep(Termination::INTERVAL).await;
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use follower::{Bookmark, Follower};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::board::{Audience, Board, MAX_RUNNING, Ties, order_channel};
+use crate::board::{WorkObserver, Board, MAX_RUNNING, WorkLinks, control_channel};
 use crate::events::Bus;
 use crate::json::Object;
 use crate::opencode::{Location, SessionId, ShellId, ShellInfo};
@@ -29,7 +29,7 @@ pub struct Mirror(Arc<Shared>);
 pub struct Shared {
     pub upstream: Upstream,
     /// Speaks for all of the upstream's sessions.
-    pub audience: Arc<dyn Audience>,
+    pub observer: Arc<dyn WorkObserver>,
     board: Board,
     bus: Bus,
     /// We started the upstream, so its work ends with us.
@@ -63,7 +63,7 @@ impl std::ops::Deref for Mirror {
 impl Mirror {
     pub fn new(
         upstream: Upstream,
-        audience: Arc<dyn Audience>,
+        observer: Arc<dyn WorkObserver>,
         board: Board,
         bus: Bus,
         supervised: bool,
@@ -71,7 +71,7 @@ impl Mirror {
         let (connected, peer, followers, closing) = Default::default();
         Self(Arc::new(Shared {
             upstream,
-            audience,
+            observer,
             board,
             bus,
             supervised,
@@ -231,14 +231,14 @@ impl Mirror {
         self.board.knows(&info.id)
     }
 
-    fn follow(&self, work: Work, bookmark: Bookmark, list: fn(&Board, Work, Ties)) {
-        let (source, orders) = order_channel();
+    fn follow(&self, work: Work, bookmark: Bookmark, list: fn(&Board, Work, WorkLinks)) {
+        let (source, controls) = control_channel();
         let (teller, news) = watch::channel(None);
         lock(&self.followers).insert(work.id.clone(), teller);
         let follower = Follower::new(self.clone(), &work, bookmark, news);
-        let audience = work.session.as_ref().map(|_| self.audience.clone());
-        list(&self.board, work, Ties { source, audience });
-        tokio::spawn(follower.run(orders));
+        let observer = work.session.as_ref().map(|_| self.observer.clone());
+        list(&self.board, work, WorkLinks { source, observer });
+        tokio::spawn(follower.run(controls));
     }
 
     /// The upstream's pid, in its own process space.

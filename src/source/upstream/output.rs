@@ -18,7 +18,7 @@ const CHUNK_BYTES: u64 = 64 << 10;
 const FILE_INTERVAL: Duration = Duration::from_millis(100);
 const API_INTERVAL: Duration = Duration::from_millis(300);
 /// How long reading may hold up a stop or an ending.
-const CATCH_UP_PATIENCE: Duration = Duration::from_secs(3);
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Output {
     pub log: LogWriter,
@@ -99,7 +99,7 @@ impl Output {
     }
 
     async fn catch_up(&mut self) -> Standing {
-        let deadline = Instant::now() + CATCH_UP_PATIENCE;
+        let deadline = Instant::now() + CATCH_UP_TIMEOUT;
         loop {
             let standing = self.read(true).await;
             if standing != Standing::Behind || Instant::now() >= deadline {

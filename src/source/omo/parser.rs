@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::facts::{Fact, Feed, List, NativeId, Sighting};
+use super::facts::{Fact, Feed, List, NativeId, Observation};
 use super::notices;
 use crate::agent::wire::{Event, Message, ToolResult};
 use crate::json::lenient;
@@ -17,12 +17,12 @@ use crate::work::{Details, Kind, Outcome};
 const MAX_OPEN_CALLS: usize = 1024;
 
 #[derive(Default)]
-pub struct Hearing {
+pub struct Parser {
     /// A result does not repeat its call's arguments.
     open_calls: HashMap<String, Arguments>,
 }
 
-impl Hearing {
+impl Parser {
     /// An event of an unexpected shape says nothing.
     pub fn facts(&mut self, event: &Event) -> Vec<Fact> {
         match event {
@@ -64,10 +64,10 @@ struct Arguments {
 }
 
 impl Arguments {
-    fn sighting(self, id: &str, tool: &str) -> Sighting {
+    fn sighting(self, id: &str, tool: &str) -> Observation {
         let kind = if tool == "monitor" { Kind::Monitor } else { Kind::Terminal };
         let details = Details { description: self.description, filter: self.filter, ..Details::default() };
-        Sighting { command: self.command, details, ..Sighting::new(id, kind) }
+        Observation { command: self.command, details, ..Observation::new(id, kind) }
     }
 }
 
@@ -130,11 +130,11 @@ impl Cell {
             self.outcome().map(|outcome| Fact::Ended { id: id.to_owned(), outcome, from: Some(from) });
         let details =
             Details { language: self.language, queued: Some(self.status == "queued"), ..Details::default() };
-        let seen = Sighting {
+        let seen = Observation {
             command: self.summary,
             started_at: self.started_at,
             details,
-            ..Sighting::new(id, Kind::Eval)
+            ..Observation::new(id, Kind::Eval)
         };
         let cut = self.output.len() + 4 > Self::TAIL_BYTES;
         [seen.into(), Fact::Window { id: id.to_owned(), from, text: self.output, cut }]
@@ -206,7 +206,7 @@ fn listing(list: List, kind: Kind, items: Vec<Item>) -> Vec<Fact> {
         };
         let (filter, deadline_at, match_count) = (item.filter, item.deadline_ms, item.fire_count);
         let details = Details { description, filter, deadline_at, match_count, ..Details::default() };
-        Sighting { command, started_at: item.started_at_ms, details, ..Sighting::new(item.id, kind) }.into()
+        Observation { command, started_at: item.started_at_ms, details, ..Observation::new(item.id, kind) }.into()
     };
     items.into_iter().map(seen).chain([listed]).collect()
 }
@@ -273,7 +273,7 @@ fn extension_event(name: &str, data: &Value) -> Option<Vec<Fact>> {
             };
             let feed = if tapped { Feed::Tap } else { Feed::Peeks };
             vec![
-                Sighting {
+                Observation {
                     command,
                     cwd,
                     shell,
@@ -281,7 +281,7 @@ fn extension_event(name: &str, data: &Value) -> Option<Vec<Fact>> {
                     details,
                     feed,
                     announced: true,
-                    ..Sighting::new(id, kind)
+                    ..Observation::new(id, kind)
                 }
                 .into(),
             ]

@@ -1,4 +1,4 @@
-//! The server's side of one keeper: it passes orders down, and mirrors the keeper's status onto the board.
+//! The server's side of one keeper: it passes controls down, and mirrors the keeper's status onto the board.
 
 use std::collections::{HashSet, VecDeque};
 use std::io;
@@ -12,7 +12,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::monitor::{self, Monitor};
 use super::{Commands, end_remains};
-use crate::board::{Notice, Order, Ties};
+use crate::board::{WorkEvent, Control, WorkLinks};
 use crate::json;
 use crate::lines::{Line, Lines};
 use crate::opencode::ShellId;
@@ -53,27 +53,27 @@ impl Wire {
     }
 }
 
-pub struct Attachment {
+pub struct KeeperClient {
     commands: Commands,
     /// The command, from which its leftovers take their session and their place.
     command: Work,
     home: Home,
-    ties: Ties,
-    orders: mpsc::Receiver<Order>,
+    links: WorkLinks,
+    controls: mpsc::Receiver<Control>,
     /// The rows that are on the board, or were.
     listed: HashSet<ShellId>,
     monitor: Option<Monitor>,
     status: Option<Status>,
 }
 
-impl Attachment {
+impl KeeperClient {
     /// A monitor's log is matched from `unmatched_from` on.
     pub fn new(
         commands: Commands,
         command: Work,
         home: Home,
-        ties: Ties,
-        orders: mpsc::Receiver<Order>,
+        links: WorkLinks,
+        controls: mpsc::Receiver<Control>,
         unmatched_from: u64,
     ) -> Self {
         let filter = monitor::filter(&command).ok().flatten();
@@ -84,8 +84,8 @@ impl Attachment {
             listed: HashSet::from([command.id.clone()]),
             command,
             home,
-            ties,
-            orders,
+            links,
+            controls,
             monitor,
             status: None,
         }
@@ -110,7 +110,7 @@ impl Attachment {
             self.mirror(status).await;
         }
         if !self.is_finished() {
-            self.bury().await;
+            self.recover_dead_keeper().await;
         }
         // Until the database has the endings, the status file is their only record.
         if self.commands.store.flush().await {
@@ -133,14 +133,14 @@ impl Attachment {
                     Some(Report::Input(answer)) => drop(typists.pop_front().map(|typist| typist.send(answer))),
                     Some(Report::Failed(_)) | None => return,
                 },
-                Some(order) = self.orders.recv() => {
+                Some(order) = self.controls.recv() => {
                     let request = match order {
-                        Order::Stop { id, outcome } => Request::Stop { id, outcome },
-                        Order::Input { text, reply, .. } if text.len() > MAX_UNREAD_INPUT => {
+                        Control::Stop { id, outcome } => Request::Stop { id, outcome },
+                        Control::Input { text, reply, .. } if text.len() > MAX_UNREAD_INPUT => {
                             let _ = reply.send(Err(format!("it takes at most {MAX_UNREAD_INPUT} bytes at once")));
                             continue;
                         }
-                        Order::Input { text, close, reply, .. } => {
+                        Control::Input { text, close, reply, .. } => {
                             typists.push_back(reply);
                             Request::Input { text, close }
                         }
@@ -164,8 +164,8 @@ impl Attachment {
                 && self.listed.insert(row.id.clone())
                 && matches!(board.find(&row.id).await, Ok(None))
             {
-                let audience = self.ties.audience.clone().filter(|_| !leftover.daemon);
-                board.open(self.leftover(row, leftover), Ties { audience, ..self.ties.clone() });
+                let observer = self.links.observer.clone().filter(|_| !leftover.daemon);
+                board.open(self.leftover(row, leftover), WorkLinks { observer, ..self.links.clone() });
             }
         }
         for row in &status.rows {
@@ -214,12 +214,12 @@ impl Attachment {
         {
             let Self { commands: Commands { board, .. }, command, .. } = self;
             board.change(&command.id, |work| *work.details.match_count.get_or_insert(0) += matches.count);
-            board.relay(&command.id, Notice::Matched(matches.text));
+            board.relay(&command.id, WorkEvent::Matched(matches.text));
         }
     }
 
     /// The keeper was killed. Ends what can be identified of its tree; how the work ended was not seen.
-    async fn bury(&mut self) {
+    async fn recover_dead_keeper(&mut self) {
         if let Some(id) = &self.command.keeper {
             end_remains(id, self.status.as_ref()).await;
         }

@@ -8,14 +8,14 @@ use super::{Process, Signal, Table};
 pub const STOP_GRACE: Duration = Duration::from_secs(3);
 pub const SHUTDOWN_GRACE: Duration = Duration::from_secs(1);
 
-pub struct Reaping {
+pub struct Termination {
     kill_at: Instant,
     asked: HashSet<Process>,
     /// A process group that has had its SIGTERM. Many programs take a second one as "do not clean up".
     asked_group: Option<i32>,
 }
 
-impl Reaping {
+impl Termination {
     /// How often to call `step`.
     pub const INTERVAL: Duration = Duration::from_millis(25);
 
