@@ -8,8 +8,8 @@ use base64::prelude::BASE64_URL_SAFE;
 use futures_util::FutureExt;
 use serde_json::Value;
 
-use crate::agent::files;
-use crate::agent::wire::Event;
+use crate::agent::pi::files;
+use crate::agent::pi::wire::Event;
 use crate::json::{decode, decode_cursor, decode_record, encode, encode_cursor};
 use crate::lines::{Line, Lines};
 use crate::log::{Cleaner, LogDir, LogWriter, clean};

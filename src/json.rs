@@ -69,6 +69,11 @@ pub fn encode(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("our types have string keys and UTF-8 paths")
 }
 
+/// Encodes a value once, so that it can be stored or sent many times.
+pub fn raw(value: &impl Serialize) -> Box<RawValue> {
+    serde_json::value::to_raw_value(value).expect("our types have string keys and UTF-8 paths")
+}
+
 /// One line of a JSON Lines stream, with its newline.
 pub fn line(value: &impl Serialize) -> String {
     encode(value) + "\n"

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use tokio::sync::oneshot;
 
-use super::{Board, WorkEvent, Control, Shared};
+use super::{Board, Control, Shared, WorkEvent};
 use crate::opencode::{ShellEvent, ShellId};
 use crate::util::sleep_until;
 use crate::work::{Effect, Input, Work};

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use serde_with::skip_serializing_none;
 
 use super::Board;
@@ -39,7 +40,7 @@ pub struct Item {
 }
 
 /// An encoded list of shells, with the revision and the directory that it was made for.
-pub(super) type Listing = ((u64, String), Arc<str>);
+pub(super) type Listing = ((u64, String), Arc<RawValue>);
 
 /// `metadata.backroom`
 #[skip_serializing_none]
@@ -97,7 +98,7 @@ impl Board {
     }
 
     /// The `Shell.Info` of all running work in a directory, encoded. It is kept until any work changes.
-    pub fn listing(&self, real_directory: String) -> Arc<str> {
+    pub fn listing(&self, real_directory: String) -> Arc<RawValue> {
         let (key, mut kept) = ((*self.0.revision.borrow(), real_directory), lock(&self.0.listing));
         kept.take_if(|(made_for, _)| *made_for != key);
         let encode = || {
@@ -106,7 +107,7 @@ impl Board {
                 .iter()
                 .map(|work| self.info(work))
                 .collect();
-            (key.clone(), json::encode(&infos).into())
+            (key.clone(), json::raw(&infos).into())
         };
         kept.get_or_insert_with(encode).1.clone()
     }

@@ -5,12 +5,12 @@ use std::process::ExitCode;
 
 use futures_util::TryFutureExt;
 
-use super::serve::{given_password, secret};
+use super::password::{given_password, secret};
 use super::settings::{Settings, UpstreamChoice};
 use super::setup::{self, Client};
 use super::table::printable;
-use crate::agent::wire::Offers;
-use crate::agent::{Command, Host, Launcher, Purpose};
+use crate::agent::pi::wire::Offers;
+use crate::agent::pi::{Command, Host, Launcher, Purpose};
 use crate::opencode::SessionId;
 use crate::process::children;
 use crate::store::StateDir;

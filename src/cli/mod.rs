@@ -3,11 +3,15 @@
 mod client;
 mod demo;
 mod doctor;
+mod logs;
+mod password;
 mod report;
 mod serve;
+mod servers;
 mod settings;
 mod setup;
 mod table;
+mod terminal;
 mod upstream;
 mod views;
 mod work;
@@ -44,6 +48,10 @@ enum Command {
     #[command(flatten)]
     Work(work::Verb),
     #[command(flatten)]
+    Logs(logs::Verb),
+    #[command(flatten)]
+    Terminal(terminal::Verb),
+    #[command(flatten)]
     Views(views::Verb),
     /// Point OpenChamber at backroom
     Setup(setup::Setup),
@@ -70,7 +78,7 @@ pub fn main() -> ExitCode {
             // What a shell reports for a program that SIGPIPE ended.
             return ExitCode::from(141);
         }
-        complain(&error);
+        table::complain(&error);
         ExitCode::FAILURE
     })
 }
@@ -91,6 +99,8 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Some(Command::Upgrade) => return Err(setup::upgrade()),
         Some(Command::Demo) => block_on(demo::demo())?,
         Some(Command::Work(verb)) => return block_on(work::perform(verb)),
+        Some(Command::Logs(verb)) => return block_on(logs::perform(verb)),
+        Some(Command::Terminal(verb)) => return block_on(terminal::perform(verb)),
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -111,9 +121,4 @@ fn block_on<T>(task: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<
     let result = runtime.block_on(task);
     runtime.shutdown_background();
     result
-}
-
-fn complain(error: &anyhow::Error) {
-    let lines: Vec<_> = format!("{error:#}").lines().map(table::printable).collect();
-    let _ = writeln!(io::stderr(), "backroom: {}", lines.join("\n"));
 }

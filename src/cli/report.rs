@@ -9,8 +9,8 @@ use bytes::Bytes;
 use clap::Args;
 use tokio::sync::{mpsc, oneshot};
 
+use super::servers::{Place, Servers, own_session};
 use super::table;
-use super::work::{Place, Servers, own_session};
 use crate::json;
 use crate::lines::{BodyLines, Line};
 use crate::opencode::SessionId;
@@ -50,7 +50,7 @@ pub async fn report(options: Options) -> anyhow::Result<ExitCode> {
     while let Some(Line::Whole(reply)) = replies.next().await {
         match json::decode(&reply)? {
             Reply::Rejected { line, message } => {
-                super::complain(&anyhow!("line {line}: {message}"));
+                table::complain(&anyhow!("line {line}: {message}"));
                 code = ExitCode::FAILURE;
             }
             stop => writeln!(io::stdout(), "{}", table::escape_json(&json::encode(&stop)))?,

@@ -7,19 +7,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use base64::Engine;
-use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use futures_util::future::OptionFuture;
 use tokio::net::{TcpListener, UnixListener};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
+use super::password::{given_password, secret};
 use super::settings::Settings;
 use super::upstream::Front;
-use crate::agent::Launcher;
-use crate::board::{WorkObserver, Board};
+use crate::agent::pi::Launcher;
+use crate::board::{Board, WorkObserver};
 use crate::events::Bus;
 use crate::http::{self, Credentials, Services};
-use crate::process::children::{self, OWN_PASSWORD_VARIABLES};
+use crate::process::children;
 use crate::process::{keep_spare_memory, reachable_socket};
 use crate::session::Sessions;
 use crate::source::command::Commands;
@@ -54,15 +53,6 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     server.told_to_stop().await;
     server.shut_down().await;
     Ok(())
-}
-
-pub fn given_password() -> Option<String> {
-    OWN_PASSWORD_VARIABLES.iter().find_map(|name| std::env::var(name).ok().filter(|value| !value.is_empty()))
-}
-
-/// 256 random bits.
-pub fn secret() -> String {
-    BASE64_URL_SAFE_NO_PAD.encode(rand::random::<[u8; 32]>())
 }
 
 impl Server {

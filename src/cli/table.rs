@@ -1,5 +1,6 @@
 //! The table of `ps`. A command's text is data: no control character of it reaches the terminal.
 
+use std::io::Write;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::board::Item;
@@ -148,6 +149,12 @@ fn shorten(text: &str, columns: usize) -> String {
         used < columns
     };
     text.chars().take_while(fits).chain(['…']).collect()
+}
+
+/// Prints an error to standard error. Control characters in it cannot reach the terminal.
+pub fn complain(error: &anyhow::Error) {
+    let lines: Vec<_> = format!("{error:#}").lines().map(printable).collect();
+    let _ = writeln!(std::io::stderr(), "backroom: {}", lines.join("\n"));
 }
 
 #[cfg(test)]

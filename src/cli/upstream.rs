@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use futures_util::future::OptionFuture;
 
-use super::serve::secret;
+use super::password::secret;
 use super::settings::UpstreamChoice;
 use crate::board::Board;
 use crate::events::Bus;

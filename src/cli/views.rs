@@ -13,8 +13,8 @@ use zip::ZipWriter;
 use zip::write::SimpleFileOptions;
 
 use super::client::Client;
-use super::table::printable;
-use super::work::Place;
+use super::servers::Place;
+use super::table::{complain, printable};
 use crate::json;
 
 macro_rules! embedded {
@@ -67,7 +67,7 @@ pub async fn perform(verb: Verb) -> anyhow::Result<()> {
             let link = page_link(&newest).await?;
             writeln!(io::stdout(), "{link}")?;
             if !print && let Err(error) = browse(&link) {
-                super::complain(&error.context("open the link yourself"));
+                complain(&error.context("open the link yourself"));
             }
         }
         Verb::Extension { out } => {

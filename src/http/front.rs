@@ -12,9 +12,13 @@ use axum::{Extension, Router};
 use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
 
-use super::extract::{Ids, MAX_BODY_BYTES, Named, Query};
-use super::messages::{Submission, hold_stop_note, stopped_shells};
-use super::{Answer, App, Json, Services, auth, catalog, owners, shells};
+use super::api::messages::{Submission, hold_stop_note, stopped_shells};
+use super::api::{catalog, shells};
+use super::extract::{Ids, MAX_BODY_BYTES, Named};
+use super::query::Query;
+use super::reply::{Answer, Json};
+use super::services::{App, Services};
+use super::{auth, owners};
 use crate::json;
 use crate::opencode::{ApiError, Author, Data, Located, RequestPart, SessionId, ShellId, ShellInfo, VERSION};
 use crate::process::own_pid;

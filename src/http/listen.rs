@@ -15,6 +15,7 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream, UnixListener};
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
 use crate::process::children::descriptor_limit;
 
@@ -88,7 +89,9 @@ async fn serve(
     let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
         spoke.store(true, Ordering::Relaxed);
         request.extensions_mut().insert(peer.clone());
-        router.call(request)
+        // The query is left out, since it may hold a credential.
+        let span = tracing::info_span!("request", method = %request.method(), path = request.uri().path());
+        router.call(request).instrument(span)
     });
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);

@@ -1,6 +1,7 @@
 //! The sessions that work can belong to: our own, or else the upstream's.
 
-use super::{Answer, Services};
+use super::reply::Answer;
+use super::services::Services;
 use crate::opencode::{ApiError, SessionId};
 use crate::source::Owner;
 

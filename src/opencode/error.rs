@@ -10,6 +10,9 @@ pub struct ApiError {
     #[serde(flatten)]
     tag: Tag,
     message: String,
+    /// Names the cause more exactly than the tag does. Only our own routes send it.
+    #[serde(skip)]
+    code: Option<&'static str>,
 }
 
 /// The part of a request that was malformed.
@@ -82,7 +85,11 @@ enum Tag {
 
 impl ApiError {
     fn new(tag: Tag, message: impl ToString) -> Self {
-        Self { tag, message: message.to_string() }
+        Self { tag, message: message.to_string(), code: None }
+    }
+
+    pub fn with_code(self, code: &'static str) -> Self {
+        Self { code: Some(code), ..self }
     }
 
     /// A well-formed request that cannot be carried out. Every route declares this one.
@@ -170,6 +177,30 @@ impl ApiError {
     /// A fault on our side, such as a database that cannot be read.
     pub fn internal(reason: impl ToString) -> Self {
         Self::new(Tag::Unknown, reason)
+    }
+
+    /// A stable name for the cause, for programs.
+    pub fn code(&self) -> &'static str {
+        self.code.unwrap_or(match self.tag {
+            Tag::InvalidRequest { kind: None } => "refused",
+            Tag::InvalidRequest { kind: Some(_) } | Tag::InvalidCursor | Tag::InvalidAnswer { .. } => {
+                "malformed"
+            }
+            Tag::Unauthorized => "unauthorized",
+            Tag::RouteNotFound => "unknown-route",
+            Tag::ShellNotFound { .. } => "unknown-work",
+            Tag::SessionNotFound { .. } => "unknown-session",
+            Tag::LocationNotFound { .. }
+            | Tag::MessageNotFound { .. }
+            | Tag::PermissionNotFound { .. }
+            | Tag::FormNotFound { .. }
+            | Tag::FileNotFound { .. }
+            | Tag::CommandNotFound { .. } => "not-found",
+            Tag::InstructionTooLarge { .. } => "too-large",
+            Tag::Conflict | Tag::FormSettled { .. } | Tag::SessionBusy { .. } => "conflict",
+            Tag::ServiceUnavailable => "unavailable",
+            Tag::Unknown => "internal",
+        })
     }
 
     pub fn status(&self) -> u16 {

@@ -4,8 +4,8 @@ use serde::Serialize;
 use serde_with::skip_serializing_none;
 
 use super::{
-    Boundary, CompactionReason, Content, Delivery, EventId, Failure, Finish, InboxMessage, Location, MessageId,
-    ModelRef, OutputPage, Retry, Revert, SessionId, ShellId, ShellInfo, ShellStatus, Tokens,
+    Boundary, CompactionReason, Content, Delivery, EventId, Failure, Finish, InboxMessage, Location,
+    MessageId, ModelRef, OutputPage, Retry, Revert, SessionId, ShellId, ShellInfo, ShellStatus, Tokens,
 };
 use crate::json::Object;
 use crate::util::{Millis, now_millis};

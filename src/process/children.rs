@@ -11,7 +11,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
 use super::termination::without_shared_daemons;
-use super::{Family, Process, Reach, Reaped, Termination, SHUTDOWN_GRACE, Table, own_pid, reap, sys};
+use super::{Family, Process, Reach, Reaped, SHUTDOWN_GRACE, Table, Termination, own_pid, reap, sys};
 use crate::util::lock;
 
 /// The variables that hold the server's password.

@@ -5,8 +5,8 @@
 pub mod children;
 mod family;
 pub mod keeper;
-mod termination;
 mod sys;
+mod termination;
 mod usage;
 
 use std::os::unix::process::ExitStatusExt;
@@ -16,8 +16,8 @@ pub use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
 pub use family::{Family, Part, Reach, Table};
-pub use termination::{Termination, SHUTDOWN_GRACE, STOP_GRACE};
 pub use sys::{boot_id, keep_spare_memory, reachable_socket};
+pub use termination::{SHUTDOWN_GRACE, STOP_GRACE, Termination};
 pub use usage::{Sampler, Usage};
 
 use crate::work::Outcome;

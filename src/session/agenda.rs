@@ -7,8 +7,8 @@ use serde_json::Value;
 use serde_with::skip_serializing_none;
 
 use super::{Session, Sessions};
-use crate::agent::wire::{Entry, EntryBody, Event};
-use crate::agent::{Command, Extension};
+use crate::agent::pi::wire::{Entry, EntryBody, Event};
+use crate::agent::pi::{Command, Extension};
 use crate::opencode::{ApiError, SessionId};
 use crate::util::{Millis, lock, now_millis};
 

@@ -8,7 +8,7 @@ use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 
 use super::wording::fenced;
-use crate::agent::Image;
+use crate::agent::pi::Image;
 use crate::json::Object;
 use crate::opencode::{ApiError, Attachment, FileSource, Payload};
 use crate::workspace::files;

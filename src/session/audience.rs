@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{Session, chores, wording};
-use crate::board::{WorkObserver, MAX_RUNNING, WorkEvent};
+use crate::board::{MAX_RUNNING, WorkEvent, WorkObserver};
 use crate::util::lock;
 use crate::work::{Kind, Outcome, Role, Work};
 
@@ -88,7 +88,7 @@ impl Session {
             self.edit(|transcript| transcript.remember_note(&text));
             match agent.tell(&text).await {
                 // An agent that is slow to answer still has the note in its pipe.
-                Ok(()) | Err(crate::agent::Error::Silent(_)) => return,
+                Ok(()) | Err(crate::agent::pi::Error::Silent(_)) => return,
                 Err(error) => tracing::debug!("the agent did not take a note: {error}"),
             }
         }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::{Session, Sessions};
-use crate::agent::wire::State;
-use crate::agent::{Agent, Command, Purpose, files};
+use crate::agent::pi::wire::State;
+use crate::agent::pi::{Agent, Command, Purpose, files};
 use crate::opencode::{ApiError, Boundary, Fork, MessageId, Revert, SessionEvent, SessionId, SessionInfo};
 use crate::store::{Anchor, SessionRecord};
 use crate::util::now_millis;

@@ -15,7 +15,7 @@ use crate::work::{Note, Outcome, Role, Work};
 /// The key by which a synthetic message's metadata makes it a stop note.
 pub const STOP_NOTE_KEY: &str = "openchamberShellCancellation";
 
-/// WorkLinks a card to a shell.
+/// Links a card to a shell.
 pub struct Link {
     pub shell: ShellId,
     command: String,

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::Sessions;
-use crate::agent::wire::{self, Offers, State};
-use crate::agent::{self, Launcher, Purpose};
+use crate::agent::pi::wire::{self, Offers, State};
+use crate::agent::pi::{self as agent, Launcher, Purpose};
 use crate::opencode::catalog::{Capabilities, Command, Limit, Model, Price, Released, Skill, Variant};
 use crate::opencode::{Cache, Frame, Location, ModelRef, Nothing};
 use crate::util::lock;

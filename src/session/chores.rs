@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::transcript::Transcript;
 use super::{Session, wording};
-use crate::agent::{Command, Error};
+use crate::agent::pi::{Command, Error};
 use crate::json;
 use crate::opencode::{
     ApiError, Author, Delivery, Failure, InboxMessage, MessageId, OutputPage, Payload, SessionEvent,

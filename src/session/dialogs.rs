@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Session, questions};
-use crate::agent::DialogReply;
-use crate::agent::wire::{Dialog, Method};
+use crate::agent::pi::DialogReply;
+use crate::agent::pi::wire::{Dialog, Method};
 use crate::opencode::{
     Answers, ApiError, Decision, DialogEvent, Form, FormDetail, FormId, FormState, PermissionId,
     PermissionRequest, ToolSource,

@@ -9,8 +9,8 @@ use tokio::sync::mpsc;
 
 use super::transcript::{Transcript, title_from};
 use super::{Session, Sessions};
-use crate::agent::files;
-use crate::agent::wire::{Entry, EntryBody, Event, Message};
+use crate::agent::pi::files;
+use crate::agent::pi::wire::{Entry, EntryBody, Event, Message};
 use crate::opencode::{
     ApiError, Author, Delivery, InboxMessage, Location, MessageId, ModelRef, Payload, SessionId, SessionInfo,
 };

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::transcript::Due;
 use super::{Session, attachments, life};
-use crate::agent::{Agent, Command, Error, Extension};
+use crate::agent::pi::{Agent, Command, Error, Extension};
 use crate::opencode::{
     ApiError, Author, Delivery, Failure, InboxItem, InboxMessage, Message, MessageId, ModelRef, SessionEvent,
 };

@@ -7,8 +7,8 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::Session;
 use super::agenda::Agenda;
-use crate::agent::wire::{Event, State};
-use crate::agent::{Agent, Command, Feed, Host, Purpose};
+use crate::agent::pi::wire::{Event, State};
+use crate::agent::pi::{Agent, Command, Feed, Host, Purpose};
 use crate::opencode::{ApiError, Failure, ModelRef};
 use crate::process::{Process, children};
 use crate::source::omo::Watcher;

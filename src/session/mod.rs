@@ -42,7 +42,7 @@ use tokio_util::task::TaskTracker;
 use transcript::{Emitted, Transcript};
 pub use upstream::UpstreamSessions;
 
-use crate::agent::{Command, Launcher};
+use crate::agent::pi::{Command, Launcher};
 use crate::board::Board;
 use crate::events::Bus;
 use crate::opencode::{ApiError, Durable, Frame, Location, Message, SessionData, SessionEvent, SessionId};

@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use crate::agent::wire::{Dialog, Method, Question};
-use crate::agent::{DialogReply, Selection};
+use crate::agent::pi::wire::{Dialog, Method, Question};
+use crate::agent::pi::{DialogReply, Selection};
 use crate::json;
 use crate::opencode::{
     Answer, Answers, Choice, Decision, Field, FieldKind, Form, FormId, FormMetadata, PermissionId,

@@ -83,7 +83,7 @@ impl Sessions {
         for session in doomed.iter().rev() {
             if let Some(link) = session.read(|transcript| transcript.record().task.clone()) {
                 let _ = session
-                    .ask_parent(&link, crate::agent::Extension::CancelTask { task_id: &link.id })
+                    .ask_parent(&link, crate::agent::pi::Extension::CancelTask { task_id: &link.id })
                     .await;
             }
             session.cancel_dialogs();

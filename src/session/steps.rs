@@ -6,7 +6,7 @@ use super::cards::Link;
 use super::history::prose;
 use super::tools;
 use super::transcript::Transcript;
-use crate::agent::wire::{Block, Delta, Event, Message, Reply, StopReason, ToolCall, ToolResult};
+use crate::agent::pi::wire::{Block, Delta, Event, Message, Reply, StopReason, ToolCall, ToolResult};
 use crate::json::{self, Object};
 use crate::opencode::catalog::AGENT_ID;
 use crate::opencode::{

@@ -10,8 +10,8 @@ use serde_json::Value;
 use tokio::sync::watch;
 
 use super::Session;
-use crate::agent::wire::{Block, Event, Message, Reply};
-use crate::agent::{Command, Extension, files};
+use crate::agent::pi::wire::{Block, Event, Message, Reply};
+use crate::agent::pi::{Command, Extension, files};
 use crate::json;
 use crate::opencode::{ApiError, Failure, Payload, SessionId, SessionInfo};
 use crate::store::{SessionRecord, TaskLink};

@@ -7,11 +7,11 @@ use serde::Deserialize;
 use super::attachments;
 use super::history::History;
 use super::steps::Step;
-use crate::agent::Image;
-use crate::agent::wire::{Entry, EntryBody, Event, Message as AgentMessage};
+use crate::agent::pi::Image;
+use crate::agent::pi::wire::{Entry, EntryBody, Event, Message as AgentMessage};
 use crate::opencode::{
-    Author, CompactionReason, Delivery, EventId, Failure, InboxItem, InboxMessage, Message, MessageId, Payload,
-    SessionEvent,
+    Author, CompactionReason, Delivery, EventId, Failure, InboxItem, InboxMessage, Message, MessageId,
+    Payload, SessionEvent,
 };
 use crate::store::SessionRecord;
 use crate::util::Millis;
@@ -132,7 +132,10 @@ impl Transcript {
     /// Adds a message that is for people alone.
     pub fn post(&mut self, id: Option<MessageId>, payload: Payload) {
         let id = id.unwrap_or_else(MessageId::mint);
-        self.enqueue(id.clone(), InboxMessage { author: Author::Synthetic, payload, delivery: Delivery::Steer });
+        self.enqueue(
+            id.clone(),
+            InboxMessage { author: Author::Synthetic, payload, delivery: Delivery::Steer },
+        );
         self.emit(SessionEvent::Delivered { id });
     }
 

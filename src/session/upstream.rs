@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::{STOP_NOTE_KEY, wording};
-use crate::board::{WorkObserver, Board, WorkEvent};
+use crate::board::{Board, WorkEvent, WorkObserver};
 use crate::events::Bus;
 use crate::opencode::{Durable, Frame, MessageId, SessionId};
 use crate::upstream::{Synthetic, Upstream};

@@ -54,7 +54,7 @@ pub struct Instruction {
     pub told: bool,
 }
 
-/// WorkLinks a child session to a subagent of its parent's agent.
+/// Links a child session to a subagent of its parent's agent.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TaskLink {
     pub parent: SessionId,

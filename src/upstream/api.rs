@@ -124,9 +124,7 @@ impl Upstream {
                 None => Ok(None),
             }
         };
-        tokio::time::timeout(CALL_TIMEOUT, call)
-            .await
-            .map_err(|_| self.error(Fault::Silent(CALL_TIMEOUT)))?
+        tokio::time::timeout(CALL_TIMEOUT, call).await.map_err(|_| self.error(Fault::Silent(CALL_TIMEOUT)))?
     }
 
     async fn decode<T: DeserializeOwned>(&self, body: Incoming) -> Result<T, Error> {

@@ -259,9 +259,7 @@ impl Entry {
     fn tick(&mut self, now: Instant, effects: &mut Vec<Effect>) {
         match self.stop.as_ref().filter(|attempt| attempt.deadline <= now) {
             Some(Attempt { killing: false, .. }) => self.kill(now, effects),
-            Some(_) => {
-                self.fail(&format!("it is still running after {} s", KILL_TIMEOUT.as_secs()), effects)
-            }
+            Some(_) => self.fail(&format!("it is still running after {} s", KILL_TIMEOUT.as_secs()), effects),
             None => {}
         }
     }

@@ -10,7 +10,8 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::client::Client;
-use super::serve::{Server, secret};
+use super::password::secret;
+use super::serve::Server;
 use super::settings::Settings;
 use super::views::page_link;
 use crate::opencode::{Data, Located, OutputPage, SessionId, SessionInfo, ShellInfo};

@@ -12,7 +12,7 @@ use rustix::event::PollFlags;
 use super::{LOOK_INTERVAL, Signals, release_streams};
 use crate::process::termination::without_shared_daemons;
 use crate::process::{
-    Family, Part, Process, Reach, Reaped, Termination, SHUTDOWN_GRACE, Table, own_pid, reap, sys,
+    Family, Part, Process, Reach, Reaped, SHUTDOWN_GRACE, Table, Termination, own_pid, reap, sys,
 };
 
 /// Exits once the whole tree is gone, with the agent's code, or 128 and its signal.

@@ -12,14 +12,14 @@ use std::time::{Duration, Instant};
 use rustix::event::PollFlags;
 use streams::{Input, Output};
 
-use super::link::{Connection, Link, KeeperFiles};
+use super::link::{Connection, KeeperFiles, Link};
 use super::protocol::{Leftover, Report, Request, Row, Spec, Status, VERSION};
 use super::{LOOK_INTERVAL, Signals, release_streams};
 use crate::log::{LogDir, LogWriter};
 use crate::opencode::ShellId;
 use crate::process::{
-    Family, Part, Process, Reach, Reaped, Termination, SHUTDOWN_GRACE, STOP_GRACE, Table, boot_id, outcome_of,
-    own_pid, reap, sys,
+    Family, Part, Process, Reach, Reaped, SHUTDOWN_GRACE, STOP_GRACE, Table, Termination, boot_id,
+    outcome_of, own_pid, reap, sys,
 };
 use crate::util::{Millis, now_millis};
 use crate::work::{Ending, Outcome};

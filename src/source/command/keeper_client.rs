@@ -12,7 +12,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::monitor::{self, Monitor};
 use super::{Commands, end_remains};
-use crate::board::{WorkEvent, Control, WorkLinks};
+use crate::board::{Control, WorkEvent, WorkLinks};
 use crate::json;
 use crate::lines::{Line, Lines};
 use crate::opencode::ShellId;

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use keeper_client::{KeeperClient, Wire};
 
-use crate::board::{WorkObserver, Board, MAX_RUNNING, WorkLinks, control_channel};
+use crate::board::{Board, MAX_RUNNING, WorkLinks, WorkObserver, control_channel};
 use crate::opencode::{ApiError, ShellId};
 use crate::process::children::{self, PASSWORD_VARIABLES, SHELL_VARIABLE};
 use crate::process::keeper;

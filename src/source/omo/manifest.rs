@@ -7,7 +7,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 
 use super::facts::{Fact, List, NativeId, Observation};
-use crate::agent::Agent;
+use crate::agent::pi::Agent;
 use crate::json;
 use crate::util::Millis;
 use crate::work::{Details, Kind};

@@ -4,9 +4,9 @@
 //! `Watcher` here does the I/O: logs, polls, processes and the board.
 
 mod facts;
-pub mod parser;
 mod manifest;
 mod notices;
+pub mod parser;
 #[cfg(test)]
 mod replay;
 mod requests;
@@ -22,12 +22,12 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tracker::{Action, Presence, Tracker};
 
-use crate::agent::wire::Event;
-use crate::agent::{Agent, Host};
-use crate::board::{WorkObserver, Board, WorkEvent, Control, WorkLinks, control_channel};
+use crate::agent::pi::wire::Event;
+use crate::agent::pi::{Agent, Host};
+use crate::board::{Board, Control, WorkEvent, WorkLinks, WorkObserver, control_channel};
 use crate::log::LogWriter;
 use crate::opencode::{Location, SessionId, ShellId};
-use crate::process::{Family, Reach, Termination, STOP_GRACE, Table};
+use crate::process::{Family, Reach, STOP_GRACE, Table, Termination};
 use crate::util::{Millis, now_millis, sleep_until};
 use crate::work::{Ending, KILL_TIMEOUT, Kind, Outcome, Work};
 
@@ -203,7 +203,9 @@ impl Watcher {
         };
         match order {
             // The agent's keeper is ending everything.
-            Control::Stop { outcome: Outcome::Shutdown, .. } => self.tracker.mark_shutdown(&native, Outcome::Shutdown),
+            Control::Stop { outcome: Outcome::Shutdown, .. } => {
+                self.tracker.mark_shutdown(&native, Outcome::Shutdown)
+            }
             Control::Stop { outcome, .. } => self.stop(native, outcome),
             Control::Input { text, close, reply, .. } => {
                 let agent = self.agent.clone();
@@ -228,7 +230,7 @@ impl Watcher {
         let timeout = if row.family.is_some() { ASK_TIMEOUT } else { KILL_TIMEOUT };
         self.replies.spawn(async move {
             let answer = tokio::time::timeout(timeout, requests::stop(&agent, &id, kind)).await;
-            let answer = answer.unwrap_or(Err(crate::agent::Error::Silent(timeout)));
+            let answer = answer.unwrap_or(Err(crate::agent::pi::Error::Silent(timeout)));
             (id, Reply::Stopped(answer.map_err(|error| error.to_string())))
         });
     }

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::facts::{Fact, Feed, List, NativeId, Observation};
 use super::notices;
-use crate::agent::wire::{Event, Message, ToolResult};
+use crate::agent::pi::wire::{Event, Message, ToolResult};
 use crate::json::lenient;
 use crate::util::Millis;
 use crate::work::{Details, Kind, Outcome};
@@ -206,7 +206,8 @@ fn listing(list: List, kind: Kind, items: Vec<Item>) -> Vec<Fact> {
         };
         let (filter, deadline_at, match_count) = (item.filter, item.deadline_ms, item.fire_count);
         let details = Details { description, filter, deadline_at, match_count, ..Details::default() };
-        Observation { command, started_at: item.started_at_ms, details, ..Observation::new(item.id, kind) }.into()
+        Observation { command, started_at: item.started_at_ms, details, ..Observation::new(item.id, kind) }
+            .into()
     };
     items.into_iter().map(seen).chain([listed]).collect()
 }

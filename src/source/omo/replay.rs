@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::facts::{Fact, Feed, List, Observation};
 use super::parser::Parser;
 use super::tracker::{Action, Presence, Tracker};
-use crate::agent::wire::Event;
+use crate::agent::pi::wire::Event;
 use crate::work::{Kind, Outcome};
 
 #[derive(Deserialize)]
@@ -141,7 +141,8 @@ fn recordings_of_senpi_give_the_right_shells_and_endings() {
 
 fn tapped_terminal() -> Stage {
     let mut stage = Stage::new(true);
-    let sighting = Observation { feed: Feed::Tap, announced: true, ..Observation::new("bash_1", Kind::Terminal) };
+    let sighting =
+        Observation { feed: Feed::Tap, announced: true, ..Observation::new("bash_1", Kind::Terminal) };
     stage.at(0, vec![sighting.into(), Fact::Listed(List::Terminals, vec!["bash_1".into()])]);
     stage.tracker.set_presence("bash_1", Presence::Root);
     stage

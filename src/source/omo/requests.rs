@@ -3,9 +3,9 @@
 use serde::Deserialize;
 
 use super::facts::{Fact, Feed};
-use super::parser::{Cell, EvalDetails};
 use super::notices;
-use crate::agent::{Agent, Command, Error, Extension};
+use super::parser::{Cell, EvalDetails};
+use crate::agent::pi::{Agent, Command, Error, Extension};
 use crate::work::{Kind, Outcome};
 
 #[derive(Deserialize)]

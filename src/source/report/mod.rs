@@ -12,7 +12,7 @@ pub use wire::Reply;
 use wire::{Entry, Event, Started};
 
 use super::Owner;
-use crate::board::{Board, MAX_RUNNING, Control, WorkLinks, control_channel};
+use crate::board::{Board, Control, MAX_RUNNING, WorkLinks, control_channel};
 use crate::lines::{BodyLines, Line};
 use crate::opencode::{ApiError, Location, SessionId};
 use crate::util::sleep_until;

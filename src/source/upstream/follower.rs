@@ -13,7 +13,7 @@ use crate::board::Control;
 use crate::json;
 use crate::log::{LogDir, LogWriter};
 use crate::opencode::{Location, ShellId, ShellInfo, ShellStatus};
-use crate::process::{Family, Process, Reach, Termination, SHUTDOWN_GRACE, STOP_GRACE, Table, boot_id};
+use crate::process::{Family, Process, Reach, SHUTDOWN_GRACE, STOP_GRACE, Table, Termination, boot_id};
 use crate::upstream::Exit;
 use crate::util::{lock, now_millis, sleep_until, write_atomically};
 use crate::work::{Ending, KILL_TIMEOUT, Outcome, Work};

@@ -11,7 +11,7 @@ use follower::{Bookmark, Follower};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::board::{WorkObserver, Board, MAX_RUNNING, WorkLinks, control_channel};
+use crate::board::{Board, MAX_RUNNING, WorkLinks, WorkObserver, control_channel};
 use crate::events::Bus;
 use crate::json::Object;
 use crate::opencode::{Location, SessionId, ShellId, ShellInfo};

@@ -10,9 +10,9 @@ use axum::http::header;
 use axum::response::IntoResponse;
 use bytes::Bytes;
 
-use super::App;
-use super::extract::Query;
-use super::listen::Peer;
+use crate::http::listen::Peer;
+use crate::http::query::Query;
+use crate::http::services::App;
 
 /// OpenChamber reconnects after 20 s without a byte.
 pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);

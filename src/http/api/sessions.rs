@@ -11,9 +11,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use serde_with::skip_serializing_none;
 
-use super::extract::{Ids, Named, Query, encode_cursor, resolve};
-use super::{Answer, App, Json, run_to_completion};
-use crate::json::Object;
+use crate::http::extract::{Ids, Named, resolve};
+use crate::http::query::Query;
+use crate::http::reply::{Answer, Json, run_to_completion};
+use crate::http::services::App;
+use crate::json::{Object, encode_cursor};
 use crate::opencode::catalog::AGENT_ID;
 use crate::opencode::{
     ApiError, Data, Location, MessageId, ModelRef, Revert, SessionEvent, SessionId, SessionInfo,
@@ -145,7 +147,9 @@ pub async fn fork(
     Json(point): Json<ForkPoint>,
 ) -> Answer<Json<Data<SessionInfo>>> {
     let original = app.sessions.open(&id).await?;
-    Ok(Json(Data { data: run_to_completion(async move { app.sessions.fork(original, point.before).await }).await? }))
+    Ok(Json(Data {
+        data: run_to_completion(async move { app.sessions.fork(original, point.before).await }).await?,
+    }))
 }
 
 pub async fn stage_revert(

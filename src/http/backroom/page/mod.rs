@@ -1,7 +1,6 @@
 //! The status page at `/backroom/`: its embedded files, and the links that open it.
 
 mod feed;
-mod passes;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -11,21 +10,18 @@ use axum::http::{HeaderName, header};
 use axum::response::{IntoResponse, Redirect};
 use axum::routing::{get, post};
 use axum::{Extension, Router};
-use passes::Invited;
-pub use passes::Passes;
 
-use super::{App, Json, Services};
-
-pub const PATH: &str = "/backroom/";
-pub const HOW_TO_ENTER: &str = "This page opens by the server's password, with the user name opencode, \
-    or by a link from `backroom open`. A link works once, and for ten minutes.\n";
+use crate::http::passes::Invited;
+use crate::http::paths::{PAGE, PAGE_SCRIPT, PAGE_STYLE};
+use crate::http::reply::Json;
+use crate::http::services::{App, Services};
 
 /// Whatever a command prints, the page runs only its own script, talks only to us, and cannot be framed.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
     img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
 macro_rules! joined {
-    ($($name:literal),*) => { concat!($(include_str!(concat!("../../../extensions/", $name))),*) };
+    ($($name:literal),*) => { concat!($(include_str!(concat!("../../../../extensions/", $name))),*) };
 }
 
 struct File {
@@ -37,12 +33,12 @@ struct File {
 const DOCUMENT: &str = joined!("status-page/index.html");
 const FILES: [File; 2] = [
     File {
-        path: "/backroom/page.css",
+        path: PAGE_STYLE,
         media: "text/css; charset=utf-8",
         text: joined!("work-status/view/view.css", "work-status/view/work.css", "status-page/page.css"),
     },
     File {
-        path: "/backroom/page.js",
+        path: PAGE_SCRIPT,
         media: "text/javascript; charset=utf-8",
         text: joined!(
             "work-status/view/dom.js",
@@ -61,8 +57,8 @@ const FILES: [File; 2] = [
 
 pub fn routes() -> Router<Arc<Services>> {
     let routes = Router::new()
-        .route("/backroom", get(async || Redirect::permanent(PATH)))
-        .route(PATH, get(document))
+        .route("/backroom", get(async || Redirect::permanent(PAGE)))
+        .route(PAGE, get(document))
         .route("/backroom/link", post(link))
         .route("/backroom/page/overview", get(feed::overview))
         .route("/backroom/page/changes", get(feed::changes));
@@ -76,7 +72,7 @@ async fn document(State(app): App, invited: Option<Extension<Invited>>) -> impl 
     let passes = &app.credentials.passes;
     // Servers on one host share a jar, so each names its cookie by its port.
     let port = app.url.rsplit(':').next().unwrap_or_default();
-    let cookie = format!("backroom-{port}={}; Path={PATH}; HttpOnly; SameSite=Lax", passes.cookie);
+    let cookie = format!("backroom-{port}={}; Path={PAGE}; HttpOnly; SameSite=Lax", passes.cookie);
     let key = if invited.is_some() { &*passes.key } else { "" };
     (
         headers("text/html; charset=utf-8"),
@@ -89,7 +85,7 @@ async fn document(State(app): App, invited: Option<Extension<Invited>>) -> impl 
 async fn link(State(app): App) -> Json<String> {
     // A browser will not go to the address that stands for all addresses.
     let url = app.url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:");
-    Json(format!("{url}{PATH}?ticket={}", app.credentials.passes.issue(Instant::now())))
+    Json(format!("{url}{PAGE}?ticket={}", app.credentials.passes.issue(Instant::now())))
 }
 
 fn headers(media: &'static str) -> [(HeaderName, &'static str); 5] {

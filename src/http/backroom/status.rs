@@ -2,14 +2,19 @@
 
 use std::sync::Arc;
 
+use axum::Router;
 use axum::extract::State;
 use axum::http::StatusCode;
+use axum::routing::{get, post};
 use serde::Serialize;
 
-use super::extract::{Ids, Query};
-use super::owners::lineage;
-use super::{Answer, App, Json, Services, shells};
 use crate::board::Item;
+use crate::http::api::shells;
+use crate::http::extract::Ids;
+use crate::http::owners::lineage;
+use crate::http::query::Query;
+use crate::http::reply::{Answer, Json};
+use crate::http::services::{App, Services};
 use crate::opencode::{ApiError, OutputPage, SessionId, ShellId};
 use crate::session::{Goal, WakeSource};
 use crate::source::upstream::Mirror;
@@ -21,6 +26,17 @@ use crate::work::{Kind, Stopper};
 const RECENT_ENDINGS: u32 = 20;
 const DEFAULT_JOURNAL_PAGE: u64 = 100;
 const MAX_JOURNAL_PAGE: u64 = 500;
+
+pub fn routes() -> Router<Arc<Services>> {
+    Router::new()
+        .route("/backroom/work-status/{session}", get(snapshot))
+        .route("/backroom/work-status/{session}/events", get(journal))
+        .route("/backroom/work-status/{session}/goal/fire", post(fire_goal))
+        .route("/backroom/work-status/{session}/work/{id}/output", get(output))
+        .route("/backroom/work-status/{session}/work/{id}/stop", post(stop))
+        .route("/antechamber/work-status/{session}", get(snapshot))
+        .route("/antechamber/work-status/{session}/goal/fire", post(fire_goal))
+}
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -2,12 +2,17 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use axum::Router;
 use axum::http::header;
 use axum::response::IntoResponse;
+use axum::routing::get;
 
-use super::extract::{Ids, Place, Query, resolve};
-use super::{Answer, Json};
+use crate::http::extract::{Ids, Place, resolve};
+use crate::http::query::Query;
+use crate::http::reply::{Answer, Json};
+use crate::http::services::Services;
 use crate::opencode::{ApiError, FileChange, FileEntry, Located, RequestPart, Vcs};
 use crate::workspace::files;
 use crate::workspace::git::{Git, Mode};
@@ -17,6 +22,17 @@ const DEFAULT_MATCHES: u64 = 50;
 const DEFAULT_CONTEXT_LINES: u64 = 3;
 /// Git keeps this in an `int`.
 const MAX_CONTEXT_LINES: u64 = 1 << 30;
+
+pub fn routes() -> Router<Arc<Services>> {
+    Router::new()
+        .route("/api/fs/list", get(list))
+        .route("/api/fs/find", get(find))
+        .route("/api/fs/read/{*path}", get(read))
+        .route("/api/vcs", get(vcs))
+        .route("/api/vcs/branch", get(branches))
+        .route("/api/vcs/status", get(status))
+        .route("/api/vcs/diff", get(diff))
+}
 
 async fn blocking<T: Send + 'static>(read: impl FnOnce() -> T + Send + 'static) -> Answer<T> {
     tokio::task::spawn_blocking(read).await.map_err(ApiError::internal)

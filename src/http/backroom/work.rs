@@ -1,21 +1,22 @@
 //! Our own routes for work, which the command line and pi's companion use.
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
 
-use axum::body::Body;
+use axum::Router;
 use axum::extract::State;
-use axum::http::{StatusCode, header};
-use axum::response::IntoResponse;
+use axum::http::StatusCode;
+use axum::routing::{get, post};
 use serde::{Deserialize, Serialize};
 
-use super::extract::{Ids, Query, resolve};
-use super::{Answer, App, Json, Services, owners, shells};
 use crate::board::Item;
-use crate::json;
-use crate::opencode::{ApiError, Location, OutputPage, SessionId, ShellId};
+use crate::http::api::shells;
+use crate::http::extract::{Ids, resolve};
+use crate::http::owners;
+use crate::http::query::Query;
+use crate::http::reply::{Answer, Json};
+use crate::http::services::{App, Services};
+use crate::opencode::{ApiError, Location, SessionId, ShellId};
 use crate::source::command::Invocation;
 use crate::store::ServerName;
 use crate::util::now_millis;
@@ -24,8 +25,13 @@ use crate::work::{Details, Kind, Role, Stopper, Work};
 const MAX_LISTED_ENDINGS: u64 = 10_000;
 /// How many candidates the refusal of an ambiguous id names.
 const MAX_CANDIDATES: u32 = 5;
-const FOLLOW_INTERVAL: Duration = Duration::from_millis(50);
-const FOLLOW_PAGE_BYTES: u64 = 256 << 10;
+
+pub fn routes() -> Router<Arc<Services>> {
+    Router::new()
+        .route("/backroom/work", get(list).post(run))
+        .route("/backroom/work/{id}", get(find).delete(remove))
+        .route("/backroom/work/{id}/stop", post(stop))
+}
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -56,28 +62,10 @@ pub struct Found {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Typed {
-    pub text: String,
-    /// Ends the input after the text.
-    #[serde(default)]
-    pub close: bool,
-}
-
-#[derive(Serialize, Deserialize)]
 pub struct Stop {
     /// The session on whose behalf the caller acts. A session's stop of its own work is the agent's.
     #[serde(rename = "sessionID")]
     pub session: Option<SessionId>,
-}
-
-/// A line of `follow`.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Followed {
-    Page(OutputPage),
-    /// It has moved from the foreground to the background.
-    Released(Box<Item>),
-    Ended(Box<Item>),
 }
 
 /// This server's running work, and then the `ended` newest endings of all servers.
@@ -127,51 +115,6 @@ pub async fn find(State(app): App, Ids(part): Ids<String>) -> Answer<Json<Found>
     };
     let server = app.store.work(&id).await?.and_then(|(_, server)| server);
     Ok(Json(Found { item: app.board.item(&*app.board.get(&id).await?), server }))
-}
-
-pub async fn output(State(app): App, Ids(id): Ids<ShellId>, query: Query) -> Answer<Json<OutputPage>> {
-    shells::page(&app, &id, &query).await.map(Json)
-}
-
-/// Streams the output from `cursor` as JSON lines, and then the ending.
-pub async fn follow(State(app): App, Ids(id): Ids<ShellId>, query: Query) -> Answer<impl IntoResponse> {
-    app.board.get(&id).await?;
-    let (cursor, foreground) = (query.count("cursor")?.unwrap_or(0), query.text("foreground").is_some());
-    let lines = futures_util::stream::unfold(Some(cursor), move |cursor| {
-        let (app, id) = (app.clone(), id.clone());
-        async move {
-            let line = next_line(&app, &id, cursor?, foreground).await.ok()?;
-            let next = if let Followed::Page(page) = &line { Some(page.cursor) } else { None };
-            Some((Ok::<_, Infallible>(json::line(&line)), next))
-        }
-    });
-    Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)))
-}
-
-async fn next_line(app: &Services, id: &ShellId, cursor: u64, foreground: bool) -> Answer<Followed> {
-    loop {
-        // Work ends after its last output, so the state must be read first.
-        let work = app.board.get(id).await?;
-        if foreground && work.role != Role::Foreground {
-            return Ok(Followed::Released(app.board.item(&work).into()));
-        }
-        let page = app.board.page(&work, cursor, FOLLOW_PAGE_BYTES)?;
-        if !page.output.is_empty() {
-            return Ok(Followed::Page(page));
-        }
-        if work.ending.is_some() {
-            return Ok(Followed::Ended(app.board.item(&work).into()));
-        }
-        tokio::time::timeout(FOLLOW_INTERVAL, app.board.ended(id)).await.ok().transpose()?;
-    }
-}
-
-pub async fn wait(State(app): App, Ids(id): Ids<ShellId>) -> Answer<Json<Item>> {
-    Ok(Json(app.board.item(&*app.board.ended(&id).await?)))
-}
-
-pub async fn input(State(app): App, Ids(id): Ids<ShellId>, Json(typed): Json<Typed>) -> Answer<StatusCode> {
-    app.board.send(&id, typed.text, typed.close).await.map(|()| StatusCode::NO_CONTENT)
 }
 
 pub async fn stop(State(app): App, Ids(id): Ids<ShellId>, Json(stop): Json<Stop>) -> Answer<Json<Item>> {

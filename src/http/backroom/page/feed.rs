@@ -11,8 +11,11 @@ use serde::Serialize;
 use serde_with::skip_serializing_none;
 
 use crate::board::Item;
-use crate::http::extract::Query;
-use crate::http::{Answer, App, Json, Services, events, work};
+use crate::http::api::events;
+use crate::http::backroom::work;
+use crate::http::query::Query;
+use crate::http::reply::{Answer, Json};
+use crate::http::services::{App, Services};
 use crate::json;
 use crate::opencode::SessionId;
 use crate::session::{Goal, WakeSource};

@@ -6,8 +6,9 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use serde::Deserialize;
 
-use super::extract::{Ids, Place};
-use super::{Answer, App, Json, Services};
+use crate::http::extract::{Ids, Place};
+use crate::http::reply::{Answer, Json};
+use crate::http::services::{App, Services};
 use crate::opencode::{
     Answers, ApiError, Data, Decision, Form, FormDetail, FormId, Located, Location, PermissionId,
     PermissionRequest, SessionId,

@@ -4,11 +4,15 @@ use std::sync::Arc;
 
 use axum::extract::State;
 use axum::http::StatusCode;
-use axum::response::Response;
+use axum::response::IntoResponse;
+use axum::{Router, routing};
 use serde::Deserialize;
 
-use super::extract::{Ids, Named, Place, Query, resolve};
-use super::{Answer, App, Json, Services, bulk, owners, run_to_completion};
+use crate::http::extract::{Ids, Named, Place, resolve};
+use crate::http::owners;
+use crate::http::query::Query;
+use crate::http::reply::{Answer, Json, run_to_completion};
+use crate::http::services::{App, Services};
 use crate::json::{self, Object};
 use crate::opencode::{ApiError, Located, OutputPage, ShellId, ShellInfo};
 use crate::source::command::Invocation;
@@ -19,6 +23,13 @@ const DEFAULT_PAGE_BYTES: u64 = 64 << 10;
 /// Running work is held in memory, and its metadata is in every list.
 const MAX_METADATA_BYTES: usize = 1 << 20;
 
+pub fn routes() -> Router<Arc<Services>> {
+    Router::new()
+        .route("/api/shell", routing::get(list).post(create))
+        .route("/api/shell/{id}", routing::get(get).delete(stop))
+        .route("/api/shell/{id}/output", routing::get(output))
+}
+
 #[derive(Deserialize)]
 pub struct NewShell {
     command: String,
@@ -28,8 +39,8 @@ pub struct NewShell {
     metadata: Option<Object>,
 }
 
-pub async fn list(State(app): App, Place(location): Place) -> Response {
-    bulk::located(&location, &app.board.listing(location.real()))
+pub async fn list(State(app): App, Place(location): Place) -> impl IntoResponse {
+    Json(Located { data: app.board.listing(location.real()), location })
 }
 
 pub async fn create(
@@ -50,7 +61,7 @@ pub async fn create(
 }
 
 /// Starts a command. Work that has a session is listed under that session's directory.
-pub(super) async fn start(app: Arc<Services>, mut work: Work, invocation: Invocation) -> Answer<Work> {
+pub async fn start(app: Arc<Services>, mut work: Work, invocation: Invocation) -> Answer<Work> {
     run_to_completion(async move {
         let owner = match &work.session {
             Some(id) => owners::find(&app, id).await?,
@@ -76,11 +87,11 @@ pub async fn output(
     Named(location): Named,
     Ids(id): Ids<ShellId>,
     query: Query,
-) -> Answer<Response> {
-    Ok(bulk::located_page(&location, &page(&app, &id, &query).await?))
+) -> Answer<Json<Located<OutputPage>>> {
+    Ok(Json(Located { location, data: page(&app, &id, &query).await? }))
 }
 
-pub(super) async fn page(app: &Services, id: &ShellId, query: &Query) -> Answer<OutputPage> {
+pub async fn page(app: &Services, id: &ShellId, query: &Query) -> Answer<OutputPage> {
     let (cursor, limit) =
         (query.count("cursor")?.unwrap_or(0), query.count("limit")?.unwrap_or(DEFAULT_PAGE_BYTES));
     app.board.page(&*app.board.get(id).await?, cursor, limit)

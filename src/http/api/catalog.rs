@@ -7,8 +7,9 @@ use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use serde_json::json;
 
-use super::extract::{Named, Place};
-use super::{Answer, App, Json};
+use crate::http::extract::{Named, Place};
+use crate::http::reply::{Answer, Json};
+use crate::http::services::App;
 use crate::opencode::catalog::{AGENT_ID, Agent, Provider};
 use crate::opencode::{ApiError, Data, Located, Location, Nothing, VERSION};
 use crate::process::own_pid;

@@ -11,10 +11,10 @@ use std::time::{Duration, Instant};
 use axum::extract::Request;
 use axum::http::{Method, header};
 use rand::distr::{Alphanumeric, SampleString};
+use subtle::ConstantTimeEq;
 
-use super::{FILES, PATH};
-use crate::http::auth::same;
-use crate::http::extract::Query;
+use super::paths::{PAGE, PAGE_SCRIPT, PAGE_STYLE};
+use super::query::Query;
 use crate::util::lock;
 
 const TICKET_LIFE: Duration = Duration::from_secs(10 * 60);
@@ -56,11 +56,11 @@ impl Passes {
     /// Admits a request for the page or one of its files, by a ticket or by the cookie.
     pub fn admit_visitor(&self, request: &mut Request) -> bool {
         let path = request.uri().path();
-        if request.method() != Method::GET || (path != PATH && FILES.iter().all(|file| file.path != path)) {
+        if request.method() != Method::GET || ![PAGE, PAGE_STYLE, PAGE_SCRIPT].contains(&path) {
             return false;
         }
         let query = Query::of(request.uri());
-        if path == PATH && query.text("ticket").is_some_and(|ticket| self.spend(ticket, Instant::now())) {
+        if path == PAGE && query.text("ticket").is_some_and(|ticket| self.spend(ticket, Instant::now())) {
             request.extensions_mut().insert(Invited);
             return true;
         }
@@ -80,6 +80,11 @@ impl Passes {
         let place = tickets.iter().position(|(ticket, _)| same(given.as_bytes(), ticket));
         place.and_then(|place| tickets.remove(place)).is_some_and(|(_, deadline)| now < deadline)
     }
+}
+
+/// Compares in constant time.
+pub fn same(given: &[u8], secret: &str) -> bool {
+    given.ct_eq(secret.as_bytes()).into()
 }
 
 fn secret() -> String {

@@ -9,8 +9,11 @@ use axum::http::{HeaderMap, header};
 use axum::response::IntoResponse;
 use futures_util::{StreamExt, stream};
 
-use super::extract::{Named, Query};
-use super::{Answer, App, Services, owners};
+use crate::http::extract::Named;
+use crate::http::owners;
+use crate::http::query::Query;
+use crate::http::reply::Answer;
+use crate::http::services::{App, Services};
 use crate::json;
 use crate::lines::Lines;
 use crate::opencode::SessionId;

@@ -8,7 +8,7 @@ use crate::store::StateDir;
 use crate::util::{create_private_dir, write_atomically};
 
 macro_rules! embedded {
-    ($($name:literal),*) => { [$(($name, include_str!(concat!("../../extensions/companion/", $name)))),*] };
+    ($($name:literal),*) => { [$(($name, include_str!(concat!("../../../extensions/companion/", $name)))),*] };
 }
 
 const FILES: &[(&str, &str)] = &embedded![

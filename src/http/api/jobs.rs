@@ -5,8 +5,9 @@ use std::sync::Arc;
 use axum::extract::State;
 use serde::Serialize;
 
-use super::extract::Query;
-use super::{Answer, App, Json};
+use crate::http::query::Query;
+use crate::http::reply::{Answer, Json};
+use crate::http::services::App;
 use crate::opencode::{Data, SessionId, ShellId, ShellStatus, ShellTime};
 use crate::session::subagents::{JobStatus, Task, child_id};
 use crate::work::{Outcome, Role, Work};

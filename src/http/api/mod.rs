@@ -1,12 +1,22 @@
 //! The routes of OpenCode's API that stand on our own agent. `docs/api.md` describes them.
 
+pub(super) mod catalog;
+mod chores;
+mod dialogs;
+pub(super) mod events;
+pub(super) mod jobs;
+pub(super) mod messages;
+mod sessions;
+pub(super) mod shells;
+mod workspace;
+
 use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::Request;
 use axum::routing::{delete, get, post, put};
 
-use super::{Services, catalog, chores, dialogs, jobs, messages, sessions, workspace};
+use super::services::Services;
 use crate::opencode::ApiError;
 
 /// The first segments of OpenCode's paths under `/api/`.
@@ -42,6 +52,10 @@ const OPENCODE_GROUPS: [&str; 27] = [
 
 pub fn routes() -> Router<Arc<Services>> {
     Router::new()
+        .merge(shells::routes())
+        .merge(workspace::routes())
+        .route("/api/info", get(catalog::info))
+        .route("/api/event", get(events::stream))
         .route("/api/location", get(catalog::location))
         .route("/api/debug/location", delete(catalog::leave))
         .route("/api/config", get(catalog::config))
@@ -96,13 +110,6 @@ pub fn routes() -> Router<Arc<Services>> {
         .route("/api/session/{id}/form", get(dialogs::session_forms))
         .route("/api/session/{id}/form/{form}", get(dialogs::form).delete(dialogs::dismiss))
         .route("/api/session/{id}/form/{form}/reply", post(dialogs::answer))
-        .route("/api/fs/list", get(workspace::list))
-        .route("/api/fs/find", get(workspace::find))
-        .route("/api/fs/read/{*path}", get(workspace::read))
-        .route("/api/vcs", get(workspace::vcs))
-        .route("/api/vcs/branch", get(workspace::branches))
-        .route("/api/vcs/status", get(workspace::status))
-        .route("/api/vcs/diff", get(workspace::diff))
 }
 
 /// Every route of OpenCode's declares a 400, so a client can show why. Any other path is a 404.

@@ -7,14 +7,16 @@ use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::extract::{Ids, Query, encode_cursor};
 use super::sessions::{Cursors, Page, page_size};
-use super::{Answer, App, Json, Services, run_to_completion};
 use crate::board::MAX_RUNNING;
-use crate::json::Object;
+use crate::http::extract::Ids;
+use crate::http::query::Query;
+use crate::http::reply::{Answer, Json, run_to_completion};
+use crate::http::services::{App, Services};
+use crate::json::{Object, encode_cursor};
 use crate::opencode::{
-    ApiError, AttachedSkill, Author, Created, Data, Delivery, InboxItem, InboxMessage, Message, MessageId, Payload,
-    RequestPart, SessionId, ShellId,
+    ApiError, AttachedSkill, Author, Created, Data, Delivery, InboxItem, InboxMessage, Message, MessageId,
+    Payload, RequestPart, SessionId, ShellId,
 };
 use crate::session::{STOP_NOTE_KEY, Session, attachments};
 use crate::store::{Direction, MessageQuery};
@@ -41,7 +43,7 @@ struct NamedSkill {
 }
 
 impl Submission {
-    pub(super) fn into_parts(self, author: Author) -> (MessageId, InboxMessage, bool) {
+    pub fn into_parts(self, author: Author) -> (MessageId, InboxMessage, bool) {
         let description = self.description.filter(|_| author == Author::Synthetic);
         let payload = Payload { text: self.text, description, metadata: self.metadata, ..Payload::default() };
         let letter = InboxMessage { author, payload, delivery: self.delivery.unwrap_or_default() };
@@ -107,7 +109,7 @@ pub async fn synthetic(
 }
 
 /// The shells that a synthetic message says were stopped, if it is a stop note.
-pub(super) fn stopped_shells(payload: &Payload) -> Answer<Option<Vec<ShellId>>> {
+pub fn stopped_shells(payload: &Payload) -> Answer<Option<Vec<ShellId>>> {
     #[derive(Deserialize)]
     struct Named {
         #[serde(default, rename = "shellIDs")]
@@ -133,7 +135,7 @@ pub(super) fn stopped_shells(payload: &Payload) -> Answer<Option<Vec<ShellId>>> 
 }
 
 /// The note reaches neither the inbox nor the agent now. The board passes it on when its stop begins.
-pub(super) async fn hold_stop_note(
+pub async fn hold_stop_note(
     app: &Services,
     session: &SessionId,
     shells: &[ShellId],

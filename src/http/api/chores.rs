@@ -6,8 +6,10 @@ use axum::response::IntoResponse;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::extract::Ids;
-use super::{Answer, App, Json, shells, run_to_completion};
+use super::shells;
+use crate::http::extract::Ids;
+use crate::http::reply::{Answer, Json, run_to_completion};
+use crate::http::services::App;
 use crate::opencode::{ApiError, Data, MessageId, RequestPart, SessionId};
 use crate::session::mark_typed;
 use crate::source::command::Invocation;

@@ -1,0 +1,84 @@
+//! Routes that read the output of a piece of work, or wait for it.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::header;
+use axum::response::IntoResponse;
+use axum::routing::{get, post};
+use serde::{Deserialize, Serialize};
+
+use crate::board::Item;
+use crate::http::api::shells;
+use crate::http::extract::Ids;
+use crate::http::query::Query;
+use crate::http::reply::{Answer, Json};
+use crate::http::services::{App, Services};
+use crate::json;
+use crate::opencode::{OutputPage, ShellId};
+use crate::work::Role;
+
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(50);
+const FOLLOW_PAGE_BYTES: u64 = 256 << 10;
+
+pub fn routes() -> Router<Arc<Services>> {
+    Router::new()
+        .route("/backroom/work/{id}/output", get(output))
+        .route("/backroom/work/{id}/follow", get(follow))
+        .route("/backroom/work/{id}/wait", post(wait))
+}
+
+/// A line of `follow`.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Followed {
+    Page(OutputPage),
+    /// It has moved from the foreground to the background.
+    Released(Box<Item>),
+    Ended(Box<Item>),
+}
+
+pub async fn output(State(app): App, Ids(id): Ids<ShellId>, query: Query) -> Answer<Json<OutputPage>> {
+    shells::page(&app, &id, &query).await.map(Json)
+}
+
+/// Streams the output from `cursor` as JSON lines, and then the ending.
+pub async fn follow(State(app): App, Ids(id): Ids<ShellId>, query: Query) -> Answer<impl IntoResponse> {
+    app.board.get(&id).await?;
+    let (cursor, foreground) = (query.count("cursor")?.unwrap_or(0), query.text("foreground").is_some());
+    let lines = futures_util::stream::unfold(Some(cursor), move |cursor| {
+        let (app, id) = (app.clone(), id.clone());
+        async move {
+            let line = next_line(&app, &id, cursor?, foreground).await.ok()?;
+            let next = if let Followed::Page(page) = &line { Some(page.cursor) } else { None };
+            Some((Ok::<_, Infallible>(json::line(&line)), next))
+        }
+    });
+    Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)))
+}
+
+async fn next_line(app: &Services, id: &ShellId, cursor: u64, foreground: bool) -> Answer<Followed> {
+    loop {
+        // Work ends after its last output, so the state must be read first.
+        let work = app.board.get(id).await?;
+        if foreground && work.role != Role::Foreground {
+            return Ok(Followed::Released(app.board.item(&work).into()));
+        }
+        let page = app.board.page(&work, cursor, FOLLOW_PAGE_BYTES)?;
+        if !page.output.is_empty() {
+            return Ok(Followed::Page(page));
+        }
+        if work.ending.is_some() {
+            return Ok(Followed::Ended(app.board.item(&work).into()));
+        }
+        tokio::time::timeout(FOLLOW_INTERVAL, app.board.ended(id)).await.ok().transpose()?;
+    }
+}
+
+pub async fn wait(State(app): App, Ids(id): Ids<ShellId>) -> Answer<Json<Item>> {
+    Ok(Json(app.board.item(&*app.board.ended(&id).await?)))
+}

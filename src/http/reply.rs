@@ -1,0 +1,26 @@
+//! What handlers answer with.
+
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+
+use crate::json;
+use crate::opencode::ApiError;
+
+pub type Answer<T> = Result<T, ApiError>;
+
+/// A JSON body.
+pub struct Json<T>(pub T);
+
+impl<T: Serialize> IntoResponse for Json<T> {
+    fn into_response(self) -> Response {
+        ([(header::CONTENT_TYPE, "application/json")], json::encode(&self.0)).into_response()
+    }
+}
+
+/// Finishes a change even if the client hangs up.
+pub async fn run_to_completion<T: Send + 'static>(
+    change: impl Future<Output = Answer<T>> + Send + 'static,
+) -> Answer<T> {
+    tokio::spawn(change).await.map_err(ApiError::internal)?
+}

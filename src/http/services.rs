@@ -1,0 +1,28 @@
+//! The state that every handler shares.
+
+use std::sync::Arc;
+
+use super::credentials::Credentials;
+use crate::board::Board;
+use crate::events::Bus;
+use crate::session::Sessions;
+use crate::source::command::Commands;
+use crate::source::upstream::Mirror;
+use crate::store::Store;
+
+/// What handlers work with. They keep no state of their own.
+pub struct Services {
+    pub board: Board,
+    pub bus: Bus,
+    pub commands: Commands,
+    pub sessions: Sessions,
+    /// The upstream, if we front one.
+    pub mirror: Option<Mirror>,
+    pub store: Store,
+    pub credentials: Credentials,
+    pub url: String,
+    /// The location of a request that names none.
+    pub directory: String,
+}
+
+pub type App = axum::extract::State<Arc<Services>>;
