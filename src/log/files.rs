@@ -112,26 +112,34 @@ impl LogDir {
         }
         let skipped = bytes.iter().take(MAX_CONTINUATION).take_while(|&&byte| byte & 0xc0 == 0x80).count();
         bytes.drain(..skipped);
-        let (text, used) = whole_characters(bytes, limit as usize);
-        page.output = text;
-        page.cursor += (skipped + used) as u64;
+        page.output = whole_characters(bytes, limit as usize);
+        page.cursor += (skipped + page.output.len()) as u64;
         Ok(page)
     }
 }
 
-/// The characters that fit in `limit` bytes, or the first alone, and how many bytes they use up.
-fn whole_characters(bytes: Vec<u8>, limit: usize) -> (String, usize) {
-    let mut text = match String::from_utf8(bytes) {
-        Ok(text) => text,
-        Err(error) => match (error.utf8_error().valid_up_to(), error.utf8_error().error_len()) {
-            // Only a damaged file has invalid bytes. A page must still get past them.
-            (0, Some(invalid)) => return ("\u{fffd}".to_owned(), invalid),
-            (valid, _) => String::from_utf8_lossy(&error.as_bytes()[..valid]).into_owned(),
-        },
-    };
-    let end = text.floor_char_boundary(limit).max(text.ceil_char_boundary(1));
-    text.truncate(end);
-    (text, end)
+/// The characters that fit in `limit` bytes, or the first alone.
+fn whole_characters(bytes: Vec<u8>, limit: usize) -> String {
+    let mut text = String::from_utf8(bytes).unwrap_or_else(|error| repair(error.as_bytes()));
+    text.truncate(text.floor_char_boundary(limit).max(text.ceil_char_boundary(1)));
+    text
+}
+
+/// Leaves out a character that is cut at the end. Other invalid bytes, which only a damaged file has, each become
+/// one question mark, so that offsets in the text are still offsets in the log.
+fn repair(mut bytes: &[u8]) -> String {
+    let mut text = String::new();
+    loop {
+        let error = match str::from_utf8(bytes) {
+            Ok(rest) => return text + rest,
+            Err(error) => error,
+        };
+        let (valid, rest) = bytes.split_at(error.valid_up_to());
+        text += &String::from_utf8_lossy(valid);
+        let Some(invalid) = error.error_len() else { return text };
+        text += &"?".repeat(invalid);
+        bytes = &rest[invalid..];
+    }
 }
 
 fn segment_name(start: u64) -> String {
@@ -146,8 +154,10 @@ pub struct Appender {
     segment: Option<(File, u64)>,
     size: u64,
     mid_line: bool,
-    /// Bytes that the disk refused, and that the log does not mention yet.
+    /// Bytes that could not be written, and that the log does not mention yet.
     discarded: u64,
+    /// Why the first of those bytes could not be written.
+    failure: Option<io::Error>,
 }
 
 impl Appender {
@@ -155,7 +165,7 @@ impl Appender {
         // A log that an earlier server began goes on from its end.
         let OutputPage { output: last, size, .. } = dir.tail(1).unwrap_or_default();
         let mid_line = size > 0 && last != "\n";
-        let mut appender = Self { dir, limit, segment: None, size, mid_line, discarded: 0 };
+        let mut appender = Self { dir, limit, segment: None, size, mid_line, discarded: 0, failure: None };
         if let Err(error) = appender.start_segment() {
             tracing::warn!("could not create {}: {error}", appender.dir.0.display());
         }
@@ -180,10 +190,15 @@ impl Appender {
 
     /// Tries to say in the log that output was discarded. Returns how many bytes it still does not mention.
     pub fn write_gap_marker(&mut self) -> u64 {
-        if self.discarded > 0 {
-            let line = self.remark_line(&format!("{} bytes were lost: the disk was full", self.discarded));
+        if let Some(failure) = &self.failure {
+            let cause = match failure.kind() {
+                ErrorKind::StorageFull => "the disk was full".to_owned(),
+                _ => format!("the log could not be written: {failure}"),
+            };
+            let line = self.remark_line(&format!("{} bytes were lost: {cause}", self.discarded));
             if self.write(&line) == line.len() {
                 self.discarded = 0;
+                self.failure = None;
             }
         }
         self.discarded
@@ -195,31 +210,35 @@ impl Appender {
 
     /// Returns how many bytes of `text` reached the disk.
     fn write(&mut self, text: &str) -> usize {
-        let segment_bytes = (self.limit / 8).clamp(MIN_SEGMENT_BYTES, MAX_SEGMENT_BYTES);
-        let mut rest = text;
-        while !rest.is_empty() {
-            let fits = |start: u64| rest.floor_char_boundary((start + segment_bytes - self.size) as usize);
-            let Some((file, start)) = self.segment.as_ref().filter(|(_, start)| fits(*start) > 0) else {
-                if self.start_segment().is_err() {
+        let mut written = 0;
+        while written < text.len() {
+            match self.write_part(&text[written..]) {
+                Ok(length) => written += length,
+                Err(error) => {
+                    self.failure.get_or_insert(error);
                     break;
                 }
-                self.dir.shrink(self.limit.saturating_sub(segment_bytes));
-                continue;
-            };
-            let written = file.write_at(&rest.as_bytes()[..fits(*start)], self.size - start).unwrap_or(0);
-            let whole = rest.floor_char_boundary(written);
-            self.size += whole as u64;
-            if whole < written {
-                // No reader was served the cut character, so taking it back changes nothing.
-                let _ = file.set_len(self.size - start);
             }
-            if whole == 0 {
-                break;
-            }
-            self.mid_line = !rest[..whole].ends_with('\n');
-            rest = &rest[whole..];
         }
-        text.len() - rest.len()
+        written
+    }
+
+    /// Writes the characters that fit in the newest segment, or starts another. Returns how many bytes it wrote.
+    fn write_part(&mut self, text: &str) -> io::Result<usize> {
+        let segment_bytes = (self.limit / 8).clamp(MIN_SEGMENT_BYTES, MAX_SEGMENT_BYTES);
+        if let Some((file, start)) = &self.segment {
+            let offset = self.size - start;
+            let part = &text[..text.floor_char_boundary((segment_bytes - offset) as usize)];
+            if !part.is_empty() {
+                let written = write_whole_characters(file, part, offset)?;
+                self.size += written as u64;
+                self.mid_line = !part[..written].ends_with('\n');
+                return Ok(written);
+            }
+        }
+        self.start_segment()?;
+        self.dir.shrink(self.limit.saturating_sub(segment_bytes));
+        Ok(0)
     }
 
     fn start_segment(&mut self) -> io::Result<()> {
@@ -231,13 +250,27 @@ impl Appender {
     }
 }
 
+/// Writes at least one character of `text`, and never leaves a part of one. Returns how many bytes it wrote.
+fn write_whole_characters(file: &File, text: &str, offset: u64) -> io::Result<usize> {
+    let written = file.write_at(text.as_bytes(), offset)?;
+    let whole = text.ceil_char_boundary(written.max(1));
+    // A short write gives no reason. Finishing its last character either succeeds or gives one.
+    if let Err(error) = file.write_all_at(&text.as_bytes()[written..whole], offset + written as u64) {
+        // No reader was served the cut character, so taking it back changes nothing.
+        let kept = text.floor_char_boundary(written);
+        let _ = file.set_len(offset + kept as u64);
+        return if kept > 0 { Ok(kept) } else { Err(error) };
+    }
+    Ok(whole)
+}
+
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use proptest::prelude::*;
 
     use super::*;
 
-    fn log(limit: u64) -> (tempfile::TempDir, LogDir, Appender) {
+    pub fn scratch_log(limit: u64) -> (tempfile::TempDir, LogDir, Appender) {
         let folder = tempfile::tempdir().unwrap();
         let dir = LogDir::new(folder.path().join("log"));
         (folder, dir.clone(), Appender::create(dir, limit))
@@ -245,7 +278,7 @@ mod tests {
 
     #[test]
     fn a_full_log_keeps_its_newest_part_and_flags_the_rest() {
-        let (_folder, dir, mut appender) = log(1024);
+        let (_folder, dir, mut appender) = scratch_log(1024);
         let text: String = (0..1000).map(|number| format!("{number}\n")).collect();
         appender.append(&text);
         let page = dir.page(0, u64::MAX).unwrap();
@@ -257,7 +290,7 @@ mod tests {
 
     #[test]
     fn a_cursor_past_the_end_and_a_zero_limit_give_empty_pages() {
-        let (_folder, dir, mut appender) = log(1024);
+        let (_folder, dir, mut appender) = scratch_log(1024);
         appender.append("abc");
         assert_eq!(
             dir.page(u64::MAX, 9).unwrap(),
@@ -266,23 +299,45 @@ mod tests {
         assert_eq!(dir.page(1, 0).unwrap(), OutputPage { cursor: 1, size: 3, ..OutputPage::default() });
     }
 
-    #[test]
-    fn what_the_disk_refused_is_counted_and_then_mentioned() {
-        let (_folder, dir, mut appender) = log(1 << 20);
+    /// The log after one write went to `broken` instead of the log's own file.
+    fn log_after_failed_write(broken: File) -> String {
+        let (_folder, dir, mut appender) = scratch_log(1 << 20);
         appender.append("before");
-        let read_only = (File::open(dir.latest()).unwrap(), 0);
-        let writable = appender.segment.replace(read_only);
+        let writable = appender.segment.replace((broken, 0));
         appender.append("refused");
         assert_eq!(appender.write_gap_marker(), 7);
         appender.segment = writable;
         appender.append("after\n");
+        dir.page(0, 999).unwrap().output
+    }
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn what_a_full_disk_refused_is_counted_and_then_mentioned() {
+        let full = File::options().write(true).open("/dev/full").unwrap();
         let expected = "before\n[backroom: 7 bytes were lost: the disk was full]\nafter\n";
-        assert_eq!(dir.page(0, 999).unwrap().output, expected);
+        assert_eq!(log_after_failed_write(full), expected);
+    }
+
+    #[test]
+    fn any_other_failed_write_is_mentioned_with_its_own_cause() {
+        let read_only = File::open("/dev/null").unwrap();
+        let cause = "the log could not be written: Bad file descriptor (os error 9)";
+        let expected = format!("before\n[backroom: 7 bytes were lost: {cause}]\nafter\n");
+        assert_eq!(log_after_failed_write(read_only), expected);
+    }
+
+    #[test]
+    fn damaged_bytes_keep_their_offsets() {
+        let (_folder, dir, _) = scratch_log(1024);
+        fs::write(dir.latest(), b"a\xff\xe2\x82b\xe2").unwrap();
+        let page = dir.page(0, 99).unwrap();
+        assert_eq!((&*page.output, page.cursor), ("a???b", 5));
     }
 
     #[test]
     fn a_remark_does_not_count_as_output() {
-        let (_folder, dir, mut appender) = log(1024);
+        let (_folder, dir, mut appender) = scratch_log(1024);
         appender.remark("no live output");
         assert_eq!(dir.last_written(), None);
         appender.append("text");
@@ -291,7 +346,7 @@ mod tests {
 
     #[test]
     fn a_removed_log_reads_as_dropped() {
-        let (_folder, dir, _) = log(1024);
+        let (_folder, dir, _) = scratch_log(1024);
         dir.remove();
         assert!(dir.page(5, 9).unwrap().truncated);
     }
@@ -301,7 +356,7 @@ mod tests {
 
         #[test]
         fn a_page_from_any_byte_holds_whole_characters_and_advances(text in "[aé€🙂\n]{0,100}", limit in 1..9u64) {
-            let (_folder, dir, mut appender) = log(640);
+            let (_folder, dir, mut appender) = scratch_log(640);
             appender.append(&text);
             for cursor in 0..text.len() {
                 let page = dir.page(cursor as u64, limit).unwrap();

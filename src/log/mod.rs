@@ -1,10 +1,11 @@
 //! The output of one piece of work: cleaned into readable text, and kept in bounded files.
 //!
-//! All of it is synchronous, because keepers use it as well as the server.
+//! Writing is synchronous, because keepers have no async runtime.
 
 mod cleaner;
 mod escape;
 mod files;
+mod reader;
 
 use std::io;
 use std::path::Path;
@@ -12,8 +13,9 @@ use std::time::Instant;
 
 pub use cleaner::{Cleaner, clean};
 pub use files::{LogDir, MAX_PAGE_BYTES};
+pub use reader::{Chunk, LastLine, Reader};
 
-/// Takes raw output and appends it to a log. It never fails: what a full disk refuses is counted.
+/// Takes raw output and appends it to a log. It never fails: what cannot be written is counted.
 pub struct LogWriter {
     cleaner: Cleaner,
     files: files::Appender,
@@ -21,7 +23,7 @@ pub struct LogWriter {
 }
 
 impl LogWriter {
-    /// Creates a log that keeps about its newest `limit` bytes. On a full disk it tries again with each write.
+    /// Creates a log that keeps about its newest `limit` bytes. If that fails, it tries again with each write.
     pub fn create(dir: LogDir, limit: u64) -> Self {
         Self { cleaner: Cleaner::default(), files: files::Appender::create(dir, limit), text: String::new() }
     }

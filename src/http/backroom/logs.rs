@@ -19,11 +19,11 @@ use crate::http::query::Query;
 use crate::http::reply::{Answer, Json};
 use crate::http::services::{App, Services};
 use crate::json;
-use crate::opencode::{OutputPage, ShellId};
+use crate::log::{Chunk, LastLine, Reader};
+use crate::opencode::{ApiError, OutputPage, ShellId};
 use crate::work::Role;
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(50);
-const FOLLOW_PAGE_BYTES: u64 = 256 << 10;
 
 pub fn routes() -> Router<Arc<Services>> {
     Router::new()
@@ -49,26 +49,31 @@ pub async fn output(State(app): App, Ids(id): Ids<ShellId>, query: Query) -> Ans
 /// Streams the output from `cursor` as JSON lines, and then the ending.
 pub async fn follow(State(app): App, Ids(id): Ids<ShellId>, query: Query) -> Answer<impl IntoResponse> {
     app.board.get(&id).await?;
-    let (cursor, foreground) = (query.count("cursor")?.unwrap_or(0), query.text("foreground").is_some());
-    let lines = futures_util::stream::unfold(Some(cursor), move |cursor| {
-        let (app, id) = (app.clone(), id.clone());
+    let reader = Reader::new(app.board.log(&id), query.count("cursor")?.unwrap_or(0));
+    let foreground = query.text("foreground").is_some();
+    let lines = futures_util::stream::unfold(Some(reader), move |reader| {
+        let app = app.clone();
+        let id = id.clone();
         async move {
-            let line = next_line(&app, &id, cursor?, foreground).await.ok()?;
-            let next = if let Followed::Page(page) = &line { Some(page.cursor) } else { None };
-            Some((Ok::<_, Infallible>(json::line(&line)), next))
+            let mut reader = reader?;
+            let line = next_line(&app, &id, &mut reader, foreground).await.ok()?;
+            let goes_on = matches!(line, Followed::Page(_));
+            Some((Ok::<_, Infallible>(json::line(&line)), goes_on.then_some(reader)))
         }
     });
     Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)))
 }
 
-async fn next_line(app: &Services, id: &ShellId, cursor: u64, foreground: bool) -> Answer<Followed> {
+async fn next_line(app: &Services, id: &ShellId, reader: &mut Reader, foreground: bool) -> Answer<Followed> {
     loop {
         // Work ends after its last output, so the state must be read first.
         let work = app.board.get(id).await?;
         if foreground && work.role != Role::Foreground {
             return Ok(Followed::Released(app.board.item(&work).into()));
         }
-        let page = app.board.page(&work, cursor, FOLLOW_PAGE_BYTES)?;
+        let mut page = reader.read_with(LastLine::Take, page_of).await.map_err(ApiError::internal)?;
+        let lost_the_rest = work.ending.as_ref().is_some_and(|ending| ending.discarded > 0);
+        page.truncated |= lost_the_rest && page.cursor == page.size;
         if !page.output.is_empty() {
             return Ok(Followed::Page(page));
         }
@@ -77,6 +82,10 @@ async fn next_line(app: &Services, id: &ShellId, cursor: u64, foreground: bool) 
         }
         tokio::time::timeout(FOLLOW_INTERVAL, app.board.ended(id)).await.ok().transpose()?;
     }
+}
+
+fn page_of(chunk: Chunk) -> OutputPage {
+    OutputPage { cursor: chunk.end(), size: chunk.size, truncated: chunk.dropped > 0, output: chunk.text }
 }
 
 pub async fn wait(State(app): App, Ids(id): Ids<ShellId>) -> Answer<Json<Item>> {
