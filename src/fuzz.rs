@@ -60,12 +60,12 @@ pub fn json(data: &[u8]) {
     let ours = decode::<Value>(data);
     match (&ours, serde_json::from_slice::<Value>(data)) {
         (Ok(ours), Ok(strict)) => assert_eq!(*ours, strict),
-        (Err(error), Ok(_)) => assert!(error.to_string().ends_with("is reserved"), "{error}"),
+        (Err(error), Ok(_)) => panic!("a valid document was refused: {error}"),
         (_, Err(_)) => {}
     }
     if let Ok(value) = ours {
         let record = encode(&[[value]]);
-        assert!(!record.contains('\n') && decode_record::<Value>(record.as_bytes()).is_ok());
+        assert!(!record.contains('\n') && decode_record::<crate::json::Raw>(record.as_bytes()).is_ok());
     }
     let text = String::from_utf8_lossy(data);
     assert_eq!(decode::<String>(encode(&text).as_bytes()).ok().as_deref(), Some(&*text));

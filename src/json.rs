@@ -1,10 +1,12 @@
 //! The one JSON decoder. JavaScript writes lone surrogate escapes, which `serde_json` refuses.
 
+mod raw;
+
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+pub use raw::{Raw, RawObject};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
@@ -15,13 +17,8 @@ const MAX_DEPTH: usize = 128;
 const MAX_VALUES: usize = 500_000;
 /// Our records wrap what others sent in a few levels more.
 const MAX_RECORD_DEPTH: usize = MAX_DEPTH + 16;
-/// How deep `serde_json` goes by itself.
-const PARSER_DEPTH: usize = 127;
-/// `serde_json` takes an object that starts with this key for JSON in a string. Sorting can bring the key to the
-/// start, so a record that held it could not be read back.
-const RESERVED_KEY: &str = "$serde_json::private::RawValue";
 
-/// A JSON object whose keys belong to someone else, such as a client's metadata.
+/// A decoded JSON object whose keys belong to someone else, such as a tool's input.
 pub type Object = serde_json::Map<String, Value>;
 
 /// Why a document was refused. It names the field, where there is one.
@@ -45,24 +42,18 @@ pub fn decode_record<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
 fn decode_within<T: DeserializeOwned>(bytes: &[u8], max_depth: usize) -> Result<T, Error> {
     let text = String::from_utf8_lossy(bytes);
     let text = repair_surrogates(text.trim_start_matches('\u{feff}'));
-    if has_reserved_key(&text) {
-        return Err(Error(format!("the key {RESERVED_KEY} is reserved")));
+    if let Ok(decoded) = serde_json::from_str(&text) {
+        return Ok(decoded);
     }
     // Measuring the depth and tracking the path cost time, so they are done only after a failure.
-    serde_json::from_str(&text).or_else(|_| {
-        serde_path_to_error::deserialize(parse(&text, max_depth)?).map_err(|error| Error(error.to_string()))
-    })
-}
-
-fn parse(text: &str, max_depth: usize) -> Result<Value, Error> {
-    let parsed = match Shape::of(text.as_bytes()).depth {
-        depth if depth > max_depth => return Err(Error(format!("it is nested more than {max_depth} deep"))),
-        depth if depth > PARSER_DEPTH => {
-            serde_json::from_str(text).and_then(|raw| peel(raw, depth - PARSER_DEPTH))
-        }
-        _ => serde_json::from_str(text),
-    };
-    parsed.map_err(|error| Error(error.to_string()))
+    if Shape::of(text.as_bytes()).depth > max_depth {
+        return Err(Error(format!("it is nested more than {max_depth} deep")));
+    }
+    let mut parser = serde_json::Deserializer::from_str(&text);
+    parser.disable_recursion_limit();
+    let decoded = serde_path_to_error::deserialize(&mut parser).map_err(|error| Error(error.to_string()))?;
+    parser.end().map_err(|error| Error(error.to_string()))?;
+    Ok(decoded)
 }
 
 pub fn encode(value: &impl Serialize) -> String {
@@ -114,7 +105,9 @@ impl Shape {
         while let Some(byte) = bytes.next() {
             match byte {
                 b'"' => in_string = !in_string,
-                b'\\' => drop(bytes.next()),
+                b'\\' => {
+                    bytes.next();
+                }
                 _ if in_string => {}
                 b'[' | b'{' => {
                     open += 1;
@@ -127,38 +120,6 @@ impl Shape {
         }
         shape
     }
-}
-
-/// Parses the outer `levels` one at a time, which leaves `serde_json` less depth.
-fn peel(raw: &RawValue, levels: usize) -> serde_json::Result<Value> {
-    let text = raw.get();
-    match text.bytes().next().filter(|_| levels > 0) {
-        Some(b'[') => {
-            serde_json::from_str::<Vec<_>>(text)?.into_iter().map(|item| peel(item, levels - 1)).collect()
-        }
-        Some(b'{') => serde_json::from_str::<BTreeMap<String, _>>(text)?
-            .into_iter()
-            .map(|(key, field)| Ok((key, peel(field, levels - 1)?)))
-            .collect(),
-        _ => serde_json::from_str(text),
-    }
-}
-
-/// Any of the key's letters may be written as an escape, of six bytes.
-fn has_reserved_key(text: &str) -> bool {
-    let bytes = text.as_bytes();
-    let is_key = |quote: usize| {
-        let Some(length) =
-            bytes[quote + 1..].iter().take(6 * RESERVED_KEY.len() + 1).position(|&b| b == b'"')
-        else {
-            return false;
-        };
-        let (string, rest) = bytes[quote..].split_at(length + 2);
-        rest.trim_ascii_start().starts_with(b":")
-            && !bytes[..quote].ends_with(b"\\")
-            && serde_json::from_slice::<String>(string).is_ok_and(|key| key == RESERVED_KEY)
-    };
-    [r#""$"#, r#""\u0024"#].iter().any(|start| memchr::memmem::find_iter(bytes, start).any(is_key))
 }
 
 fn repair_surrogates(text: &str) -> Cow<'_, str> {
@@ -227,19 +188,6 @@ mod tests {
         assert!(decode::<Value>(array(499_999).as_bytes()).is_ok());
         let error = decode::<Value>(array(500_000).as_bytes()).unwrap_err();
         assert_eq!(error.to_string(), "it has more than 500000 values");
-    }
-
-    #[test]
-    fn the_parsers_own_key_is_refused_however_it_is_written_but_may_be_quoted() {
-        let escaped: String = RESERVED_KEY.bytes().map(|letter| format!("\\u{letter:04x}")).collect();
-        for key in [RESERVED_KEY, &escaped, &RESERVED_KEY.replace('V', "\\u0056")] {
-            for json in [format!(r#"{{"{key}" :"[1]"}}"#), format!(r#"{{"b":1,"{key}":5}}"#)] {
-                let error = decode::<Value>(json.as_bytes()).unwrap_err();
-                assert!(error.to_string().ends_with("is reserved"), "{json}: {error}");
-            }
-        }
-        let quoted = serde_json::json!({"$ref": RESERVED_KEY, "text": format!(r#"{{"{RESERVED_KEY}":1}}"#)});
-        assert_eq!(decode::<Value>(encode(&quoted).as_bytes()).unwrap(), quoted);
     }
 
     #[test]

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::reply::Json;
 use crate::opencode::ApiError;
+use crate::store;
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
@@ -39,4 +40,15 @@ pub async fn add_code(request: Request, next: Next) -> Response {
         *response.body_mut() = crate::json::encode(&WithCode { error: &error, code: error.code() }).into();
     }
     response
+}
+
+impl From<store::Error> for ApiError {
+    fn from(error: store::Error) -> Self {
+        // Most routes declare no 500, and a client drops the message of a status that it does not expect.
+        match error {
+            store::Error::DiskFull => Self::refused(error).with_code("disk-full"),
+            store::Error::Locked | store::Error::QueueFull => Self::refused(error).with_code("database-busy"),
+            store::Error::Sqlite(_) | store::Error::Closed => Self::internal(error),
+        }
+    }
 }

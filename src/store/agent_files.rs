@@ -26,8 +26,7 @@ impl Store {
         &self,
         mut files: Vec<AgentFile>,
     ) -> Result<Vec<(AgentFile, Option<SessionId>)>, Error> {
-        self.call(move |db| {
-            let db = db.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate)?;
+        self.transact(move |db| {
             let read = |row: &rusqlite::Row| Ok((row.get(0)?, (row.get(1)?, row.get(2)?)));
             let known: HashMap<String, (String, i64)> =
                 db.prepare("SELECT * FROM agent_files")?.query_map([], read)?.collect::<Result<_, _>>()?;
@@ -39,7 +38,7 @@ impl Store {
                 let session = known.get(&file.path).and_then(|(session, _)| session.parse().ok());
                 changed.push((file, session));
             }
-            db.commit().map(|()| changed)
+            Ok(changed)
         })
         .await
     }

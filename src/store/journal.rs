@@ -4,12 +4,12 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::database::bodies;
+use super::write::Write;
 use super::{Error, Store};
 use crate::json::{self, Object};
 use crate::opencode::{SessionId, ShellId};
 use crate::util::{Millis, now_millis};
 
-const MAX_ENTRIES: u32 = 10_000;
 const MAX_ENTRY_BYTES: usize = 64 << 10;
 const MAX_KIND_BYTES: usize = 200;
 
@@ -32,14 +32,7 @@ impl Store {
             (session.clone(), now_millis(), &kind[..kind.floor_char_boundary(MAX_KIND_BYTES)]);
         let ours = [("time", time.into()), ("kind", kind.into()), ("id", work.to_string().into())];
         fields.extend(ours.map(|(key, value)| (key.to_owned(), value)));
-        let body = json::encode(&fields);
-        self.write(body.len(), move |db| {
-            let add = "INSERT INTO journal SELECT ?1, coalesce(max(seq), 0) + 1, ?2, ?3 FROM journal WHERE session = ?1
-                       RETURNING seq";
-            let seq: i64 = db.prepare_cached(add)?.query_row((&*session, time, &body), |row| row.get(0))?;
-            let trim = "DELETE FROM journal WHERE session = ? AND seq <= ?";
-            db.prepare_cached(trim)?.execute((&*session, seq - i64::from(MAX_ENTRIES)))
-        });
+        self.queue([Write::Journal { session, time, body: json::encode(&fields) }]);
     }
 
     pub async fn journal_page(
@@ -51,7 +44,7 @@ impl Store {
         let sql = "SELECT json_array(seq, json_set(body, '$.seq', seq)) FROM journal
                    WHERE session = ? AND seq > ? ORDER BY seq LIMIT ?";
         let session = session.clone();
-        let entries: Vec<(i64, _)> = self.call(move |db| bodies(db, sql, (&*session, after, limit))).await?;
+        let entries: Vec<(i64, _)> = self.read(move |db| bodies(db, sql, (&*session, after, limit))).await?;
         Ok(JournalPage {
             dropped: entries.first().map_or(0, |(first, _)| first - after - 1),
             next: entries.last().map_or(after, |(last, _)| *last),
@@ -61,10 +54,7 @@ impl Store {
 
     /// Removes the journals of sessions that are not ours, once nothing has been added since `since`.
     pub fn prune_journals(&self, since: Millis) {
-        let sql = "DELETE FROM journal WHERE session IN (
-                       SELECT session FROM journal WHERE session NOT IN (SELECT id FROM sessions)
-                       GROUP BY session HAVING max(time) < ?)";
-        self.write(0, move |db| db.execute(sql, [since]));
+        self.queue([Write::PruneJournals(since)]);
     }
 }
 

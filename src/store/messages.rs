@@ -51,7 +51,7 @@ impl Store {
         let (session, id) = (session.clone(), id.clone());
         let sql = "SELECT anchor FROM messages WHERE session = ? AND position >= ?
                    AND (anchor IS NOT NULL OR kind = 'assistant') ORDER BY position LIMIT 1";
-        self.call(move |db| {
+        self.read(move |db| {
             let Some(from) = position(db, &session, &id)? else { return Ok(Anchor::Unknown) };
             let next: Option<Option<Millis>> =
                 db.query_row(sql, (&*session, from), |row| row.get(0)).optional()?;
@@ -63,13 +63,13 @@ impl Store {
     pub async fn message(&self, session: &SessionId, id: &MessageId) -> Result<Option<Message>, Error> {
         let (session, id) = (session.clone(), id.clone());
         let sql = "SELECT body FROM messages WHERE session = ? AND id = ?";
-        self.call(move |db| Ok(bodies(db, sql, (&*session, &*id))?.pop())).await
+        self.read(move |db| Ok(bodies(db, sql, (&*session, &*id))?.pop())).await
     }
 
     pub async fn last_message(&self, session: &SessionId) -> Result<Option<MessageId>, Error> {
         let session = session.clone();
         let sql = "SELECT json_quote(id) FROM messages WHERE session = ? ORDER BY position DESC LIMIT 1";
-        self.call(move |db| Ok(bodies(db, sql, [&*session])?.pop())).await
+        self.read(move |db| Ok(bodies(db, sql, [&*session])?.pop())).await
     }
 
     /// `None` if `after` is not in the session.
@@ -77,7 +77,7 @@ impl Store {
         &self,
         query: MessageQuery,
     ) -> Result<Option<Vec<(MessageId, Box<RawValue>)>>, Error> {
-        self.call(move |db| {
+        self.read(move |db| {
             let (order, later) = query.order.sql();
             let edge = if query.order == Direction::Asc { i64::MIN } else { i64::MAX };
             let after = query.after.as_ref().map_or(Ok(Some(edge)), |id| position(db, &query.session, id))?;

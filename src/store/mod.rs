@@ -1,12 +1,16 @@
 //! What lasts: the state directory, its database, and the records of the servers that share it.
 
 mod agent_files;
+mod cache;
 mod database;
 mod journal;
 mod messages;
 mod run;
+mod schema;
 mod sessions;
 mod work;
+mod write;
+mod writer;
 
 use std::fs::{self, File};
 use std::io;
@@ -14,10 +18,11 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 pub use agent_files::AgentFile;
-pub use database::{Error, Store, inspect};
+pub use database::{Error, Store};
 pub use journal::JournalPage;
 pub use messages::{Anchor, MessageQuery};
 pub use run::{Run, RunRecord, ServerName};
+pub use schema::inspect;
 pub use sessions::{Claim, Direction, Instruction, SessionKey, SessionQuery, SessionRecord, TaskLink};
 
 use crate::log::LogDir;

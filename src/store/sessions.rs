@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rusqlite::{OptionalExtension, TransactionBehavior, named_params};
+use rusqlite::{OptionalExtension, named_params};
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
@@ -141,7 +141,7 @@ impl Store {
 
     pub async fn session(&self, id: &SessionId) -> Result<Option<SessionRecord>, Error> {
         let id = id.clone();
-        self.call(move |db| Ok(bodies(db, "SELECT body FROM sessions WHERE id = ?", [&*id])?.pop())).await
+        self.read(move |db| Ok(bodies(db, "SELECT body FROM sessions WHERE id = ?", [&*id])?.pop())).await
     }
 
     pub async fn sessions(&self, query: SessionQuery, limit: u32) -> Result<Vec<SessionRecord>, Error> {
@@ -165,7 +165,7 @@ impl Store {
                 "coalesce(:updated, :id)"
             ),
         );
-        self.call(move |db| {
+        self.read(move |db| {
             let params = named_params! {
                 ":directory": query.real_directory,
                 ":parent": query.parent.as_deref(),
@@ -189,14 +189,13 @@ impl Store {
                        UNION SELECT sessions.id FROM sessions JOIN line ON parent = line.id
                    ) SELECT json_quote(id) FROM line";
         let id = id.clone();
-        self.call(move |db| bodies(db, sql, [&*id])).await
+        self.read(move |db| bodies(db, sql, [&*id])).await
     }
 
     /// Makes this server the session's one writer, unless another living server is.
     pub async fn claim_session(&self, id: &SessionId) -> Result<Claim, Error> {
         let (id, state, server) = (id.clone(), self.state.clone(), self.server.clone());
-        self.call(move |db| {
-            let db = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        self.transact(move |db| {
             let read =
                 |row: &rusqlite::Row| Ok((row.get::<_, Body<_>>(0)?.0, row.get::<_, Option<String>>(1)?));
             let found =
@@ -206,7 +205,7 @@ impl Store {
                 Some(owner) if state.is_alive(&owner) => Ok(Claim::HeldBy(owner)),
                 owner => {
                     db.execute("UPDATE sessions SET owner = ? WHERE id = ?", (&server.0, &*id))?;
-                    db.commit().map(|()| Claim::Granted { record, abandoned: owner.is_some() })
+                    Ok(Claim::Granted { record, abandoned: owner.is_some() })
                 }
             }
         })
@@ -222,7 +221,7 @@ impl Store {
     /// The sessions that other servers hold, or held when they died.
     pub async fn sessions_held_elsewhere(&self) -> Result<Vec<SessionId>, Error> {
         let (sql, server) = ("SELECT json_quote(id) FROM sessions WHERE owner != ?", self.server.clone());
-        self.call(move |db| bodies(db, sql, [&server.0])).await
+        self.read(move |db| bodies(db, sql, [&server.0])).await
     }
 
     pub fn save_bulk(&self, record: &SessionRecord) {
@@ -234,7 +233,7 @@ impl Store {
 
     pub async fn bulk(&self, id: &SessionId) -> Result<(Vec<InboxItem>, Instructions), Error> {
         let id = id.clone();
-        self.call(move |db| {
+        self.read(move |db| {
             Ok(bodies(db, "SELECT body FROM bulk WHERE session = ?", [&*id])?.pop().unwrap_or_default())
         })
         .await
@@ -244,7 +243,7 @@ impl Store {
     pub async fn directories(&self, limit: u32) -> Result<Vec<(String, Millis, Millis)>, Error> {
         let sql = "SELECT json_array(directory, min(updated), max(updated)) FROM sessions
                    GROUP BY directory ORDER BY max(updated) DESC LIMIT ?";
-        self.call(move |db| bodies(db, sql, [limit])).await
+        self.read(move |db| bodies(db, sql, [limit])).await
     }
 
     pub fn delete_session(&self, id: &SessionId) {

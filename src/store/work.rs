@@ -1,8 +1,9 @@
 //! The `work` table.
 
-use rusqlite::{OptionalExtension, TransactionBehavior};
+use rusqlite::OptionalExtension;
 
 use super::database::{Body, bodies};
+use super::write::{WorkRow, Write};
 use super::{Error, ServerName, Store};
 use crate::json;
 use crate::opencode::{SessionId, ShellId};
@@ -10,23 +11,32 @@ use crate::util::Millis;
 use crate::work::{Role, Work};
 
 impl Store {
+    /// Queues the record. It is stored as soon as the database can be written.
     pub fn save_work(&self, work: &Work) {
-        let ended_at = work.ending.as_ref().map(|ending| ending.at);
-        let (id, session, body) = (work.id.clone(), work.session.clone(), json::encode(work));
-        let (owner, foreground) =
-            (ended_at.is_none().then(|| self.server.0.clone()), work.role == Role::Foreground);
-        let log = self.state.log(&id);
-        self.write(body.len(), move |db| {
-            let log_bytes = ended_at.map_or(0, |_| log.kept() as i64);
-            let row = (&*id, session.as_deref(), &owner, ended_at, foreground, log_bytes, &body);
-            db.prepare_cached("REPLACE INTO work VALUES (?, ?, ?, ?, ?, ?, ?)")?.execute(row)
-        });
+        self.queue([self.work_row(work)]);
+    }
+
+    /// Stores the record now, or fails and stores nothing.
+    pub async fn commit_work(&self, work: &Work) -> Result<(), Error> {
+        self.commit(vec![self.work_row(work)]).await
+    }
+
+    fn work_row(&self, work: &Work) -> Write {
+        Write::Work(WorkRow {
+            id: work.id.clone(),
+            session: work.session.clone(),
+            owner: work.ending.is_none().then(|| self.server.clone()),
+            ended_at: work.ending.as_ref().map(|ending| ending.at),
+            foreground: work.role == Role::Foreground,
+            log: self.state.log(&work.id),
+            body: json::encode(work),
+        })
     }
 
     /// The work, and the server that holds it if it is running.
     pub async fn work(&self, id: &ShellId) -> Result<Option<(Work, Option<ServerName>)>, Error> {
         let id = id.clone();
-        self.call(move |db| {
+        self.read(move |db| {
             let read = |row: &rusqlite::Row| {
                 Ok((row.get::<_, Body<Work>>(0)?.0, row.get::<_, Option<String>>(1)?.map(ServerName)))
             };
@@ -44,30 +54,29 @@ impl Store {
              ORDER BY ended_at DESC LIMIT ?2"
         );
         let sessions = json::encode(&sessions);
-        self.call(move |db| bodies(db, &sql, (sessions, limit))).await
+        self.read(move |db| bodies(db, &sql, (sessions, limit))).await
     }
 
     /// The ids that start or end with `part`.
     pub async fn work_ids_like(&self, part: String, limit: u32) -> Result<Vec<ShellId>, Error> {
         let sql = "SELECT json_quote(id) FROM work
                    WHERE instr(id, ?1) IN (1, 4) OR substr(id, -length(?1)) = ?1 LIMIT ?2";
-        self.call(move |db| bodies(db, sql, (part, limit))).await
+        self.read(move |db| bodies(db, sql, (part, limit))).await
     }
 
     /// Takes over the running work of servers that are dead.
     pub async fn claim_abandoned_work(&self) -> Result<Vec<Work>, Error> {
         let (state, server) = (self.state.clone(), self.server.clone());
-        self.call(move |db| {
-            let db = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        self.transact(move |db| {
             let owners = "SELECT DISTINCT json_quote(owner) FROM work WHERE ended_at IS NULL";
             let mut claimed = Vec::new();
             for owner in
-                bodies(&db, owners, [])?.into_iter().filter(|owner: &ServerName| !state.is_alive(owner))
+                bodies(db, owners, [])?.into_iter().filter(|owner: &ServerName| !state.is_alive(owner))
             {
                 let claim = "UPDATE work SET owner = ? WHERE ended_at IS NULL AND owner = ? RETURNING body";
-                claimed.extend(bodies(&db, claim, (&server.0, &owner.0))?);
+                claimed.extend(bodies(db, claim, (&server.0, &owner.0))?);
             }
-            db.commit().map(|()| claimed)
+            Ok(claimed)
         })
         .await
     }
@@ -85,24 +94,23 @@ impl Store {
                            FROM work WHERE ended_at IS NOT NULL
                            WINDOW newer AS (ORDER BY ended_at DESC ROWS UNBOUNDED PRECEDING)
                        ) WHERE ended_at < ? OR place > ? OR bytes > ?)";
-        self.call(move |db| bodies(db, sql, (since, count, i64::try_from(log_bytes).unwrap_or(i64::MAX))))
+        self.read(move |db| bodies(db, sql, (since, count, i64::try_from(log_bytes).unwrap_or(i64::MAX))))
             .await
     }
 
     /// The running work of all servers.
     pub async fn running_work_ids(&self) -> Result<Vec<ShellId>, Error> {
-        self.call(|db| bodies(db, "SELECT json_quote(id) FROM work WHERE ended_at IS NULL", [])).await
+        self.read(|db| bodies(db, "SELECT json_quote(id) FROM work WHERE ended_at IS NULL", [])).await
     }
 
     /// Those of `ids` that have no record.
     pub async fn unrecorded(&self, ids: &[ShellId]) -> Result<Vec<ShellId>, Error> {
         let sql = "SELECT json_quote(value) FROM json_each(?) WHERE value NOT IN (SELECT id FROM work)";
         let ids = json::encode(&ids);
-        self.call(move |db| bodies(db, sql, [ids])).await
+        self.read(move |db| bodies(db, sql, [ids])).await
     }
 
     pub fn delete_work(&self, id: &ShellId) {
-        let id = id.clone();
-        self.write(0, move |db| db.prepare_cached("DELETE FROM work WHERE id = ?")?.execute([&*id]));
+        self.queue([Write::DeleteWork(id.clone())]);
     }
 }

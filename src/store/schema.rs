@@ -1,0 +1,97 @@
+//! Opens the database, and migrates it to the newest format.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
+
+use super::StateDir;
+use crate::util::{now_millis, private_file};
+
+/// Applied in order. `PRAGMA user_version` counts how many a database has had.
+const MIGRATIONS: [&str; 1] = [include_str!("schema-1.sql")];
+/// How long opening waits for another process that holds the write lock.
+const OPEN_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Opens and migrates the database. A damaged one is moved aside. Call it under the start-up lock.
+pub fn open(state: &StateDir) -> anyhow::Result<Connection> {
+    let path = state.database();
+    let connection = match connect(state) {
+        Err(error) if is_damage(&error) => set_aside(&path).and_then(|()| connect(state)),
+        other => other,
+    };
+    connection.with_context(|| format!("cannot open {}", path.display()))
+}
+
+pub fn open_for_reading(state: &StateDir) -> rusqlite::Result<Connection> {
+    Connection::open_with_flags(state.database(), OpenFlags::SQLITE_OPEN_READ_ONLY)
+}
+
+/// Checks the database, if there is one, and changes nothing.
+pub fn inspect(state: &StateDir) -> anyhow::Result<()> {
+    if state.database().exists() {
+        let db = open_for_reading(state)?;
+        known_format(&db)?;
+        let verdict: String = db.pragma_query_value(None, "quick_check", |row| row.get(0))?;
+        anyhow::ensure!(verdict == "ok", "the database is damaged: {verdict}");
+    }
+    Ok(())
+}
+
+fn known_format(db: &Connection) -> anyhow::Result<u32> {
+    let version: u32 = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    if version as usize > MIGRATIONS.len() {
+        bail!(
+            "it has format {version}, and this backroom knows up to {}. Upgrade backroom",
+            MIGRATIONS.len()
+        );
+    }
+    Ok(version)
+}
+
+fn connect(state: &StateDir) -> anyhow::Result<Connection> {
+    let path = &state.database();
+    // SQLite gives its side files the mode of this one.
+    private_file().open(path)?;
+    let mut db = Connection::open(path)?;
+    db.busy_timeout(OPEN_TIMEOUT)?;
+    let version = known_format(&db)?;
+    // A server that is running has opened this database, so it writes the format that the database has now.
+    if (1..MIGRATIONS.len()).contains(&(version as usize))
+        && let Some(older) = state.servers().first()
+    {
+        bail!(
+            "it needs an upgrade, and an older backroom is using it (pid {}, at {}). Stop that server first",
+            older.pid,
+            older.url
+        );
+    }
+    // A new database has nothing to lose, and syncing it would be most of the start-up time.
+    db.pragma_update(None, "synchronous", if version == 0 { "OFF" } else { "NORMAL" })?;
+    db.pragma_update(None, "journal_mode", "WAL")?;
+    for (done, migration) in (version + 1..).zip(&MIGRATIONS[version as usize..]) {
+        let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        transaction.execute_batch(migration)?;
+        transaction.pragma_update(None, "user_version", done)?;
+        transaction.commit()?;
+    }
+    db.pragma_update(None, "synchronous", "NORMAL")?;
+    db.query_row("SELECT count(*) FROM sqlite_schema", [], |_| Ok(()))?;
+    Ok(db)
+}
+
+fn is_damage(error: &anyhow::Error) -> bool {
+    let code = error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
+    matches!(code, Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt))
+}
+
+fn set_aside(path: &Path) -> anyhow::Result<()> {
+    let aside = format!("{}.damaged-{}", path.display(), now_millis());
+    std::fs::rename(path, &aside)?;
+    for side in ["-wal", "-shm"] {
+        let _ = std::fs::rename(format!("{}{side}", path.display()), format!("{aside}{side}"));
+    }
+    tracing::error!("the database is damaged. It was moved to {aside}, and a new one is in use");
+    Ok(())
+}
