@@ -1,83 +1,53 @@
-//! The board owns the ledger: it keeps its time, carries out its effects, and is the only one to end work.
+//! The board owns the ledger: it keeps the ledger's time, carries out its effects, and is the only one to end work.
 //!
-//! It never waits for a source or a session. Their answers come back as inputs. The server has one thread, so
-//! the effects of one input are carried out before any other input can come.
+//! A source lists a piece of work with `Board::open`, and gets a `WorkHandle` for all that follows. The board never
+//! waits for a source or a session: their answers come back as inputs. The server has one thread, so the effects of
+//! one input are carried out before any other input can come. The one exception is the `shell.exited` of a person's
+//! stop, which waits a moment for the session to record its note.
 
 mod effects;
+mod error;
+mod handle;
 mod journal;
+mod observer;
 mod retention;
 mod view;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+pub use error::{Error, InputError};
+use futures_util::future::join_all;
+use handle::Controls;
+pub use handle::{Control, TypedInput, WorkHandle, next_control};
 pub use journal::OWN_ENTRY_KINDS;
+pub use observer::{WorkEvent, WorkObserver};
 pub use retention::Retention;
+use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::{Notify, mpsc, oneshot, watch};
+use tokio::time::timeout;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tracing::Span;
 pub use view::Item;
 
 use crate::events::Bus;
 use crate::log::LogDir;
-use crate::opencode::{ApiError, OutputPage, SessionId, ShellEvent, ShellId};
+use crate::opencode::{OutputPage, SessionId, ShellEvent, ShellId};
 use crate::process::{Reach, Sampler, Usage};
-use crate::store::Store;
+use crate::store::{ServerName, Store};
 use crate::util::lock;
-use crate::work::{Ending, Input, Ledger, NotStopped, Note, Outcome, Role, Stopper, Work};
+use crate::work::{Input, KILL_TIMEOUT, Ledger, Note, Origin, Role, StopError, Stopper, Work};
 
 /// How much work may run at once.
 pub const MAX_RUNNING: usize = 1024;
+/// How long a source has to confirm input.
+const INPUT_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a question about a dead server's work waits for this server to take it over.
+const TAKEOVER_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// What the board asks of the source of a piece of work.
-pub enum Control {
-    /// End it and its descendants, and report `outcome` unless it turns out to have ended first.
-    Stop {
-        id: ShellId,
-        outcome: Outcome,
-    },
-    Input {
-        id: ShellId,
-        text: String,
-        close: bool,
-        reply: oneshot::Sender<Result<(), String>>,
-    },
-}
-
-/// A channel with room for an order for every piece of work, twice over.
-pub fn control_channel() -> (mpsc::Sender<Control>, mpsc::Receiver<Control>) {
-    mpsc::channel(2 * MAX_RUNNING)
-}
-
-/// What the board tells the session of a piece of work.
-pub enum WorkEvent {
-    /// It has started, or has moved to the background.
-    Listed,
-    /// It runs, but the board has no room for it.
-    Unlisted,
-    /// A person tried to stop it, and it cannot be stopped.
-    Unstoppable,
-    /// A person is stopping it. Drop the sender once the agent knows.
-    Stopping(oneshot::Sender<()>),
-    NotStopped(NotStopped),
-    /// A person has stopped it. This comes just before its `shell.exited`.
-    Stopped(Note),
-    /// This comes just after its `shell.exited`.
-    Ended,
-    /// A monitor that we run printed these lines, and they match its filter.
-    Matched(String),
-}
-
-pub trait WorkObserver: Send + Sync {
-    /// Must not block.
-    fn notify(self: Arc<Self>, work: &Work, notice: WorkEvent);
-}
-
-/// How the board reaches the parties to a piece of running work.
-#[derive(Clone)]
-pub struct WorkLinks {
-    pub source: mpsc::Sender<Control>,
-    pub observer: Option<Arc<dyn WorkObserver>>,
-}
+/// Asks for a takeover of dead servers' work. Drop it when that is done.
+pub type TakeoverRequest = oneshot::Sender<()>;
 
 #[derive(Clone)]
 pub struct Board(Arc<Shared>);
@@ -93,25 +63,26 @@ struct Shared {
     deadline_moved: Notify,
     /// Rises whenever work starts, changes, ends or is removed.
     revision: watch::Sender<u64>,
+    closed: CancellationToken,
 }
 
 #[derive(Default)]
 struct State {
     ledger: Ledger,
-    links: HashMap<ShellId, WorkLinks>,
-    reaches: HashMap<ShellId, Reach>,
-    /// What work that runs elsewhere last said it uses.
-    telemetry: HashMap<ShellId, Usage>,
-    stoppers: HashMap<ShellId, Vec<oneshot::Sender<Result<(), String>>>>,
-    waiters: HashMap<ShellId, Vec<oneshot::Sender<Arc<Work>>>>,
+    links: HashMap<ShellId, Link>,
+    stoppers: HashMap<ShellId, Vec<oneshot::Sender<Result<(), StopError>>>>,
+    takeovers: Option<mpsc::Sender<TakeoverRequest>>,
 }
 
-impl State {
-    fn unlink(&mut self, id: &ShellId) {
-        self.links.remove(id);
-        self.reaches.remove(id);
-        self.telemetry.remove(id);
-    }
+/// How the board reaches the parties to a piece of running work.
+struct Link {
+    source: Controls,
+    observer: Option<Arc<dyn WorkObserver>>,
+    span: Span,
+    reach: Option<Reach>,
+    /// What work that runs elsewhere last said it uses.
+    reported_usage: Option<Usage>,
+    waiters: Vec<oneshot::Sender<Arc<Work>>>,
 }
 
 impl Board {
@@ -125,10 +96,23 @@ impl Board {
             listing: Mutex::default(),
             deadline_moved: Notify::new(),
             revision: watch::Sender::new(0),
+            closed: CancellationToken::new(),
         }));
-        tokio::spawn(board.clone().keep_time());
+        tokio::spawn(board.clone().run_timer());
         tokio::spawn(retention.enforce(board.clone()));
         board
+    }
+
+    /// Drop the guard before the runtime. The handles that the runtime then drops do not end their work.
+    pub fn close_on_drop(&self) -> DropGuard {
+        self.0.closed.clone().drop_guard()
+    }
+
+    /// From now on, a question about a dead server's work sends a request here, and waits for the takeover.
+    pub fn takeover_requests(&self) -> mpsc::Receiver<TakeoverRequest> {
+        let (sender, requests) = mpsc::channel(MAX_RUNNING);
+        self.state().takeovers = Some(sender);
+        requests
     }
 
     pub fn log(&self, id: &ShellId) -> LogDir {
@@ -148,51 +132,59 @@ impl Board {
         self.state().ledger.running().filter(|work| wanted(work)).cloned().collect()
     }
 
-    pub fn has_room(&self) -> bool {
-        self.state().ledger.running().len() < MAX_RUNNING
+    /// How much more work may be listed.
+    pub fn room(&self) -> usize {
+        MAX_RUNNING.saturating_sub(self.state().ledger.running().len())
     }
 
-    /// Whether it is running here, or has lately ended here.
-    pub fn knows(&self, id: &ShellId) -> bool {
-        self.state().ledger.get(id).is_some()
+    /// The work, if it is running here or has lately ended here.
+    pub fn known(&self, id: &ShellId) -> Option<Arc<Work>> {
+        self.state().ledger.get(id).cloned()
     }
 
-    pub async fn find(&self, id: &ShellId) -> Result<Option<Arc<Work>>, ApiError> {
-        if let Some(work) = self.state().ledger.get(id) {
-            return Ok(Some(work.clone()));
-        }
-        Ok(self.0.store.work(id).await?.map(|(work, _)| Arc::new(work)))
+    /// The work, wherever it runs or ran. If its server is dead, this server takes it over first.
+    pub async fn find(&self, id: &ShellId) -> Result<Option<Arc<Work>>, Error> {
+        Ok(self.find_with_server(id).await?.map(|(work, _)| work))
     }
 
-    pub async fn get(&self, id: &ShellId) -> Result<Arc<Work>, ApiError> {
-        self.find(id).await?.ok_or_else(|| ApiError::no_shell(id))
+    pub async fn get(&self, id: &ShellId) -> Result<Arc<Work>, Error> {
+        self.find(id).await?.ok_or_else(|| Error::Unknown(id.clone()))
     }
 
-    pub fn page(&self, work: &Work, cursor: u64, limit: u64) -> Result<OutputPage, ApiError> {
-        let unreadable = |error| ApiError::refused(format!("The log of {} cannot be read: {error}", work.id));
+    pub fn page(&self, work: &Work, cursor: u64, limit: u64) -> Result<OutputPage, Error> {
+        let unreadable = |error| Error::UnreadableLog { id: work.id.clone(), error };
         let mut page = self.log(&work.id).page(cursor, limit).map_err(unreadable)?;
         page.truncated |=
             page.cursor == page.size && work.ending.as_ref().is_some_and(|end| end.discarded > 0);
         Ok(page)
     }
 
-    pub fn open(&self, work: Work, links: WorkLinks) {
-        self.state().links.insert(work.id.clone(), links);
+    /// Lists new work, unless `MAX_RUNNING` pieces run already.
+    pub fn open(&self, work: Work, observer: Option<Arc<dyn WorkObserver>>) -> Result<WorkHandle, Error> {
+        if self.room() == 0 {
+            return Err(Error::Full);
+        }
+        Ok(self.open_admitted(work, observer))
+    }
+
+    /// Lists new work that had room when it was launched, or that such work left behind.
+    pub fn open_admitted(&self, work: Work, observer: Option<Arc<dyn WorkObserver>>) -> WorkHandle {
+        let mut handle = self.link(&work, observer);
+        if work.keeper().is_none() {
+            // A log that does not exist would read as one that was dropped.
+            handle.log();
+        }
         self.apply(Input::Started(work));
+        handle
     }
 
     /// Takes on work that an earlier server listed, and that its session already knows of.
-    pub fn adopt(&self, work: Work, links: WorkLinks) {
-        let mut state = self.state();
-        state.links.insert(work.id.clone(), links);
-        state.ledger.apply(Input::Started(work), Instant::now());
+    pub fn adopt(&self, work: Work, observer: Option<Arc<dyn WorkObserver>>) -> WorkHandle {
+        let handle = self.link(&work, observer);
+        tracing::info!(parent: &handle.span(), "adopted");
+        self.state().ledger.apply(Input::Started(work), Instant::now());
         self.revise();
-    }
-
-    pub fn change(&self, id: &ShellId, change: impl FnOnce(&mut Work)) {
-        let Some(mut work) = self.state().ledger.get(id).map(|work| Work::clone(work)) else { return };
-        change(&mut work);
-        self.apply(Input::Changed(work));
+        handle
     }
 
     /// Moves a command from the foreground to the background.
@@ -202,53 +194,21 @@ impl Board {
 
     pub fn release_as(&self, id: &ShellId, role: Role) {
         self.change(id, |work| work.role = role);
-        let work = self.state().ledger.get(id).cloned();
-        if let Some(work) = work {
+        if let Some(work) = self.known(id) {
             self.journal_start(&work);
             self.notify(&work, WorkEvent::Listed);
         }
     }
 
-    /// The work is over, and its source is only waiting to learn how it ended.
-    pub fn mark_over(&self, id: &ShellId) {
-        self.apply(Input::Over(id.clone()));
-    }
-
-    /// The work is gone, and its log is complete.
-    pub fn end(&self, id: &ShellId, ending: Ending) {
-        self.apply(Input::Ended(id.clone(), ending));
-    }
-
-    /// The work outlives this server. Its record stays as running, for the next one to take up.
-    pub fn leave(&self, id: &ShellId) {
-        let mut state = self.state();
-        state.ledger.leave(id);
-        state.unlink(id);
-        state.waiters.remove(id);
-        state.stoppers.remove(id);
-    }
-
-    pub fn stop_failed(&self, id: &ShellId, reason: String) {
-        self.apply(Input::KillFailed(id.clone(), reason));
-    }
-
-    /// Passes a notice from the source of running work to its session.
-    pub fn relay(&self, id: &ShellId, notice: WorkEvent) {
-        let work = self.state().ledger.get(id).cloned();
-        if let Some(work) = work {
-            self.notify(&work, notice);
-        }
-    }
-
     /// Judges a client's stop note, and holds it for the stop that should follow.
-    pub async fn hold_note(&self, session: &SessionId, ids: &[ShellId], note: Note) -> Result<(), ApiError> {
+    pub async fn hold_note(&self, session: &SessionId, ids: &[ShellId], note: Note) -> Result<(), Error> {
         let mut stored = Vec::new();
         for id in ids {
             stored.extend(self.find(id).await?);
         }
         let (verdict, effects) = self.state().ledger.hold_note(session, ids, &stored, note, Instant::now());
-        effects.into_iter().for_each(|effect| self.carry_out(effect));
-        verdict.map_err(ApiError::refused)
+        self.carry_out(effects);
+        Ok(verdict?)
     }
 
     /// The client's note for the stop that is under way.
@@ -257,67 +217,168 @@ impl Board {
     }
 
     /// Returns once the work and its descendants are gone. The stop goes on if the caller gives up.
-    pub async fn stop(&self, id: &ShellId, by: Stopper) -> Result<(), ApiError> {
+    pub async fn stop(&self, id: &ShellId, by: Stopper) -> Result<(), Error> {
         self.ensure_ours(id).await?;
+        if self.known(id).is_some_and(|work| work.ending.is_some()) {
+            // Its `shell.exited` may still be waiting for the session.
+            return self.ended(id).await.map(drop);
+        }
         let (stopper, answer) = oneshot::channel();
         self.state().stoppers.entry(id.clone()).or_default().push(stopper);
         self.apply(Input::Stop(id.clone(), by));
-        answer.await.map_err(ApiError::internal)?.map_err(ApiError::refused)
+        Ok(answer.await.map_err(|_| Error::Left(id.clone()))??)
     }
 
-    /// Stops all work at once, in a hurry, and waits until none is left.
+    /// Stops all work of sessions that are being deleted, and gives the first failure. It takes no longer than a stop
+    /// may. The caller ends the sessions' agents, and the work inside them ends with them. Reported work that takes
+    /// no stops is left running.
+    pub async fn stop_sessions(&self, sessions: &[SessionId]) -> Result<(), Error> {
+        let works = self.running(|work| work.session.as_ref().is_some_and(|id| sessions.contains(id)));
+        let stop = async |work: &Arc<Work>| match work.origin {
+            Origin::Agent { .. } => match timeout(KILL_TIMEOUT, self.ended(&work.id)).await {
+                Ok(ended) => ended.map(drop),
+                Err(_) => Err(StopError::timed_out(&work.id, KILL_TIMEOUT).into()),
+            },
+            _ if work.unstoppable.is_some() => Ok(()),
+            _ => self.stop(&work.id, Stopper::User).await,
+        };
+        join_all(works.iter().map(stop)).await.into_iter().collect()
+    }
+
+    /// Stops all work at once, with a short grace period, and waits until none is left.
     pub async fn shut_down(&self) {
-        while let running @ [_, ..] = &self.running(|_| true)[..] {
-            running.iter().for_each(|work| self.apply(Input::Stop(work.id.clone(), Stopper::Shutdown)));
-            for work in running {
-                let _ = self.ended(&work.id).await;
+        loop {
+            let ids: Vec<_> = self.state().links.keys().cloned().collect();
+            if ids.is_empty() {
+                return;
+            }
+            for work in self.running(|_| true) {
+                self.apply(Input::Stop(work.id.clone(), Stopper::Shutdown));
+            }
+            for id in &ids {
+                if let Some(ended) = self.subscribe_to_end(id) {
+                    let _ = ended.await;
+                }
             }
         }
     }
 
     /// Types into running work.
-    pub async fn send(&self, id: &ShellId, text: String, close: bool) -> Result<(), ApiError> {
+    pub async fn send(&self, id: &ShellId, text: String, close: bool) -> Result<(), Error> {
         self.ensure_ours(id).await?;
         let work = self.get(id).await?;
+        let refused = |reason| Error::Input { id: id.clone(), reason };
+        let Some(inputs) = self.state().links.get(id).map(|link| link.source.inputs.clone()) else {
+            return Err(refused(InputError::Ended));
+        };
+        if work.details.takes_input != Some(true) {
+            return Err(refused(InputError::NoInput));
+        }
         let (reply, answer) = oneshot::channel();
-        let sent = match work.details.takes_input {
-            _ if work.ending.is_some() => Err("it has ended".to_owned()),
-            Some(true) => self.order(id, Control::Input { id: id.clone(), text, close, reply }),
-            _ => Err("it has no input".to_owned()),
-        };
-        let taken = async {
-            sent?;
-            answer.await.unwrap_or_else(|_| Err("it has ended".to_owned()))
-        };
-        taken.await.map_err(|reason| ApiError::refused(format!("Nothing was sent to {id}: {reason}")))
+        inputs.try_send(TypedInput { text, close, reply }).map_err(|error| match error {
+            TrySendError::Full(_) => refused(InputError::Stalled),
+            TrySendError::Closed(_) => refused(InputError::Ended),
+        })?;
+        let answer = timeout(INPUT_TIMEOUT, answer).await.map_err(|_| Error::InputUnconfirmed(id.clone()))?;
+        answer.unwrap_or(Err(InputError::Ended)).map_err(refused)
     }
 
     /// Waits until the work has ended.
-    pub async fn ended(&self, id: &ShellId) -> Result<Arc<Work>, ApiError> {
+    pub async fn ended(&self, id: &ShellId) -> Result<Arc<Work>, Error> {
         self.ensure_ours(id).await?;
-        let (waiter, ended) = oneshot::channel();
-        let running = {
-            let mut state = self.state();
-            let running = state.links.contains_key(id);
-            if running {
-                let waiters = state.waiters.entry(id.clone()).or_default();
-                waiters.retain(|waiter| !waiter.is_closed());
-                waiters.push(waiter);
-            }
-            running
-        };
-        if running { ended.await.map_err(ApiError::internal) } else { self.get(id).await }
+        match self.subscribe_to_end(id) {
+            Some(ended) => ended.await.map_err(|_| Error::Left(id.clone())),
+            None => self.get(id).await,
+        }
     }
 
     /// Discards ended work and its log.
-    pub async fn remove(&self, id: &ShellId) -> Result<(), ApiError> {
+    pub async fn remove(&self, id: &ShellId) -> Result<(), Error> {
         let work = self.get(id).await?;
         if work.ending.is_none() {
-            return Err(ApiError::refused(format!("{id} is still running. Stop it first")));
+            return Err(Error::StillRunning(id.clone()));
         }
+        // Its `shell.exited` may still be waiting for the session.
+        self.ended(id).await?;
         self.discard(vec![id.clone()]).await;
         self.0.bus.publish(&ShellEvent::Deleted { id: id.clone() }.frame(&work.location));
         Ok(())
+    }
+
+    /// Refuses work that runs in another server.
+    pub async fn ensure_ours(&self, id: &ShellId) -> Result<(), Error> {
+        match self.find_with_server(id).await? {
+            Some((_, Some(server))) => {
+                Err(Error::Elsewhere { id: id.clone(), server: self.0.store.state.describe(&server) })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The work, and the server that holds it if that is not this one.
+    async fn find_with_server(&self, id: &ShellId) -> Result<Option<(Arc<Work>, Option<ServerName>)>, Error> {
+        let found = self.look_up(id).await?;
+        let server = found.as_ref().and_then(|(_, server)| server.as_ref());
+        if server.is_none_or(|server| self.0.store.state.is_alive(server)) {
+            return Ok(found);
+        }
+        let (request, done) = oneshot::channel();
+        let takeovers = self.state().takeovers.clone();
+        if takeovers.is_some_and(|takeovers| takeovers.try_send(request).is_ok()) {
+            let _ = timeout(TAKEOVER_TIMEOUT, done).await;
+        }
+        self.look_up(id).await
+    }
+
+    async fn look_up(&self, id: &ShellId) -> Result<Option<(Arc<Work>, Option<ServerName>)>, Error> {
+        if let Some(work) = self.known(id) {
+            return Ok(Some((work, None)));
+        }
+        let stored = self.0.store.work(id).await?;
+        // The work may have been listed here while the database was being read.
+        Ok(match self.known(id) {
+            Some(work) => Some((work, None)),
+            None => stored.map(|(work, server)| (Arc::new(work), server)),
+        })
+    }
+
+    fn link(&self, work: &Work, observer: Option<Arc<dyn WorkObserver>>) -> WorkHandle {
+        // At the highest level, so that a warning names its work too.
+        let span = tracing::error_span!(parent: None, "work", id = %work.id);
+        let (handle, source) = WorkHandle::new(self.clone(), work.id.clone(), span.clone());
+        let link = Link { source, observer, span, reach: None, reported_usage: None, waiters: Vec::new() };
+        self.state().links.insert(work.id.clone(), link);
+        handle
+    }
+
+    fn change(&self, id: &ShellId, change: impl FnOnce(&mut Work)) {
+        let Some(work) = self.known(id) else { return };
+        let mut work = Arc::unwrap_or_clone(work);
+        change(&mut work);
+        self.apply(Input::Changed(work));
+    }
+
+    fn leave(&self, id: &ShellId) {
+        let link = {
+            let mut state = self.state();
+            state.ledger.leave(id);
+            state.stoppers.remove(id);
+            state.links.remove(id)
+        };
+        if let Some(link) = link {
+            tracing::info!(parent: &link.span, "left to another server");
+        }
+        self.revise();
+    }
+
+    /// `None` if the work is not running here.
+    fn subscribe_to_end(&self, id: &ShellId) -> Option<oneshot::Receiver<Arc<Work>>> {
+        let mut state = self.state();
+        let waiters = &mut state.links.get_mut(id)?.waiters;
+        let (waiter, ended) = oneshot::channel();
+        waiters.retain(|waiter| !waiter.is_closed());
+        waiters.push(waiter);
+        Some(ended)
     }
 
     async fn discard(&self, ids: Vec<ShellId>) {
@@ -331,17 +392,8 @@ impl Board {
         }
     }
 
-    /// Refuses work that runs in another server.
-    async fn ensure_ours(&self, id: &ShellId) -> Result<(), ApiError> {
-        if self.knows(id) {
-            return Ok(());
-        }
-        match self.0.store.work(id).await? {
-            Some((_, Some(owner))) if !self.knows(id) => {
-                Err(ApiError::refused(format!("{id} runs in {}", self.0.store.state.describe(&owner))))
-            }
-            _ => Ok(()),
-        }
+    fn is_closed(&self) -> bool {
+        self.0.closed.is_cancelled()
     }
 
     fn revise(&self) {

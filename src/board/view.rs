@@ -9,7 +9,7 @@ use serde_with::skip_serializing_none;
 use super::Board;
 use crate::json;
 use crate::opencode::{SessionId, ShellId, ShellInfo, ShellStatus, ShellTime};
-use crate::process::{Reach, Usage};
+use crate::process::Usage;
 use crate::util::{Millis, lock};
 use crate::work::{Details, Kind, Outcome, Work};
 
@@ -52,33 +52,16 @@ struct Ours {
 }
 
 impl Board {
-    /// Says where the processes of running work are, for its signs of life.
-    pub fn locate(&self, id: &ShellId, reach: Reach) {
-        let mut state = self.state();
-        if state.links.contains_key(id) {
-            state.reaches.insert(id.clone(), reach);
-        }
-    }
-
-    /// Gives the signs of life of running work whose processes we cannot see.
-    pub fn measure(&self, id: &ShellId, usage: Usage) {
-        let mut state = self.state();
-        if state.links.contains_key(id) {
-            state.telemetry.insert(id.clone(), usage);
-        }
-    }
-
     pub fn info(&self, work: &Work) -> ShellInfo {
         let ours = Ours {
             kind: work.kind,
             stoppable: is_stoppable(work),
             cause: work.outcome().map(Outcome::cause),
         };
-        let mut metadata = work.metadata.clone();
-        metadata.insert("backroom".to_owned(), json::object(&ours).into());
-        metadata.extend(
-            work.session.as_ref().map(|session| ("sessionID".to_owned(), session.to_string().into())),
-        );
+        let mut metadata = work.metadata.with("backroom", &ours);
+        if let Some(session) = &work.session {
+            metadata = metadata.with("sessionID", session);
+        }
         ShellInfo {
             id: work.id.clone(),
             status: work.status(),
@@ -142,7 +125,10 @@ impl Board {
         works.retain(|work| seen.insert(work.id.clone()));
         let wanted: Vec<_> = {
             let state = self.state();
-            works.iter().filter_map(|work| Some((work.id.clone(), *state.reaches.get(&work.id)?))).collect()
+            works
+                .iter()
+                .filter_map(|work| Some((work.id.clone(), state.links.get(&work.id)?.reach?)))
+                .collect()
         };
         let shared = self.0.clone();
         let sample = move || {
@@ -152,7 +138,8 @@ impl Board {
         let item = |work: &Arc<Work>| {
             // It may have ended during the sampling, and a read must reflect every frame sent.
             let work = self.state().ledger.get(&work.id).unwrap_or(work).clone();
-            let usage = usages.remove(&work.id).or_else(|| self.state().telemetry.get(&work.id).cloned());
+            let usage =
+                usages.remove(&work.id).or_else(|| self.state().links.get(&work.id)?.reported_usage.clone());
             let mut usage = usage.filter(|_| work.ending.is_none()).unwrap_or_default();
             usage.waiting_for_input.take_if(|_| work.details.takes_input != Some(true));
             Item { usage, ..self.item(&work) }

@@ -10,6 +10,7 @@ use anyhow::Context;
 use futures_util::future::OptionFuture;
 use tokio::net::{TcpListener, UnixListener};
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio_util::sync::DropGuard;
 
 use super::password::{given_password, secret};
 use super::settings::Settings;
@@ -24,7 +25,7 @@ use crate::session::Sessions;
 use crate::source::command::Commands;
 use crate::source::upstream::Mirror;
 use crate::store::{Run, StateDir, Store};
-use crate::work::{Role, Work};
+use crate::work::{Origin, Role, Work};
 
 /// Tried in turn when no port is set.
 const DEFAULT_PORTS: std::ops::Range<u16> = 4096..4196;
@@ -41,6 +42,7 @@ pub struct Server {
     store: Store,
     stop_signals: [Signal; 3],
     _run: Run,
+    _board_open: DropGuard,
 }
 
 pub async fn serve(settings: Settings) -> anyhow::Result<()> {
@@ -75,6 +77,7 @@ impl Server {
 
         let bus = Bus::default();
         let board = Board::start(store.clone(), bus.clone(), settings.retention());
+        let board_open = board.close_on_drop();
         let (companion, socket) = (settings.companion(), state.socket(&run.name));
         let launcher =
             settings.agent().map(|command| Launcher { command, companion, state: state.clone(), socket });
@@ -115,7 +118,17 @@ impl Server {
         if let Some(front) = &front {
             front.connect().await;
         }
-        Ok(Self { url, password, board, sessions, front, store, stop_signals, _run: run })
+        Ok(Self {
+            url,
+            password,
+            board,
+            sessions,
+            front,
+            store,
+            stop_signals,
+            _run: run,
+            _board_open: board_open,
+        })
     }
 
     pub async fn told_to_stop(&mut self) {
@@ -174,10 +187,10 @@ async fn take_over(store: &Store, sessions: &Sessions, commands: &Commands, mirr
         store.claim_abandoned_work().await.inspect_err(|error| tracing::error!("cannot adopt work: {error}"));
     let mut by_keeper: BTreeMap<_, Vec<Work>> = BTreeMap::new();
     for work in abandoned.unwrap_or_default() {
-        match mirror.filter(|_| work.mirrored) {
+        match mirror.filter(|_| work.origin == Origin::Upstream) {
             Some(mirror) => mirror.adopt(work),
             None => {
-                by_keeper.entry(work.keeper.clone().ok_or_else(|| work.id.clone())).or_default().push(work)
+                by_keeper.entry(work.keeper().cloned().ok_or_else(|| work.id.clone())).or_default().push(work)
             }
         }
     }

@@ -11,6 +11,7 @@ use super::client::Client;
 use super::settings::{self, Settings};
 use super::table::complain;
 use crate::http::backroom::work::Found;
+use crate::log::LogDir;
 use crate::opencode::{SessionId, ShellId};
 use crate::store::{RunRecord, StateDir};
 
@@ -60,6 +61,10 @@ impl Place {
 impl Servers {
     pub fn clients(&self) -> impl Iterator<Item = Client> {
         self.records.iter().map(|record| Client::Socket(self.state.socket(&record.name)))
+    }
+
+    pub fn log(&self, id: &ShellId) -> LogDir {
+        self.state.log(id)
     }
 
     /// The work that a person means, and the server to ask about it.

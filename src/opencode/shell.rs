@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::ShellId;
-use crate::json::Object;
+use crate::json::RawObject;
 use crate::util::Millis;
 
 #[skip_serializing_none]
@@ -19,7 +19,7 @@ pub struct ShellInfo {
     pub pid: Option<i32>,
     pub exit: Option<i32>,
     pub signal: Option<String>,
-    pub metadata: Object,
+    pub metadata: RawObject,
     pub time: ShellTime,
 }
 

@@ -73,7 +73,13 @@ impl WorkObserver for Session {
                 let text = wording::correction(work, &why);
                 tokio::spawn(async move { self.tell(text).await });
             }
-            WorkEvent::Stopped(note) => self.edit(|transcript| transcript.post_stop_note(work, note)),
+            WorkEvent::EndedAfterFailedStop => {
+                let text = wording::ended_after_failed_stop(work);
+                tokio::spawn(async move { self.tell(text).await });
+            }
+            WorkEvent::Stopped(note, _recorded) => {
+                self.edit(|transcript| transcript.post_stop_note(work, note))
+            }
             WorkEvent::Ended if work.role == Role::Foreground => {}
             WorkEvent::Ended => self.report_ending(work),
             WorkEvent::Matched(lines) => self.wake(wording::matched(work, &lines), false),

@@ -22,12 +22,12 @@ const MAX_INSTRUCTION_BYTES: usize = 256 << 10;
 /// Makes `work` a command that the person typed into the conversation.
 pub fn mark_typed(work: &mut Work, message: MessageId) {
     work.role = Role::Foreground;
-    work.metadata.insert(MESSAGE_KEY.to_owned(), message.to_string().into());
+    work.metadata = work.metadata.with(MESSAGE_KEY, &message);
 }
 
 /// The message of a `!` command.
 pub(super) fn typed_message(work: &Work) -> Option<MessageId> {
-    work.metadata.get(MESSAGE_KEY).filter(|_| work.role == Role::Foreground)?.as_str()?.parse().ok()
+    if work.role == Role::Foreground { work.metadata.get(MESSAGE_KEY) } else { None }
 }
 
 impl Session {

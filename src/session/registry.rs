@@ -12,7 +12,6 @@ use crate::json::Object;
 use crate::opencode::{ApiError, Location, Message, ModelRef, SessionEvent, SessionId, SessionInfo, VERSION};
 use crate::store::{Claim, SessionRecord};
 use crate::util::{lock, now_millis};
-use crate::work::Stopper;
 
 /// A server that died may have sent frames that it did not get to store. `seq` skips past them.
 const SEQ_MARGIN: u64 = 10_000;
@@ -93,15 +92,8 @@ impl Sessions {
             lock(&self.0.held).remove(&session.id);
             self.0.store.delete_session(&session.id);
         }
-        let board = &self.0.board;
-        let works =
-            board.running(|work| doomed.iter().any(|session| work.session.as_ref() == Some(&session.id)));
-        // What runs inside the agent ends with it. Commands have keepers of their own.
-        let end = works.iter().map(async |work| match work.keeper {
-            Some(_) => board.stop(&work.id, Stopper::User).await,
-            None => board.ended(&work.id).await.map(drop),
-        });
-        futures_util::future::join_all(end).await.into_iter().collect()
+        let ids: Vec<_> = doomed.iter().map(|session| session.id.clone()).collect();
+        Ok(self.0.board.stop_sessions(&ids).await?)
     }
 
     /// The session, if something holds it.

@@ -11,7 +11,7 @@ use crate::board::{Board, WorkEvent, WorkObserver};
 use crate::events::Bus;
 use crate::opencode::{Durable, Frame, MessageId, SessionId};
 use crate::upstream::{Synthetic, Upstream};
-use crate::work::{Note, Role, Work};
+use crate::work::{Note, Origin, Role, Work};
 
 pub struct UpstreamSessions {
     pub upstream: Upstream,
@@ -23,7 +23,7 @@ impl WorkObserver for UpstreamSessions {
     fn notify(self: Arc<Self>, work: &Work, notice: WorkEvent) {
         let Some(session) = work.session.clone() else { return };
         let (message, told) = match notice {
-            WorkEvent::Listed if !work.mirrored && work.role != Role::Foreground => {
+            WorkEvent::Listed if work.origin != Origin::Upstream && work.role != Role::Foreground => {
                 return self.mark(&session, work);
             }
             WorkEvent::Stopping(told) => (self.stop_note(work), Some(told)),
@@ -33,6 +33,11 @@ impl WorkObserver for UpstreamSessions {
                     Synthetic { text: wording::correction(work, &why), description, ..Synthetic::default() },
                     None,
                 )
+            }
+            WorkEvent::EndedAfterFailedStop => {
+                let description = Some("The command has ended after all".to_owned());
+                let text = wording::ended_after_failed_stop(work);
+                (Synthetic { text, description, ..Synthetic::default() }, None)
             }
             _ => return,
         };

@@ -26,6 +26,18 @@ pub fn correction(work: &Work, why: &NotStopped) -> String {
     )
 }
 
+/// Follows a correction which said that the work still runs.
+pub fn ended_after_failed_stop(work: &Work) -> String {
+    let outcome = work.outcome().unwrap_or(&Outcome::Lost);
+    let advice = "Do not start it again unless the user asks.";
+    format!(
+        "This {} ({}) has ended after all: it {outcome}. {advice}\n{}",
+        work.kind.noun(),
+        work.id,
+        quoted(work)
+    )
+}
+
 /// For work that ended when the agent could not hear of it.
 pub fn ended_meanwhile(work: &Work, outcome: &Outcome) -> String {
     format!("This background {} {outcome}. It was not started again.\n{}", work.kind.noun(), quoted(work))

@@ -8,8 +8,15 @@ pub mod upstream;
 use std::sync::Arc;
 
 use crate::board::WorkObserver;
-use crate::opencode::{Location, SessionId};
-use crate::work::Work;
+use crate::opencode::{Location, SessionId, ShellId};
+use crate::util::now_millis;
+use crate::work::{Kind, Origin, Work};
+
+/// Describes work that starts now, under a new id.
+pub fn new_work(origin: Origin, kind: Kind, command: String, location: Location) -> Work {
+    let real_directory = location.real();
+    Work::new(ShellId::mint(), origin, kind, command, location, real_directory, now_millis())
+}
 
 /// The session that a piece of work belongs to.
 #[derive(Clone)]
@@ -25,7 +32,8 @@ impl Owner {
     pub fn take_on(self, work: &mut Work) -> Arc<dyn WorkObserver> {
         work.session = Some(self.session);
         if let Some(location) = self.location {
-            (work.real_directory, work.location) = (location.real(), location);
+            work.real_directory = location.real();
+            work.location = location;
         }
         self.observer
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::notes::{HeldNotes, Note, NoteRefusal};
-use super::{Ending, Outcome, Work};
+use super::{Ending, Origin, Outcome, Work};
 use crate::opencode::{SessionId, ShellId};
 
 /// How long a stop waits for the agent to take its note.
@@ -59,13 +59,33 @@ pub enum Effect {
     Kill(ShellId, Outcome),
     /// The agent was told of a stop that did not happen.
     Correct(Arc<Work>, NotStopped),
+    /// The agent was told that a stop failed, and the work has ended after all.
+    EndedAfterFailedStop(Arc<Work>),
     /// A person tried to stop unstoppable work.
     Refused(Arc<Work>),
     /// Put the note of a person's stop in history.
     Record(Arc<Work>, Note),
     Exited(Arc<Work>),
     /// Answer all who asked to stop it.
-    Answer(ShellId, Result<(), String>),
+    Answer(ShellId, Result<(), StopError>),
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum StopError {
+    #[error("{id} cannot be stopped: {reason}")]
+    Unstoppable { id: ShellId, reason: String },
+    #[error("{id} could not be stopped: {reason}")]
+    Failed { id: ShellId, reason: String },
+}
+
+impl StopError {
+    pub fn timed_out(id: &ShellId, waited: Duration) -> Self {
+        Self::Failed { id: id.clone(), reason: still_running(waited) }
+    }
+}
+
+fn still_running(waited: Duration) -> String {
+    format!("it is still running after {} s", waited.as_secs())
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -85,6 +105,8 @@ struct Entry {
     work: Arc<Work>,
     over: bool,
     stop: Option<Attempt>,
+    /// The last that the agent heard of the work is that a stop failed.
+    told_of_failure: bool,
 }
 
 /// One attempt to stop a piece of work, shared by all who ask while it lasts.
@@ -131,7 +153,8 @@ impl Ledger {
         match input {
             Input::Started(work) if self.get(&work.id).is_none() => {
                 let work = Arc::new(work);
-                self.running.insert(work.id.clone(), Entry { work: work.clone(), over: false, stop: None });
+                let entry = Entry { work: work.clone(), over: false, stop: None, told_of_failure: false };
+                self.running.insert(work.id.clone(), entry);
                 effects.push(Effect::Created(work));
             }
             Input::Started(_) => {}
@@ -197,10 +220,14 @@ impl Ledger {
     }
 
     fn end(&mut self, id: &ShellId, ending: Ending, now: Instant, effects: &mut Vec<Effect>) {
-        let Some(Entry { work, stop, .. }) = self.running.remove(id) else { return };
+        let Some(Entry { work, stop, told_of_failure, .. }) = self.running.remove(id) else { return };
         let outcome = ending.outcome.clone();
         let work = Arc::new(Work { ending: Some(ending), ..Arc::unwrap_or_clone(work) });
         let late_note = self.notes.take(id, now);
+        // An agent hears of any other ending of its own work by itself, or from its session.
+        if told_of_failure && (outcome == Outcome::User || work.origin == Origin::Reported) {
+            effects.push(Effect::EndedAfterFailedStop(work.clone()));
+        }
         if outcome == Outcome::User {
             let note = stop.as_ref().and_then(|attempt| attempt.note.clone()).or(late_note);
             effects.push(Effect::Record(work.clone(), note.unwrap_or_default()));
@@ -226,14 +253,17 @@ impl Entry {
             // In a shutdown, the source of unstoppable work still has to let go of it.
             (None, Some(why)) if !self.over && by != Stopper::Shutdown => {
                 effects.extend((by == Stopper::User).then(|| Effect::Refused(self.work.clone())));
-                effects.push(Effect::Answer(id.clone(), Err(format!("{id} cannot be stopped: {why}"))));
+                let error = StopError::Unstoppable { id: id.clone(), reason: why.clone() };
+                effects.push(Effect::Answer(id, Err(error)));
             }
             (None, _) => {
                 let told = by == Stopper::User && !self.over && self.work.session.is_some();
                 self.stop = Some(Attempt { by, note, told, killing: false, deadline: now + TELL_TIMEOUT });
-                match told {
-                    true => effects.push(Effect::Tell(self.work.clone())),
-                    false => self.kill(now, effects),
+                if told {
+                    self.told_of_failure = false;
+                    effects.push(Effect::Tell(self.work.clone()));
+                } else {
+                    self.kill(now, effects);
                 }
             }
         }
@@ -250,16 +280,17 @@ impl Entry {
     fn fail(&mut self, reason: &str, effects: &mut Vec<Effect>) {
         let Some(attempt) = self.stop.take_if(|attempt| attempt.killing) else { return };
         if attempt.told {
+            self.told_of_failure = true;
             effects.push(Effect::Correct(self.work.clone(), NotStopped::Failed(reason.to_owned())));
         }
-        let id = &self.work.id;
-        effects.push(Effect::Answer(id.clone(), Err(format!("{id} could not be stopped: {reason}"))));
+        let error = StopError::Failed { id: self.work.id.clone(), reason: reason.to_owned() };
+        effects.push(Effect::Answer(self.work.id.clone(), Err(error)));
     }
 
     fn tick(&mut self, now: Instant, effects: &mut Vec<Effect>) {
         match self.stop.as_ref().filter(|attempt| attempt.deadline <= now) {
             Some(Attempt { killing: false, .. }) => self.kill(now, effects),
-            Some(_) => self.fail(&format!("it is still running after {} s", KILL_TIMEOUT.as_secs()), effects),
+            Some(_) => self.fail(&still_running(KILL_TIMEOUT), effects),
             None => {}
         }
     }

@@ -2,24 +2,28 @@
 
 mod ledger;
 mod notes;
+mod origin;
 pub mod todo;
 
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-pub use ledger::{Effect, Input, KILL_TIMEOUT, Ledger, NotStopped, Stopper};
-pub use notes::Note;
+pub use ledger::{Effect, Input, KILL_TIMEOUT, Ledger, NotStopped, StopError, Stopper};
+pub use notes::{Note, NoteRefusal};
+pub use origin::Origin;
 
-use crate::json::Object;
+use crate::json::RawObject;
 use crate::opencode::{Location, SessionId, ShellId, ShellStatus};
 use crate::util::Millis;
 
-/// One piece of work. It is stored in this form.
+/// One piece of work. It is stored in this form, through the `Serialize` and `Deserialize` of `origin.rs`.
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(remote = "Self", rename_all = "camelCase")]
 pub struct Work {
     pub id: ShellId,
+    #[serde(flatten)]
+    pub origin: Origin,
     pub kind: Kind,
     pub command: String,
     pub cwd: String,
@@ -30,19 +34,12 @@ pub struct Work {
     pub real_directory: String,
     pub session: Option<SessionId>,
     /// What its creator attached.
-    #[serde(default, skip_serializing_if = "Object::is_empty")]
-    pub metadata: Object,
+    #[serde(default, skip_serializing_if = "RawObject::is_empty")]
+    pub metadata: RawObject,
     pub started_at: Millis,
     pub pid: Option<i32>,
-    /// Tells its process from any later one with that pid, where no keeper's file does.
-    pub identity: Option<String>,
     /// Why it cannot be stopped, if it cannot.
     pub unstoppable: Option<String>,
-    /// The command whose keeper holds it. That is itself, unless it is a leftover.
-    pub keeper: Option<ShellId>,
-    /// It is a shell of the upstream OpenCode.
-    #[serde(default)]
-    pub mirrored: bool,
     #[serde(default)]
     pub role: Role,
     #[serde(default)]
@@ -51,26 +48,41 @@ pub struct Work {
 }
 
 impl Work {
-    pub fn new(kind: Kind, command: String, location: Location, started_at: Millis) -> Self {
+    /// Running work with no session. `real_directory` is `location` with symlinks resolved.
+    pub fn new(
+        id: ShellId,
+        origin: Origin,
+        kind: Kind,
+        command: String,
+        location: Location,
+        real_directory: String,
+        started_at: Millis,
+    ) -> Self {
         Self {
-            id: ShellId::mint(),
+            id,
+            origin,
             kind,
             command,
             cwd: location.directory.clone(),
             shell: String::new(),
-            real_directory: location.real(),
             location,
+            real_directory,
             session: None,
-            metadata: Object::new(),
+            metadata: RawObject::default(),
             started_at,
             pid: None,
-            identity: None,
             unstoppable: None,
-            keeper: None,
-            mirrored: false,
             role: Role::default(),
             details: Details::default(),
             ending: None,
+        }
+    }
+
+    /// The command whose keeper holds the work, if backroom runs it.
+    pub fn keeper(&self) -> Option<&ShellId> {
+        match &self.origin {
+            Origin::Command { keeper } => Some(keeper),
+            _ => None,
         }
     }
 
@@ -155,6 +167,12 @@ pub enum Role {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Details {
+    /// A name that a person gave it, which serves wherever its id does.
+    pub name: Option<String>,
+    /// It is a command on a terminal of its keeper's.
+    pub tty: Option<bool>,
+    /// It outlives the server.
+    pub keep: Option<bool>,
     pub takes_input: Option<bool>,
     pub description: Option<String>,
     pub filter: Option<String>,

@@ -12,9 +12,9 @@ use crate::http::reply::{Answer, Json, run_to_completion};
 use crate::http::services::App;
 use crate::opencode::{ApiError, Data, MessageId, RequestPart, SessionId};
 use crate::session::mark_typed;
-use crate::source::command::Invocation;
+use crate::source::command::{Invocation, new_command};
 use crate::util::now_millis;
-use crate::work::{Kind, Work};
+use crate::work::Kind;
 
 const MAX_KEY_BYTES: usize = 200;
 
@@ -27,12 +27,13 @@ pub struct Typed {
 /// Answers once the command has ended.
 pub async fn shell(State(app): App, Ids(id): Ids<SessionId>, Json(typed): Json<Typed>) -> Answer<StatusCode> {
     let (session, invocation) = (app.sessions.open(&id).await?, Invocation::in_shell(&typed.command, None));
-    let mut work = Work::new(Kind::Command, typed.command, session.location.clone(), now_millis());
+    let mut work = new_command(Kind::Command, typed.command, session.location.clone());
     work.session = Some(id);
     mark_typed(&mut work, typed.id.unwrap_or_else(MessageId::mint));
     run_to_completion(async move { session.commit_revert().await }).await?;
     let work = shells::start(app.clone(), work, invocation).await?;
-    app.board.ended(&work.id).await.map(|_| StatusCode::NO_CONTENT)
+    app.board.ended(&work.id).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 #[derive(Deserialize)]

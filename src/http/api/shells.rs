@@ -13,10 +13,9 @@ use crate::http::owners;
 use crate::http::query::Query;
 use crate::http::reply::{Answer, Json, run_to_completion};
 use crate::http::services::{App, Services};
-use crate::json::{self, Object};
+use crate::json::RawObject;
 use crate::opencode::{ApiError, Located, OutputPage, ShellId, ShellInfo};
-use crate::source::command::Invocation;
-use crate::util::now_millis;
+use crate::source::command::{Invocation, new_command};
 use crate::work::{Kind, Stopper, Work};
 
 const DEFAULT_PAGE_BYTES: u64 = 64 << 10;
@@ -36,7 +35,7 @@ pub struct NewShell {
     cwd: Option<String>,
     /// In milliseconds.
     timeout: Option<u64>,
-    metadata: Option<Object>,
+    metadata: Option<RawObject>,
 }
 
 pub async fn list(State(app): App, Place(location): Place) -> impl IntoResponse {
@@ -49,13 +48,13 @@ pub async fn create(
     Json(new): Json<NewShell>,
 ) -> Answer<Json<Located<ShellInfo>>> {
     let invocation = Invocation::in_shell(&new.command, new.timeout);
-    let mut work = Work::new(Kind::Command, new.command, location.clone(), now_millis());
+    let mut work = new_command(Kind::Command, new.command, location.clone());
     work.cwd = resolve(&location.directory, &new.cwd.unwrap_or_default());
     work.metadata = new.metadata.unwrap_or_default();
-    if json::encode(&work.metadata).len() > MAX_METADATA_BYTES {
+    if work.metadata.text().len() > MAX_METADATA_BYTES {
         return Err(ApiError::refused(format!("metadata: it may have {MAX_METADATA_BYTES} bytes")));
     }
-    work.session = work.metadata.get("sessionID").and_then(|id| id.as_str()?.parse().ok());
+    work.session = work.metadata.get("sessionID");
     let work = start(app.clone(), work, invocation).await?;
     Ok(Json(Located { location, data: app.board.info(&work) }))
 }
@@ -94,9 +93,10 @@ pub async fn output(
 pub async fn page(app: &Services, id: &ShellId, query: &Query) -> Answer<OutputPage> {
     let (cursor, limit) =
         (query.count("cursor")?.unwrap_or(0), query.count("limit")?.unwrap_or(DEFAULT_PAGE_BYTES));
-    app.board.page(&*app.board.get(id).await?, cursor, limit)
+    Ok(app.board.page(&*app.board.get(id).await?, cursor, limit)?)
 }
 
 pub async fn stop(State(app): App, Ids(id): Ids<ShellId>) -> Answer<StatusCode> {
-    app.board.stop(&id, Stopper::User).await.map(|()| StatusCode::NO_CONTENT)
+    app.board.stop(&id, Stopper::User).await?;
+    Ok(StatusCode::NO_CONTENT)
 }

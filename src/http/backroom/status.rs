@@ -101,7 +101,8 @@ pub async fn output(
 
 pub async fn stop(State(app): App, Ids((session, id)): Ids<(SessionId, ShellId)>) -> Answer<StatusCode> {
     ensure_within(&app, &session, &id).await?;
-    app.board.stop(&id, Stopper::User).await.map(|()| StatusCode::NO_CONTENT)
+    app.board.stop(&id, Stopper::User).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 pub async fn fire_goal(State(app): App, Ids(session): Ids<SessionId>) -> Answer<StatusCode> {

@@ -26,5 +26,6 @@ pub struct Typed {
 }
 
 pub async fn input(State(app): App, Ids(id): Ids<ShellId>, Json(typed): Json<Typed>) -> Answer<StatusCode> {
-    app.board.send(&id, typed.text, typed.close).await.map(|()| StatusCode::NO_CONTENT)
+    app.board.send(&id, typed.text, typed.close).await?;
+    Ok(StatusCode::NO_CONTENT)
 }

@@ -9,7 +9,7 @@ use axum::http::StatusCode;
 use axum::routing::{get, post};
 use serde::{Deserialize, Serialize};
 
-use crate::board::Item;
+use crate::board::{self, Item};
 use crate::http::api::shells;
 use crate::http::extract::{Ids, resolve};
 use crate::http::owners;
@@ -17,10 +17,9 @@ use crate::http::query::Query;
 use crate::http::reply::{Answer, Json};
 use crate::http::services::{App, Services};
 use crate::opencode::{ApiError, Location, SessionId, ShellId};
-use crate::source::command::Invocation;
+use crate::source::command::{Invocation, new_command};
 use crate::store::ServerName;
-use crate::util::now_millis;
-use crate::work::{Details, Kind, Role, Stopper, Work};
+use crate::work::{Details, Kind, Role, StopError, Stopper};
 
 const MAX_LISTED_ENDINGS: u64 = 10_000;
 /// How many candidates the refusal of an ambiguous id names.
@@ -82,8 +81,7 @@ pub async fn list(State(app): App, query: Query) -> Answer<Json<Vec<Item>>> {
 pub async fn run(State(app): App, Json(run): Json<Run>) -> Answer<Json<Item>> {
     let command = run.command.unwrap_or_else(|| shell_words::join(&run.argv));
     let kind = if run.monitor.is_some() { Kind::Monitor } else { Kind::Command };
-    let mut work =
-        Work::new(kind, command, Location { directory: resolve(&app.directory, &run.cwd) }, now_millis());
+    let mut work = new_command(kind, command, Location { directory: resolve(&app.directory, &run.cwd) });
     let (filter, description) = run.monitor.map_or((None, None), |watch| (watch.filter, watch.description));
     // A foreground command that asked for input would hold up its turn for ever.
     work.details = Details {
@@ -124,5 +122,28 @@ pub async fn stop(State(app): App, Ids(id): Ids<ShellId>, Json(stop): Json<Stop>
 }
 
 pub async fn remove(State(app): App, Ids(id): Ids<ShellId>) -> Answer<StatusCode> {
-    app.board.remove(&id).await.map(|()| StatusCode::NO_CONTENT)
+    app.board.remove(&id).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+// ERROR MAPPING
+
+impl From<board::Error> for ApiError {
+    fn from(error: board::Error) -> Self {
+        use board::Error;
+        let code = match error {
+            Error::Unknown(id) => return Self::no_shell(&id),
+            Error::Store(error) => return error.into(),
+            Error::Elsewhere { .. } | Error::Left(_) => "other-server",
+            Error::StillRunning(_) => "still-running",
+            Error::Full => "too-much-work",
+            Error::Stop(StopError::Unstoppable { .. }) => "unstoppable",
+            Error::Stop(StopError::Failed { .. }) => "stop-failed",
+            Error::Input { .. } => "input-refused",
+            Error::InputUnconfirmed(_) => "input-unconfirmed",
+            Error::Note(_) => "note-refused",
+            Error::UnreadableLog { .. } => "log-unreadable",
+        };
+        Self::refused(error).with_code(code)
+    }
 }

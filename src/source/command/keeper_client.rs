@@ -1,18 +1,19 @@
 //! The server's side of one keeper: it passes controls down, and mirrors the keeper's status onto the board.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::io;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::oneshot;
 
 use super::monitor::{self, Monitor};
 use super::{Commands, end_remains};
-use crate::board::{Control, WorkEvent, WorkLinks};
+use crate::board::{Control, InputError, TypedInput, WorkEvent, WorkHandle, WorkObserver, next_control};
 use crate::json;
 use crate::lines::{Line, Lines};
 use crate::opencode::ShellId;
@@ -58,8 +59,8 @@ pub struct KeeperClient {
     /// The command, from which its leftovers take their session and their place.
     command: Work,
     home: Home,
-    links: WorkLinks,
-    controls: mpsc::Receiver<Control>,
+    observer: Option<Arc<dyn WorkObserver>>,
+    running: HashMap<ShellId, WorkHandle>,
     /// The rows that are on the board, or were.
     listed: HashSet<ShellId>,
     monitor: Option<Monitor>,
@@ -72,8 +73,8 @@ impl KeeperClient {
         commands: Commands,
         command: Work,
         home: Home,
-        links: WorkLinks,
-        controls: mpsc::Receiver<Control>,
+        observer: Option<Arc<dyn WorkObserver>>,
+        running: HashMap<ShellId, WorkHandle>,
         unmatched_from: u64,
     ) -> Self {
         let filter = monitor::filter(&command).ok().flatten();
@@ -84,8 +85,8 @@ impl KeeperClient {
             listed: HashSet::from([command.id.clone()]),
             command,
             home,
-            links,
-            controls,
+            observer,
+            running,
             monitor,
             status: None,
         }
@@ -130,17 +131,21 @@ impl KeeperClient {
             tokio::select! {
                 report = wire.receive() => match report {
                     Some(Report::Status(status)) => self.mirror(status).await,
-                    Some(Report::Input(answer)) => drop(typists.pop_front().map(|typist| typist.send(answer))),
+                    Some(Report::Input(answer)) => {
+                        if let Some(typist) = typists.pop_front() {
+                            let _ = typist.send(answer.map_err(InputError::Refused));
+                        }
+                    }
                     Some(Report::Failed(_)) | None => return,
                 },
-                Some(order) = self.controls.recv() => {
-                    let request = match order {
-                        Control::Stop { id, outcome } => Request::Stop { id, outcome },
-                        Control::Input { text, reply, .. } if text.len() > MAX_UNREAD_INPUT => {
-                            let _ = reply.send(Err(format!("it takes at most {MAX_UNREAD_INPUT} bytes at once")));
+                (id, control) = next_control(&mut self.running) => {
+                    let request = match control {
+                        Control::Stop(outcome) => Request::Stop { id, outcome },
+                        Control::Input(TypedInput { text, reply, .. }) if text.len() > MAX_UNREAD_INPUT => {
+                            let _ = reply.send(Err(InputError::TooLarge(MAX_UNREAD_INPUT)));
                             continue;
                         }
-                        Control::Input { text, close, reply, .. } => {
+                        Control::Input(TypedInput { text, close, reply }) => {
                             typists.push_back(reply);
                             Request::Input { text, close }
                         }
@@ -164,28 +169,31 @@ impl KeeperClient {
                 && self.listed.insert(row.id.clone())
                 && matches!(board.find(&row.id).await, Ok(None))
             {
-                let observer = self.links.observer.clone().filter(|_| !leftover.daemon);
-                board.open(self.leftover(row, leftover), WorkLinks { observer, ..self.links.clone() });
+                let observer = self.observer.clone().filter(|_| !leftover.daemon);
+                self.running
+                    .insert(row.id.clone(), board.open_admitted(self.leftover(row, leftover), observer));
             }
         }
         for row in &status.rows {
             match &row.ending {
                 Some(ending) => self.end(&row.id, ending.clone()),
-                None => board.locate(&row.id, status.reach(row)),
+                None => {
+                    if let Some(work) = self.running.get(&row.id) {
+                        work.locate(status.reach(row));
+                    }
+                }
             }
         }
         self.status = Some(status);
     }
 
     fn leftover(&self, row: &Row, leftover: &Leftover) -> Work {
-        let mut metadata = self.command.metadata.clone();
-        metadata.remove("sessionID");
         Work {
             id: row.id.clone(),
             kind: Kind::Command,
             command: leftover.command.clone(),
             session: self.command.session.clone().filter(|_| !leftover.daemon),
-            metadata,
+            metadata: self.command.metadata.without("sessionID"),
             started_at: row.started_at,
             pid: Some(row.pid),
             role: Role::Background,
@@ -205,25 +213,27 @@ impl KeeperClient {
             }
             self.monitor = None;
         }
-        self.commands.board.end(id, ending);
+        if let Some(work) = self.running.remove(id) {
+            work.end_with(ending);
+        }
     }
 
     fn pass_on_matches(&mut self, ended: bool) {
         if let Some(matches) =
             self.monitor.as_mut().map(|monitor| monitor.read(ended)).filter(|found| found.count > 0)
+            && let Some(work) = self.running.get(&self.command.id)
         {
-            let Self { commands: Commands { board, .. }, command, .. } = self;
-            board.change(&command.id, |work| *work.details.match_count.get_or_insert(0) += matches.count);
-            board.relay(&command.id, WorkEvent::Matched(matches.text));
+            work.change(|work| *work.details.match_count.get_or_insert(0) += matches.count);
+            work.notify(WorkEvent::Matched(matches.text));
         }
     }
 
     /// The keeper was killed. Ends what can be identified of its tree; how the work ended was not seen.
     async fn recover_dead_keeper(&mut self) {
-        if let Some(id) = &self.command.keeper {
+        if let Some(id) = self.command.keeper() {
             end_remains(id, self.status.as_ref()).await;
         }
-        for work in self.commands.board.running(|work| work.keeper == self.command.keeper) {
+        for work in self.commands.board.running(|work| work.origin == self.command.origin) {
             self.end(&work.id, Ending { at: now_millis(), outcome: Outcome::Lost, discarded: 0 });
         }
     }

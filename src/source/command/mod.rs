@@ -3,7 +3,7 @@
 mod keeper_client;
 mod monitor;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
@@ -12,15 +12,15 @@ use std::sync::Arc;
 
 use keeper_client::{KeeperClient, Wire};
 
-use crate::board::{Board, MAX_RUNNING, WorkLinks, WorkObserver, control_channel};
-use crate::opencode::{ApiError, ShellId};
+use crate::board::{self, Board, WorkObserver};
+use crate::opencode::{ApiError, Location, ShellId};
 use crate::process::children::{self, PASSWORD_VARIABLES, SHELL_VARIABLE};
 use crate::process::keeper;
 use crate::process::keeper::protocol::{Report, Spec, Status};
 use crate::process::{Process, Signal, boot_id};
 use crate::store::Store;
 use crate::util::{Millis, now_millis};
-use crate::work::{Ending, Outcome, Work};
+use crate::work::{Kind, Origin, Outcome, Work};
 
 #[derive(Clone)]
 pub struct Commands {
@@ -53,6 +53,21 @@ impl Invocation {
     }
 }
 
+/// Describes a command that backroom is about to start, under a new id.
+pub fn new_command(kind: Kind, command: String, location: Location) -> Work {
+    let id = ShellId::mint();
+    let real_directory = location.real();
+    Work::new(
+        id.clone(),
+        Origin::Command { keeper: id },
+        kind,
+        command,
+        location,
+        real_directory,
+        now_millis(),
+    )
+}
+
 /// This process's environment, but for any variable that is not UTF-8.
 pub fn own_environment() -> BTreeMap<String, String> {
     std::env::vars_os()
@@ -79,15 +94,13 @@ impl Commands {
         };
         work.shell = spec.program;
         work.pid = Some(status.root.pid);
-        work.keeper = Some(work.id.clone());
         work.details.deadline_at = spec
             .timeout_millis
             .and_then(|millis| work.started_at.checked_add(Millis::try_from(millis).ok()?));
-        let (source, controls) = control_channel();
-        let links = WorkLinks { source, observer };
-        self.board.open(work.clone(), links.clone());
+        let running =
+            HashMap::from([(work.id.clone(), self.board.open_admitted(work.clone(), observer.clone()))]);
         drop(room);
-        let keeper_client = KeeperClient::new(self.clone(), work.clone(), spec.home, links, controls, 0);
+        let keeper_client = KeeperClient::new(self.clone(), work.clone(), spec.home, observer, running, 0);
         tokio::spawn(keeper_client.run(Some((wire, status))));
         self.store.flush().await;
         Ok(work)
@@ -95,19 +108,20 @@ impl Commands {
 
     /// Takes on what one keeper of a dead server holds: a command, what it left behind, or both.
     pub fn adopt(&self, keeper: &ShellId, works: Vec<Work>, observer: Option<Arc<dyn WorkObserver>>) {
-        let (source, controls) = control_channel();
-        let links = WorkLinks { source, observer };
         let Some(first) = works.iter().min_by_key(|work| (work.session.is_none(), work.started_at)).cloned()
         else {
             return;
         };
+        let mut running = HashMap::new();
         for work in works {
-            let observer = links.observer.clone().filter(|_| work.session.is_some());
-            self.board.adopt(work, WorkLinks { observer, ..links.clone() });
+            let observer = if work.session.is_some() { observer.clone() } else { None };
+            running.insert(work.id.clone(), self.board.adopt(work, observer));
         }
         let unmatched_from = self.board.log(&first.id).page(0, 0).map_or(0, |page| page.size);
         let home = self.store.state.keeper(keeper);
-        tokio::spawn(KeeperClient::new(self.clone(), first, home, links, controls, unmatched_from).run(None));
+        tokio::spawn(
+            KeeperClient::new(self.clone(), first, home, observer, running, unmatched_from).run(None),
+        );
     }
 
     /// Clears up after keepers that are gone and have no running work on record, which a crash can leave behind.
@@ -115,7 +129,7 @@ impl Commands {
     pub async fn sweep(&self) -> Option<()> {
         let mut needed = Vec::new();
         for id in self.store.running_work_ids().await.ok()? {
-            needed.extend(self.board.find(&id).await.ok()?.and_then(|work| work.keeper.clone()));
+            needed.extend(self.store.work(&id).await.ok()?.and_then(|(work, _)| work.keeper().cloned()));
         }
         let folders = std::fs::read_dir(self.store.state.keepers()).ok()?.flatten();
         for id in folders
@@ -139,16 +153,17 @@ impl Commands {
 
     /// Settles work of a dead server that had no keeper of its own. How it ended was not seen.
     pub fn settle(&self, work: Work, observer: Option<Arc<dyn WorkObserver>>) {
-        let (board, id, (source, controls)) = (self.board.clone(), work.id.clone(), control_channel());
-        let root = work.identity.as_deref().and_then(Process::from_identity);
+        let root = match &work.origin {
+            Origin::Agent { identity: Some(identity) } => Process::from_identity(identity),
+            _ => None,
+        };
         let remains = root.zip(work.session.clone());
-        board.adopt(work, WorkLinks { source, observer });
-        board.mark_over(&id);
-        let end = move || board.end(&id, Ending { at: now_millis(), outcome: Outcome::Lost, discarded: 0 });
+        let work = self.board.adopt(work, observer);
+        work.mark_over();
+        let end = move || work.end(Outcome::Lost);
         let Some((root, session)) = remains else { return end() };
         // Its agent's keeper should have ended it, but may still be at that, or may have been killed too.
         tokio::spawn(async move {
-            let _controls = controls;
             children::end_agent_remains(root, &session).await;
             end();
         });
@@ -166,8 +181,8 @@ impl Commands {
         if !Path::new(&work.cwd).is_dir() {
             return refuse(format!("cwd: {} is not a directory", work.cwd));
         }
-        if !self.board.has_room() {
-            return refuse(format!("At most {MAX_RUNNING} pieces of work may run at once"));
+        if self.board.room() == 0 {
+            return refuse(board::Error::Full.to_string());
         }
         monitor::filter(work).map_err(|error| ApiError::refused(format!("filter: {error}")))?;
         environment.retain(|name, _| !PASSWORD_VARIABLES.contains(&&**name));

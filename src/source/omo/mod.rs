@@ -18,18 +18,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use facts::{Fact, Feed, NativeId, Observation};
-use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tracker::{Action, Presence, Tracker};
 
 use crate::agent::pi::wire::Event;
 use crate::agent::pi::{Agent, Host};
-use crate::board::{Board, Control, WorkEvent, WorkLinks, WorkObserver, control_channel};
-use crate::log::LogWriter;
-use crate::opencode::{Location, SessionId, ShellId};
-use crate::process::{Family, Reach, STOP_GRACE, Table, Termination};
+use crate::board::{Board, Control, TypedInput, WorkEvent, WorkHandle, WorkObserver, next_control};
+use crate::opencode::{Location, SessionId};
+use crate::process::{Family, Process, Reach, STOP_GRACE, Table, Termination};
 use crate::util::{Millis, now_millis, sleep_until};
-use crate::work::{Ending, KILL_TIMEOUT, Kind, Outcome, Work};
+use crate::work::{KILL_TIMEOUT, Kind, Origin, Outcome, Work};
 
 /// How often to peek at output.
 const PEEK_INTERVAL: Duration = Duration::from_millis(500);
@@ -43,8 +41,7 @@ pub struct Watcher {
     board: Board,
     session: SessionId,
     location: Location,
-    links: WorkLinks,
-    controls: mpsc::Receiver<Control>,
+    observer: Arc<dyn WorkObserver>,
     parser: parser::Parser,
     manifest: Option<manifest::Manifest>,
     tracker: Tracker,
@@ -57,9 +54,8 @@ pub struct Watcher {
 
 /// A piece of work that is on the board.
 struct Row {
-    id: ShellId,
+    work: WorkHandle,
     known: Observation,
-    log: LogWriter,
     family: Option<Family>,
     /// When to peek next. `None` while a peek is out.
     peek_at: Option<Instant>,
@@ -81,7 +77,6 @@ impl Watcher {
         location: Location,
         observer: Arc<dyn WorkObserver>,
     ) -> Self {
-        let (source, controls) = control_channel();
         let companion = agent.companion == Some(Host::Omo);
         Self {
             tracker: Tracker::new(companion, companion || agent.eval_cells),
@@ -90,8 +85,7 @@ impl Watcher {
             board,
             session,
             location,
-            links: WorkLinks { source, observer: Some(observer) },
-            controls,
+            observer,
             parser: parser::Parser::default(),
             rows: HashMap::new(),
             replies: JoinSet::new(),
@@ -120,10 +114,10 @@ impl Watcher {
 
     /// Waits for the next thing to do, and does it. It is safe to cancel.
     pub async fn step(&mut self) {
-        let of_rows = self.rows.values().flat_map(|row| [row.log.deadline(), row.peek_due()]);
+        let of_rows = self.rows.values().map(Row::peek_due);
         let deadline = of_rows.chain([self.tracker.deadline(), Some(self.look_at)]).flatten().min();
         tokio::select! {
-            Some(order) = self.controls.recv() => self.obey(order),
+            (id, control) = next_control(&mut self.rows) => self.obey(id, control),
             Some(Ok((id, reply))) = self.replies.join_next() => self.take_reply(&id, reply),
             () = sleep_until(deadline) => self.tick(),
         }
@@ -147,7 +141,6 @@ impl Watcher {
     fn tick(&mut self) {
         let now = Instant::now();
         for (id, row) in &mut self.rows {
-            row.log.tick(now);
             if row.peek_due().is_some_and(|at| at <= now) {
                 row.peek_at = None;
                 let (agent, id, kind) = (self.agent.clone(), id.clone(), row.known.kind);
@@ -195,19 +188,12 @@ impl Watcher {
         }
     }
 
-    fn obey(&mut self, order: Control) {
-        let (Control::Stop { id, .. } | Control::Input { id, .. }) = &order;
-        let Some(native) = self.rows.iter().find(|(_, row)| row.id == *id).map(|(native, _)| native.clone())
-        else {
-            return;
-        };
-        match order {
+    fn obey(&mut self, native: NativeId, control: Control) {
+        match control {
             // The agent's keeper is ending everything.
-            Control::Stop { outcome: Outcome::Shutdown, .. } => {
-                self.tracker.mark_shutdown(&native, Outcome::Shutdown)
-            }
-            Control::Stop { outcome, .. } => self.stop(native, outcome),
-            Control::Input { text, close, reply, .. } => {
+            Control::Stop(Outcome::Shutdown) => self.tracker.mark_shutdown(&native, Outcome::Shutdown),
+            Control::Stop(outcome) => self.stop(native, outcome),
+            Control::Input(TypedInput { text, close, reply }) => {
                 let agent = self.agent.clone();
                 tokio::spawn(
                     async move { reply.send(requests::type_into(&agent, &native, &text, close).await) },
@@ -263,7 +249,7 @@ impl Watcher {
             }
             Err(reason) => {
                 self.tracker.abandon_stop(id);
-                self.board.stop_failed(&row.id, reason);
+                row.work.stop_failed(reason);
             }
         }
         self.settle(true);
@@ -279,69 +265,76 @@ impl Watcher {
     fn act(&mut self, id: NativeId, action: Action) {
         match (action, self.rows.get_mut(&id)) {
             (Action::Show(known), _) => self.show(*known),
-            (Action::Write(text), Some(row)) => row.log.write(text.as_bytes(), Instant::now()),
-            (Action::Remark(remark), Some(row)) => row.log.remark(&remark),
+            (Action::Write(text), Some(row)) => row.work.write(text.as_bytes()),
+            (Action::Remark(remark), Some(row)) => row.work.log().remark(&remark),
             (Action::Over, Some(row)) => {
                 row.over_at = Some(now_millis());
                 row.peek_at = row.peek_at.map(|_| Instant::now());
-                self.board.mark_over(&row.id);
+                row.work.mark_over();
             }
-            (Action::End(outcome), Some(row)) => {
-                let at = row.over_at.unwrap_or_else(now_millis);
-                self.board.end(&row.id, Ending { at, outcome, discarded: row.log.finish() });
-                self.rows.remove(&id);
+            (Action::End(outcome), Some(_)) => {
+                if let Some(row) = self.rows.remove(&id) {
+                    row.work.end_at(outcome, row.over_at.unwrap_or_else(now_millis));
+                }
             }
             (_, None) => {}
         }
     }
 
+    /// Lists a piece of work, or updates it.
     fn show(&mut self, known: Observation) {
-        let listed = self.rows.contains_key(&known.id);
-        if !listed && !self.board.has_room() {
-            if !std::mem::replace(&mut self.crowded_out, true)
-                && let Some(observer) = self.links.observer.clone()
-            {
-                observer.notify(&self.new_work(&known), WorkEvent::Unlisted);
+        let earlier = self.rows.get(&known.id);
+        let found_root = match known.pid {
+            // A pid counts only if its process is beneath this agent's keeper.
+            Some(pid) if earlier.is_none_or(|row| row.known.pid.is_none()) => {
+                Table::around(self.agent.keeper.pid).find_beneath(self.agent.keeper.pid, pid)
             }
-            return;
-        }
-        self.crowded_out &= listed;
-        let can_ask = self.can_ask_to_stop(&known);
-        let new_work = (!listed).then(|| self.new_work(&known));
-        let row = self.rows.entry(known.id.clone()).or_insert_with(|| Row::new(&self.board, &known));
-        // A pid counts only if its process is beneath this agent's keeper.
-        let keeper = self.agent.keeper.pid;
-        let new_pid = known.pid.filter(|_| !listed || row.known.pid.is_none());
-        if let Some(root) = new_pid.and_then(|pid| Table::around(keeper).find_beneath(keeper, pid)) {
-            row.family = Some(Family::new(Reach::of_root(root)));
-            self.tracker.set_presence(&known.id, Presence::Root);
-            self.look_at = self.look_at.min(Instant::now() + PEEK_INTERVAL);
-        }
-        let reach = row.family.as_ref().map(|family| family.reach);
+            _ => None,
+        };
+        let root = found_root.or_else(|| Some(earlier?.family.as_ref()?.reach.root));
+        let stoppable = root.is_some() || self.can_ask_to_stop(&known);
         let describe = |work: &mut Work| {
-            work.pid = reach.map(|reach| reach.root.pid);
-            work.identity = reach.map(|reach| reach.root.identity());
+            work.pid = root.map(|root| root.pid);
+            work.origin = Origin::Agent { identity: root.map(Process::identity) };
             work.details = known.details.clone();
-            work.unstoppable = (!can_ask && reach.is_none()).then(|| {
+            work.unstoppable = (!stoppable).then(|| {
                 "the agent has no way to stop it without the companion, and no process of it is known"
                     .to_owned()
             });
         };
-        let id = row.id.clone();
-        if let Some(mut work) = new_work {
-            work.id = id.clone();
-            describe(&mut work);
-            self.board.open(work, self.links.clone());
+        if let Some(row) = earlier {
+            row.work.change(describe);
         } else {
-            self.board.change(&id, describe);
+            let mut work = self.new_work(&known);
+            describe(&mut work);
+            let Ok(work) = self.board.open(work, Some(self.observer.clone())) else {
+                return self.report_unlisted(&known);
+            };
+            self.crowded_out = false;
+            self.rows.insert(known.id.clone(), Row::new(work, known.clone()));
         }
-        reach.into_iter().for_each(|reach| self.board.locate(&id, reach));
+        let row = self.rows.get_mut(&known.id).expect("the row was found or inserted above");
+        if let Some(root) = found_root {
+            row.family = Some(Family::new(Reach::of_root(root)));
+            row.work.locate(Reach::of_root(root));
+            self.tracker.set_presence(&known.id, Presence::Root);
+            self.look_at = self.look_at.min(Instant::now() + PEEK_INTERVAL);
+        }
         row.known = known;
     }
 
+    /// Tells the session that there is no room for a piece of work, once until there is room again.
+    fn report_unlisted(&mut self, known: &Observation) {
+        if !self.crowded_out {
+            self.crowded_out = true;
+            self.observer.clone().notify(&self.new_work(known), WorkEvent::Unlisted);
+        }
+    }
+
     fn new_work(&self, known: &Observation) -> Work {
-        let started_at = known.started_at.unwrap_or_else(now_millis);
-        let mut work = Work::new(known.kind, known.title(), self.location.clone(), started_at);
+        let origin = Origin::Agent { identity: None };
+        let mut work = super::new_work(origin, known.kind, known.title(), self.location.clone());
+        work.started_at = known.started_at.unwrap_or(work.started_at);
         work.session = Some(self.session.clone());
         work.cwd = known.cwd.clone().unwrap_or(work.cwd);
         work.shell = known.shell.clone().or_else(|| known.details.language.clone()).unwrap_or_default();
@@ -349,19 +342,15 @@ impl Watcher {
     }
 }
 
+impl AsMut<WorkHandle> for Row {
+    fn as_mut(&mut self) -> &mut WorkHandle {
+        &mut self.work
+    }
+}
+
 impl Row {
-    fn new(board: &Board, known: &Observation) -> Self {
-        let id = ShellId::mint();
-        let log = LogWriter::create(board.log(&id), board.log_bytes());
-        Self {
-            id,
-            known: known.clone(),
-            log,
-            family: None,
-            peek_at: Some(Instant::now()),
-            over_at: None,
-            stopping: None,
-        }
+    fn new(work: WorkHandle, known: Observation) -> Self {
+        Self { work, known, family: None, peek_at: Some(Instant::now()), over_at: None, stopping: None }
     }
 
     fn peek_due(&self) -> Option<Instant> {

@@ -6,6 +6,7 @@ use super::facts::{Fact, Feed};
 use super::notices;
 use super::parser::{Cell, EvalDetails};
 use crate::agent::pi::{Agent, Command, Error, Extension};
+use crate::board::InputError;
 use crate::work::{Kind, Outcome};
 
 #[derive(Deserialize)]
@@ -44,13 +45,13 @@ pub async fn stop(agent: &Agent, id: &str, kind: Kind) -> Result<(bool, Vec<Fact
     }
 }
 
-pub async fn type_into(agent: &Agent, id: &str, text: &str, close: bool) -> Result<(), String> {
+pub async fn type_into(agent: &Agent, id: &str, text: &str, close: bool) -> Result<(), InputError> {
     // A terminal's input is ended by typing Ctrl-D.
     let text = format!("{text}{}", if close { "\x04" } else { "" });
     agent
         .ask(Command::ExtensionRequest(Extension::Input { id, text: &text }))
         .await
-        .map_err(|error| error.to_string())
+        .map_err(|error| InputError::Refused(error.to_string()))
 }
 
 async fn cell(agent: &Agent, native: Command<'_>, companion: Extension<'_>) -> Result<Cell, Error> {

@@ -1,15 +1,15 @@
 //! One piece of reported work, from its start to its finish.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::wire::{Finished, Generated, Progress, Started, Telemetry};
-use crate::board::{Board, OWN_ENTRY_KINDS, WorkLinks};
+use crate::board::{self, Board, OWN_ENTRY_KINDS, WorkHandle, WorkObserver};
 use crate::json::{self, Object};
-use crate::log::LogWriter;
-use crate::opencode::{Location, ShellId};
+use crate::opencode::Location;
 use crate::process::Usage;
-use crate::util::now_millis;
-use crate::work::{Artifact, Details, Ending, KILL_TIMEOUT, Kind, Outcome, Work};
+use crate::source::new_work;
+use crate::work::{Artifact, Details, KILL_TIMEOUT, Kind, Origin, Outcome, Work};
 
 /// The command, and each other text of a start, is cut here.
 const MAX_PREVIEW_CHARS: usize = 2000;
@@ -23,7 +23,7 @@ const TELEMETRY_JOURNAL_INTERVAL: Duration = Duration::from_secs(10);
 pub struct Execution {
     board: Board,
     work: Work,
-    pub log: LogWriter,
+    pub handle: WorkHandle,
     /// The outcome of the stop that the reporter was asked for, and when the board gives that stop up.
     stopping: Option<(Outcome, Instant)>,
     telemetry_journalled_at: Option<Instant>,
@@ -35,29 +35,34 @@ pub struct Execution {
 pub fn describe(started: Started, location: Location) -> Work {
     let cut = |text: String| text.chars().take(MAX_PREVIEW_CHARS).collect::<String>();
     let given = |text: Option<String>| text.filter(|text| !text.is_empty()).map(cut);
-    let mut work = Work::new(Kind::Reported, cut(started.code_preview), location, now_millis());
+    let mut work = new_work(Origin::Reported, Kind::Reported, cut(started.code_preview), location);
     work.cwd = given(started.scratch_dir).unwrap_or(work.cwd);
     work.shell = given(started.tool).unwrap_or_default();
     work.details.language = given(started.language);
     work
 }
 
-impl Execution {
-    pub fn open(board: Board, work: Work, links: WorkLinks) -> Self {
-        let log = LogWriter::create(board.log(&work.id), board.log_bytes());
-        board.open(work.clone(), links);
-        Self { board, work, log, stopping: None, telemetry_journalled_at: None, unkept: 0 }
+impl AsMut<WorkHandle> for Execution {
+    fn as_mut(&mut self) -> &mut WorkHandle {
+        &mut self.handle
     }
+}
 
-    pub fn id(&self) -> &ShellId {
-        &self.work.id
+impl Execution {
+    pub fn open(
+        board: Board,
+        work: Work,
+        observer: Option<Arc<dyn WorkObserver>>,
+    ) -> Result<Self, board::Error> {
+        let handle = board.open(work.clone(), observer)?;
+        Ok(Self { board, work, handle, stopping: None, telemetry_journalled_at: None, unkept: 0 })
     }
 
     pub fn advance(&mut self, kind: &str, progress: Progress) -> Result<(), String> {
         match progress {
-            Progress::Output(output) => self.log.write(output.chunk.as_bytes(), Instant::now()),
+            Progress::Output(output) => self.handle.write(output.chunk.as_bytes()),
             Progress::Truncated => {
-                self.log.remark("the reporter dropped output here");
+                self.handle.log().remark("the reporter dropped output here");
                 self.journal(kind, Object::new());
             }
             Progress::Packages(installed) => {
@@ -95,11 +100,11 @@ impl Execution {
 
     pub fn end(mut self, outcome: Outcome) {
         if self.unkept > 0 {
-            self.log
+            self.handle
+                .log()
                 .remark(&format!("events of unknown kinds, not kept for lack of a session: {}", self.unkept));
         }
-        let discarded = self.log.finish();
-        self.board.end(&self.work.id, Ending { at: now_millis(), outcome, discarded });
+        self.handle.end(outcome);
     }
 
     /// Adds all that fit, and gives the reason why the last of the others did not.
@@ -109,7 +114,7 @@ impl Execution {
         add: fn(&mut Details, T) -> Result<(), String>,
     ) -> Result<(), String> {
         let mut refusal = None;
-        self.board.change(&self.work.id, |work| {
+        self.handle.change(|work| {
             refusal = items.into_iter().filter_map(|item| add(&mut work.details, item).err()).last();
         });
         refusal.map_or(Ok(()), Err)
@@ -117,7 +122,7 @@ impl Execution {
 
     fn measure(&mut self, kind: &str, telemetry: &Telemetry) {
         let Telemetry { cpu_percent, memory_bytes, .. } = *telemetry;
-        self.board.measure(&self.work.id, Usage { cpu_percent, memory_bytes, ..Usage::default() });
+        self.handle.report_usage(Usage { cpu_percent, memory_bytes, ..Usage::default() });
         if self.telemetry_journalled_at.is_none_or(|at| at.elapsed() >= TELEMETRY_JOURNAL_INTERVAL) {
             self.telemetry_journalled_at = Some(Instant::now());
             self.journal(kind, json::object(telemetry));

@@ -4,7 +4,6 @@ mod execution;
 pub mod wire;
 
 use std::collections::HashMap;
-use std::time::Instant;
 
 use execution::Execution;
 use tokio::sync::mpsc;
@@ -12,10 +11,9 @@ pub use wire::Reply;
 use wire::{Entry, Event, Started};
 
 use super::Owner;
-use crate::board::{Board, Control, MAX_RUNNING, WorkLinks, control_channel};
+use crate::board::{Board, Control, MAX_RUNNING, next_control};
 use crate::lines::{BodyLines, Line};
 use crate::opencode::{ApiError, Location, SessionId};
-use crate::util::sleep_until;
 use crate::work::Outcome;
 
 pub const MAX_LINE_BYTES: usize = 1 << 20;
@@ -42,7 +40,6 @@ struct Report<O> {
     board: Board,
     owners: O,
     terms: Terms,
-    source: mpsc::Sender<Control>,
     replies: mpsc::Sender<Reply>,
     open: HashMap<String, Execution>,
     /// The first line whose rejection found no room, and how many there were.
@@ -51,18 +48,16 @@ struct Report<O> {
 
 /// Follows a report to its end, and gives the replies to it. Reading never waits for them to be taken.
 pub fn follow(board: Board, owners: impl Owners, terms: Terms, lines: BodyLines) -> mpsc::Receiver<Reply> {
-    let (source, controls) = control_channel();
     let (replies, answer) = mpsc::channel(MAX_UNREAD_REJECTIONS + MAX_RUNNING);
-    let report = Report { board, owners, terms, source, replies, open: HashMap::new(), unanswered: None };
-    tokio::spawn(report.run(lines, controls));
+    let report = Report { board, owners, terms, replies, open: HashMap::new(), unanswered: None };
+    tokio::spawn(report.run(lines));
     answer
 }
 
 impl<O: Owners> Report<O> {
-    async fn run(mut self, mut lines: BodyLines, mut controls: mpsc::Receiver<Control>) {
+    async fn run(mut self, mut lines: BodyLines) {
         let mut number = 0;
         loop {
-            let show_at = self.open.values().filter_map(|execution| execution.log.deadline()).min();
             tokio::select! {
                 line = lines.next() => {
                     let Some(line) = line else { break };
@@ -72,10 +67,7 @@ impl<O: Owners> Report<O> {
                     }
                     tokio::task::consume_budget().await;
                 }
-                Some(order) = controls.recv() => self.obey(order),
-                () = sleep_until(show_at) => {
-                    self.open.values_mut().for_each(|execution| execution.log.tick(Instant::now()));
-                }
+                (name, control) = next_control(&mut self.open) => self.obey(name, control),
             }
         }
         self.open.into_values().for_each(|execution| execution.end(Outcome::Lost));
@@ -113,14 +105,12 @@ impl<O: Owners> Report<O> {
             None | Some("") => self.terms.owner.clone(),
             Some(id) => Some(self.owner(id).await.map_err(|error| format!("owner_session_id: {error}"))?),
         };
-        if !self.board.has_room() {
-            return Err(format!("at most {MAX_RUNNING} pieces of work may run at once"));
-        }
         let mut work = execution::describe(started, self.terms.location.clone());
         work.unstoppable = (!self.terms.stoppable).then(|| "its reporter takes no stops".to_owned());
-        let links =
-            WorkLinks { source: self.source.clone(), observer: owner.map(|owner| owner.take_on(&mut work)) };
-        self.open.insert(name, Execution::open(self.board.clone(), work, links));
+        let observer = owner.map(|owner| owner.take_on(&mut work));
+        let execution = Execution::open(self.board.clone(), work, observer)
+            .map_err(|_| format!("at most {MAX_RUNNING} pieces of work may run at once"))?;
+        self.open.insert(name, execution);
         Ok(())
     }
 
@@ -128,20 +118,18 @@ impl<O: Owners> Report<O> {
         self.owners.open(&id.parse().map_err(ApiError::refused)?).await
     }
 
-    fn obey(&mut self, order: Control) {
-        let Control::Stop { id, outcome } = order else { return };
-        let Some((name, execution)) = self.open.iter_mut().find(|(_, execution)| *execution.id() == id)
-        else {
-            return;
-        };
-        let name = name.clone();
+    fn obey(&mut self, name: String, control: Control) {
+        let Control::Stop(outcome) = control else { return };
+        let Some(execution) = self.open.get_mut(&name) else { return };
         if outcome == Outcome::Shutdown {
             // It runs on elsewhere, and we will not see it end.
-            self.open.remove(&name).into_iter().for_each(|execution| execution.end(Outcome::Lost));
+            if let Some(execution) = self.open.remove(&name) {
+                execution.end(Outcome::Lost);
+            }
         } else if self.replies.try_send(Reply::Stop { execution_id: name }).is_ok() {
             execution.await_stop(outcome);
         } else {
-            self.board.stop_failed(&id, "its reporter is not reading the answer".to_owned());
+            execution.handle.stop_failed("its reporter is not reading the answer");
         }
     }
 

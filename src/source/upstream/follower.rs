@@ -5,18 +5,18 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::watch;
 
 use super::Mirror;
 use super::output::{Original, Output};
-use crate::board::Control;
+use crate::board::{Control, WorkHandle};
 use crate::json;
-use crate::log::{LogDir, LogWriter};
+use crate::log::LogDir;
 use crate::opencode::{Location, ShellId, ShellInfo, ShellStatus};
 use crate::process::{Family, Process, Reach, SHUTDOWN_GRACE, STOP_GRACE, Table, Termination, boot_id};
 use crate::upstream::Exit;
-use crate::util::{lock, now_millis, sleep_until, write_atomically};
-use crate::work::{Ending, KILL_TIMEOUT, Outcome, Work};
+use crate::util::{lock, sleep_until, write_atomically};
+use crate::work::{KILL_TIMEOUT, Outcome};
 
 /// How often we ask after a shell: one that the upstream will send a frame for, and one that it will not.
 const HELD_INTERVAL: Duration = Duration::from_secs(5);
@@ -76,48 +76,53 @@ enum Standing {
 }
 
 impl Follower {
-    pub fn new(mirror: Mirror, work: &Work, bookmark: Bookmark, news: watch::Receiver<Option<Exit>>) -> Self {
-        let (id, location, log_bytes) = (work.id.clone(), work.location.clone(), mirror.board.log_bytes());
-        let mut log = LogWriter::create(mirror.board.log(&id), log_bytes);
+    pub fn new(
+        mirror: Mirror,
+        mut work: WorkHandle,
+        location: Location,
+        bookmark: Bookmark,
+        news: watch::Receiver<Option<Exit>>,
+    ) -> Self {
+        let id = work.id().clone();
         if !bookmark.exact {
-            log.remark("backroom crashed here, so some output may repeat");
+            work.log().remark("backroom crashed here, so some output may repeat");
         }
         let (upstream, path) = (mirror.upstream.clone(), bookmark.file.clone());
         let original = Original { upstream, location: location.clone(), id: id.clone(), path };
-        let output = Output::new(original, bookmark.cursor, log, log_bytes);
+        let output = Output::new(original, bookmark.cursor, work, mirror.board.log_bytes());
         Self { mirror, id, location, news, output, bookmark, family: None, killer: Outcome::Agent }
     }
 
-    pub async fn run(mut self, controls: mpsc::Receiver<Control>) {
+    pub async fn run(mut self) {
         let mirror = self.mirror.clone();
         if let Some((root, _)) = self.bookmark.root.as_ref().filter(|(_, boot)| *boot == boot_id()) {
             self.know(*root);
         }
         self.save(false);
-        let outcome = match mirror.closing.run_until_cancelled(self.follow(controls)).await {
+        let outcome = match mirror.closing.run_until_cancelled(self.follow()).await {
             None if mirror.supervised => Some(self.end_with_the_upstream().await),
             outcome => outcome,
         };
         lock(&mirror.followers).remove(&self.id);
-        let discarded = self.output.log.finish();
         match outcome {
-            Some(outcome) => mirror.board.end(&self.id, Ending { at: now_millis(), outcome, discarded }),
+            Some(outcome) => self.output.work.end(outcome),
             None => {
+                self.output.work.log().finish();
                 self.save(true);
-                mirror.board.leave(&self.id);
+                self.output.work.leave();
             }
         }
     }
 
     /// Returns when the shell is gone and its output is copied.
-    async fn follow(&mut self, mut controls: mpsc::Receiver<Control>) -> Outcome {
+    async fn follow(&mut self) -> Outcome {
         let (mut read_at, mut ask_at) = (Instant::now(), Instant::now());
         let outcome = loop {
             tokio::select! {
                 biased;
-                Some(Control::Stop { outcome, .. }) = controls.recv() => match self.stop(outcome).await {
+                Control::Stop(outcome) = self.output.work.control() => match self.stop(outcome).await {
                     Ok(outcome) => break outcome,
-                    Err(reason) => self.mirror.board.stop_failed(&self.id, reason),
+                    Err(reason) => self.output.work.stop_failed(reason),
                 },
                 Ok(()) = self.news.changed() => ask_at = Instant::now(),
                 () = sleep_until(Some(ask_at)) => {
@@ -138,7 +143,7 @@ impl Follower {
                 }
             }
         };
-        self.mirror.board.mark_over(&self.id);
+        self.output.work.mark_over();
         self.output.finish().await;
         outcome
     }
@@ -171,7 +176,7 @@ impl Follower {
         if self.family.is_some() || info.status != ShellStatus::Running {
             return;
         }
-        self.mirror.board.change(&self.id, |work| work.pid = info.pid);
+        self.output.work.change(|work| work.pid = info.pid);
         let is_upstream = |parent: Process| {
             Some(parent.pid) == self.mirror.pid() && parent.arguments().iter().any(|word| word == "serve")
         };
@@ -187,7 +192,7 @@ impl Follower {
 
     fn know(&mut self, root: Process) {
         self.family = Some(Family::new(Reach::of_root(root)));
-        self.mirror.board.locate(&self.id, Reach::of_root(root));
+        self.output.work.locate(Reach::of_root(root));
     }
 
     fn is_alive(&mut self) -> bool {

@@ -10,14 +10,15 @@ use std::time::Duration;
 use follower::{Bookmark, Follower};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
-use crate::board::{Board, MAX_RUNNING, WorkLinks, WorkObserver, control_channel};
+use crate::board::{Board, MAX_RUNNING, WorkHandle, WorkObserver};
 use crate::events::Bus;
 use crate::json::Object;
 use crate::opencode::{Location, SessionId, ShellId, ShellInfo};
 use crate::upstream::{Call, Error, Event, Exit, Upstream};
 use crate::util::lock;
-use crate::work::{Kind, Role, Work};
+use crate::work::{Kind, Origin, Role, Work};
 
 /// The pause before connecting again. It doubles while that keeps failing.
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
@@ -106,7 +107,10 @@ impl Mirror {
     /// Takes up a shell that an earlier server mirrored.
     pub fn adopt(&self, work: Work) {
         let bookmark = Bookmark::read(&self.board.log(&work.id));
-        self.follow(Work { role: Role::Background, ..work }, bookmark, Board::adopt);
+        let location = work.location.clone();
+        let observer = self.observer_of(&work);
+        let work = self.board.adopt(Work { role: Role::Background, ..work }, observer);
+        self.follow(work, location, bookmark);
     }
 
     /// Mirrors what runs at a location, and gives the shells for which the board has no room.
@@ -168,7 +172,7 @@ impl Mirror {
                 return self.open(location, &info, role);
             }
             Event::ShellExited(exit) => {
-                let mirrored = self.board.knows(&exit.id);
+                let mirrored = self.board.known(&exit.id).is_some();
                 lock(&self.followers).get(&exit.id).map(|follower| follower.send_replace(Some(exit)));
                 return mirrored;
             }
@@ -206,7 +210,9 @@ impl Mirror {
     }
 
     fn release(&self, wanted: impl Fn(&Work) -> bool) {
-        for work in self.board.running(|work| work.mirrored && work.role == Role::Foreground && wanted(work))
+        for work in self
+            .board
+            .running(|work| work.origin == Origin::Upstream && work.role == Role::Foreground && wanted(work))
         {
             self.board.release_as(&work.id, Role::Background);
         }
@@ -214,31 +220,39 @@ impl Mirror {
 
     /// Says whether the shell is on the board now.
     fn open(&self, location: Location, info: &ShellInfo, role: Role) -> bool {
-        if !self.board.knows(&info.id) && self.board.has_room() && !self.closing.is_cancelled() {
-            let work = Work {
-                id: info.id.clone(),
-                cwd: info.cwd.clone(),
-                shell: info.shell.clone(),
-                session: session_of(info),
-                metadata: info.metadata.clone(),
-                pid: info.pid,
-                mirrored: true,
-                role,
-                ..Work::new(Kind::Command, info.command.clone(), location, info.time.started)
-            };
-            self.follow(work, Bookmark::at_start(info, lock(&self.peer).on_this_machine), Board::open);
+        if self.board.known(&info.id).is_some() {
+            return true;
         }
-        self.board.knows(&info.id)
+        if self.closing.is_cancelled() {
+            return false;
+        }
+        let work = Work {
+            id: info.id.clone(),
+            cwd: info.cwd.clone(),
+            shell: info.shell.clone(),
+            session: session_of(info),
+            metadata: info.metadata.clone(),
+            started_at: info.time.started,
+            pid: info.pid,
+            role,
+            ..super::new_work(Origin::Upstream, Kind::Command, info.command.clone(), location.clone())
+        };
+        let observer = self.observer_of(&work);
+        let Ok(work) = self.board.open(work, observer) else { return false };
+        let bookmark = Bookmark::at_start(info, lock(&self.peer).on_this_machine);
+        self.follow(work, location, bookmark);
+        true
     }
 
-    fn follow(&self, work: Work, bookmark: Bookmark, list: fn(&Board, Work, WorkLinks)) {
-        let (source, controls) = control_channel();
+    fn observer_of(&self, work: &Work) -> Option<Arc<dyn WorkObserver>> {
+        work.session.is_some().then(|| self.observer.clone())
+    }
+
+    fn follow(&self, work: WorkHandle, location: Location, bookmark: Bookmark) {
         let (teller, news) = watch::channel(None);
-        lock(&self.followers).insert(work.id.clone(), teller);
-        let follower = Follower::new(self.clone(), &work, bookmark, news);
-        let observer = work.session.as_ref().map(|_| self.observer.clone());
-        list(&self.board, work, WorkLinks { source, observer });
-        tokio::spawn(follower.run(controls));
+        lock(&self.followers).insert(work.id().clone(), teller);
+        let span = work.span();
+        tokio::spawn(Follower::new(self.clone(), work, location, bookmark, news).run().instrument(span));
     }
 
     /// The upstream's pid, in its own process space.
@@ -248,5 +262,5 @@ impl Mirror {
 }
 
 fn session_of(info: &ShellInfo) -> Option<SessionId> {
-    info.metadata.get("sessionID")?.as_str()?.parse().ok()
+    info.metadata.get("sessionID")
 }

@@ -8,7 +8,7 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use crate::log::LogWriter;
+use crate::board::WorkHandle;
 use crate::opencode::{Location, OutputPage, ShellId};
 use crate::upstream::Upstream;
 
@@ -21,7 +21,8 @@ const API_INTERVAL: Duration = Duration::from_millis(300);
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Output {
-    pub log: LogWriter,
+    /// The shell on our board, whose log takes the copy.
+    pub work: WorkHandle,
     /// How many of the upstream's bytes have been dealt with.
     pub cursor: u64,
     upstream: Upstream,
@@ -52,9 +53,9 @@ pub struct Original {
 }
 
 impl Output {
-    pub fn new(original: Original, cursor: u64, log: LogWriter, log_bytes: u64) -> Self {
+    pub fn new(original: Original, cursor: u64, work: WorkHandle, log_bytes: u64) -> Self {
         let Original { upstream, location, id, path } = original;
-        let mut output = Self { log, cursor, upstream, location, id, path, file: None, log_bytes };
+        let mut output = Self { work, cursor, upstream, location, id, path, file: None, log_bytes };
         output.has_file();
         output
     }
@@ -72,7 +73,6 @@ impl Output {
     pub async fn advance(&mut self) -> Instant {
         let standing = self.read(false).await;
         let now = Instant::now();
-        self.log.tick(now);
         match standing {
             Standing::Behind => now,
             _ if self.file.is_some() => now + FILE_INTERVAL,
@@ -91,9 +91,9 @@ impl Output {
     pub async fn finish(&mut self) {
         match self.catch_up().await {
             Standing::Level => {}
-            Standing::Behind => self.log.remark("the rest of the output came too fast to be copied"),
+            Standing::Behind => self.work.log().remark("the rest of the output came too fast to be copied"),
             Standing::CutOff => {
-                self.log.remark("OpenCode no longer had the output, so its end may be missing")
+                self.work.log().remark("OpenCode no longer had the output, so its end may be missing")
             }
         }
     }
@@ -113,12 +113,12 @@ impl Output {
     async fn read(&mut self, last: bool) -> Standing {
         let read = if self.has_file() { self.read_file() } else { self.read_page(last).await };
         let Some(Piece { bytes, end, size }) = read else { return Standing::CutOff };
-        self.log.write(&bytes, Instant::now());
+        self.work.write(&bytes);
         let advanced = end > self.cursor;
         self.cursor = self.cursor.max(end);
         let excess = size.saturating_sub(self.cursor).saturating_sub(self.log_bytes);
         if excess > 0 {
-            self.log.remark(&format!("{excess} bytes were skipped: the log would not have kept them"));
+            self.work.log().remark(&format!("{excess} bytes were skipped: the log would not have kept them"));
             self.cursor += excess;
         }
         match (self.cursor >= size, advanced) {

@@ -18,7 +18,10 @@ impl Bench {
     }
 
     fn work(&self, unstoppable: bool) -> Work {
-        let work = Work::new(Kind::Terminal, "serve".into(), Location { directory: "/".into() }, 0);
+        let origin = Origin::Agent { identity: None };
+        let location = Location { directory: "/".into() };
+        let work =
+            Work::new(ShellId::mint(), origin, Kind::Terminal, "serve".into(), location, "/".into(), 0);
         Work {
             session: Some(self.session.clone()),
             unstoppable: unstoppable.then(|| "no process".into()),
@@ -166,6 +169,7 @@ struct Witness {
     created: u32,
     exited: u32,
     believes_stopped: bool,
+    believes_running: bool,
     recorded: bool,
     asking: bool,
     asked_outcome: Option<Outcome>,
@@ -180,15 +184,24 @@ impl Witness {
                     self.asking && !self.believes_stopped && work.unstoppable.is_none() && self.exited == 0
                 );
                 self.believes_stopped = true;
+                self.believes_running = false;
             }
             Effect::Kill(_, outcome) => self.asked_outcome = Some(outcome),
-            Effect::Correct(..) => assert!(std::mem::take(&mut self.believes_stopped)),
+            Effect::Correct(_, why) => {
+                assert!(std::mem::take(&mut self.believes_stopped));
+                self.believes_running = matches!(why, NotStopped::Failed(_));
+            }
+            Effect::EndedAfterFailedStop(_) => assert!(std::mem::take(&mut self.believes_running)),
             Effect::Record(..) => self.recorded = true,
             Effect::Exited(work) => {
                 self.exited += 1;
                 let stopped = work.outcome() == Some(&Outcome::User);
                 assert_eq!(self.recorded, stopped, "history has a note, before the exit, of real stops only");
                 assert!(stopped || !self.believes_stopped, "the agent was left believing in a stop");
+                assert!(
+                    !stopped || !self.believes_running,
+                    "the agent was left believing that the stop failed"
+                );
             }
             Effect::Answer(_, answer) => {
                 assert!(std::mem::take(&mut self.asking));
@@ -211,7 +224,10 @@ fn subject(effect: &Effect) -> &ShellId {
         Effect::Created(work) | Effect::Changed(work) | Effect::Tell(work) | Effect::Refused(work) => {
             &work.id
         }
-        Effect::Correct(work, _) | Effect::Record(work, _) | Effect::Exited(work) => &work.id,
+        Effect::Correct(work, _)
+        | Effect::Record(work, _)
+        | Effect::EndedAfterFailedStop(work)
+        | Effect::Exited(work) => &work.id,
     }
 }
 

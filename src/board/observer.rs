@@ -1,0 +1,32 @@
+//! What the board tells the session of a piece of work.
+
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+
+use crate::work::{NotStopped, Note, Work};
+
+pub enum WorkEvent {
+    /// The work has started, or has moved to the background.
+    Listed,
+    /// The work runs, but the board has no room for it.
+    Unlisted,
+    /// A person tried to stop the work, and it cannot be stopped.
+    Unstoppable,
+    /// A person is stopping the work. Drop the sender once the agent knows.
+    Stopping(oneshot::Sender<()>),
+    NotStopped(NotStopped),
+    /// The agent was told that a stop failed and the work still runs, and the work has ended after all.
+    EndedAfterFailedStop,
+    /// A person has stopped the work. Drop the sender once the note is in history: `shell.exited` waits for that.
+    Stopped(Note, oneshot::Sender<()>),
+    /// This comes just after the work's `shell.exited`.
+    Ended,
+    /// A monitor that we run printed these lines, and they match its filter.
+    Matched(String),
+}
+
+pub trait WorkObserver: Send + Sync {
+    /// Must not block.
+    fn notify(self: Arc<Self>, work: &Work, event: WorkEvent);
+}
