@@ -5,13 +5,18 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::process::{Command, ExitStatus};
 use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
+use super::keeper::protocol::Status;
 use super::termination::without_shared_daemons;
-use super::{Family, Process, Reach, Reaped, SHUTDOWN_GRACE, Table, Termination, own_pid, reap, sys};
+use super::{
+    Ended, Family, Mark, Part, Process, Reach, Reaped, SHUTDOWN_GRACE, Signal, Table, Termination,
+    off_thread, own_pid, reap, sys,
+};
 use crate::util::lock;
 
 /// The variables that hold the server's password.
@@ -27,6 +32,8 @@ pub const SHELL_VARIABLE: &str = "BACKROOM_SHELL";
 const WANTED_DESCRIPTORS: u64 = 10_240;
 /// `end_strays` gives up on a process that SIGKILL does not end after this many tries.
 const MAX_STRAY_STEPS: usize = 200;
+/// How long `end_stalled_keeper` waits for SIGKILL to take effect.
+const KILL_WAIT: Duration = Duration::from_secs(5);
 
 static AWAITED: Mutex<BTreeMap<i32, oneshot::Sender<ExitStatus>>> = Mutex::new(BTreeMap::new());
 static INHERITED_LIMIT: OnceLock<Rlimit> = OnceLock::new();
@@ -97,47 +104,68 @@ pub fn spawn(command: &mut Command) -> io::Result<Child> {
 /// Ends what is left of command `id`, now that no keeper holds it: what its `root` leads, and all that has its mark.
 pub async fn end_command_remains(root: Option<Process>, id: &str) {
     let mut family = root.filter(|root| root.is_alive()).map(|root| Family::new(Reach::of_root(root)));
-    let mark = format!("{SHELL_VARIABLE}={id}");
-    end_strays(|table| {
-        let marked = table.processes().filter(|process| sys::environment(process.pid).contains(&mark));
-        table.with_descendants(family.iter_mut().flat_map(|family| family.members(table)).chain(marked))
+    let mark = Mark::new(&format!("{SHELL_VARIABLE}={id}"));
+    end_strays(move |table| {
+        let led = family.as_mut().map(|family| family.members(table)).unwrap_or_default();
+        let marked = table.processes().filter(|process| table.has_mark(*process, mark));
+        table.with_descendants(marked.chain(led))
     })
     .await;
 }
 
-/// Ends an agent or its work, now that no keeper holds it. A session's mark is on other work too, so it alone
-/// condemns nothing.
+/// Ends an agent or its work, now that no keeper holds it. Other work has the session's mark too, so the mark
+/// alone is no reason to end a process.
 pub async fn end_agent_remains(root: Process, session: &str) {
-    let (mut family, mark) = (Family::new(Reach::of_root(root)), format!("{SESSION_VARIABLE}={session}"));
-    // Once the leader is gone, its number may have passed to a stranger's session, whose leader has gone too.
-    let certain = root.is_alive();
-    end_strays(|table| {
+    let mut family = Family::new(Reach::of_root(root));
+    let mark = Mark::new(&format!("{SESSION_VARIABLE}={session}"));
+    // Once the root is gone, its pid may name an unrelated session, so each member must have the mark too.
+    let root_is_alive = root.is_alive();
+    end_strays(move |table| {
         let members = family.members(table).into_iter();
-        table.with_descendants(
-            members.filter(|member| certain || sys::environment(member.pid).contains(&mark)),
-        )
+        table.with_descendants(members.filter(|member| root_is_alive || table.has_mark(*member, mark)))
     })
     .await;
 }
 
-/// Ends what a killed keeper of our own has left to us.
+/// Ends all that a keeper holds, and then the keeper, when it does not answer. The keeper records no ending.
+pub async fn end_stalled_keeper(status: &Status, grace: Duration) -> Ended {
+    if status.boot != sys::boot_id() {
+        return Ended { needed_kill: false };
+    }
+    // The keeper goes last, because what has detached can be found only while it is beneath the keeper.
+    let mut family = Family::new(Reach::kept(status.root, status.keeper, Part::Whole));
+    let ended = family.end(grace, grace.saturating_add(KILL_WAIT)).await;
+    status.keeper.signal(Signal::KILL);
+    ended.unwrap_or_else(|survivors| {
+        tracing::warn!("after SIGKILL, {survivors}");
+        Ended { needed_kill: true }
+    })
+}
+
+/// Ends the processes that became our children when one of our keepers was killed.
 pub async fn kill_orphans() {
     end_strays(|_| HashSet::new()).await;
 }
 
-/// Ends all that has fallen to us, and whatever `identified` finds elsewhere.
-async fn end_strays(mut identified: impl FnMut(&Table) -> HashSet<Process>) {
+/// Ends the orphans that have become our children, and whatever `identify` finds elsewhere.
+async fn end_strays(mut identify: impl FnMut(&Table) -> HashSet<Process> + Send + 'static) {
     let mut termination = Termination::new(SHUTDOWN_GRACE);
-    for _ in 0..MAX_STRAY_STEPS {
+    let mut signal_strays = move || {
         let table = Table::everything();
-        // A keeper's death must be known before we signal what it held, or its agent would be heard to report that.
+        // A keeper's death must be known before we signal what it held. Otherwise its agent would report those
+        // deaths as the work's own endings.
         reap_ended();
-        let fallen = table.children(own_pid()).filter(|child| !lock(&AWAITED).contains_key(&child.pid));
-        let strays = without_shared_daemons(&table.with_descendants(fallen) | &identified(&table), &table);
-        if strays.is_empty() {
+        let orphans = table.children(own_pid()).filter(|child| !lock(&AWAITED).contains_key(&child.pid));
+        let strays = without_shared_daemons(&table.with_descendants(orphans) | &identify(&table), &table);
+        termination.step(&strays, &table);
+        !strays.is_empty()
+    };
+    for _ in 0..MAX_STRAY_STEPS {
+        let found;
+        (found, signal_strays) = off_thread(move || (signal_strays(), signal_strays)).await;
+        if !found {
             return;
         }
-        termination.step(&strays, &table);
         tokio::time::sleep(Termination::INTERVAL).await;
     }
     tracing::warn!("some processes of a killed keeper outlived SIGKILL");

@@ -6,6 +6,8 @@ pub mod children;
 mod family;
 pub mod keeper;
 mod sys;
+mod table;
+mod terminal;
 mod termination;
 mod usage;
 
@@ -14,13 +16,20 @@ use std::process::ExitStatus;
 
 pub use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
 
-pub use family::{Family, Part, Reach, Table};
+pub use family::{Ended, Family, Part, Reach, Survivors};
 pub use sys::{boot_id, keep_spare_memory, reachable_socket};
+use table::Mark;
+pub use table::{Clue, Table, find_session_leaders};
+pub use terminal::WindowSize;
 pub use termination::{SHUTDOWN_GRACE, STOP_GRACE, Termination};
 pub use usage::{Sampler, Usage};
 
 use crate::work::Outcome;
+
+/// How many threads may list or signal processes at once.
+const MAX_SCANS: usize = 2;
 
 /// One process, told apart from any later holder of its pid. It means nothing after a reboot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -69,6 +78,12 @@ impl Process {
         sys::signal(self, signal);
     }
 
+    /// False if it belongs to another user.
+    pub fn may_be_signalled(self) -> bool {
+        let test = rustix::process::Pid::from_raw(self.pid).map(rustix::process::test_kill_process);
+        test != Some(Err(rustix::io::Errno::PERM))
+    }
+
     /// Signals the whole group that it leads. It must be our own unreaped child, which pins its pid.
     pub fn signal_group(self, signal: Signal) {
         let _ = rustix::process::Pid::from_raw(self.pid)
@@ -89,13 +104,15 @@ pub fn own_pid() -> i32 {
 }
 
 pub fn outcome_of(status: ExitStatus) -> Outcome {
-    let name =
-        |signal| signal_hook::low_level::signal_name(signal).map_or(format!("SIG{signal}"), str::to_owned);
     match (status.code(), status.signal()) {
         (Some(code), _) => Outcome::Exit(code),
-        (_, Some(signal)) => Outcome::Signal(name(signal)),
+        (_, Some(signal)) => outcome_of_signal(signal),
         _ => Outcome::Lost,
     }
+}
+
+fn outcome_of_signal(signal: i32) -> Outcome {
+    Outcome::Signal(signal_hook::low_level::signal_name(signal).map_or(format!("SIG{signal}"), str::to_owned))
 }
 
 pub fn signal_number(name: &str) -> Option<i32> {
@@ -103,10 +120,19 @@ pub fn signal_number(name: &str) -> Option<i32> {
 }
 
 pub fn terminal_columns() -> Option<usize> {
-    rustix::termios::tcgetwinsize(std::io::stdout())
-        .ok()
-        .map(|size| size.ws_col.into())
-        .filter(|&columns| columns > 0)
+    WindowSize::of_terminal(std::io::stdout()).map(|size| size.columns.into())
+}
+
+/// Runs a scan of processes on a blocking thread.
+async fn off_thread<T: Send + 'static>(scan: impl FnOnce() -> T + Send + 'static) -> T {
+    static SCANS: Semaphore = Semaphore::const_new(MAX_SCANS);
+    let _permit = SCANS.acquire().await;
+    match tokio::task::spawn_blocking(scan).await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(result) => result,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and will drop this task.
+        Err(Err(_)) => std::future::pending().await,
+    }
 }
 
 /// The result of looking for a child that has ended.

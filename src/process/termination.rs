@@ -13,6 +13,7 @@ pub struct Termination {
     asked: HashSet<Process>,
     /// A process group that has had its SIGTERM. Many programs take a second one as "do not clean up".
     asked_group: Option<i32>,
+    needed_kill: bool,
 }
 
 impl Termination {
@@ -20,11 +21,16 @@ impl Termination {
     pub const INTERVAL: Duration = Duration::from_millis(25);
 
     pub fn new(grace: Duration) -> Self {
-        Self { kill_at: Instant::now() + grace, asked: HashSet::new(), asked_group: None }
+        Self { kill_at: Instant::now() + grace, asked: HashSet::new(), asked_group: None, needed_kill: false }
     }
 
     pub fn hurry(&mut self, grace: Duration) {
         self.kill_at = self.kill_at.min(Instant::now() + grace);
+    }
+
+    /// Whether any process outlasted the grace period.
+    pub fn needed_kill(&self) -> bool {
+        self.needed_kill
     }
 
     /// Someone else has sent SIGTERM to the group that `leader` leads.
@@ -42,7 +48,11 @@ impl Termination {
     /// Signals what is still there. Call it until `members` is empty.
     pub fn step(&mut self, members: &HashSet<Process>, table: &Table) {
         if Instant::now() >= self.kill_at {
-            return members.iter().for_each(|process| process.signal(Signal::KILL));
+            for process in members {
+                process.signal(Signal::KILL);
+                self.needed_kill = true;
+            }
+            return;
         }
         // What a member starts after being asked is its clean-up, and may run while that member does.
         let first = self.asked.is_empty();

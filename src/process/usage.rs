@@ -63,7 +63,8 @@ impl Sampler {
                 .as_ref()
                 .map(|all| members.iter().flat_map(|member| all.ports_of(member.pid)).collect());
             let serves = ports.as_ref().is_some_and(|ports| !ports.is_empty());
-            let waiting_for_input = sys::waits_for_input(reach.root.pid, &members, serves);
+            let waiting_for_input =
+                reach.leader().and_then(|leader| sys::waits_for_input(leader.pid, &members, serves));
             let ports = ports.map(Vec::from_iter);
             usages.insert(
                 id.clone(),

@@ -9,11 +9,9 @@ use std::time::Instant;
 
 use rustix::event::PollFlags;
 
-use super::{LOOK_INTERVAL, Signals, release_streams};
+use super::{LOOK_INTERVAL, Poll, Signals, inspect, release_streams};
 use crate::process::termination::without_shared_daemons;
-use crate::process::{
-    Family, Part, Process, Reach, Reaped, SHUTDOWN_GRACE, Table, Termination, own_pid, reap, sys,
-};
+use crate::process::{Family, Part, Reach, Reaped, SHUTDOWN_GRACE, Table, Termination, own_pid, reap, sys};
 
 /// Exits once the whole tree is gone, with the agent's code, or 128 and its signal.
 pub fn keep(program: &OsStr, arguments: &[OsString], signals: Signals) -> io::Result<ExitCode> {
@@ -23,8 +21,8 @@ pub fn keep(program: &OsStr, arguments: &[OsString], signals: Signals) -> io::Re
     let agent = command.spawn().map_err(cannot_run)?.id() as i32;
     release_streams()?;
 
-    let root = Process::of(agent).ok_or_else(|| io::Error::other("the agent cannot be inspected"))?;
-    let mut family = Family::new(Reach { root, keeper: Process::of(own_pid()), part: Part::Whole });
+    let root = inspect(agent)?;
+    let mut family = Family::new(Reach::kept(root, inspect(own_pid())?, Part::Whole));
     let (mut status, mut termination) = (None, None);
     let stderr = io::stderr();
     loop {
@@ -33,11 +31,13 @@ pub fn keep(program: &OsStr, arguments: &[OsString], signals: Signals) -> io::Re
             None => (Some((stderr.as_fd(), PollFlags::HUP)), (!sys::HAS_SUBREAPER).then_some(LOOK_INTERVAL)),
             Some(_) => (None, Some(Termination::INTERVAL)),
         };
-        let (_, [server_died]) = signals.wait([lifeline], pause.map(|pause| Instant::now() + pause));
+        let mut poll = Poll::default();
+        let lifeline = poll.add(lifeline);
+        let server_died = signals.wait(poll, pause.map(|pause| Instant::now() + pause)).has(lifeline);
         while let Reaped::Child(pid, ended) = reap() {
             status = status.or((pid == agent).then_some(ended));
         }
-        if server_died || status.is_some() || signals.asked_to_stop() {
+        if server_died || status.is_some() || signals.take_stop_signal().is_some() {
             termination.get_or_insert_with(|| Termination::new(SHUTDOWN_GRACE));
         }
         if termination.is_none() && sys::HAS_SUBREAPER {

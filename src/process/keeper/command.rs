@@ -1,106 +1,113 @@
-//! The keeper of a command. It owns the command's input, timeout, log and exit status, so that all of these
-//! survive a crash of the server.
+//! The keeper of a command. It owns the command's input or terminal, timeout, log and exit status, so that all of
+//! these survive a crash of the server.
 
 mod streams;
+mod tree;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
 
-use rustix::event::PollFlags;
 use streams::{Input, Output};
+use tree::{COMMAND_ROW, Change, Tree};
 
 use super::link::{Connection, KeeperFiles, Link};
-use super::protocol::{Leftover, Report, Request, Row, Spec, Status, VERSION};
-use super::{LOOK_INTERVAL, Signals, release_streams};
+use super::protocol::{Launch, Leftover, Report, Request, Row, Spec, Status, VERSION};
+use super::{Poll, Signals, inspect, release_streams};
 use crate::log::{LogDir, LogWriter};
 use crate::opencode::ShellId;
-use crate::process::{
-    Family, Part, Process, Reach, Reaped, SHUTDOWN_GRACE, STOP_GRACE, Table, Termination, boot_id,
-    outcome_of, own_pid, reap, sys,
-};
-use crate::util::{Millis, now_millis};
+use crate::process::terminal::Pty;
+use crate::process::{Part, Process, SHUTDOWN_GRACE, STOP_GRACE, boot_id, outcome_of_signal, own_pid, sys};
+use crate::util::now_millis;
 use crate::work::{Ending, Outcome};
 
-/// How long an ended command's descendants get to finish before they are listed as leftovers.
-const DRAIN_TIME: Duration = Duration::from_millis(500);
-const MAX_LEFTOVER_COMMAND_BYTES: usize = 250;
+/// A longer grace period is cut to this, so that a deadline cannot overflow.
+const MAX_GRACE: Duration = Duration::from_secs(365 * 24 * 3600);
 
 pub fn keep(signals: Signals) -> io::Result<ExitCode> {
     let mut server = Connection::new(UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?))?;
     release_streams()?;
-    let spec: Spec = server.receive()?;
-    let files = KeeperFiles::prepare(&spec.home)
-        .map_err(|error| io::Error::other(format!("cannot write to {}: {error}", spec.home.0.display())));
-    match files.and_then(|files| Ok((files, launch(&spec)?))) {
-        Ok((files, launched)) => Keeper::new(spec, Link::new(files, server), launched).run(&signals),
+    let launch: Launch = server.receive()?;
+    let home = &launch.spec.home;
+    let files = match KeeperFiles::prepare(home) {
+        Ok(files) => files,
+        Err(error) => {
+            server.send(&Report::Failed(format!("cannot write to {}: {error}", home.0.display())))?;
+            return Ok(ExitCode::SUCCESS);
+        }
+    };
+    // A server that recovers from a crash looks for the socket. If our server has already died, that look may have
+    // come too early, and nobody would ever list the command. If it dies from here on, the socket will be found.
+    if server.is_closed() {
+        std::fs::remove_dir_all(&home.0)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    match spawn(&launch) {
+        Ok(spawned) => Keeper::new(launch, Link::new(files, server), spawned).run(&signals),
         Err(error) => server.send(&Report::Failed(error.to_string()))?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
-struct Launched {
+struct Spawned {
     keeper: Process,
     root: Process,
     input: Input,
     output: Output,
+    terminal: Option<Pty>,
 }
 
-fn launch(spec: &Spec) -> io::Result<Launched> {
+fn spawn(Launch { spec, options }: &Launch) -> io::Result<Spawned> {
     let mut command = Command::new(&spec.program);
     command.args(&spec.arguments).current_dir(&spec.cwd).env_clear().envs(spec.environment.iter().cloned());
-    sys::in_new_session(&mut command, None);
-    let (input, output) = (Input::of(&mut command, spec.takes_input)?, Output::of(&mut command)?);
-    let identify = |pid| Process::of(pid).ok_or_else(|| io::Error::other("processes cannot be inspected"));
-    let keeper = identify(own_pid())?;
+    let (input, output, terminal) = match options.tty {
+        Some(size) => {
+            let pty = Pty::open(size.clamped())
+                .map_err(|error| io::Error::other(format!("cannot open a terminal: {error}")))?;
+            pty.connect(&mut command)?;
+            (Input::new(pty.master()?), Output::new(pty.master()?), Some(pty))
+        }
+        None => {
+            sys::in_new_session(&mut command, None);
+            (Input::pipe_to(&mut command, spec.takes_input)?, Output::pipe_from(&mut command)?, None)
+        }
+    };
+    let keeper = inspect(own_pid())?;
     let child =
         command.spawn().map_err(|error| io::Error::other(format!("cannot run {}: {error}", spec.program)))?;
-    Ok(Launched { keeper, root: identify(child.id() as i32)?, input, output })
+    Ok(Spawned { keeper, root: inspect(child.id() as i32)?, input, output, terminal })
 }
 
 struct Keeper {
     spec: Spec,
     link: Link,
     status: Status,
-    /// The rows of `status` that have not ended. Output goes to the first.
-    live: Vec<Live>,
-    family: Family,
+    tree: Tree,
+    /// The log of each row that has not ended. Output goes to the first.
+    logs: BTreeMap<usize, LogWriter>,
     input: Input,
     output: Output,
+    terminal: Option<Pty>,
     timeout_at: Option<Instant>,
-    /// How and when the command's own process ended, and until when its descendants may finish.
-    root_end: Option<(Outcome, Millis, Instant)>,
-    /// How the last child to be reaped ended.
-    last_outcome: Outcome,
-    childless: bool,
-    /// When to list processes next.
-    look_at: Option<Instant>,
-}
-
-struct Live {
-    row: usize,
-    log: LogWriter,
-    stop: Option<(Outcome, Termination)>,
 }
 
 impl Keeper {
-    fn new(spec: Spec, link: Link, Launched { keeper, root, input, output }: Launched) -> Self {
-        let now = Instant::now();
+    fn new(Launch { spec, options }: Launch, link: Link, spawned: Spawned) -> Self {
+        let Spawned { keeper, root, input, output, terminal } = spawned;
+        let timeout = spec.timeout_millis.map(Duration::from_millis);
         let mut this = Self {
+            spec,
             link,
-            status: Status { version: VERSION, boot: boot_id(), keeper, root, rows: Vec::new() },
-            live: Vec::new(),
-            family: Family::new(Reach { root, keeper: Some(keeper), part: Part::Whole }),
+            status: Status { version: VERSION, boot: boot_id(), keeper, root, rows: Vec::new(), options },
+            tree: Tree::new(root, keeper),
+            logs: BTreeMap::new(),
             input,
             output,
-            timeout_at: spec.timeout_millis.and_then(|millis| now.checked_add(Duration::from_millis(millis))),
-            root_end: None,
-            last_outcome: Outcome::Lost,
-            childless: false,
-            look_at: (!sys::HAS_SUBREAPER).then_some(now),
-            spec,
+            terminal,
+            timeout_at: timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
         };
         this.add_row(this.spec.id.clone(), root.pid, Part::Whole, None);
         this.link.publish(&this.status);
@@ -108,177 +115,168 @@ impl Keeper {
     }
 
     fn run(mut self, signals: &Signals) {
-        while !self.live.is_empty() {
-            let reading = |fd| (fd, PollFlags::IN);
-            let watched = [
-                self.output.pipe().map(reading),
-                self.input.blocked_pipe().map(|fd| (fd, PollFlags::OUT)),
-                self.link.server().map(reading),
-                Some(reading(self.link.listener())),
-            ];
-            let deadlines = [self.live[0].log.deadline(), self.timeout_at, self.orphaned_at(), self.look_at];
-            let (signalled, [output, input, request, adoption]) =
-                signals.wait(watched, deadlines.into_iter().flatten().min());
-            let now = Instant::now();
-            if output {
-                self.live[0].log.write(self.output.read(), now);
+        while !self.logs.is_empty() {
+            let mut poll = Poll::default();
+            let output = poll.readable(self.output.descriptor());
+            let input = poll.writable(self.input.blocked_descriptor());
+            let server = poll.readable(self.link.server());
+            let listener = poll.readable(Some(self.link.listener()));
+            let ready = signals.wait(poll, self.deadline());
+
+            if ready.has(output) {
+                self.copy_output();
             }
-            self.live[0].log.tick(now);
-            if input {
+            if ready.has(input) {
+                // Nobody is waiting for this result. A later offer of input gets the error.
                 let _ = self.input.flush();
             }
-            if request {
-                self.link.requests().into_iter().for_each(|request| self.obey(request));
+            if ready.has(server) {
+                for request in self.link.requests() {
+                    self.handle(request);
+                }
             }
-            if adoption {
+            if ready.has(listener) {
                 self.link.accept(&self.status);
             }
-            if signalled {
-                self.reap(now);
+            if ready.signalled {
+                self.tree.reap();
             }
-            if self.timeout_at.take_if(|at| *at <= now).is_some() {
-                self.stop(0, Outcome::Timeout);
+            if let Some(signal) = signals.take_stop_signal() {
+                self.stop_all(&outcome_of_signal(signal));
             }
-            if signals.asked_to_stop() || self.orphaned_at().is_some_and(|at| at <= now) {
-                (0..self.live.len()).for_each(|index| self.stop(index, Outcome::Shutdown));
-            }
-            if self.look_at.take_if(|at| *at <= now).is_some() {
-                self.look(now);
-            }
+            self.tick(Instant::now());
         }
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        let log = self.logs.values().next().and_then(LogWriter::deadline);
+        [log, self.timeout_at, self.orphaned_at(), self.tree.scan_at()].into_iter().flatten().min()
     }
 
     /// When to give up waiting for a server.
     fn orphaned_at(&self) -> Option<Instant> {
-        let alone_since =
-            self.link.alone_since().filter(|_| self.live.iter().any(|live| live.stop.is_none()))?;
-        alone_since.checked_add(Duration::from_secs(self.spec.orphan_seconds))
+        if self.status.options.keep || self.tree.rows_not_stopping().next().is_none() {
+            return None;
+        }
+        self.link.alone_since()?.checked_add(Duration::from_secs(self.spec.orphan_seconds))
     }
 
-    fn obey(&mut self, request: Request) {
+    /// Does what is due.
+    fn tick(&mut self, now: Instant) {
+        if let Some(log) = self.logs.values_mut().next() {
+            log.tick(now);
+        }
+        if self.timeout_at.take_if(|at| *at <= now).is_some() {
+            self.tree.reap();
+            if self.tree.command_runs() {
+                self.stop_unless_stopping(COMMAND_ROW, Outcome::Timeout);
+            }
+        }
+        if self.orphaned_at().is_some_and(|at| at <= now) {
+            self.stop_all(&Outcome::Shutdown);
+        }
+        if self.tree.scan_at().is_some_and(|at| at <= now) {
+            let changes = self.tree.scan(now);
+            self.record(changes);
+        }
+    }
+
+    /// Moves what the command has printed to the log, and returns its length.
+    fn copy_output(&mut self) -> usize {
+        let bytes = self.output.read();
+        if let Some(log) = self.logs.values_mut().next() {
+            log.write(bytes, Instant::now());
+        }
+        bytes.len()
+    }
+
+    fn handle(&mut self, request: Request) {
         match request {
-            Request::Stop { id, outcome } => {
-                // An exit that is already waiting to be seen came first.
-                self.reap(Instant::now());
-                if let Some(index) = self.live.iter().position(|live| self.status.rows[live.row].id == id) {
-                    self.stop(index, outcome);
-                }
+            Request::Stop { id, outcome } => self.stop_by_id(&id, outcome, None),
+            Request::StopWithGrace { id, outcome, grace_millis } => {
+                self.stop_by_id(&id, outcome, Some(grace_millis));
             }
             Request::Input { text, close } => {
-                let answer = self.input.offer(&text, close);
-                self.link.send(&Report::Input(answer));
-            }
-        }
-    }
-
-    fn stop(&mut self, index: usize, outcome: Outcome) {
-        let grace = if outcome == Outcome::Shutdown { SHUTDOWN_GRACE } else { STOP_GRACE };
-        let live = &mut self.live[index];
-        let own_outcome =
-            self.root_end.as_ref().filter(|_| live.row == 0).map(|(outcome, ..)| outcome.clone());
-        let first = live.stop.is_none();
-        let (_, termination) =
-            live.stop.get_or_insert_with(|| (own_outcome.unwrap_or(outcome), Termination::new(grace)));
-        termination.hurry(grace);
-        self.timeout_at = None;
-        if first && self.root_end.is_none() {
-            // Most commands are one process group, and end before there is any need to list processes.
-            termination.ask_group(self.status.root);
-            self.look_at = Some(Instant::now() + Termination::INTERVAL);
-        } else {
-            self.look_at = Some(Instant::now());
-        }
-    }
-
-    fn reap(&mut self, now: Instant) {
-        loop {
-            match reap() {
-                Reaped::Child(pid, status) => {
-                    self.last_outcome = outcome_of(status);
-                    if pid == self.status.root.pid && self.root_end.is_none() {
-                        self.root_end = Some((outcome_of(status), now_millis(), now + DRAIN_TIME));
-                        self.timeout_at = None;
+                let answer = match &self.terminal {
+                    Some(_) => {
+                        let end = if close { "\x04" } else { "" };
+                        self.input.offer((text.replace('\n', "\r") + end).as_bytes(), false)
                     }
-                    if self.root_end.is_some() {
-                        self.look_at = Some(now);
-                    }
-                }
-                Reaped::NoneYet => return,
-                Reaped::Childless => return self.childless = true,
+                    None => self.input.offer(text.as_bytes(), close),
+                };
+                self.link.send(&Report::Input(answer.map_err(|error| error.to_string())));
             }
         }
     }
 
-    /// Sees which processes are left, signals those being stopped, and ends the rows that have none.
-    fn look(&mut self, now: Instant) {
-        let table = (!self.childless || !sys::HAS_SUBREAPER).then(|| Table::around(own_pid()));
-        let mut pause = (!sys::HAS_SUBREAPER).then_some(LOOK_INTERVAL);
-        let mut ended = Vec::new();
-        for live in &mut self.live {
-            let part = self.status.rows[live.row].part;
-            let members = table.as_ref().map(|table| self.family.part(part, table)).unwrap_or_default();
-            // A listing can miss a process that is forking. Only having no children proves that all are gone.
-            let gone = members.is_empty() && (self.childless || part != Part::Whole || !sys::HAS_SUBREAPER);
-            match (&mut live.stop, &self.root_end) {
-                (Some((outcome, _)), _) if gone => ended.push((live.row, outcome.clone(), now_millis())),
-                (Some((_, termination)), _) => {
-                    table.iter().for_each(|table| termination.step(&members, table));
-                    pause = Some(Termination::INTERVAL);
-                }
-                (None, Some((outcome, at, drained_at))) if live.row == 0 => {
-                    match gone || now >= *drained_at {
-                        true => ended.push((0, outcome.clone(), *at)),
-                        false => pause = Some(*drained_at - now),
-                    }
-                }
-                (None, Some(_)) if gone && sys::HAS_SUBREAPER => {
-                    ended.push((live.row, self.last_outcome.clone(), now_millis()));
-                }
-                (None, Some(_)) if gone => ended.push((live.row, Outcome::Lost, now_millis())),
-                (None, _) => {}
-            }
+    fn stop_by_id(&mut self, id: &ShellId, outcome: Outcome, grace_millis: Option<u64>) {
+        if outcome == Outcome::Shutdown && self.status.options.keep {
+            return;
         }
-        self.look_at = pause.map(|pause| now + pause);
-        if !ended.is_empty() {
-            ended.into_iter().for_each(|(row, outcome, at)| self.end_row(row, outcome, at));
-            table.iter().for_each(|table| self.assign_survivors(table));
-            self.link.publish(&self.status);
+        if let Some(row) = self.status.rows.iter().position(|row| row.id == *id) {
+            let grace = self.grace(&outcome, grace_millis);
+            self.tree.stop(row, outcome, grace);
         }
     }
 
-    fn end_row(&mut self, row: usize, outcome: Outcome, at: Millis) {
-        let mut left = Output::MAX_LEFT_BYTES;
-        while let bytes @ [_, ..] = self.output.read() {
-            self.live[0].log.write(bytes, Instant::now());
-            let Some(still_left) = left.checked_sub(bytes.len()) else { break };
-            left = still_left;
-        }
-        for mut live in self.live.extract_if(.., |live| live.row == row) {
-            self.status.rows[row].ending =
-                Some(Ending { at, outcome: outcome.clone(), discarded: live.log.finish() });
+    fn stop_all(&mut self, outcome: &Outcome) {
+        for row in 0..self.status.rows.len() {
+            self.stop_unless_stopping(row, outcome.clone());
         }
     }
 
-    /// After a row has ended, sees to it that every process which is left belongs to one.
-    fn assign_survivors(&mut self, table: &Table) {
-        if self.live.is_empty() {
-            for part in [Part::Session, Part::Detached] {
-                if let Some(eldest) = Process::eldest(self.family.part(part, table)) {
-                    let mut command = shell_words::join(eldest.arguments());
-                    command.truncate(command.floor_char_boundary(MAX_LEFTOVER_COMMAND_BYTES));
-                    let leftover = Leftover { command, daemon: part == Part::Detached };
-                    self.add_row(ShellId::mint(), eldest.pid, part, Some(leftover));
+    /// A stop that is under way keeps its own grace period.
+    fn stop_unless_stopping(&mut self, row: usize, outcome: Outcome) {
+        if self.tree.rows_not_stopping().any(|other| other == row) {
+            let grace = self.grace(&outcome, None);
+            self.tree.stop(row, outcome, grace);
+        }
+    }
+
+    fn grace(&self, outcome: &Outcome, requested_millis: Option<u64>) -> Duration {
+        match requested_millis.or(self.status.options.grace_millis) {
+            Some(millis) => Duration::from_millis(millis).min(MAX_GRACE),
+            None if *outcome == Outcome::Shutdown => SHUTDOWN_GRACE,
+            None => STOP_GRACE,
+        }
+    }
+
+    fn record(&mut self, changes: Vec<Change>) {
+        if changes.is_empty() {
+            return;
+        }
+        self.drain_output();
+        for change in changes {
+            match change {
+                Change::Ended { row, outcome, at, needed_kill } => {
+                    let discarded = self.logs.remove(&row).map_or(0, |mut log| log.finish());
+                    self.status.rows[row].ending = Some(Ending { at, outcome, discarded });
+                    self.status.rows[row].needed_kill = needed_kill;
                 }
+                Change::Leftover { pid, part, leftover } => {
+                    self.add_row(ShellId::mint(), pid, part, Some(leftover))
+                }
+                Change::Whole { row } => self.status.rows[row].part = Part::Whole,
             }
         }
-        if let [only] = &self.live[..] {
-            self.status.rows[only.row].part = Part::Whole;
+        self.link.publish(&self.status);
+    }
+
+    /// Reads what ended processes have left unread. It stops at a limit, because a leftover may go on printing.
+    fn drain_output(&mut self) {
+        let mut drained = 0;
+        while drained <= Output::MAX_LEFT_BYTES {
+            match self.copy_output() {
+                0 => return,
+                length => drained += length,
+            }
         }
     }
 
     fn add_row(&mut self, id: ShellId, pid: i32, part: Part, leftover: Option<Leftover>) {
         let log = LogWriter::create(LogDir::new(self.spec.logs.join(&*id)), self.spec.log_bytes);
-        self.live.push(Live { row: self.status.rows.len(), log, stop: None });
-        self.status.rows.push(Row { id, pid, started_at: now_millis(), part, leftover, ending: None });
+        self.logs.insert(self.status.rows.len(), log);
+        let row = Row { id, pid, started_at: now_millis(), part, leftover, ending: None, needed_kill: false };
+        self.status.rows.push(row);
     }
 }

@@ -7,6 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::{Duration, Instant};
 
+use rustix::net::RecvFlags;
 use serde::de::DeserializeOwned;
 
 use super::protocol::{Home, MAX_LINE_BYTES, Report, Request, Status};
@@ -43,6 +44,12 @@ impl Connection {
 
     pub fn send(&mut self, report: &Report) -> io::Result<()> {
         self.stream.write_all(json::line(report).as_bytes())
+    }
+
+    /// Whether the server has closed its end. It does not block.
+    pub fn is_closed(&self) -> bool {
+        let peeked = rustix::net::recv(&self.stream, &mut [0; 1], RecvFlags::PEEK | RecvFlags::DONTWAIT);
+        matches!(peeked, Ok((_, 0)) | Err(rustix::io::Errno::CONNRESET))
     }
 
     fn fill(&mut self) -> io::Result<()> {

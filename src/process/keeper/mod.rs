@@ -5,22 +5,18 @@
 mod agent;
 mod command;
 mod link;
+mod poll;
 pub mod protocol;
 
 use std::ffi::OsString;
-use std::io::{self, Read};
-use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::net::UnixStream;
+use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec};
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
+use poll::{Poll, Signals};
 
-use super::sys;
+use super::{Process, sys};
 
 /// The hidden subcommand.
 pub const SUBCOMMAND: &str = "__keeper";
@@ -60,47 +56,8 @@ pub fn main(arguments: &[OsString]) -> ExitCode {
     })
 }
 
-/// Turns signals into something that `poll` can wait for.
-struct Signals {
-    bell: UnixStream,
-    stop: Arc<AtomicBool>,
-}
-
-impl Signals {
-    fn listen() -> io::Result<Self> {
-        let (bell, ringer) = UnixStream::pair()?;
-        bell.set_nonblocking(true)?;
-        let stop = Arc::default();
-        for signal in [SIGTERM, SIGINT, SIGHUP] {
-            signal_hook::flag::register(signal, Arc::clone(&stop))?;
-        }
-        for signal in [SIGTERM, SIGINT, SIGHUP, SIGCHLD] {
-            signal_hook::low_level::pipe::register(signal, ringer.try_clone()?)?;
-        }
-        Ok(Self { bell, stop })
-    }
-
-    /// Whether a signal has asked for a stop since the last call.
-    fn asked_to_stop(&self) -> bool {
-        self.stop.swap(false, Ordering::Relaxed)
-    }
-
-    /// Waits for a signal, a descriptor or the deadline. Says whether a signal came, and which descriptors are ready.
-    fn wait<const N: usize>(
-        &self,
-        watched: [Option<(BorrowedFd<'_>, PollFlags)>; N],
-        deadline: Option<Instant>,
-    ) -> (bool, [bool; N]) {
-        let all = [(self.bell.as_fd(), PollFlags::IN)].into_iter().chain(watched.iter().flatten().copied());
-        let mut fds: Vec<_> = all.map(|(fd, flags)| PollFd::from_borrowed_fd(fd, flags)).collect();
-        let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        let timeout = left.and_then(|left| Timespec::try_from(left.min(Duration::from_secs(3600))).ok());
-        // An interruption needs no handling: the signal behind it has rung the bell for the next round.
-        let _ = rustix::event::poll(&mut fds, timeout.as_ref());
-        let mut ready = fds.iter().map(|fd| !fd.revents().is_empty());
-        let rang = ready.next() == Some(true) && (&self.bell).read(&mut [0; 256]).is_ok();
-        (rang, watched.map(|slot| slot.is_some() && ready.next() == Some(true)))
-    }
+fn inspect(pid: i32) -> io::Result<Process> {
+    Process::of(pid).ok_or_else(|| io::Error::other("processes cannot be inspected"))
 }
 
 /// Points standard input and output at nothing, so that the keeper holds no pipe open for its child.

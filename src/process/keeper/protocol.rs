@@ -9,17 +9,38 @@ use serde::{Deserialize, Serialize};
 
 use crate::json;
 use crate::opencode::ShellId;
-use crate::process::{Part, Process, Reach};
+use crate::process::{Part, Process, Reach, Signal, WindowSize, boot_id};
 use crate::util::Millis;
 use crate::work::{Ending, Outcome};
 
-pub const VERSION: u32 = 1;
+/// Version 2 added `Options`, `Row::needed_kill` and `Request::StopWithGrace`.
+pub const VERSION: u32 = 2;
 /// How much input a command may leave unread.
 pub const MAX_UNREAD_INPUT: usize = 1 << 20;
 /// The longest line in either direction. The system's limit on a command and its environment is lower.
 pub const MAX_LINE_BYTES: usize = 16 << 20;
 
 /// The first line that a keeper reads.
+#[derive(Serialize, Deserialize)]
+pub struct Launch {
+    #[serde(flatten)]
+    pub spec: Spec,
+    #[serde(default)]
+    pub options: Options,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Options {
+    /// The command outlives every server: the keeper has no orphan time, and ignores a stop for a shutdown.
+    pub keep: bool,
+    /// The time between SIGTERM and SIGKILL for every kind of stop, in place of the usual ones.
+    pub grace_millis: Option<u64>,
+    /// Runs the command on a terminal of this size.
+    pub tty: Option<WindowSize>,
+}
+
+/// What to run, and where the keeper's files go.
 #[derive(Serialize, Deserialize)]
 pub struct Spec {
     pub id: ShellId,
@@ -44,7 +65,13 @@ pub enum Request {
         id: ShellId,
         outcome: Outcome,
     },
-    /// `close` ends the input after this text.
+    /// A stop with its own time between SIGTERM and SIGKILL.
+    StopWithGrace {
+        id: ShellId,
+        outcome: Outcome,
+        grace_millis: u64,
+    },
+    /// `close` ends the input after this text. On a terminal, a newline is Enter and `close` is Ctrl-D.
     Input {
         text: String,
         close: bool,
@@ -70,6 +97,8 @@ pub struct Status {
     pub root: Process,
     /// The command, and then what it left behind.
     pub rows: Vec<Row>,
+    #[serde(default)]
+    pub options: Options,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -80,6 +109,9 @@ pub struct Row {
     pub part: Part,
     pub leftover: Option<Leftover>,
     pub ending: Option<Ending>,
+    /// It was stopped, and did not end within the grace period.
+    #[serde(default)]
+    pub needed_kill: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -89,9 +121,29 @@ pub struct Leftover {
     pub daemon: bool,
 }
 
+/// A keeper would skip a request that it does not know, and never answer it.
+#[derive(Debug, thiserror::Error)]
+#[error("it was started by an earlier version of backroom, which does not support {0}")]
+pub struct KeeperTooOld(&'static str);
+
 impl Status {
+    /// Whether this keeper knows the request.
+    pub fn check(&self, request: &Request) -> Result<(), KeeperTooOld> {
+        match request {
+            Request::StopWithGrace { .. } if self.version < 2 => Err(KeeperTooOld("a grace period")),
+            _ => Ok(()),
+        }
+    }
+
+    /// Lets the keeper go on, in case it was suspended.
+    pub fn resume_keeper(&self) {
+        if self.boot == boot_id() {
+            self.keeper.signal(Signal::CONT);
+        }
+    }
+
     pub fn reach(&self, row: &Row) -> Reach {
-        Reach { root: self.root, keeper: Some(self.keeper), part: row.part }
+        Reach::kept(self.root, self.keeper, row.part)
     }
 
     pub fn is_finished(&self) -> bool {
@@ -114,5 +166,24 @@ impl Home {
 
     pub fn read_status(&self) -> io::Result<Status> {
         json::decode(&std::fs::read(self.status_file())?).map_err(io::Error::other)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_status_of_version_1_is_read_and_its_keeper_is_asked_nothing_new() {
+        let id = ShellId::mint();
+        let line = format!(
+            r#"{{"version":1,"boot":"b","keeper":{{"pid":7,"start":1}},"root":{{"pid":8,"start":1}},
+            "rows":[{{"id":"{id}","pid":8,"started_at":5,"part":"whole","leftover":null,"ending":null}}]}}"#
+        );
+        let status: Status = json::decode(line.as_bytes()).unwrap();
+        assert_eq!(status.options, Options::default());
+        assert!(status.check(&Request::Stop { id: id.clone(), outcome: Outcome::User }).is_ok());
+        let refusal = status.check(&Request::StopWithGrace { id, outcome: Outcome::User, grace_millis: 1 });
+        assert!(refusal.unwrap_err().to_string().contains("earlier version"));
     }
 }

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -112,6 +113,13 @@ pub fn arguments(pid: i32) -> Vec<String> {
 /// As it was when the process started, in the form `NAME=value`.
 pub fn environment(pid: i32) -> Vec<String> {
     words(&format!("/proc/{pid}/environ"))
+}
+
+pub fn has_stdout(pid: i32, file: &Path) -> bool {
+    match (fs::metadata(format!("/proc/{pid}/fd/1")), fs::metadata(file)) {
+        (Ok(stdout), Ok(file)) => stdout.dev() == file.dev() && stdout.ino() == file.ino(),
+        _ => false,
+    }
 }
 
 fn words(file: &str) -> Vec<String> {

@@ -7,6 +7,7 @@ use std::ffi::c_int;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -105,6 +106,29 @@ fn arguments_and_environment(pid: i32) -> (Vec<String>, Vec<String>) {
     let words = rest.split(|&byte| byte == 0).skip(1).skip_while(|word| word.is_empty());
     let mut words = words.map(|word| String::from_utf8_lossy(word).into_owned());
     (words.by_ref().take(u32::from_ne_bytes(*count) as usize).collect(), words.collect())
+}
+
+pub fn has_stdout(pid: i32, file: &Path) -> bool {
+    const PROC_PIDFDVNODEINFO: c_int = 1;
+    /// `struct vnode_fdinfo`, which the libc crate lacks.
+    #[repr(C)]
+    struct DescriptorInfo {
+        file_info: [u64; 3],
+        vnode: libc::vnode_info,
+    }
+    let mut info = MaybeUninit::<DescriptorInfo>::zeroed();
+    let size = size_of::<DescriptorInfo>() as c_int;
+    // SAFETY: the buffer has `size` bytes, and any bytes are a valid value of this plain C struct.
+    let (filled, info) = unsafe {
+        (
+            libc::proc_pidfdinfo(pid, 1, PROC_PIDFDVNODEINFO, info.as_mut_ptr().cast(), size),
+            info.assume_init(),
+        )
+    };
+    let stdout = info.vnode.vi_stat;
+    filled == size
+        && std::fs::metadata(file)
+            .is_ok_and(|file| file.dev() as u32 == stdout.vst_dev && file.ino() == stdout.vst_ino)
 }
 
 pub fn signal(process: Process, signal: Signal) {

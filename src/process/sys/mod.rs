@@ -28,6 +28,17 @@ pub fn in_new_session(command: &mut Command, descriptors: Option<Rlimit>) {
     unsafe { command.pre_exec(prepare) };
 }
 
+/// Has the command lead a new session, whose controlling terminal is its standard input.
+pub fn in_terminal_session(command: &mut Command) {
+    let prepare = || {
+        rustix::process::setsid()?;
+        rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;
+        Ok(())
+    };
+    // SAFETY: between fork and exec the closure makes two system calls, and neither allocates nor locks.
+    unsafe { command.pre_exec(prepare) };
+}
+
 /// Marks the descriptors that we inherited as close-on-exec. Our launcher may be waiting for them to close.
 pub fn keep_descriptors_from_children() {
     let entries = std::fs::read_dir("/dev/fd").into_iter().flatten().flatten();

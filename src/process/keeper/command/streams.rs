@@ -1,8 +1,9 @@
 //! A command's standard streams, as its keeper holds them. Neither ever blocks the keeper.
 
 use std::collections::VecDeque;
-use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read, Write};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::process::{Command, Stdio};
 
 use crate::process::keeper::protocol::MAX_UNREAD_INPUT;
@@ -11,10 +12,13 @@ use crate::process::sys;
 const QUIET_READ_BYTES: usize = 4 << 10;
 const BUSY_READ_BYTES: usize = 128 << 10;
 const BUSY_PIPE_BYTES: usize = 1 << 20;
+/// A terminal gives at most 4 KiB for each read. After a read of this size, more is probably waiting.
+const BURST_BYTES: usize = 1 << 10;
 
-/// Stdout and stderr share one pipe, which keeps their order.
+/// Stdout and stderr share one pipe or terminal, which keeps their order.
 pub struct Output {
-    pipe: Option<PipeReader>,
+    /// `None` once every writer has closed it.
+    source: Option<File>,
     buffer: Vec<u8>,
 }
 
@@ -22,49 +26,82 @@ impl Output {
     /// The most that a process which has ended can have left in the pipe.
     pub const MAX_LEFT_BYTES: usize = BUSY_PIPE_BYTES;
 
-    pub fn of(command: &mut Command) -> io::Result<Self> {
+    /// `source` must not block.
+    pub fn new(source: File) -> Self {
+        Self { source: Some(source), buffer: vec![0; QUIET_READ_BYTES] }
+    }
+
+    pub fn pipe_from(command: &mut Command) -> io::Result<Self> {
         let (reader, writer) = io::pipe()?;
         rustix::io::ioctl_fionbio(&reader, true)?;
         command.stdout(writer.try_clone()?).stderr(writer);
-        Ok(Self { pipe: Some(reader), buffer: vec![0; QUIET_READ_BYTES] })
+        Ok(Self::new(OwnedFd::from(reader).into()))
     }
 
-    /// `None` once every writer has closed it.
-    pub fn pipe(&self) -> Option<BorrowedFd<'_>> {
-        self.pipe.as_ref().map(AsFd::as_fd)
+    pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        self.source.as_ref().map(AsFd::as_fd)
     }
 
     /// What can be read at once, which may be nothing.
     pub fn read(&mut self) -> &[u8] {
-        let Some(pipe) = &mut self.pipe else { return &[] };
-        let length = match pipe.read(&mut self.buffer) {
-            Ok(length) if length > 0 => length,
-            Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => 0,
-            _ => {
-                self.pipe = None;
-                return &[];
-            }
-        };
-        // Most commands say little. Only one that fills the buffer gets the memory for speed.
-        if length == self.buffer.len() && length < BUSY_READ_BYTES {
-            self.buffer.resize(length * 2, 0);
-            if self.buffer.len() == BUSY_READ_BYTES / 2 {
-                sys::widen_pipe(&*pipe, BUSY_PIPE_BYTES);
+        let mut filled = 0;
+        while filled < self.buffer.len() {
+            let length = self.read_at(filled);
+            filled += length;
+            if length < BURST_BYTES {
+                return &self.buffer[..filled];
             }
         }
-        &self.buffer[..length]
+        // Most commands print little. Only one that fills the buffer gets the memory for speed.
+        if filled < BUSY_READ_BYTES {
+            self.buffer.resize(filled * 2, 0);
+            if let Some(pipe) = &self.source
+                && self.buffer.len() == BUSY_READ_BYTES / 2
+            {
+                sys::widen_pipe(pipe, BUSY_PIPE_BYTES);
+            }
+        }
+        &self.buffer[..filled]
     }
+
+    fn read_at(&mut self, offset: usize) -> usize {
+        let Some(source) = &mut self.source else { return 0 };
+        match source.read(&mut self.buffer[offset..]) {
+            Ok(length) if length > 0 => length,
+            Err(error) if should_retry(&error) => 0,
+            _ => {
+                self.source = None;
+                0
+            }
+        }
+    }
+}
+
+/// Why input was refused. Each message completes "Nothing was sent: …".
+#[derive(Debug, thiserror::Error)]
+pub enum InputError {
+    #[error("its input is closed")]
+    Closed,
+    #[error("it would have more than {MAX_UNREAD_INPUT} bytes of unread input")]
+    Full,
+    #[error("it no longer reads its input")]
+    Broken,
 }
 
 #[derive(Default)]
 pub struct Input {
-    pipe: Option<PipeWriter>,
+    sink: Option<File>,
     unread: VecDeque<u8>,
     closing: bool,
 }
 
 impl Input {
-    pub fn of(command: &mut Command, takes_input: bool) -> io::Result<Self> {
+    /// `sink` must not block.
+    pub fn new(sink: File) -> Self {
+        Self { sink: Some(sink), ..Self::default() }
+    }
+
+    pub fn pipe_to(command: &mut Command, takes_input: bool) -> io::Result<Self> {
         if !takes_input {
             command.stdin(Stdio::null());
             return Ok(Self::default());
@@ -72,40 +109,47 @@ impl Input {
         let (reader, writer) = io::pipe()?;
         rustix::io::ioctl_fionbio(&writer, true)?;
         command.stdin(reader);
-        Ok(Self { pipe: Some(writer), ..Self::default() })
+        Ok(Self::new(OwnedFd::from(writer).into()))
     }
 
-    /// The pipe, while text is waiting for room in it.
-    pub fn blocked_pipe(&self) -> Option<BorrowedFd<'_>> {
-        self.pipe.as_ref().filter(|_| !self.unread.is_empty()).map(AsFd::as_fd)
+    /// The descriptor, while bytes are waiting for room in it.
+    pub fn blocked_descriptor(&self) -> Option<BorrowedFd<'_>> {
+        if self.unread.is_empty() { None } else { self.sink.as_ref().map(AsFd::as_fd) }
     }
 
-    pub fn offer(&mut self, text: &str, close: bool) -> Result<(), String> {
-        if self.pipe.is_none() || self.closing {
-            return Err("its input is closed".into());
+    pub fn offer(&mut self, bytes: &[u8], close: bool) -> Result<(), InputError> {
+        if self.sink.is_none() || self.closing {
+            return Err(InputError::Closed);
         }
-        if self.unread.len() + text.len() > MAX_UNREAD_INPUT {
-            return Err(format!("it would have more than {MAX_UNREAD_INPUT} bytes of unread input"));
+        if self.unread.len() + bytes.len() > MAX_UNREAD_INPUT {
+            return Err(InputError::Full);
         }
-        self.unread.extend(text.as_bytes());
+        self.unread.extend(bytes);
         self.closing = close;
-        self.flush().map_err(|_| "it no longer reads its input".into())
+        self.flush()
     }
 
-    pub fn flush(&mut self) -> io::Result<()> {
-        while let Some(pipe) = self.pipe.as_mut().filter(|_| !self.unread.is_empty()) {
-            match pipe.write(self.unread.as_slices().0) {
+    pub fn flush(&mut self) -> Result<(), InputError> {
+        while let Some(sink) = &mut self.sink
+            && !self.unread.is_empty()
+        {
+            match sink.write(self.unread.as_slices().0) {
                 Ok(length) => drop(self.unread.drain(..length)),
-                Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
-                    return Ok(());
-                }
-                Err(error) => {
+                Err(error) if should_retry(&error) => return Ok(()),
+                Err(_) => {
                     *self = Self::default();
-                    return Err(error);
+                    return Err(InputError::Broken);
                 }
             }
         }
-        self.pipe.take_if(|_| self.closing);
+        self.unread.shrink_to(QUIET_READ_BYTES);
+        if self.closing {
+            self.sink = None;
+        }
         Ok(())
     }
+}
+
+pub fn should_retry(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted)
 }

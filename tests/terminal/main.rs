@@ -1,0 +1,5 @@
+//! Keepers and their terminals.
+
+mod keeper;
+#[path = "../support/mod.rs"]
+mod support;
