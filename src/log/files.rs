@@ -5,6 +5,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::time::{Duration, UNIX_EPOCH};
@@ -60,6 +61,12 @@ impl LogDir {
         let start = self.page(0, 0)?.size.saturating_sub(bytes);
         let page = self.page(start, bytes)?;
         Ok(OutputPage { truncated: page.truncated || start > 0, ..page })
+    }
+
+    /// The offsets that are on disk. A removed log has none.
+    pub fn kept_range(&self) -> io::Result<Range<u64>> {
+        let page = self.page(0, 0)?;
+        Ok(page.cursor..page.size)
     }
 
     /// How many bytes are on disk.

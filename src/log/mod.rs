@@ -5,7 +5,9 @@
 mod cleaner;
 mod escape;
 mod files;
+mod pattern;
 mod reader;
+mod search;
 
 use std::io;
 use std::path::Path;
@@ -13,7 +15,9 @@ use std::time::Instant;
 
 pub use cleaner::{Cleaner, clean};
 pub use files::{LogDir, MAX_PAGE_BYTES};
-pub use reader::{Chunk, LastLine, Reader};
+pub use pattern::{Pattern, PatternError, PatternOptions};
+pub use reader::{Chunk, LastLine, MAX_CHUNK_BYTES, Reader, last_lines};
+pub use search::{Direction, Excerpt, Search, SearchPage};
 
 /// Takes raw output and appends it to a log. It never fails: what cannot be written is counted.
 pub struct LogWriter {

@@ -9,6 +9,8 @@ use super::LogDir;
 
 /// The most that one read returns. A longer line comes in parts.
 pub const MAX_CHUNK_BYTES: u64 = 256 << 10;
+/// A backward read of this many bytes holds a whole character, wherever it ends.
+const MIN_BACKWARD_BYTES: u64 = 8;
 
 #[derive(Clone, Debug)]
 pub struct Reader {
@@ -37,7 +39,7 @@ pub struct Chunk {
     pub dropped: u64,
     /// The size of the log, dropped bytes included.
     pub size: u64,
-    /// Whether the log had nothing more to read.
+    /// Whether the log had nothing more to read in this direction.
     pub at_end: bool,
 }
 
@@ -46,6 +48,26 @@ impl Chunk {
     pub fn end(&self) -> u64 {
         self.start + self.text.len() as u64
     }
+
+    /// Cuts `text` to its last `count` lines, and returns how many lines it then has.
+    pub fn keep_last_lines(&mut self, count: usize) -> usize {
+        let (kept, lines) = last_lines(&self.text, count);
+        let removed = self.text.len() - kept.len();
+        self.text.drain(..removed);
+        self.start += removed as u64;
+        lines
+    }
+}
+
+/// The last `count` lines of `text`, and how many there are. An unfinished line counts as one.
+pub fn last_lines(text: &str, count: usize) -> (&str, usize) {
+    let mut start = text.len();
+    let mut lines = 0;
+    while lines < count && start > 0 {
+        start = memchr::memrchr(b'\n', &text.as_bytes()[..start - 1]).map_or(0, |newline| newline + 1);
+        lines += 1;
+    }
+    (&text[start..], lines)
 }
 
 impl Reader {
@@ -76,6 +98,46 @@ impl Reader {
         let chunk = Chunk { start, text, held, dropped, size: page.size, at_end };
         self.cursor = chunk.end();
         Ok(chunk)
+    }
+
+    /// Reads up to `limit` bytes that end at the cursor, and moves the cursor to their start. That is the start of a
+    /// line, unless one line fills the chunk. It blocks.
+    pub fn read_back(&mut self, limit: u64) -> io::Result<Chunk> {
+        let kept = self.log.kept_range()?;
+        let end = self.cursor.clamp(kept.start, kept.end);
+        let from = end.saturating_sub(limit.max(MIN_BACKWARD_BYTES)).max(kept.start);
+        let page = self.log.page(from, end - from)?;
+        let mut text = page.output;
+        let mut start = page.cursor - text.len() as u64;
+        text.truncate(text.floor_char_boundary(end.saturating_sub(start) as usize));
+        let at_end = from == kept.start || page.truncated;
+        if !at_end
+            && let Some(newline) = text.find('\n')
+            && newline + 1 < text.len()
+        {
+            text.drain(..=newline);
+            start += newline as u64 + 1;
+        }
+        self.cursor = start;
+        Ok(Chunk { start, text, size: page.size, at_end, ..Chunk::default() })
+    }
+
+    /// Moves the cursor back by `count` lines. If the log has fewer, the cursor goes to 0. It blocks.
+    pub fn rewind_lines(&mut self, mut count: usize) -> io::Result<()> {
+        while count > 0 {
+            let mut chunk = self.read_back(MAX_CHUNK_BYTES)?;
+            // A chunk inside a very long line does not have that line's start.
+            let has_line_start = chunk.at_end || self.log.page(chunk.start - 1, 1)?.output == "\n";
+            if has_line_start {
+                count -= chunk.keep_last_lines(count);
+                self.cursor = chunk.start;
+            }
+            if chunk.at_end && count > 0 {
+                self.cursor = 0;
+                break;
+            }
+        }
+        Ok(())
     }
 
     /// Reads the next chunk and passes it to `process`, both on a blocking thread.
@@ -128,6 +190,35 @@ mod tests {
             }
         }
         assert!(joined == text);
+    }
+
+    #[test]
+    fn backward_chunks_of_any_size_join_to_the_log() {
+        let (_folder, log, mut appender) = scratch_log(1024);
+        let text = "a\n\n🙂🙂🙂🙂🙂 é\nshort\n€€€";
+        appender.append(text);
+        for limit in 0..40 {
+            let mut reader = Reader::new(log.clone(), u64::MAX);
+            let mut joined = String::new();
+            while joined.len() < text.len() {
+                let chunk = reader.read_back(limit).unwrap();
+                assert!(!chunk.text.is_empty());
+                joined.insert_str(0, &chunk.text);
+                assert_eq!(joined, text[chunk.start as usize..]);
+                assert_eq!(chunk.at_end, chunk.start == 0);
+            }
+        }
+    }
+
+    #[test]
+    fn a_line_longer_than_a_chunk_is_rewound_as_one_line() {
+        let (_folder, log, mut appender) = scratch_log(1 << 30);
+        appender.append(&format!("one\ntwo\n{}\nfour", "x".repeat(600_000)));
+        for (lines, expected) in [(0, 600_013), (1, 600_009), (2, 8), (3, 4), (4, 0), (5, 0)] {
+            let mut reader = Reader::new(log.clone(), 600_013);
+            reader.rewind_lines(lines).unwrap();
+            assert_eq!(reader.cursor(), expected, "{lines} lines");
+        }
     }
 
     #[test]

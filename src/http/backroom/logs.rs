@@ -1,5 +1,9 @@
 //! Routes that read the output of a piece of work, or wait for it.
 
+mod blocking;
+mod search;
+pub mod until;
+
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,7 +24,7 @@ use crate::http::reply::{Answer, Json};
 use crate::http::services::{App, Services};
 use crate::json;
 use crate::log::{Chunk, LastLine, Reader};
-use crate::opencode::{ApiError, OutputPage, ShellId};
+use crate::opencode::{OutputPage, ShellId};
 use crate::work::Role;
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(50);
@@ -30,6 +34,8 @@ pub fn routes() -> Router<Arc<Services>> {
         .route("/backroom/work/{id}/output", get(output))
         .route("/backroom/work/{id}/follow", get(follow))
         .route("/backroom/work/{id}/wait", post(wait))
+        .route("/backroom/work/{id}/until", get(until::until))
+        .merge(search::routes())
 }
 
 /// A line of `follow`.
@@ -71,7 +77,7 @@ async fn next_line(app: &Services, id: &ShellId, reader: &mut Reader, foreground
         if foreground && work.role != Role::Foreground {
             return Ok(Followed::Released(app.board.item(&work).into()));
         }
-        let mut page = reader.read_with(LastLine::Take, page_of).await.map_err(ApiError::internal)?;
+        let mut page = reader.read_with(LastLine::Take, page_of).await.map_err(|error| blocking::unreadable(id, error))?;
         let lost_the_rest = work.ending.as_ref().is_some_and(|ending| ending.discarded > 0);
         page.truncated |= lost_the_rest && page.cursor == page.size;
         if !page.output.is_empty() {

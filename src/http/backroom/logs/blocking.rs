@@ -1,0 +1,38 @@
+//! Runs pattern matching off the runtime thread, on a limited number of threads, and maps its errors.
+
+use std::io;
+
+use tokio::sync::Semaphore;
+
+use crate::http::reply::Answer;
+use crate::log::{Pattern, PatternError, PatternOptions};
+use crate::opencode::{ApiError, RequestPart, ShellId};
+
+/// Runs `job` on a blocking thread once a permit is free. The job keeps the permit even if its client hangs up.
+pub async fn run_limited<T: Send + 'static>(
+    permits: &'static Semaphore,
+    job: impl FnOnce() -> T + Send + 'static,
+) -> Answer<T> {
+    let permit = permits.acquire().await.map_err(ApiError::internal)?;
+    let with_permit = move || {
+        let _permit = permit;
+        job()
+    };
+    tokio::task::spawn_blocking(with_permit).await.map_err(ApiError::internal)
+}
+
+pub async fn compile(permits: &'static Semaphore, pattern: String, options: PatternOptions) -> Answer<Pattern> {
+    Ok(run_limited(permits, move || Pattern::new(&pattern, options)).await??)
+}
+
+pub fn unreadable(id: &ShellId, error: io::Error) -> ApiError {
+    ApiError::refused(format!("The log of {id} cannot be read: {error}")).with_code("unreadable-log")
+}
+
+// ERROR MAPPING
+
+impl From<PatternError> for ApiError {
+    fn from(error: PatternError) -> Self {
+        ApiError::malformed(RequestPart::Query, error).with_code("bad-pattern")
+    }
+}

@@ -1,0 +1,153 @@
+//! The route that waits until a piece of work prints a line, listens on a port or ends.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::num::NonZeroU16;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::extract::State;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
+
+use super::blocking::{compile, run_limited, unreadable};
+use crate::board::Item;
+use crate::http::extract::Ids;
+use crate::http::query::Query;
+use crate::http::reply::{Answer, Json};
+use crate::http::services::{App, Services};
+use crate::log::{Excerpt, LastLine, Pattern, PatternOptions, Reader};
+use crate::opencode::{ApiError, RequestPart, ShellId};
+use crate::util::sleep_until;
+use crate::work::Work;
+
+const MATCH_INTERVAL: Duration = Duration::from_millis(50);
+/// Longer, because each look lists processes.
+const PORT_INTERVAL: Duration = Duration::from_millis(200);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Limits how many cores waits for a line can take. They do not queue behind searches.
+static MATCHERS: Semaphore = Semaphore::const_new(2);
+
+#[skip_serializing_none]
+#[derive(Serialize, Deserialize)]
+pub struct Waited {
+    pub result: WaitResult,
+    /// The line that matched.
+    pub line: Option<Excerpt>,
+    pub item: Item,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum WaitResult {
+    Matched,
+    Listening,
+    Ended,
+    Timeout,
+}
+
+enum Condition {
+    Line(Pattern, Reader),
+    Port(u16),
+    End,
+}
+
+/// What one look at a condition found.
+enum Look {
+    Matched(Excerpt),
+    Listening,
+    /// There is more output to look at.
+    Behind,
+    NotYet,
+}
+
+pub async fn until(State(app): App, Ids(id): Ids<ShellId>, query: Query) -> Answer<Json<Waited>> {
+    let timeout = query.count("timeoutMillis")?.map(Duration::from_millis);
+    let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+    let mut condition = Condition::from_query(&app, &id, &query).await?;
+    let (result, line) = loop {
+        // Work ends after its last output, so the state must be read first.
+        let work = app.board.get(&id).await?;
+        match condition.look(&app, &work).await? {
+            Look::Matched(line) => break (WaitResult::Matched, Some(line)),
+            Look::Listening => break (WaitResult::Listening, None),
+            Look::NotYet if work.ending.is_some() => break (WaitResult::Ended, None),
+            _ if deadline.is_some_and(|deadline| deadline <= Instant::now()) => break (WaitResult::Timeout, None),
+            Look::Behind => {}
+            Look::NotYet => {
+                let next_look = condition.interval().map(|interval| Instant::now() + interval);
+                tokio::select! {
+                    () = sleep_until(next_look.into_iter().chain(deadline).min()) => {}
+                    ended = app.board.ended(&id) => drop(ended?),
+                }
+            }
+        }
+    };
+    Ok(Json(Waited { result, line, item: app.board.item(&*app.board.get(&id).await?) }))
+}
+
+impl Condition {
+    async fn from_query(app: &Services, id: &ShellId, query: &Query) -> Answer<Self> {
+        match (query.parse::<String>("match")?, query.parse::<NonZeroU16>("port")?) {
+            (Some(_), Some(_)) => Err(ApiError::malformed(RequestPart::Query, "Give match or port, not both")),
+            (Some(pattern), None) => {
+                let reader = Reader::new(app.board.log(id), query.count("cursor")?.unwrap_or(0));
+                Ok(Self::Line(compile(&MATCHERS, pattern, PatternOptions::default()).await?, reader))
+            }
+            (None, Some(port)) => Ok(Self::Port(port.get())),
+            (None, None) => Ok(Self::End),
+        }
+    }
+
+    fn interval(&self) -> Option<Duration> {
+        match self {
+            Self::Line(..) => Some(MATCH_INTERVAL),
+            Self::Port(_) => Some(PORT_INTERVAL),
+            Self::End => None,
+        }
+    }
+
+    async fn look(&mut self, app: &Services, work: &Arc<Work>) -> Answer<Look> {
+        match self {
+            Self::Line(pattern, reader) => {
+                let pattern = pattern.clone();
+                let mut advanced = reader.clone();
+                let job = move || look_for_line(&pattern, &mut advanced).map(|look| (look, advanced));
+                let (look, advanced) =
+                    run_limited(&MATCHERS, job).await?.map_err(|error| unreadable(&work.id, error))?;
+                *reader = advanced;
+                Ok(look)
+            }
+            Self::Port(port) if listens(app, work, *port).await => Ok(Look::Listening),
+            Self::Port(_) | Self::End => Ok(Look::NotYet),
+        }
+    }
+}
+
+/// An unfinished line counts too, because a prompt has no newline.
+fn look_for_line(pattern: &Pattern, reader: &mut Reader) -> std::io::Result<Look> {
+    let chunk = reader.read(LastLine::Hold)?;
+    for (text, offset) in [(&chunk.text, chunk.start), (&chunk.held, chunk.end())] {
+        if let Some(matched) = pattern.matches(text).next() {
+            return Ok(Look::Matched(Excerpt::of_match(text, offset, &matched)));
+        }
+    }
+    Ok(if chunk.at_end { Look::NotYet } else { Look::Behind })
+}
+
+/// Whether the work itself listens. Another program on the port does not count, where we can tell them apart.
+async fn listens(app: &Services, work: &Arc<Work>, port: u16) -> bool {
+    let Some(item) = app.board.sampled_items(vec![work.clone()]).await.pop() else { return false };
+    if let Some(ports) = item.usage.ports {
+        return ports.contains(&port);
+    }
+    let has_exited = item.ended_at.is_some() || item.pid.is_some() && item.usage.memory_bytes.is_none();
+    if has_exited {
+        return false;
+    }
+    // macOS does not tell us a process's ports, and some work has no process that we can see.
+    let loopback = [SocketAddr::from((Ipv4Addr::LOCALHOST, port)), SocketAddr::from((Ipv6Addr::LOCALHOST, port))];
+    matches!(tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(&loopback[..])).await, Ok(Ok(_)))
+}
