@@ -100,3 +100,86 @@ fn tail_pages_go_back_by_whole_lines_to_the_oldest_byte_that_is_kept() {
     assert_ne!(page["keptFrom"], 0);
     assert_eq!(joined, server.output(&id));
 }
+
+#[test]
+fn logs_prints_the_last_lines_or_the_matching_ones() {
+    let server = Home::new().serve();
+    let id = finished(&server, "seq 200000; printf Last");
+    let logs = |flags: &[&str]| {
+        let ran = server.home.cli(&[&["logs", &id], flags].concat());
+        (ran.code, ran.stdout)
+    };
+    assert_eq!(logs(&["--tail", "2"]), (0, "200000\nLast".into()));
+    assert_eq!(logs(&["--tail", "0"]), (0, String::new()));
+    assert_eq!(logs(&["--tail", "100001"]).1.lines().next(), Some("100001"));
+    assert_eq!(logs(&["-f", "--tail", "2"]), (0, "200000\nLast".into()));
+    assert_eq!(logs(&["--grep", "^123456$"]), (0, "123456\n".into()));
+    assert_eq!(logs(&["--grep", "^1$|last", "-i", "-C", "1"]), (0, "1\n2\n--\n200000\nLast\n".into()));
+    assert_eq!(logs(&["--grep", "^1$", "--tail", "5"]), (1, String::new()));
+    assert_eq!(logs(&["--grep", "0$"]).1.lines().count(), 20_000);
+}
+
+#[test]
+fn several_logs_are_followed_at_once_and_each_line_names_its_work() {
+    let server = Home::new().serve();
+    // The first ends only once the second's line has been printed.
+    let first = server.shell("until grep -q two printed; do sleep 0.02; done 2>/dev/null; printf one");
+    let second = server.shell("echo two");
+    let short = &second[second.len() - 10..];
+    let printed = server.home.path("project/printed");
+    let mut follow = server.home.command(&["logs", "-f", &first, short]);
+    assert!(follow.stdout(std::fs::File::create(&printed).unwrap()).status().unwrap().success());
+    let one = format!("{first} | one\n");
+    let two = format!("{short:width$} | two\n", width = first.len());
+    assert_eq!(std::fs::read_to_string(printed).unwrap(), format!("{two}{one}"));
+    assert_eq!(server.home.cli(&["logs", &first, short]).stdout, format!("{one}{two}"));
+}
+
+#[test]
+fn wait_returns_on_a_line_or_a_prompt_and_tells_an_ending_from_a_timeout() {
+    let server = Home::new().serve();
+    let id = server.shell("seq 300000; echo ready in 5 ms; printf 'Name? '; sleep 600");
+    let wait = |flags: &[&str]| server.home.cli(&[&["wait", &id], flags].concat());
+    let matched = wait(&["--match", r"ready in \d+"]);
+    assert_eq!((matched.code, &*matched.stdout), (0, "ready in 5 ms\n"));
+    assert_eq!(wait(&["--match", r"Name\? $"]).code, 0);
+    assert_eq!(wait(&["--match", "never", "--timeout", "50ms"]).code, 124);
+    assert_eq!(wait(&["--timeout", "0.05"]).code, 124);
+
+    server.stop(&id);
+    assert_eq!(wait(&["--match", "^299999$"]).code, 0);
+    assert_eq!(wait(&["--timeout", "1m30s"]).code, 143);
+    let ended = wait(&["--match", "never"]);
+    assert!(ended.code == 1 && ended.stderr.contains("ended before a line matched `never`"), "{ended:?}");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn wait_returns_on_a_port_only_if_the_work_itself_listens_there() {
+    let server = Home::new().serve();
+    let listener = server.shell(&format!("'{BINARY}' serve --port 0 --no-agent --state-dir other"));
+    let ready = server.home.cli(&["wait", &listener, "--match", "listening on"]).stdout;
+    let port = ready.trim().rsplit(':').next().unwrap();
+    assert_eq!(server.home.cli(&["wait", &listener, "--port", port]).code, 0);
+
+    let bystander = server.shell("sleep 600");
+    assert_eq!(server.home.cli(&["wait", &bystander, "--port", port, "--timeout", "300ms"]).code, 124);
+    server.stop(&bystander);
+    assert_eq!(server.home.cli(&["wait", &bystander, "--port", port]).code, 1);
+    server.stop(&listener);
+}
+
+#[test]
+fn a_bad_pattern_or_duration_on_the_command_line_is_named() {
+    let home = Home::new();
+    for (arguments, words) in [
+        (["logs", "web", "--grep", "a("], "`a(` is not a valid regular expression"),
+        (["wait", "web", "--match", "[z-a]"], "`[z-a]` is not a valid regular expression"),
+        (["wait", "web", "--timeout", "soon"], "'soon'"),
+        (["wait", "web", "--timeout", "3s ago"], "expected a duration"),
+        (["wait", "web", "--port", "0"], "'0'"),
+    ] {
+        let ran = home.cli(&arguments);
+        assert!(ran.code != 0 && ran.stderr.contains(words), "{ran:?}");
+    }
+}

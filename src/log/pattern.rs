@@ -60,7 +60,8 @@ impl Pattern {
         if count_items(&parsed) > MAX_PATTERN_ITEMS {
             return Err(PatternError::TooCostly(pattern.to_owned()));
         }
-        let rewritten = within_one_line(parsed).ok_or_else(|| PatternError::SpansLines(pattern.to_owned()))?;
+        let rewritten =
+            within_one_line(parsed).ok_or_else(|| PatternError::SpansLines(pattern.to_owned()))?;
         match meta::Builder::new().build_from_hir(&rewritten) {
             Ok(regex) => Ok(Self(Arc::new(regex))),
             Err(_) => Err(PatternError::TooCostly(pattern.to_owned())),

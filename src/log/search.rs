@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
+use super::files::LogDir;
 use super::pattern::{LineMatch, Pattern};
 use super::reader::{Chunk, LastLine, MAX_CHUNK_BYTES, Reader};
-use super::files::LogDir;
 
 /// After this long, a search or a count reads no further chunk.
 const TIME_LIMIT: Duration = Duration::from_secs(2);
@@ -92,7 +92,8 @@ impl Excerpt {
         let line = &matched.line;
         let mut start = line.start;
         if line.len() > MAX_EXCERPT_BYTES {
-            start = text.ceil_char_boundary(start.max(matched.found.start.saturating_sub(MAX_EXCERPT_BYTES / 4)));
+            start =
+                text.ceil_char_boundary(start.max(matched.found.start.saturating_sub(MAX_EXCERPT_BYTES / 4)));
         }
         let excerpt = Self::of_line(&text[start..line.end], offset + start as u64);
         Self { cut: excerpt.text.len() < line.len(), ..excerpt }
@@ -137,7 +138,8 @@ impl Search {
         let mut result_bytes = 0;
         page.cursor = self.cursor.min(page.size);
         loop {
-            let chunk = if forward { reader.read(LastLine::Take)? } else { reader.read_back(MAX_CHUNK_BYTES)? };
+            let chunk =
+                if forward { reader.read(LastLine::Take)? } else { reader.read_back(MAX_CHUNK_BYTES)? };
             for matched in self.matches_in(&chunk) {
                 if page.matches.len() >= self.limit || result_bytes >= MAX_RESULT_BYTES {
                     return Ok(());
@@ -179,7 +181,9 @@ impl Search {
         let matches = self.pattern.matches(&chunk.text);
         match self.direction {
             Direction::Forward => Box::new(matches.skip_while(is_before_cursor)),
-            Direction::Backward => Box::new(matches.take_while(is_before_cursor).collect::<Vec<_>>().into_iter().rev()),
+            Direction::Backward => {
+                Box::new(matches.take_while(is_before_cursor).collect::<Vec<_>>().into_iter().rev())
+            }
         }
     }
 
@@ -284,7 +288,10 @@ mod tests {
         let no_hurry = Instant::now() + Duration::from_secs(3600);
         assert_eq!(search.total(16, no_hurry).unwrap(), Total { count: MAX_COUNT, before: 2, exact: false });
         let one_chunk = MAX_CHUNK_BYTES / 8;
-        assert_eq!(search.total(0, Instant::now()).unwrap(), Total { count: one_chunk, before: 0, exact: false });
+        assert_eq!(
+            search.total(0, Instant::now()).unwrap(),
+            Total { count: one_chunk, before: 0, exact: false }
+        );
     }
 
     #[test]

@@ -77,7 +77,10 @@ async fn next_line(app: &Services, id: &ShellId, reader: &mut Reader, foreground
         if foreground && work.role != Role::Foreground {
             return Ok(Followed::Released(app.board.item(&work).into()));
         }
-        let mut page = reader.read_with(LastLine::Take, page_of).await.map_err(|error| blocking::unreadable(id, error))?;
+        let mut page = reader
+            .read_with(LastLine::Take, page_of)
+            .await
+            .map_err(|error| blocking::unreadable(id, error))?;
         let lost_the_rest = work.ending.as_ref().is_some_and(|ending| ending.discarded > 0);
         page.truncated |= lost_the_rest && page.cursor == page.size;
         if !page.output.is_empty() {

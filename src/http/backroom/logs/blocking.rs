@@ -21,7 +21,11 @@ pub async fn run_limited<T: Send + 'static>(
     tokio::task::spawn_blocking(with_permit).await.map_err(ApiError::internal)
 }
 
-pub async fn compile(permits: &'static Semaphore, pattern: String, options: PatternOptions) -> Answer<Pattern> {
+pub async fn compile(
+    permits: &'static Semaphore,
+    pattern: String,
+    options: PatternOptions,
+) -> Answer<Pattern> {
     Ok(run_limited(permits, move || Pattern::new(&pattern, options)).await??)
 }
 

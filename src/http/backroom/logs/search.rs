@@ -112,7 +112,13 @@ async fn tail(State(app): App, NamedWork(id): NamedWork, query: Query) -> Answer
         if let Some(lines) = lines {
             chunk.keep_last_lines(lines as usize);
         }
-        Ok(TailPage { start: chunk.start, cursor: chunk.end(), size: chunk.size, kept_from, output: chunk.text })
+        Ok(TailPage {
+            start: chunk.start,
+            cursor: chunk.end(),
+            size: chunk.size,
+            kept_from,
+            output: chunk.text,
+        })
     };
     let page = tokio::task::spawn_blocking(read).await.map_err(ApiError::internal)?;
     page.map(Json).map_err(|error| unreadable(&id, error))

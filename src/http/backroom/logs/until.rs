@@ -74,7 +74,9 @@ pub async fn until(State(app): App, Ids(id): Ids<ShellId>, query: Query) -> Answ
             Look::Matched(line) => break (WaitResult::Matched, Some(line)),
             Look::Listening => break (WaitResult::Listening, None),
             Look::NotYet if work.ending.is_some() => break (WaitResult::Ended, None),
-            _ if deadline.is_some_and(|deadline| deadline <= Instant::now()) => break (WaitResult::Timeout, None),
+            _ if deadline.is_some_and(|deadline| deadline <= Instant::now()) => {
+                break (WaitResult::Timeout, None);
+            }
             Look::Behind => {}
             Look::NotYet => {
                 let next_look = condition.interval().map(|interval| Instant::now() + interval);
@@ -91,7 +93,9 @@ pub async fn until(State(app): App, Ids(id): Ids<ShellId>, query: Query) -> Answ
 impl Condition {
     async fn from_query(app: &Services, id: &ShellId, query: &Query) -> Answer<Self> {
         match (query.parse::<String>("match")?, query.parse::<NonZeroU16>("port")?) {
-            (Some(_), Some(_)) => Err(ApiError::malformed(RequestPart::Query, "Give match or port, not both")),
+            (Some(_), Some(_)) => {
+                Err(ApiError::malformed(RequestPart::Query, "Give match or port, not both"))
+            }
             (Some(pattern), None) => {
                 let reader = Reader::new(app.board.log(id), query.count("cursor")?.unwrap_or(0));
                 Ok(Self::Line(compile(&MATCHERS, pattern, PatternOptions::default()).await?, reader))
@@ -148,6 +152,7 @@ async fn listens(app: &Services, work: &Arc<Work>, port: u16) -> bool {
         return false;
     }
     // macOS does not tell us a process's ports, and some work has no process that we can see.
-    let loopback = [SocketAddr::from((Ipv4Addr::LOCALHOST, port)), SocketAddr::from((Ipv6Addr::LOCALHOST, port))];
+    let loopback =
+        [SocketAddr::from((Ipv4Addr::LOCALHOST, port)), SocketAddr::from((Ipv6Addr::LOCALHOST, port))];
     matches!(tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(&loopback[..])).await, Ok(Ok(_)))
 }
