@@ -1,0 +1,133 @@
+//! What the sources of Claude Code and Codex share. Each agent runs its own commands, and we find a command's
+//! processes by a mark in their environment.
+//!
+//! Either agent answers a stop while the processes may still live, and neither reaches a child that has detached.
+//! So `stop` asks the agent, and then ends whatever carries the mark.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::agent;
+use crate::board::{Board, WorkEvent, WorkHandle, WorkObserver};
+use crate::process::{Family, STOP_GRACE, Survivors};
+use crate::work::{KILL_TIMEOUT, Work};
+
+/// How long the agent gets to stop the work in its own way, before we signal the processes.
+const ASK_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// The processes of the work are gone.
+#[derive(Debug, PartialEq)]
+pub struct Stopped<T> {
+    /// `None` if the agent refused or did not answer, so that our signals alone ended the work.
+    pub answer: Option<T>,
+    /// Whether the work had any process when the stop began.
+    pub had_processes: bool,
+}
+
+/// Completes "It could not be stopped: …".
+#[derive(Debug, thiserror::Error)]
+pub enum StopFailure {
+    #[error("its process {0} belongs to another user")]
+    OtherUser(i32),
+    #[error("no process of it was found, and the agent did not stop it: {0}")]
+    Agent(agent::Error),
+    #[error(transparent)]
+    Survivors(#[from] Survivors),
+}
+
+/// Stops a piece of work, and returns when its processes are gone. `ask` is the agent's own stop request. It goes
+/// first, because an agent takes a signal from outside for a failure of the command.
+pub async fn stop<T>(
+    mut family: Family,
+    ask: impl Future<Output = Result<T, agent::Error>>,
+) -> Result<Stopped<T>, StopFailure> {
+    // A child that has cleared its environment can be found only while its parent lives.
+    let members = family.scan().await;
+    if let Some(foreign) = members.iter().find(|member| !member.may_be_signalled()) {
+        return Err(StopFailure::OtherUser(foreign.pid));
+    }
+    let had_processes = !members.is_empty();
+    let answer =
+        tokio::time::timeout(ASK_TIMEOUT, ask).await.unwrap_or(Err(agent::Error::Timeout(ASK_TIMEOUT)));
+    let answer = match answer {
+        Ok(answer) => Some(answer),
+        Err(error) if had_processes => {
+            tracing::warn!("the agent did not stop its work, so the processes are signalled: {error}");
+            None
+        }
+        Err(error) => return Err(StopFailure::Agent(error)),
+    };
+    end_remaining(family).await?;
+    Ok(Stopped { answer, had_processes })
+}
+
+/// Ends what is left of work that the agent has stopped.
+pub async fn end_remaining(mut family: Family) -> Result<(), Survivors> {
+    family.end(STOP_GRACE, KILL_TIMEOUT - ASK_TIMEOUT).await?;
+    Ok(())
+}
+
+/// Puts one agent's work on the board.
+pub struct Lister {
+    pub board: Board,
+    observer: Arc<dyn WorkObserver>,
+    /// The session has been told that the board has no room, and nothing was listed since.
+    reported_full: bool,
+}
+
+impl Lister {
+    pub fn new(board: Board, observer: Arc<dyn WorkObserver>) -> Self {
+        Self { board, observer, reported_full: false }
+    }
+
+    /// Returns `None` if the board is full. The session is told of that once, until there is room again.
+    pub fn open(&mut self, work: Work) -> Option<WorkHandle> {
+        if self.board.room() > 0 {
+            self.reported_full = false;
+            return Some(self.board.open_admitted(work, Some(self.observer.clone())));
+        }
+        if !self.reported_full {
+            self.reported_full = true;
+            self.observer.clone().notify(&work, WorkEvent::Unlisted);
+        }
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader};
+    use std::process::{Child, Command, Stdio};
+
+    use super::*;
+    use crate::process::{Process, Reach};
+
+    /// A shell that stands for an agent's keeper, with one marked child. It exits when that child has gone.
+    fn start_marked_work() -> (Child, Family) {
+        let script = "CALL=1 sh -c 'echo; exec sleep 60' & wait";
+        let mut keeper = Command::new("sh").args(["-c", script]).stdout(Stdio::piped()).spawn().unwrap();
+        BufReader::new(keeper.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
+        let process = Process::of(keeper.id() as i32).unwrap();
+        (keeper, Family::new(Reach::marked(process, "CALL=1", None)))
+    }
+
+    #[tokio::test]
+    async fn the_agent_is_asked_first_and_what_it_leaves_is_ended() {
+        let (mut keeper, mut family) = start_marked_work();
+        let work = Process::eldest(family.scan().await).unwrap();
+        let stopped = stop(family, async { Ok(work.is_alive()) }).await.unwrap();
+        assert_eq!(stopped, Stopped { answer: Some(true), had_processes: true });
+        assert!(!work.is_alive());
+        keeper.wait().unwrap();
+    }
+
+    #[tokio::test]
+    async fn a_refusal_fails_the_stop_only_if_no_process_is_known() {
+        let (mut keeper, family) = start_marked_work();
+        let refuse = async || Err::<(), _>(agent::Error::Refused("no".to_owned()));
+        let stopped = stop(family.clone(), refuse()).await.unwrap();
+        assert_eq!(stopped, Stopped { answer: None, had_processes: true });
+        keeper.wait().unwrap();
+        assert!(matches!(stop(family, refuse()).await, Err(StopFailure::Agent(_))));
+    }
+}
