@@ -31,13 +31,13 @@ const EXTENSION: &[(&str, &str)] = &embedded![
     "service/main.js",
     "service/servers.js",
     "view/actions.js",
-    "view/plans.js",
+    "view/agenda.js",
     "view/dom.js",
     "view/journal.js",
     "view/log.js",
     "view/polling.js",
     "view/view.css",
-    "view/format.js",
+    "view/words.js",
     "view/work.css",
     "view/work.js"
 ];

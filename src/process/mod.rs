@@ -5,11 +5,14 @@
 pub mod children;
 mod family;
 pub mod keeper;
+mod poll;
+mod streams;
 mod sys;
 mod table;
-mod terminal;
+pub mod terminal;
 mod termination;
 mod usage;
+mod waiting;
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;

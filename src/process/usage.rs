@@ -6,7 +6,10 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
+use super::keeper::protocol::Home;
+use super::waiting::is_waiting;
 use super::{Process, Reach, Table, sys};
+use crate::log::LogDir;
 use crate::opencode::ShellId;
 
 /// CPU use is measured since an earlier reading that is at least this old.
@@ -27,9 +30,12 @@ pub struct Usage {
     pub waiting_for_input: Option<bool>,
 }
 
+/// Gives the log and the keeper's folder of a piece of work.
+type Locate = dyn Fn(&ShellId) -> (LogDir, Home) + Send;
+
 /// Measures on request, and keeps only the last CPU reading of each piece of work.
-#[derive(Default)]
 pub struct Sampler {
+    locate: Box<Locate>,
     readings: HashMap<ShellId, Reading>,
 }
 
@@ -40,7 +46,17 @@ struct Reading {
     percent: Option<f64>,
 }
 
+impl Default for Sampler {
+    fn default() -> Self {
+        Self::new(|_| (LogDir::new(Default::default()), Home("/".into())))
+    }
+}
+
 impl Sampler {
+    pub fn new(locate: impl Fn(&ShellId) -> (LogDir, Home) + Send + 'static) -> Self {
+        Self { locate: Box::new(locate), readings: HashMap::new() }
+    }
+
     /// Blocks for a moment when it has no recent reading to compare with.
     pub fn sample(&mut self, wanted: &[(ShellId, Reach)]) -> HashMap<ShellId, Usage> {
         self.readings.retain(|_, reading| reading.at.elapsed() < LONGEST_SPAN);
@@ -63,8 +79,9 @@ impl Sampler {
                 .as_ref()
                 .map(|all| members.iter().flat_map(|member| all.ports_of(member.pid)).collect());
             let serves = ports.as_ref().is_some_and(|ports| !ports.is_empty());
-            let waiting_for_input =
-                reach.leader().and_then(|leader| sys::waits_for_input(leader.pid, &members, serves));
+            let listening = reach.leader().and_then(|leader| sys::listening(leader, &members));
+            let (log, keeper) = (self.locate)(id);
+            let waiting_for_input = listening.map(|listening| is_waiting(listening, serves, &log, &keeper));
             let ports = ports.map(Vec::from_iter);
             usages.insert(
                 id.clone(),

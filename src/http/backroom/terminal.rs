@@ -1,31 +1,99 @@
-//! Routes for the input of a piece of work.
+//! Routes for the input and the screen of a piece of work.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Router;
 use axum::extract::State;
 use axum::http::StatusCode;
-use axum::routing::post;
+use axum::routing::{get, post};
 use serde::{Deserialize, Serialize};
 
 use crate::http::extract::Ids;
 use crate::http::reply::{Answer, Json};
 use crate::http::services::{App, Services};
-use crate::opencode::ShellId;
+use crate::opencode::{ApiError, ShellId};
+use crate::process::terminal::{BadKeys, Client, Keys, Snapshot, TerminalError};
+use crate::work::Kind;
+
+const KEEPER_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub fn routes() -> Router<Arc<Services>> {
-    Router::new().route("/backroom/work/{id}/input", post(input))
+    Router::new()
+        .route("/backroom/work/{id}/input", post(input))
+        .route("/backroom/work/{id}/screen", get(screen))
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Typed {
-    pub text: String,
-    /// Ends the input after the text.
+    /// It may be left out if there are keys.
+    pub text: Option<String>,
+    /// The names of keys to press after the text.
+    #[serde(default)]
+    pub keys: Vec<String>,
+    /// Ends the input after the text and the keys.
     #[serde(default)]
     pub close: bool,
 }
 
 pub async fn input(State(app): App, Ids(id): Ids<ShellId>, Json(typed): Json<Typed>) -> Answer<StatusCode> {
-    app.board.send(&id, typed.text, typed.close).await?;
+    if typed.text.is_none() && typed.keys.is_empty() && !typed.close {
+        return Err(ApiError::refused("Nothing to send: give text, keys or close"));
+    }
+    let keys = Keys::parse(&typed.keys)?;
+    let text = typed.text.unwrap_or_default();
+    // An agent's own terminal has no keeper to ask, so it gets the keys as text.
+    if typed.keys.is_empty() || app.board.get(&id).await?.kind == Kind::Terminal {
+        app.board.send(&id, text + keys.code(false), typed.close).await?;
+        return Ok(StatusCode::NO_CONTENT);
+    }
+    // Nothing may be sent before it is known that the keys can follow.
+    with_terminal(&app, &id, |_| Ok(())).await?;
+    if !text.is_empty() {
+        app.board.send(&id, text, false).await?;
+    }
+    with_terminal(&app, &id, |client| client.press(keys)).await?;
+    if typed.close {
+        app.board.send(&id, String::new(), true).await?;
+    }
     Ok(StatusCode::NO_CONTENT)
+}
+
+pub async fn screen(State(app): App, Ids(id): Ids<ShellId>) -> Answer<Json<Snapshot>> {
+    Ok(Json(with_terminal(&app, &id, Client::snapshot).await?))
+}
+
+/// Talks to the keeper of a command that runs on a terminal, off the runtime thread.
+async fn with_terminal<T: Send + 'static>(
+    app: &Services,
+    id: &ShellId,
+    ask: impl FnOnce(&mut Client) -> Result<T, TerminalError> + Send + 'static,
+) -> Answer<T> {
+    let failed = |error| terminal_error(id, &error);
+    if app.board.get(id).await?.ending.is_some() {
+        return Err(failed(TerminalError::Ended));
+    }
+    let socket = app.store.state.keeper(id).terminal_socket();
+    let answer = tokio::task::spawn_blocking(move || ask(&mut Client::connect(&socket, KEEPER_TIMEOUT)?));
+    answer.await.map_err(ApiError::internal)?.map_err(failed)
+}
+
+// ERROR MAPPING
+
+impl From<BadKeys> for ApiError {
+    fn from(error: BadKeys) -> Self {
+        Self::refused(error).with_code("bad-key")
+    }
+}
+
+fn terminal_error(id: &ShellId, error: &TerminalError) -> ApiError {
+    let message = format!("Cannot use the terminal of {id}: {error}");
+    match error {
+        TerminalError::NoTerminal => ApiError::refused(message).with_code("no-terminal"),
+        TerminalError::Ended => ApiError::refused(message).with_code("ended"),
+        TerminalError::Refused(_) => ApiError::refused(message).with_code("terminal-refused"),
+        TerminalError::Stalled | TerminalError::Unreachable(_) => {
+            ApiError::unavailable(message).with_code("terminal-unavailable")
+        }
+    }
 }

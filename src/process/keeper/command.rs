@@ -1,7 +1,6 @@
 //! The keeper of a command. It owns the command's input or terminal, timeout, log and exit status, so that all of
 //! these survive a crash of the server.
 
-mod streams;
 mod tree;
 
 use std::collections::BTreeMap;
@@ -11,7 +10,6 @@ use std::os::unix::net::UnixStream;
 use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
 
-use streams::{Input, Output};
 use tree::{COMMAND_ROW, Change, Tree};
 
 use super::link::{Connection, KeeperFiles, Link};
@@ -19,7 +17,8 @@ use super::protocol::{Launch, Leftover, Report, Request, Row, Spec, Status, VERS
 use super::{Poll, Signals, inspect, release_streams};
 use crate::log::{LogDir, LogWriter};
 use crate::opencode::ShellId;
-use crate::process::terminal::Pty;
+use crate::process::streams::{Input, Output};
+use crate::process::terminal::Host;
 use crate::process::{Part, Process, SHUTDOWN_GRACE, STOP_GRACE, boot_id, outcome_of_signal, own_pid, sys};
 use crate::util::now_millis;
 use crate::work::{Ending, Outcome};
@@ -57,7 +56,7 @@ struct Spawned {
     root: Process,
     input: Input,
     output: Output,
-    terminal: Option<Pty>,
+    terminal: Option<Host>,
 }
 
 fn spawn(Launch { spec, options }: &Launch) -> io::Result<Spawned> {
@@ -65,10 +64,10 @@ fn spawn(Launch { spec, options }: &Launch) -> io::Result<Spawned> {
     command.args(&spec.arguments).current_dir(&spec.cwd).env_clear().envs(spec.environment.iter().cloned());
     let (input, output, terminal) = match options.tty {
         Some(size) => {
-            let pty = Pty::open(size.clamped())
+            let terminal = Host::open(size, &spec.home.terminal_socket(), &mut command)
                 .map_err(|error| io::Error::other(format!("cannot open a terminal: {error}")))?;
-            pty.connect(&mut command)?;
-            (Input::new(pty.master()?), Output::new(pty.master()?), Some(pty))
+            let (input, output) = terminal.streams()?;
+            (input, output, Some(terminal))
         }
         None => {
             sys::in_new_session(&mut command, None);
@@ -90,7 +89,7 @@ struct Keeper {
     logs: BTreeMap<usize, LogWriter>,
     input: Input,
     output: Output,
-    terminal: Option<Pty>,
+    terminal: Option<Host>,
     timeout_at: Option<Instant>,
 }
 
@@ -121,6 +120,7 @@ impl Keeper {
             let input = poll.writable(self.input.blocked_descriptor());
             let server = poll.readable(self.link.server());
             let listener = poll.readable(Some(self.link.listener()));
+            let terminal = self.terminal.as_ref().map(|terminal| terminal.register(&mut poll, &self.input));
             let ready = signals.wait(poll, self.deadline());
 
             if ready.has(output) {
@@ -129,6 +129,9 @@ impl Keeper {
             if ready.has(input) {
                 // Nobody is waiting for this result. A later offer of input gets the error.
                 let _ = self.input.flush();
+            }
+            if let (Some(terminal), Some(tokens)) = (&mut self.terminal, terminal) {
+                terminal.serve(&tokens, &ready, &mut self.input);
             }
             if ready.has(server) {
                 for request in self.link.requests() {
@@ -145,6 +148,9 @@ impl Keeper {
                 self.stop_all(&outcome_of_signal(signal));
             }
             self.tick(Instant::now());
+        }
+        if let Some(terminal) = self.terminal {
+            terminal.close(signals);
         }
     }
 
@@ -181,9 +187,12 @@ impl Keeper {
         }
     }
 
-    /// Moves what the command has printed to the log, and returns its length.
+    /// Moves what the command has printed to its terminal and its log, and returns its length.
     fn copy_output(&mut self) -> usize {
         let bytes = self.output.read();
+        if let Some(terminal) = &mut self.terminal {
+            terminal.show(bytes, &mut self.input);
+        }
         if let Some(log) = self.logs.values_mut().next() {
             log.write(bytes, Instant::now());
         }
@@ -198,10 +207,7 @@ impl Keeper {
             }
             Request::Input { text, close } => {
                 let answer = match &self.terminal {
-                    Some(_) => {
-                        let end = if close { "\x04" } else { "" };
-                        self.input.offer((text.replace('\n', "\r") + end).as_bytes(), false)
-                    }
+                    Some(terminal) => terminal.type_text(&text, close, &mut self.input),
                     None => self.input.offer(text.as_bytes(), close),
                 };
                 self.link.send(&Report::Input(answer.map_err(|error| error.to_string())));
@@ -250,6 +256,9 @@ impl Keeper {
             match change {
                 Change::Ended { row, outcome, at, needed_kill } => {
                     let discarded = self.logs.remove(&row).map_or(0, |mut log| log.finish());
+                    if let (COMMAND_ROW, Some(terminal)) = (row, &mut self.terminal) {
+                        terminal.announce_end(&outcome);
+                    }
                     self.status.rows[row].ending = Some(Ending { at, outcome, discarded });
                     self.status.rows[row].needed_kill = needed_kill;
                 }

@@ -5,7 +5,6 @@
 mod agent;
 mod command;
 mod link;
-mod poll;
 pub mod protocol;
 
 use std::ffi::OsString;
@@ -14,8 +13,9 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 
-use poll::{Poll, Signals};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 
+use super::poll::{Poll, Signals};
 use super::{Process, sys};
 
 /// The hidden subcommand.
@@ -45,7 +45,7 @@ fn keeper(kind: &str) -> io::Result<Command> {
 pub fn main(arguments: &[OsString]) -> ExitCode {
     sys::name_self();
     sys::become_subreaper();
-    let result = Signals::listen().and_then(|signals| match arguments {
+    let result = Signals::listen(&[SIGTERM, SIGINT, SIGHUP], SIGCHLD).and_then(|signals| match arguments {
         [kind] if kind == "command" => command::keep(signals),
         [kind, program, arguments @ ..] if kind == "agent" => agent::keep(program, arguments, signals),
         _ => Err(io::Error::other("keepers are started by the server")),

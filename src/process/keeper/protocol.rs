@@ -9,14 +9,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::json;
 use crate::opencode::ShellId;
+pub use crate::process::streams::MAX_UNREAD_INPUT;
 use crate::process::{Part, Process, Reach, Signal, WindowSize, boot_id};
 use crate::util::Millis;
 use crate::work::{Ending, Outcome};
 
 /// Version 2 added `Options`, `Row::needed_kill` and `Request::StopWithGrace`.
 pub const VERSION: u32 = 2;
-/// How much input a command may leave unread.
-pub const MAX_UNREAD_INPUT: usize = 1 << 20;
 /// The longest line in either direction. The system's limit on a command and its environment is lower.
 pub const MAX_LINE_BYTES: usize = 16 << 20;
 
@@ -158,6 +157,11 @@ pub struct Home(pub PathBuf);
 impl Home {
     pub fn socket(&self) -> PathBuf {
         self.0.join("socket")
+    }
+
+    /// It exists only if the command runs on a terminal.
+    pub fn terminal_socket(&self) -> PathBuf {
+        self.0.join("terminal")
     }
 
     pub fn status_file(&self) -> PathBuf {

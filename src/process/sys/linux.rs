@@ -14,6 +14,8 @@ use crate::process::{Process, Signal, Stat};
 
 /// Orphans fall to the nearest subreaper, so a keeper with no children has no descendants.
 pub const HAS_SUBREAPER: bool = true;
+/// The longest line that a terminal collects, without its newline.
+pub const MAX_TERMINAL_LINE_BYTES: usize = 4095;
 /// The longest path that fits in a socket address.
 const MAX_SOCKET_PATH: usize = 107;
 
@@ -53,31 +55,26 @@ pub fn reachable_socket<T>(socket: &Path, open: impl FnOnce(&Path) -> io::Result
     }
 }
 
-/// The fields of `/proc/<pid>/stat` that follow the name, from the state on.
-pub(super) fn stat_fields<T>(pid: i32, read: impl FnOnce(&[&str]) -> Option<T>) -> Option<T> {
+/// Keepers call this often, so it reads only the fields that it needs, and not through `procfs`.
+pub fn stat(pid: i32) -> Option<Stat> {
     let mut buffer = [0; 1024];
     let length = File::open(format!("/proc/{pid}/stat")).ok()?.read(&mut buffer).ok()?;
     // The name may hold anything, also a parenthesis.
     let after_name = &buffer[memchr::memrchr(b')', &buffer[..length])? + 1..length];
-    let fields: Vec<_> = str::from_utf8(after_name).ok()?.split_ascii_whitespace().take(22).collect();
-    read(fields.get(..22)?)
-}
-
-pub fn stat(pid: i32) -> Option<Stat> {
-    stat_fields(pid, |fields| {
-        Some(Stat {
-            process: Process { pid, start: fields[19].parse().ok()? },
-            parent: fields[1].parse().ok()?,
-            group: fields[2].parse().ok()?,
-            session: fields[3].parse().ok()?,
-            // A leader that has exited shows as a zombie while its other threads run on.
-            zombie: matches!(fields[0], "Z" | "X") && matches!(fields[17], "0" | "1"),
-        })
+    let fields: Vec<_> = str::from_utf8(after_name).ok()?.split_ascii_whitespace().take(20).collect();
+    let &[state, parent, group, session, .., threads, _, start] = fields.first_chunk::<20>()?;
+    Some(Stat {
+        process: Process { pid, start: start.parse().ok()? },
+        parent: parent.parse().ok()?,
+        group: group.parse().ok()?,
+        session: session.parse().ok()?,
+        // A leader that has exited shows as a zombie while its other threads run on.
+        zombie: matches!(state, "Z" | "X") && matches!(threads, "0" | "1"),
     })
 }
 
 /// The entries of a folder whose names are numbers.
-pub(super) fn numbered(folder: &str) -> impl Iterator<Item = i32> + use<> {
+fn numbered(folder: &str) -> impl Iterator<Item = i32> + use<> {
     fs::read_dir(folder)
         .into_iter()
         .flatten()

@@ -1,120 +1,163 @@
 //! What a Linux process uses and what it is blocked on, read from `/proc`.
 
 use std::collections::{HashMap, HashSet};
-use std::fs::{self, File};
+use std::fs;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::linux::{numbered, stat_fields};
+use procfs::WithCurrentSystemInfo;
+use procfs::net::TcpState;
+use procfs::process::{FDTarget, Syscall};
+
 use crate::process::Process;
+use crate::process::waiting::Listening;
+
+/// How many of the descriptors that a process polls are searched for its input.
+const MAX_POLLED_DESCRIPTORS: u64 = 64;
 
 /// CPU time, that of reaped children included, and resident bytes.
 pub fn used(pid: i32) -> Option<(Duration, u64)> {
-    stat_fields(pid, |fields| {
-        let ticks: u64 = fields[11..15].iter().filter_map(|field| field.parse::<u64>().ok()).sum();
-        let cpu = Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second());
-        Some((cpu, fields[21].parse::<u64>().ok()? * rustix::param::page_size() as u64))
-    })
+    let stat = procfs::process::Process::new(pid).ok()?.stat().ok()?;
+    let ticks = (stat.utime + stat.stime).saturating_add_signed(stat.cutime + stat.cstime);
+    Some((Duration::from_millis(ticks * 1000 / procfs::ticks_per_second()), stat.rss_bytes().get()))
 }
 
-/// The listening TCP sockets, by the name that a descriptor's link has for them.
-pub struct Listeners(HashMap<PathBuf, u16>);
+/// The ports of the listening TCP sockets, by inode.
+pub struct Listeners(HashMap<u64, u16>);
 
 impl Listeners {
     pub fn read() -> Option<Self> {
-        let tables = fs::read_to_string("/proc/net/tcp").ok()?
-            + &fs::read_to_string("/proc/net/tcp6").unwrap_or_default();
-        let listener = |line: &str| match line.split_ascii_whitespace().collect::<Vec<_>>()[..] {
-            [_, address, _, "0A", _, _, _, _, _, inode, ..] => Some((
-                format!("socket:[{inode}]").into(),
-                u16::from_str_radix(address.rsplit_once(':')?.1, 16).ok()?,
-            )),
-            _ => None,
-        };
-        Some(Self(tables.lines().filter_map(listener).collect()))
+        let mut sockets = procfs::net::tcp().ok()?;
+        // A kernel without IPv6 has no such table.
+        sockets.extend(procfs::net::tcp6().unwrap_or_default());
+        sockets.retain(|socket| socket.state == TcpState::Listen);
+        Some(Self(sockets.iter().map(|socket| (socket.inode, socket.local_address.port())).collect()))
     }
 
     pub fn ports_of(&self, pid: i32) -> Vec<u16> {
-        numbered(&format!("/proc/{pid}/fd"))
-            .filter_map(|fd| self.0.get(&target(pid, fd as u64)?).copied())
+        let Ok(descriptors) = procfs::process::Process::new(pid).and_then(|process| process.fd()) else {
+            return Vec::new();
+        };
+        descriptors
+            .flatten()
+            .filter_map(|descriptor| match descriptor.target {
+                FDTarget::Socket(inode) => self.0.get(&inode).copied(),
+                _ => None,
+            })
             .collect()
     }
 }
 
-/// Whether a member is blocked on `root`'s standard input. `None` if the kernel will not say.
-///
-/// An event loop that `serves` a port may watch its input for shortcut keys, and is not waiting for them.
-pub fn waits_for_input(root: i32, members: &HashSet<Process>, serves: bool) -> Option<bool> {
-    let input = target(root, 0)?;
-    let mut answer = None;
-    for &Process { pid, .. } in members {
-        for task in numbered(&format!("/proc/{pid}/task")) {
-            if let Ok(call) = fs::read_to_string(format!("/proc/{pid}/task/{task}/syscall")) {
-                answer = answer.max(Some(blocked_on(&input, pid, &call, serves).unwrap_or(false)));
-            }
+/// The closest attention that any of `members` pays to `leader`'s standard input. `None` if the kernel will not say.
+pub fn listening(leader: Process, members: &HashSet<Process>) -> Option<Listening> {
+    let input = open_file(leader.pid, 0)?;
+    let mut closest = None;
+    for member in members {
+        let Ok(threads) = procfs::process::Process::new(member.pid).and_then(|process| process.tasks())
+        else {
+            continue;
+        };
+        let reader = Reader { pid: member.pid, input: &input };
+        for call in threads.flatten().filter_map(|thread| thread.syscall().ok()) {
+            closest = closest.max(Some(reader.listening_in(&call).unwrap_or(Listening::No)));
         }
     }
-    answer
+    closest
 }
 
-fn target(pid: i32, fd: u64) -> Option<PathBuf> {
-    fs::read_link(format!("/proc/{pid}/fd/{fd}")).ok()
+fn open_file(pid: i32, descriptor: u64) -> Option<PathBuf> {
+    fs::read_link(format!("/proc/{pid}/fd/{descriptor}")).ok()
 }
 
-#[derive(Clone, Copy)]
-enum Call {
-    Read,
-    Poll,
-    Select,
-    Epoll,
+/// A process that may be reading `input`.
+struct Reader<'a> {
+    pid: i32,
+    input: &'a Path,
 }
 
-const CALLS: &[(libc::c_long, Call)] = &[
-    (libc::SYS_read, Call::Read),
-    (libc::SYS_readv, Call::Read),
-    (libc::SYS_splice, Call::Read),
-    (libc::SYS_ppoll, Call::Poll),
-    (libc::SYS_pselect6, Call::Select),
-    (libc::SYS_epoll_pwait, Call::Epoll),
-    #[cfg(target_arch = "x86_64")]
-    (libc::SYS_poll, Call::Poll),
-    #[cfg(target_arch = "x86_64")]
-    (libc::SYS_select, Call::Select),
-    #[cfg(target_arch = "x86_64")]
-    (libc::SYS_epoll_wait, Call::Epoll),
-];
+impl Reader<'_> {
+    /// `None` if the call has nothing to do with the input.
+    fn listening_in(&self, call: &Syscall) -> Option<Listening> {
+        let &Syscall::Blocked { syscall_number, argument_registers: arguments, .. } = call else {
+            return None;
+        };
+        // A timeout is a number of milliseconds that is not negative, or a pointer that is not null.
+        let has_millis = |index: usize| arguments[index] as i32 >= 0;
+        let has_pointer = |index: usize| arguments[index] != 0;
+        match syscall_number as libc::c_long {
+            libc::SYS_read | libc::SYS_readv | libc::SYS_splice => {
+                self.is_input(arguments[0]).then_some(Listening::Blocked)
+            }
+            libc::SYS_ppoll => self.in_poll(arguments[0], arguments[1], has_pointer(2)),
+            libc::SYS_pselect6 => self.in_select(arguments[0], arguments[1], has_pointer(4)),
+            libc::SYS_epoll_pwait => self.in_epoll(arguments[0], has_millis(3)),
+            libc::SYS_epoll_pwait2 => self.in_epoll(arguments[0], has_pointer(3)),
+            #[cfg(target_arch = "x86_64")]
+            libc::SYS_poll => self.in_poll(arguments[0], arguments[1], has_millis(2)),
+            #[cfg(target_arch = "x86_64")]
+            libc::SYS_select => self.in_select(arguments[0], arguments[1], has_pointer(4)),
+            #[cfg(target_arch = "x86_64")]
+            libc::SYS_epoll_wait => self.in_epoll(arguments[0], has_millis(3)),
+            _ => None,
+        }
+    }
 
-/// Reads a line of `/proc/<pid>/syscall`: the call's number, then its arguments in hex.
-fn blocked_on(input: &Path, pid: i32, call: &str, serves: bool) -> Option<bool> {
-    let mut words = call.split_ascii_whitespace();
-    let number: libc::c_long = words.next()?.parse().ok()?;
-    let arguments: Vec<u64> =
-        words.filter_map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok()).collect();
-    let &[first, second, _, fourth, ..] = &arguments[..] else { return None };
-    // A program that asks for a password opens the terminal anew.
-    let is_input = |fd: u64| {
-        target(pid, fd).is_some_and(|file| {
-            file == input || file == Path::new("/dev/tty") && input.starts_with("/dev/pts")
+    /// `address` is that of an array of `struct pollfd`: a descriptor of four bytes, and then the wanted events.
+    fn in_poll(&self, address: u64, count: u64, has_timeout: bool) -> Option<Listening> {
+        let entries =
+            self.memory(address, count.min(MAX_POLLED_DESCRIPTORS) as usize * size_of::<libc::pollfd>())?;
+        let mut descriptors = Vec::new();
+        for &[a, b, c, d, e, f, _, _] in entries.as_chunks().0 {
+            if i16::from_ne_bytes([e, f]) & libc::POLLIN != 0 {
+                descriptors.push(u32::from_ne_bytes([a, b, c, d]).into());
+            }
+        }
+        self.among(&descriptors, has_timeout)
+    }
+
+    /// `address` is that of a set with one bit for each descriptor to read.
+    fn in_select(&self, count: u64, address: u64, has_timeout: bool) -> Option<Listening> {
+        let bits = u64::from_ne_bytes(self.memory(address, size_of::<u64>())?.try_into().ok()?);
+        let descriptors: Vec<_> =
+            (0..count.min(MAX_POLLED_DESCRIPTORS)).filter(|bit| bits >> bit & 1 == 1).collect();
+        self.among(&descriptors, has_timeout)
+    }
+
+    fn among(&self, descriptors: &[u64], has_timeout: bool) -> Option<Listening> {
+        if !descriptors.iter().any(|descriptor| self.is_input(*descriptor)) {
+            return None;
+        }
+        Some(match descriptors {
+            [_] if has_timeout => Listening::Idle,
+            [_] => Listening::Blocked,
+            _ => Listening::Busy,
         })
-    };
-    let word_at = |address: u64| {
-        let mut word = [0; 4];
-        File::open(format!("/proc/{pid}/mem")).ok()?.read_exact_at(&mut word, address).ok()?;
-        Some(u32::from_ne_bytes(word))
-    };
-    Some(match CALLS.iter().find(|(known, _)| *known == number)?.1 {
-        Call::Read => is_input(first),
-        Call::Poll => second == 1 && is_input(word_at(first)?.into()),
-        Call::Select => {
-            (1..=32).contains(&first) && word_at(second)? == 1 << (first - 1) && is_input(first - 1)
-        }
-        Call::Epoll => {
-            let watched = fs::read_to_string(format!("/proc/{pid}/fdinfo/{first}")).ok()?;
-            let descriptor =
-                |line: &str| line.strip_prefix("tfd:")?.split_ascii_whitespace().next()?.parse().ok();
-            let no_timer = fourth as i32 == -1;
-            no_timer && !serves && watched.lines().filter_map(descriptor).any(is_input)
-        }
-    })
+    }
+
+    fn in_epoll(&self, epoll: u64, has_timeout: bool) -> Option<Listening> {
+        let watched = fs::read_to_string(format!("/proc/{}/fdinfo/{epoll}", self.pid)).ok()?;
+        let is_input_to_read = |line: &str| match line.split_ascii_whitespace().collect::<Vec<_>>()[..] {
+            ["tfd:", descriptor, "events:", events, ..] => {
+                i32::from_str_radix(&events[events.len() - 1..], 16).is_ok_and(|low| low & libc::EPOLLIN != 0)
+                    && descriptor.parse().is_ok_and(|descriptor| self.is_input(descriptor))
+            }
+            _ => false,
+        };
+        let listening = if has_timeout { Listening::Busy } else { Listening::Idle };
+        watched.lines().any(is_input_to_read).then_some(listening)
+    }
+
+    fn is_input(&self, descriptor: u64) -> bool {
+        // A program that asks for a password opens the terminal anew.
+        open_file(self.pid, descriptor).is_some_and(|file| {
+            file == self.input || file == Path::new("/dev/tty") && self.input.starts_with("/dev/pts")
+        })
+    }
+
+    fn memory(&self, address: u64, length: usize) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        procfs::process::Process::new(self.pid).ok()?.mem().ok()?.read_exact_at(&mut bytes, address).ok()?;
+        Some(bytes)
+    }
 }

@@ -11,9 +11,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use crate::process::waiting::Listening;
 use crate::process::{Process, Signal, Stat};
 
 pub const HAS_SUBREAPER: bool = false;
+pub const MAX_TERMINAL_LINE_BYTES: usize = 1023;
 const MAX_SOCKET_PATH: usize = 103;
 const MAX_PROCESSES: usize = 32 << 10;
 const MAX_ARGUMENT_BYTES: usize = 1 << 20;
@@ -164,6 +166,6 @@ impl Listeners {
 }
 
 /// macOS does not tell one process what another is blocked on.
-pub fn waits_for_input(_: i32, _: &HashSet<Process>, _: bool) -> Option<bool> {
+pub fn listening(_: Process, _: &HashSet<Process>) -> Option<Listening> {
     None
 }

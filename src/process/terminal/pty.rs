@@ -8,7 +8,7 @@ use std::process::Command;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::FdFlags;
 use rustix::pty::{self, OpenptFlags};
-use rustix::termios::{self, InputModes, OptionalActions, Winsize};
+use rustix::termios::{self, InputModes, LocalModes, OptionalActions, Winsize};
 use serde::{Deserialize, Serialize};
 
 use crate::process::sys;
@@ -45,13 +45,25 @@ impl WindowSize {
         (size.ws_row > 0 && size.ws_col > 0).then_some(Self { rows: size.ws_row, columns: size.ws_col })
     }
 
+    /// The largest size that fits in both.
+    pub(super) fn within(self, other: Self) -> Self {
+        Self { rows: self.rows.min(other.rows), columns: self.columns.min(other.columns) }
+    }
+
     /// The nearest size that a command's terminal may have.
-    pub fn clamped(self) -> Self {
+    pub(super) fn clamped(self) -> Self {
         Self {
             rows: self.rows.clamp(Self::MIN.rows, Self::MAX.rows),
             columns: self.columns.clamp(Self::MIN.columns, Self::MAX.columns),
         }
     }
+}
+
+/// How the command has set its terminal to treat input.
+pub struct Modes {
+    pub echoes: bool,
+    /// The kernel collects and edits each line, and the command reads it only after Enter.
+    pub reads_lines: bool,
 }
 
 pub struct Pty {
@@ -96,6 +108,12 @@ impl Pty {
     /// A descriptor that reads the command's output and writes its input.
     pub fn master(&self) -> io::Result<File> {
         self.master.try_clone()
+    }
+
+    pub fn modes(&self) -> Modes {
+        let modes =
+            termios::tcgetattr(&self.master).map_or(LocalModes::empty(), |settings| settings.local_modes);
+        Modes { echoes: modes.contains(LocalModes::ECHO), reads_lines: modes.contains(LocalModes::ICANON) }
     }
 
     /// The kernel sends SIGWINCH to the command if the size has changed.

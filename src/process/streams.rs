@@ -6,9 +6,10 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::process::{Command, Stdio};
 
-use crate::process::keeper::protocol::MAX_UNREAD_INPUT;
-use crate::process::sys;
+use super::sys;
 
+/// How much input a command may leave unread.
+pub const MAX_UNREAD_INPUT: usize = 1 << 20;
 const QUIET_READ_BYTES: usize = 4 << 10;
 const BUSY_READ_BYTES: usize = 128 << 10;
 const BUSY_PIPE_BYTES: usize = 1 << 20;
@@ -86,6 +87,8 @@ pub enum InputError {
     Full,
     #[error("it no longer reads its input")]
     Broken,
+    #[error("its terminal takes lines of at most {0} bytes")]
+    LineTooLong(usize),
 }
 
 #[derive(Default)]
@@ -115,6 +118,10 @@ impl Input {
     /// The descriptor, while bytes are waiting for room in it.
     pub fn blocked_descriptor(&self) -> Option<BorrowedFd<'_>> {
         if self.unread.is_empty() { None } else { self.sink.as_ref().map(AsFd::as_fd) }
+    }
+
+    pub fn is_half_full(&self) -> bool {
+        self.unread.len() > MAX_UNREAD_INPUT / 2
     }
 
     pub fn offer(&mut self, bytes: &[u8], close: bool) -> Result<(), InputError> {

@@ -1,4 +1,4 @@
-//! How a keeper waits: for signals, descriptors and a deadline, all in one `poll`.
+//! Waiting without an async runtime: for signals, descriptors and a deadline, all in one `poll`.
 
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -8,7 +8,6 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 
 /// A longer wait could overflow the system's timeout.
 const MAX_WAIT: Duration = Duration::from_secs(3600);
@@ -40,12 +39,17 @@ impl<'a> Poll<'a> {
 /// What a wait found.
 pub struct Ready {
     pub signalled: bool,
-    descriptors: Vec<bool>,
+    events: Vec<PollFlags>,
 }
 
 impl Ready {
     pub fn has(&self, token: Token) -> bool {
-        token.0.is_some_and(|index| self.descriptors[index])
+        token.0.is_some_and(|index| !self.events[index].is_empty())
+    }
+
+    /// Whether the other end has closed. This is reported even if nothing was waited for.
+    pub fn has_hung_up(&self, token: Token) -> bool {
+        token.0.is_some_and(|index| self.events[index].intersects(PollFlags::HUP | PollFlags::ERR))
     }
 }
 
@@ -53,19 +57,20 @@ impl Ready {
 pub struct Signals {
     /// Each signal writes a byte to the other end.
     wakeups: UnixStream,
-    /// The last signal that asked the keeper to stop, or 0.
+    /// The last signal that asked this process to stop, or 0.
     stop_signal: Arc<AtomicUsize>,
 }
 
 impl Signals {
-    pub fn listen() -> io::Result<Self> {
+    /// Each of these signals ends a wait, and those in `stop` are also remembered.
+    pub fn listen(stop: &[i32], other: i32) -> io::Result<Self> {
         let (wakeups, writer) = UnixStream::pair()?;
         wakeups.set_nonblocking(true)?;
         let stop_signal = Arc::default();
-        for signal in [SIGTERM, SIGINT, SIGHUP] {
+        for &signal in stop {
             signal_hook::flag::register_usize(signal, Arc::clone(&stop_signal), signal as usize)?;
         }
-        for signal in [SIGTERM, SIGINT, SIGHUP, SIGCHLD] {
+        for &signal in stop.iter().chain([&other]) {
             signal_hook::low_level::pipe::register(signal, writer.try_clone()?)?;
         }
         Ok(Self { wakeups, stop_signal })
@@ -86,8 +91,8 @@ impl Signals {
         let timeout = left.and_then(|left| Timespec::try_from(left.min(MAX_WAIT)).ok());
         // An interruption needs no handling: its signal has written to `wakeups`, which ends the next wait.
         let _ = rustix::event::poll(&mut poll.0, timeout.as_ref());
-        let descriptors = poll.0.iter().map(|descriptor| !descriptor.revents().is_empty()).collect();
-        let mut ready = Ready { signalled: false, descriptors };
+        let events = poll.0.iter().map(PollFd::revents).collect();
+        let mut ready = Ready { signalled: false, events };
         ready.signalled = ready.has(wakeups) && (&self.wakeups).read(&mut [0; 256]).is_ok();
         ready
     }
