@@ -118,16 +118,16 @@ impl LogDir {
             }
         }
         let skipped = bytes.iter().take(MAX_CONTINUATION).take_while(|&&byte| byte & 0xc0 == 0x80).count();
-        bytes.drain(..skipped);
-        page.output = whole_characters(bytes, limit as usize);
+        page.output = whole_characters(&bytes[skipped..], limit as usize);
         page.cursor += (skipped + page.output.len()) as u64;
         Ok(page)
     }
 }
 
 /// The characters that fit in `limit` bytes, or the first alone.
-fn whole_characters(bytes: Vec<u8>, limit: usize) -> String {
-    let mut text = String::from_utf8(bytes).unwrap_or_else(|error| repair(error.as_bytes()));
+fn whole_characters(bytes: &[u8], limit: usize) -> String {
+    // This check is many times faster than the standard library's on text that is not ASCII.
+    let mut text = simdutf8::basic::from_utf8(bytes).map_or_else(|_| repair(bytes), str::to_owned);
     text.truncate(text.floor_char_boundary(limit).max(text.ceil_char_boundary(1)));
     text
 }
@@ -137,12 +137,12 @@ fn whole_characters(bytes: Vec<u8>, limit: usize) -> String {
 fn repair(mut bytes: &[u8]) -> String {
     let mut text = String::new();
     loop {
-        let error = match str::from_utf8(bytes) {
+        let error = match simdutf8::compat::from_utf8(bytes) {
             Ok(rest) => return text + rest,
             Err(error) => error,
         };
         let (valid, rest) = bytes.split_at(error.valid_up_to());
-        text += &String::from_utf8_lossy(valid);
+        text += simdutf8::basic::from_utf8(valid).expect("it was just validated");
         let Some(invalid) = error.error_len() else { return text };
         text += &"?".repeat(invalid);
         bytes = &rest[invalid..];

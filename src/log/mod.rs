@@ -3,7 +3,6 @@
 //! Writing is synchronous, because keepers have no async runtime.
 
 mod cleaner;
-mod escape;
 mod files;
 mod pattern;
 mod reader;
@@ -30,6 +29,11 @@ impl LogWriter {
     /// Creates a log that keeps about its newest `limit` bytes. If that fails, it tries again with each write.
     pub fn create(dir: LogDir, limit: u64) -> Self {
         Self { cleaner: Cleaner::default(), files: files::Appender::create(dir, limit), text: String::new() }
+    }
+
+    /// Gives the size of the terminal that the output is written to, at the start and at each change.
+    pub fn resize(&mut self, rows: u16, columns: u16) {
+        self.cleaner.resize(rows, columns);
     }
 
     pub fn write(&mut self, bytes: &[u8], now: Instant) {

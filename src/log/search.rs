@@ -168,7 +168,7 @@ impl Search {
                 })
             }
             Direction::Backward => {
-                let after = self.log.page(self.cursor, MAX_CHUNK_BYTES / 2)?;
+                let after = self.log.page(self.cursor.saturating_sub(1), MAX_CHUNK_BYTES / 2)?;
                 let beyond = after.output.split_once('\n').map_or(0, |(_, beyond)| beyond.len());
                 Ok(after.cursor - beyond as u64)
             }
