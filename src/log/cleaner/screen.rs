@@ -129,7 +129,7 @@ impl Screen {
         match action {
             Action::EraseScreen(Extent::All) | Action::Reset => true,
             Action::EraseScreen(Extent::ToEnd) => {
-                self.holding && self.sent_home && self.screen_row() == 0 && self.column == 0
+                self.sent_home && self.recent.is_empty() && self.screen_row() == 0 && self.column == 0
             }
             _ => false,
         }
@@ -172,7 +172,10 @@ impl Screen {
                 }
             }
             Action::EraseLine(extent) => self.erase_in_row(self.row, extent),
-            Action::EraseScreen(_) if self.is_cleared_by(action) => self.clear(),
+            Action::EraseScreen(_) if self.is_cleared_by(action) => {
+                self.holding = true;
+                self.clear();
+            }
             Action::EraseScreen(extent) => self.erase_in_screen(extent),
             Action::EraseCharacters(count) => self.edit(self.row, column).erase(column..column + count),
             Action::DeleteCharacters(count) => self.edit(self.row, column).delete(column, count),
