@@ -21,12 +21,12 @@ use crate::util::lock;
 
 /// The variables that hold the server's password.
 pub const OWN_PASSWORD_VARIABLES: [&str; 2] = ["OPENCODE_PASSWORD", "OPENCODE_SERVER_PASSWORD"];
-/// Those, and the one for the upstream's. No child inherits them.
+/// The variables that hold the server's password or the upstream's. No child inherits them.
 pub const PASSWORD_VARIABLES: [&str; 3] =
     [OWN_PASSWORD_VARIABLES[0], OWN_PASSWORD_VARIABLES[1], "BACKROOM_UPSTREAM_PASSWORD"];
-/// Names the session of an agent, to it and to all that it starts.
+/// Holds the id of an agent's session, in the agent and in all that it starts.
 pub const SESSION_VARIABLE: &str = "BACKROOM_SESSION";
-/// The same for a command that we run, and its id.
+/// Holds the id of a command that we run, in that command and in all that it starts.
 pub const SHELL_VARIABLE: &str = "BACKROOM_SHELL";
 /// Enough for the most work that may run, with its logs and clients.
 const WANTED_DESCRIPTORS: u64 = 10_240;
@@ -35,7 +35,9 @@ const MAX_STRAY_STEPS: usize = 200;
 /// How long `end_stalled_keeper` waits for SIGKILL to take effect.
 const KILL_WAIT: Duration = Duration::from_secs(5);
 
+/// The children that we started, and where to send the exit status of each. Any other child is an orphan.
 static AWAITED: Mutex<BTreeMap<i32, oneshot::Sender<ExitStatus>>> = Mutex::new(BTreeMap::new());
+/// The limit on descriptors before we raised it. Children get it back.
 static INHERITED_LIMIT: OnceLock<Rlimit> = OnceLock::new();
 
 pub struct Child {
@@ -46,7 +48,7 @@ pub struct Child {
     pub exit: oneshot::Receiver<ExitStatus>,
 }
 
-/// Makes this process the parent of last resort for all that it starts, and reaps them from now on.
+/// Makes this process a subreaper, raises its limit on descriptors, and starts the task that reaps its children.
 pub fn take_charge() -> io::Result<()> {
     sys::become_subreaper();
     sys::keep_descriptors_from_children();
@@ -56,9 +58,11 @@ pub fn take_charge() -> io::Result<()> {
         setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit })?;
     }
     let mut child_ended = signal(SignalKind::child())?;
-    // What a script started before it replaced itself with us is no stray.
-    let table = Table::around(own_pid());
-    lock(&AWAITED).extend(table.children(own_pid()).map(|child| (child.pid, oneshot::channel().0)));
+    // A script may have started children and then replaced itself with us. Those are not orphans to be ended.
+    for child in Table::around(own_pid()).children(own_pid()) {
+        let (waiter, _) = oneshot::channel();
+        lock(&AWAITED).insert(child.pid, waiter);
+    }
     tokio::spawn(async move {
         while child_ended.recv().await.is_some() {
             reap_ended();
@@ -70,7 +74,10 @@ pub fn take_charge() -> io::Result<()> {
 fn reap_ended() {
     let mut awaited = lock(&AWAITED);
     while let Reaped::Child(pid, status) = reap() {
-        awaited.remove(&pid).map(|waiter| waiter.send(status));
+        if let Some(waiter) = awaited.remove(&pid) {
+            // The caller may have dropped the receiver.
+            let _ = waiter.send(status);
+        }
     }
 }
 
@@ -87,6 +94,7 @@ pub fn spawn(command: &mut Command) -> io::Result<Child> {
         }
     }
     sys::in_new_session(command, INHERITED_LIMIT.get().copied());
+    // The lock keeps the child from being reaped, or taken for an orphan, before it is recorded.
     let mut awaited = lock(&AWAITED);
     let mut child = command.spawn()?;
     let pid = child.id() as i32;

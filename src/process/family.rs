@@ -71,7 +71,7 @@ impl Reach {
     }
 }
 
-/// A reach with a memory: a process that was once seen inside it stays a member wherever it goes.
+/// The processes of a reach. One that was once seen in it stays a member, even after it has detached.
 #[derive(Clone)]
 pub struct Family {
     pub reach: Reach,

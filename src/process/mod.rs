@@ -1,4 +1,4 @@
-//! Processes: their identity, their families, what they use, and the keepers that hold them.
+//! Processes: their identity, their trees, what they use, and the keepers and terminals that hold them.
 //!
 //! Every platform call of the program, and all `unsafe`, is in here.
 
@@ -53,22 +53,24 @@ pub struct Stat {
 }
 
 impl Process {
-    /// Whatever has this pid now, even if it has ended and only waits to be reaped.
+    /// The process that has this pid now, even if it is a zombie.
     pub fn of(pid: i32) -> Option<Self> {
         sys::stat(pid).map(|stat| stat.process)
     }
 
+    /// The one that started first.
     pub fn eldest(among: impl IntoIterator<Item = Self>) -> Option<Self> {
         among.into_iter().min_by_key(|process| (process.start, process.pid))
     }
 
-    /// A name for it that is safe to store: it means nothing in another boot.
+    /// A name that is safe to store, because it matches no process of another boot.
     pub fn identity(self) -> String {
         format!("{}/{}/{}", boot_id(), self.pid, self.start)
     }
 
     pub fn from_identity(identity: &str) -> Option<Self> {
-        let (pid, start) = identity.strip_prefix(&boot_id())?.strip_prefix('/')?.split_once('/')?;
+        let in_this_boot = identity.strip_prefix(&boot_id())?.strip_prefix('/')?;
+        let (pid, start) = in_this_boot.split_once('/')?;
         Some(Self { pid: pid.parse().ok()?, start: start.parse().ok()? })
     }
 
@@ -89,8 +91,10 @@ impl Process {
 
     /// Signals the whole group that it leads. It must be our own unreaped child, which pins its pid.
     pub fn signal_group(self, signal: Signal) {
-        let _ = rustix::process::Pid::from_raw(self.pid)
-            .map(|group| rustix::process::kill_process_group(group, signal));
+        if let Some(group) = rustix::process::Pid::from_raw(self.pid) {
+            // This fails only if the group is empty or has passed to another user.
+            let _ = rustix::process::kill_process_group(group, signal);
+        }
     }
 
     pub fn parent(self) -> Option<Self> {

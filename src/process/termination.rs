@@ -10,9 +10,10 @@ pub const SHUTDOWN_GRACE: Duration = Duration::from_secs(1);
 
 pub struct Termination {
     kill_at: Instant,
-    asked: HashSet<Process>,
+    /// The processes that have had their SIGTERM.
+    signalled: HashSet<Process>,
     /// A process group that has had its SIGTERM. Many programs take a second one as "do not clean up".
-    asked_group: Option<i32>,
+    signalled_group: Option<i32>,
     needed_kill: bool,
 }
 
@@ -21,10 +22,16 @@ impl Termination {
     pub const INTERVAL: Duration = Duration::from_millis(25);
 
     pub fn new(grace: Duration) -> Self {
-        Self { kill_at: Instant::now() + grace, asked: HashSet::new(), asked_group: None, needed_kill: false }
+        Self {
+            kill_at: Instant::now() + grace,
+            signalled: HashSet::new(),
+            signalled_group: None,
+            needed_kill: false,
+        }
     }
 
-    pub fn hurry(&mut self, grace: Duration) {
+    /// Sends SIGKILL after `grace` from now, if that is sooner than planned.
+    pub(super) fn shorten_grace(&mut self, grace: Duration) {
         self.kill_at = self.kill_at.min(Instant::now() + grace);
     }
 
@@ -35,11 +42,11 @@ impl Termination {
 
     /// Someone else has sent SIGTERM to the group that `leader` leads.
     pub fn spare_group(&mut self, leader: Process) {
-        self.asked_group = Some(leader.pid);
+        self.signalled_group = Some(leader.pid);
     }
 
     /// Sends SIGTERM to a whole group at once. `leader` must be our own unreaped child.
-    pub(super) fn ask_group(&mut self, leader: Process) {
+    pub(super) fn terminate_group(&mut self, leader: Process) {
         self.spare_group(leader);
         leader.signal_group(Signal::TERM);
         leader.signal_group(Signal::CONT);
@@ -54,12 +61,17 @@ impl Termination {
             }
             return;
         }
-        // What a member starts after being asked is its clean-up, and may run while that member does.
-        let first = self.asked.is_empty();
+        // A process that appears later may be its parent's clean-up, so it gets SIGTERM only once that parent is gone.
+        let is_first_step = self.signalled.is_empty();
         for &process in members {
-            let orphan = table.parent(process).is_none_or(|parent| !members.contains(&parent));
-            if (first || orphan) && self.asked.insert(process) && table.group(process) != self.asked_group {
+            let is_orphan = table.parent(process).is_none_or(|parent| !members.contains(&parent));
+            if !is_first_step && !is_orphan {
+                continue;
+            }
+            let is_new = self.signalled.insert(process);
+            if is_new && table.group(process) != self.signalled_group {
                 process.signal(Signal::TERM);
+                // A suspended process handles SIGTERM only after it is resumed.
                 process.signal(Signal::CONT);
             }
         }

@@ -1,4 +1,4 @@
-//! Signs of life: what the processes of a piece of work use, and whether they wait for input.
+//! What the processes of a piece of work use, and whether they wait for input.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::{Duration, Instant};
@@ -67,7 +67,8 @@ impl Sampler {
             }
             std::thread::sleep(SHORTEST_SPAN);
         }
-        let (table, listeners) = (Table::everything(), sys::Listeners::read());
+        let table = Table::everything();
+        let listeners = sys::Listeners::read();
         let mut usages = HashMap::new();
         for (id, reach) in wanted {
             let members = reach.members(&table);
@@ -91,16 +92,20 @@ impl Sampler {
         usages
     }
 
+    /// Takes a CPU reading, and gives the percentage since the last one and the resident bytes.
     fn read(&mut self, id: &ShellId, members: &HashSet<Process>) -> (Option<f64>, u64) {
-        let used = members.iter().filter_map(|member| sys::used(member.pid));
-        let (cpu, memory) =
-            used.fold((Duration::ZERO, 0), |sum, (cpu, memory)| (sum.0 + cpu, sum.1 + memory));
+        let mut cpu = Duration::ZERO;
+        let mut memory = 0;
+        for (member_cpu, member_memory) in members.iter().filter_map(|member| sys::used(member.pid)) {
+            cpu += member_cpu;
+            memory += member_memory;
+        }
         let fresh = Reading { at: Instant::now(), cpu, percent: None };
         let reading = self.readings.entry(id.clone()).or_insert(fresh);
         let span = fresh.at - reading.at;
         if span >= SHORTEST_SPAN {
-            let share = cpu.saturating_sub(reading.cpu).div_duration_f64(span);
-            *reading = Reading { percent: Some((share * 1000.0).round() / 10.0), ..fresh };
+            let cores = cpu.saturating_sub(reading.cpu).div_duration_f64(span);
+            *reading = Reading { percent: Some((cores * 1000.0).round() / 10.0), ..fresh };
         }
         (reading.percent, memory)
     }

@@ -4,14 +4,16 @@ use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Command, ExitCode};
+use std::process::{Command, ExitCode, ExitStatus};
 use std::time::Instant;
 
 use rustix::event::PollFlags;
 
-use super::{LOOK_INTERVAL, Poll, Signals, inspect, release_streams};
+use super::{Poll, SCAN_INTERVAL, Signals, inspect, release_streams};
 use crate::process::termination::without_shared_daemons;
-use crate::process::{Family, Part, Reach, Reaped, SHUTDOWN_GRACE, Table, Termination, own_pid, reap, sys};
+use crate::process::{
+    Family, Part, Process, Reach, Reaped, SHUTDOWN_GRACE, Table, Termination, own_pid, reap, sys,
+};
 
 /// Exits once the whole tree is gone, with the agent's code, or 128 and its signal.
 pub fn keep(program: &OsStr, arguments: &[OsString], signals: Signals) -> io::Result<ExitCode> {
@@ -23,36 +25,52 @@ pub fn keep(program: &OsStr, arguments: &[OsString], signals: Signals) -> io::Re
 
     let root = inspect(agent)?;
     let mut family = Family::new(Reach::kept(root, inspect(own_pid())?, Part::Whole));
-    let (mut status, mut termination) = (None, None);
+    let mut agent_status = None;
     let stderr = io::stderr();
     loop {
         // The server holds the other end of standard error, so that pipe breaks when the server dies.
-        let (lifeline, pause) = match termination {
-            None => (Some((stderr.as_fd(), PollFlags::HUP)), (!sys::HAS_SUBREAPER).then_some(LOOK_INTERVAL)),
-            Some(_) => (None, Some(Termination::INTERVAL)),
-        };
         let mut poll = Poll::default();
-        let lifeline = poll.add(lifeline);
-        let server_died = signals.wait(poll, pause.map(|pause| Instant::now() + pause)).has(lifeline);
-        while let Reaped::Child(pid, ended) = reap() {
-            status = status.or((pid == agent).then_some(ended));
+        let server = poll.add(Some((stderr.as_fd(), PollFlags::HUP)));
+        let scan_at = (!sys::HAS_SUBREAPER).then(|| Instant::now() + SCAN_INTERVAL);
+        let server_died = signals.wait(poll, scan_at).has(server);
+        reap_children(root, &mut agent_status);
+        if server_died || agent_status.is_some() || signals.take_stop_signal().is_some() {
+            break;
         }
-        if server_died || status.is_some() || signals.take_stop_signal().is_some() {
-            termination.get_or_insert_with(|| Termination::new(SHUTDOWN_GRACE));
-        }
-        if termination.is_none() && sys::HAS_SUBREAPER {
-            continue;
-        }
-        let table = Table::around(own_pid());
-        let members = family.members(&table);
-        if let Some(termination) = &mut termination {
-            let mut doomed = without_shared_daemons(members, &table);
-            doomed.extend(table.has(root).then_some(root));
-            if let Some(status) = status.filter(|_| doomed.is_empty()) {
-                let code = status.code().or(status.signal().map(|signal| 128 + signal));
-                return Ok(ExitCode::from(code.unwrap_or(1) as u8));
-            }
-            termination.step(&doomed, &table);
+        if !sys::HAS_SUBREAPER {
+            // The family remembers what it has seen.
+            family.members(&Table::everything());
         }
     }
+
+    let mut termination = Termination::new(SHUTDOWN_GRACE);
+    loop {
+        let table = Table::around(own_pid());
+        let mut members = without_shared_daemons(family.members(&table), &table);
+        // The agent is ended even if its arguments are those of a shared daemon.
+        if table.has(root) {
+            members.insert(root);
+        }
+        if let Some(status) = agent_status
+            && members.is_empty()
+        {
+            return Ok(exit_code(status));
+        }
+        termination.step(&members, &table);
+        signals.wait(Poll::default(), Some(Instant::now() + Termination::INTERVAL));
+        reap_children(root, &mut agent_status);
+    }
+}
+
+fn reap_children(agent: Process, agent_status: &mut Option<ExitStatus>) {
+    while let Reaped::Child(pid, status) = reap() {
+        if pid == agent.pid {
+            agent_status.get_or_insert(status);
+        }
+    }
+}
+
+fn exit_code(status: ExitStatus) -> ExitCode {
+    let code = status.code().or(status.signal().map(|signal| 128 + signal));
+    ExitCode::from(code.unwrap_or(1) as u8)
 }

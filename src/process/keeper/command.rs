@@ -164,7 +164,7 @@ impl Keeper {
         if self.status.options.keep || self.tree.rows_not_stopping().next().is_none() {
             return None;
         }
-        self.link.alone_since()?.checked_add(Duration::from_secs(self.spec.orphan_seconds))
+        self.link.server_gone_since()?.checked_add(Duration::from_secs(self.spec.orphan_seconds))
     }
 
     /// Does what is due.

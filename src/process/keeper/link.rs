@@ -67,8 +67,11 @@ impl Connection {
     }
 
     fn next_message<T: DeserializeOwned>(&mut self) -> Option<Result<T, json::Error>> {
-        let rest = self.unread.split_off(memchr::memchr(b'\n', &self.unread)? + 1);
-        Some(json::decode(&std::mem::replace(&mut self.unread, rest)))
+        let length = memchr::memchr(b'\n', &self.unread)? + 1;
+        let message = json::decode(&self.unread[..length]);
+        // A new buffer for the rest gives back the memory of a long line.
+        self.unread = self.unread.split_off(length);
+        Some(message)
     }
 }
 
@@ -91,13 +94,17 @@ impl KeeperFiles {
 
 pub struct Link {
     files: KeeperFiles,
-    /// The server, or since when there has been none.
-    server: Result<Connection, Instant>,
+    server: Server,
+}
+
+enum Server {
+    Connected(Connection),
+    GoneSince(Instant),
 }
 
 impl Link {
     pub fn new(files: KeeperFiles, server: Connection) -> Self {
-        Self { files, server: Ok(server) }
+        Self { files, server: Server::Connected(server) }
     }
 
     pub fn listener(&self) -> BorrowedFd<'_> {
@@ -105,42 +112,51 @@ impl Link {
     }
 
     pub fn server(&self) -> Option<BorrowedFd<'_>> {
-        self.server.as_ref().ok().map(|server| server.stream.as_fd())
+        match &self.server {
+            Server::Connected(server) => Some(server.stream.as_fd()),
+            Server::GoneSince(_) => None,
+        }
     }
 
-    pub fn alone_since(&self) -> Option<Instant> {
-        self.server.as_ref().err().copied()
+    pub fn server_gone_since(&self) -> Option<Instant> {
+        match self.server {
+            Server::Connected(_) => None,
+            Server::GoneSince(since) => Some(since),
+        }
     }
 
-    /// Takes a server that adopts us, in place of any earlier one.
+    /// Accepts a server that adopts this keeper, in place of any earlier one.
     pub fn accept(&mut self, status: &Status) {
         if let Ok(server) = self.files.listener.accept().and_then(|(stream, _)| Connection::new(stream)) {
-            self.server = Ok(server);
+            self.server = Server::Connected(server);
             self.send(&Report::Status(status.clone()));
         }
     }
 
     /// Reads what the server sent. A request of a later version is skipped.
     pub fn requests(&mut self) -> Vec<Request> {
-        let Ok(server) = &mut self.server else { return Vec::new() };
+        let Server::Connected(server) = &mut self.server else { return Vec::new() };
         if server.fill().is_err() {
-            self.server = Err(Instant::now());
+            self.server = Server::GoneSince(Instant::now());
             return Vec::new();
         }
-        std::iter::from_fn(|| server.next_message()).flatten().collect()
+        std::iter::from_fn(|| server.next_message()).filter_map(Result::ok).collect()
     }
 
+    /// Writes the status to its file, and sends it to the server.
     pub fn publish(&mut self, status: &Status) {
         let mut padded = json::encode(status).into_bytes();
         padded.resize(padded.len().max(STATUS_BYTES), b' ');
-        // If this fails, an attached server still hears it.
+        // If this fails, a connected server still gets the status.
         let _ = self.files.status_file.write_all_at(&padded, 0);
         self.send(&Report::Status(status.clone()));
     }
 
     pub fn send(&mut self, report: &Report) {
-        if self.server.as_mut().is_ok_and(|server| server.send(report).is_err()) {
-            self.server = Err(Instant::now());
+        if let Server::Connected(server) = &mut self.server
+            && server.send(report).is_err()
+        {
+            self.server = Server::GoneSince(Instant::now());
         }
     }
 }

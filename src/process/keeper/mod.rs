@@ -20,8 +20,8 @@ use super::{Process, sys};
 
 /// The hidden subcommand.
 pub const SUBCOMMAND: &str = "__keeper";
-/// Without a subreaper, descendants have to be seen before they detach. This is how often a keeper looks.
-const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+/// Without a subreaper, descendants have to be seen before they detach. This is how often a keeper lists them.
+const SCAN_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A keeper for a command. Its standard input must be a socket that carries the protocol.
 pub fn for_command() -> io::Result<Command> {
@@ -60,7 +60,7 @@ fn inspect(pid: i32) -> io::Result<Process> {
     Process::of(pid).ok_or_else(|| io::Error::other("processes cannot be inspected"))
 }
 
-/// Points standard input and output at nothing, so that the keeper holds no pipe open for its child.
+/// Points standard input and output at `/dev/null`, so that the keeper holds no pipe open for its child.
 fn release_streams() -> io::Result<()> {
     let null = std::fs::OpenOptions::new().read(true).write(true).open("/dev/null")?;
     rustix::stdio::dup2_stdin(&null)?;

@@ -12,7 +12,7 @@ use rustix::process::{Pid, PidfdFlags};
 
 use crate::process::{Process, Signal, Stat};
 
-/// Orphans fall to the nearest subreaper, so a keeper with no children has no descendants.
+/// An orphan becomes the child of the nearest subreaper, so a keeper with no children has no descendants.
 pub const HAS_SUBREAPER: bool = true;
 /// The longest line that a terminal collects, without its newline.
 pub const MAX_TERMINAL_LINE_BYTES: usize = 4095;
@@ -90,7 +90,10 @@ pub fn everything() -> Vec<Stat> {
 pub fn subtree(top: i32) -> Option<Vec<Stat>> {
     static LISTS_CHILDREN: LazyLock<bool> =
         LazyLock::new(|| Path::new("/proc/thread-self/children").exists());
-    let mut pending = LISTS_CHILDREN.then(|| vec![top])?;
+    if !*LISTS_CHILDREN {
+        return None;
+    }
+    let mut pending = vec![top];
     let mut stats = Vec::new();
     while let Some(pid) = pending.pop() {
         stats.extend(stat(pid));
@@ -119,6 +122,7 @@ pub fn has_stdout(pid: i32, file: &Path) -> bool {
     }
 }
 
+/// The NUL-terminated strings of a file.
 fn words(file: &str) -> Vec<String> {
     let bytes = fs::read(file).unwrap_or_default();
     String::from_utf8_lossy(&bytes).split_terminator('\0').map(str::to_owned).collect()

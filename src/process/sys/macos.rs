@@ -39,8 +39,8 @@ pub fn boot_id() -> String {
 pub fn reachable_socket<T>(socket: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
     match (socket.parent(), socket.file_name()) {
         (Some(folder), Some(name)) if socket.as_os_str().len() > MAX_SOCKET_PATH => {
-            let near = tempfile::tempdir_in("/tmp")?;
-            let link = near.path().join("link");
+            let short = tempfile::tempdir_in("/tmp")?;
+            let link = short.path().join("link");
             std::os::unix::fs::symlink(folder, &link)?;
             open(&link.join(name))
         }
@@ -51,7 +51,8 @@ pub fn reachable_socket<T>(socket: &Path, open: impl FnOnce(&Path) -> io::Result
 /// # Safety
 /// `T` must be the plain C struct that `flavor` fills.
 unsafe fn info<T>(pid: i32, flavor: c_int) -> Option<T> {
-    let (mut info, size) = (MaybeUninit::<T>::zeroed(), size_of::<T>() as c_int);
+    let mut info = MaybeUninit::<T>::zeroed();
+    let size = size_of::<T>() as c_int;
     // SAFETY: the buffer has `size` bytes, and is read only if the call filled all of them.
     unsafe {
         // The argument 1 asks for zombies too.
@@ -96,18 +97,23 @@ pub fn environment(pid: i32) -> Vec<String> {
 
 fn arguments_and_environment(pid: i32) -> (Vec<String>, Vec<String>) {
     let mut name = [libc::CTL_KERN, libc::KERN_PROCARGS2, pid];
-    let (mut buffer, mut length) = (vec![0u8; MAX_ARGUMENT_BYTES], MAX_ARGUMENT_BYTES);
+    let mut buffer = vec![0u8; MAX_ARGUMENT_BYTES];
+    let mut length = buffer.len();
     // SAFETY: `name` has three items, and the call writes at most `length` bytes.
-    let failed = unsafe {
+    let result = unsafe {
         libc::sysctl(name.as_mut_ptr(), 3, buffer.as_mut_ptr().cast(), &mut length, std::ptr::null_mut(), 0)
     };
+    if result != 0 {
+        return Default::default();
+    }
     // The layout is the count, the executable's path, padding, the arguments, and the environment.
-    let Some((count, rest)) = buffer[..length].split_first_chunk::<4>().filter(|_| failed == 0) else {
+    let Some((count, rest)) = buffer[..length].split_first_chunk::<4>() else {
         return Default::default();
     };
     let words = rest.split(|&byte| byte == 0).skip(1).skip_while(|word| word.is_empty());
     let mut words = words.map(|word| String::from_utf8_lossy(word).into_owned());
-    (words.by_ref().take(u32::from_ne_bytes(*count) as usize).collect(), words.collect())
+    let arguments = words.by_ref().take(u32::from_ne_bytes(*count) as usize).collect();
+    (arguments, words.collect())
 }
 
 pub fn has_stdout(pid: i32, file: &Path) -> bool {

@@ -21,7 +21,9 @@ pub use {linux::*, linux_usage::*};
 pub fn in_new_session(command: &mut Command, descriptors: Option<Rlimit>) {
     let prepare = move || {
         rustix::process::setsid()?;
-        descriptors.map_or(Ok(()), |limit| rustix::process::setrlimit(Resource::Nofile, limit))?;
+        if let Some(limit) = descriptors {
+            rustix::process::setrlimit(Resource::Nofile, limit)?;
+        }
         Ok(())
     };
     // SAFETY: between fork and exec the closure makes two system calls, and neither allocates nor locks.
@@ -61,7 +63,9 @@ pub fn keep_spare_memory() {
 
 /// Signals by pid after checking the identity. The pid could be reused between the two steps.
 fn signal_by_pid(process: super::Process, signal: super::Signal) {
-    if let Some(pid) = rustix::process::Pid::from_raw(process.pid).filter(|_| process.is_alive()) {
+    if let Some(pid) = rustix::process::Pid::from_raw(process.pid)
+        && process.is_alive()
+    {
         let _ = rustix::process::kill_process(pid, signal);
     }
 }

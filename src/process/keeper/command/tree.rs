@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::process::keeper::LOOK_INTERVAL;
+use crate::process::keeper::SCAN_INTERVAL;
 use crate::process::keeper::protocol::Leftover;
 use crate::process::{
     Family, Part, Process, Reach, Reaped, Table, Termination, outcome_of, own_pid, reap, sys,
@@ -97,7 +97,7 @@ impl Group {
             (Some(_), _) => Some(now + Termination::INTERVAL),
             (None, Some(exit)) if self.row == COMMAND_ROW => Some(exit.drained_at),
             // The last process of a part may be a child of the other part, and then the keeper gets no signal.
-            _ if self.part != Part::Whole || !sys::HAS_SUBREAPER => Some(now + LOOK_INTERVAL),
+            _ if self.part != Part::Whole || !sys::HAS_SUBREAPER => Some(now + SCAN_INTERVAL),
             _ => None,
         }
     }
@@ -137,7 +137,7 @@ impl Tree {
         let now = Instant::now();
         self.scan_at = Some(now);
         if let Some(stop) = &mut group.stop {
-            stop.termination.hurry(grace);
+            stop.termination.shorten_grace(grace);
             return;
         }
         let mut stop = Stop { outcome, termination: Termination::new(grace) };
@@ -146,7 +146,7 @@ impl Tree {
                 stop.outcome = exit.outcome.clone();
             } else {
                 // Most commands are one process group, and end before there is any need to list processes.
-                stop.termination.ask_group(group.leader);
+                stop.termination.terminate_group(group.leader);
                 self.scan_at = Some(now + Termination::INTERVAL);
             }
         }
