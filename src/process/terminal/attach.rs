@@ -18,6 +18,8 @@ use crate::work::Outcome;
 pub const DETACH_KEY: u8 = 0x1d;
 /// While more keys than this wait for the command, further ones are dropped, so that the detach key is still read.
 const MAX_UNSENT_BYTES: usize = 16 << 20;
+const SAVE_TITLE: &str = "\x1b[22;0t";
+const RESTORE_TITLE: &str = "\x1b[23;0t";
 /// What a program may have changed, apart from the style, the scroll region and the mouse.
 const RESET_MODES: &str = concat!(
     "\x1b[?2026l",                                  // Show output at once.
@@ -110,6 +112,7 @@ impl Display {
     fn open() -> io::Result<Self> {
         let mut output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
         let settings = OwnTerminal::raw()?;
+        output.write_all(SAVE_TITLE.as_bytes())?;
         // The first paint clears the screen, so what it shows is first scrolled into the terminal's history.
         output.write_all("\n".repeat(usize::from(window_size().rows) - 1).as_bytes())?;
         Ok(Self { output, splitter: Splitter::default(), is_full_screen: false, _settings: settings })
@@ -132,7 +135,9 @@ impl Drop for Display {
     fn drop(&mut self) {
         // Leaving the alternate screen moves the cursor even when that screen is not in use.
         let leave = if self.is_full_screen { LEAVE_FULL_SCREEN } else { "" };
-        let reset = format!("{leave}{RESET_SCROLL_REGION}{RESET_STYLE}{RESET_MOUSE}{RESET_MODES}\r\n\x1b[J");
+        let reset = format!(
+            "{leave}{RESET_SCROLL_REGION}{RESET_STYLE}{RESET_MOUSE}{RESET_MODES}{RESTORE_TITLE}\r\n\x1b[J"
+        );
         // This fails only if the terminal has gone.
         let _ = self.output.write_all(reset.as_bytes());
     }

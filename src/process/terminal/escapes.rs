@@ -166,7 +166,12 @@ fn classify_osc(content: &[u8]) -> Kind {
         b"10;?" => Kind::Query(Query::Foreground),
         b"11;?" => Kind::Query(Query::Background),
         [.., b';', b'?'] => Kind::Dropped,
-        _ => Kind::Text,
+        // Titles, the directory, links, notifications, the clipboard and the marks of a shell's prompt.
+        [b'0' | b'1' | b'2' | b'7' | b'8' | b'9', b';', ..]
+        | [b'5', b'2', b';', ..]
+        | [b'1', b'3', b'3', b';', ..] => Kind::Text,
+        // A change to the palette, for one, could not be undone on detaching.
+        _ => Kind::Dropped,
     }
 }
 
@@ -211,9 +216,9 @@ mod tests {
     }
 
     #[test]
-    fn queries_and_keyboard_protocols_reach_no_attached_terminal() {
+    fn queries_keyboard_protocols_and_palettes_reach_no_attached_terminal() {
         let output =
-            b"a\x1b[6n\x1b[31mb\x1b]11;?\x1b\\\x1b[>4;2m\x1b[>1u\x1b]52;c;?\x07\x1bP+q54\x1b\\\x1b[2Jc";
+            b"a\x1b[6n\x1b[31mb\x1b]11;?\x1b\\\x1b[>4;2m\x1b[>1u\x1b]52;c;?\x07\x1b]4;1;red\x07\x1bP+q54\x1b\\\x1b[2Jc";
         let (shown, asked) = shown_and_asked([&output[..]]);
         assert_eq!(shown, b"a\x1b[31mb\x1b[2Jc");
         assert_eq!(asked, [Query::CursorPosition, Query::Background]);
