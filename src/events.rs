@@ -1,7 +1,8 @@
-//! The bus of frames. A frame is encoded once, and a subscriber that falls behind is cut off alone.
+//! The bus of frames. A frame is encoded once and shared, and a subscriber that stops reading is cut off alone.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 
 use bytes::Bytes;
 use serde::Serialize;
@@ -12,8 +13,16 @@ use crate::json;
 use crate::opencode::{Frame, Nothing};
 use crate::util::lock;
 
-/// How many bytes one subscriber may leave unread.
-const MAX_UNSENT_BYTES: usize = 8 << 20;
+/// How many bytes may wait for a subscriber that has stopped reading.
+const MAX_STALLED_BYTES: usize = 8 << 20;
+/// How many bytes may wait for one that still reads. Subscribers share frames, so this also bounds their total.
+const MAX_UNSENT_BYTES: usize = 128 << 20;
+/// A subscriber has stopped reading when it has taken nothing at this many checks in a row. Checks are counted in
+/// place of time so that a pause of the server itself is not blamed on its clients.
+const STALLED_AFTER_CHECKS: u32 = 5;
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// A larger frame is handed out in pieces, so that progress through it can be seen.
+const MAX_PIECE_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Default)]
 pub struct Bus {
@@ -24,7 +33,8 @@ pub struct Subscriber {
     /// The frame types that it wants. Empty means all.
     types: Vec<String>,
     backlog: Mutex<Backlog>,
-    arrived: Notify,
+    wake_reader: Notify,
+    wake_watchdog: Notify,
     cut_off: CancellationToken,
 }
 
@@ -32,15 +42,24 @@ pub struct Subscriber {
 struct Backlog {
     frames: VecDeque<Bytes>,
     bytes: usize,
+    checks_without_progress: u32,
 }
 
 impl Bus {
-    /// Starts a stream with `server.connected`. `cut_off` is cancelled if the subscriber falls behind.
+    /// Starts a stream with `server.connected`. `cut_off` is cancelled if the subscriber stops reading. The caller
+    /// must cancel it when the connection closes.
     pub fn subscribe(&self, types: Vec<String>, cut_off: CancellationToken) -> Arc<Subscriber> {
-        let subscriber =
-            Arc::new(Subscriber { types, backlog: Mutex::default(), arrived: Notify::new(), cut_off });
-        subscriber
-            .offer(encode(&Frame { created: None, ..Frame::new("server.connected", None, Nothing {}) }));
+        let subscriber = Arc::new(Subscriber {
+            types,
+            backlog: Mutex::default(),
+            wake_reader: Notify::new(),
+            wake_watchdog: Notify::new(),
+            cut_off: cut_off.clone(),
+        });
+        let connected = Frame { created: None, ..Frame::new("server.connected", None, Nothing {}) };
+        subscriber.offer(encode(&connected));
+        tokio::spawn(cut_off.run_until_cancelled_owned(subscriber.clone().watch_for_stall()));
+
         let mut subscribers = lock(&self.subscribers);
         subscribers.retain(|subscriber| subscriber.strong_count() > 0);
         subscribers.push(Arc::downgrade(&subscriber));
@@ -58,47 +77,79 @@ impl Bus {
 
     fn send(&self, name: &str, encode: impl Fn() -> Bytes) {
         let mut encoded = None;
-        lock(&self.subscribers).retain(|subscriber| {
-            subscriber.upgrade().is_some_and(|subscriber| {
-                let wanted =
-                    subscriber.types.is_empty() || subscriber.types.iter().any(|wanted| wanted == name);
-                !wanted || subscriber.offer(encoded.get_or_insert_with(&encode).clone())
-            })
-        });
+        for subscriber in lock(&self.subscribers).iter().filter_map(Weak::upgrade) {
+            if subscriber.wants(name) {
+                subscriber.offer(encoded.get_or_insert_with(&encode).clone());
+            }
+        }
     }
 }
 
 impl Subscriber {
-    /// Waits for the next frame, as the bytes of a server-sent event.
+    /// Waits for the next piece of its stream of server-sent events. Within a frame it never waits.
     pub async fn next(&self) -> Bytes {
         loop {
-            if let Some(frame) = self.take() {
-                return frame;
+            if let Some(piece) = self.take() {
+                return piece;
             }
-            self.arrived.notified().await;
+            self.wake_reader.notified().await;
         }
+    }
+
+    fn wants(&self, name: &str) -> bool {
+        !self.cut_off.is_cancelled()
+            && (self.types.is_empty() || self.types.iter().any(|wanted| wanted == name))
     }
 
     fn take(&self) -> Option<Bytes> {
         let mut backlog = lock(&self.backlog);
-        let frame = backlog.frames.pop_front()?;
-        backlog.bytes -= frame.len();
-        Some(frame)
+        let mut piece = backlog.frames.pop_front()?;
+        if piece.len() > MAX_PIECE_BYTES {
+            backlog.frames.push_front(piece.split_off(MAX_PIECE_BYTES));
+        }
+        backlog.bytes -= piece.len();
+        backlog.checks_without_progress = 0;
+        Some(piece)
     }
 
-    /// Queues a frame, and says whether the subscriber is still with us.
-    fn offer(&self, frame: Bytes) -> bool {
+    fn offer(&self, frame: Bytes) {
         let mut backlog = lock(&self.backlog);
-        if backlog.bytes > MAX_UNSENT_BYTES {
-            tracing::warn!("cut off an event subscriber that left more than {MAX_UNSENT_BYTES} bytes unread");
-            *backlog = Backlog::default();
-            self.cut_off.cancel();
-            return false;
-        }
         backlog.bytes += frame.len();
         backlog.frames.push_back(frame);
-        self.arrived.notify_one();
+        self.enforce_limit(&mut backlog);
+        self.wake_reader.notify_one();
+        self.wake_watchdog.notify_one();
+    }
+
+    /// Checks the subscriber's progress for as long as frames wait for it.
+    async fn watch_for_stall(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(CHECK_INTERVAL).await;
+            if !self.check_progress() {
+                self.wake_watchdog.notified().await;
+            }
+        }
+    }
+
+    /// Returns whether any frame is waiting.
+    fn check_progress(&self) -> bool {
+        let mut backlog = lock(&self.backlog);
+        if backlog.frames.is_empty() {
+            return false;
+        }
+        backlog.checks_without_progress = backlog.checks_without_progress.saturating_add(1);
+        self.enforce_limit(&mut backlog);
         true
+    }
+
+    fn enforce_limit(&self, backlog: &mut Backlog) {
+        let stalled = backlog.checks_without_progress > STALLED_AFTER_CHECKS;
+        let limit = if stalled { MAX_STALLED_BYTES } else { MAX_UNSENT_BYTES };
+        if backlog.bytes > limit {
+            tracing::warn!("cut off an event subscriber that left more than {limit} bytes unread");
+            *backlog = Backlog::default();
+            self.cut_off.cancel();
+        }
     }
 }
 
@@ -110,27 +161,69 @@ fn encode<T: Serialize>(frame: &Frame<'_, T>) -> Bytes {
 mod tests {
     use super::*;
 
-    #[test]
-    fn a_stalled_subscriber_is_cut_off_and_the_others_lose_nothing() {
-        let bus = Bus::default();
-        let [stalled, reader] = [(); 2].map(|()| bus.subscribe(Vec::new(), CancellationToken::new()));
-        assert!(reader.take().unwrap().ends_with(b"\"server.connected\",\"data\":{}}\n\n"));
-        for _ in 0..9 {
-            assert!(!stalled.cut_off.is_cancelled());
-            bus.publish(&Frame::new("big", None, "x".repeat(1 << 20)));
-            assert!(reader.take().unwrap().len() > 1 << 20);
-        }
-        assert!(stalled.cut_off.is_cancelled() && stalled.take().is_none());
-        assert!(!reader.cut_off.is_cancelled());
+    const MIB: usize = 1 << 20;
+
+    fn subscribe(bus: &Bus) -> Arc<Subscriber> {
+        let subscriber = bus.subscribe(Vec::new(), CancellationToken::new());
+        assert!(subscriber.take().unwrap().ends_with(b"\"server.connected\",\"data\":{}}\n\n"));
+        subscriber
     }
 
-    #[test]
-    fn a_subscriber_gets_only_the_types_that_it_named() {
+    fn drain(subscriber: &Subscriber) -> Vec<u8> {
+        std::iter::from_fn(|| subscriber.take()).collect::<Vec<_>>().concat()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_the_subscriber_that_stopped_reading_is_cut_off() {
+        let bus = Bus::default();
+        let stalled = subscribe(&bus);
+        let slow = subscribe(&bus);
+        let large = vec![b'1'; 10 * MIB];
+        bus.relay("large", &large);
+        bus.relay("large", &large);
+
+        let mut read = Vec::new();
+        for _ in 0..20 {
+            tokio::time::sleep(3 * CHECK_INTERVAL).await;
+            read.extend(slow.take().unwrap());
+        }
+        assert!(stalled.cut_off.is_cancelled() && stalled.take().is_none());
+        assert!(!slow.cut_off.is_cancelled());
+        read.extend(drain(&slow));
+        assert!(read == [&b"data: "[..], &large, b"\n\n"].concat().repeat(2));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stalled_subscriber_stays_until_its_backlog_is_large() {
+        let bus = Bus::default();
+        let stalled = subscribe(&bus);
+        bus.relay("first", &vec![b'1'; 7 * MIB]);
+        tokio::time::sleep(Duration::from_secs(3600)).await;
+        assert!(!stalled.cut_off.is_cancelled());
+        bus.relay("second", &vec![b'1'; 2 * MIB]);
+        assert!(stalled.cut_off.is_cancelled());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_subscriber_that_reads_too_slowly_cannot_hold_memory_without_end() {
+        let bus = Bus::default();
+        let slow = subscribe(&bus);
+        let frame = Bytes::from(vec![b'1'; 10 * MIB]);
+        for _ in 0..13 {
+            assert!(!slow.cut_off.is_cancelled());
+            slow.take();
+            slow.offer(frame.clone());
+        }
+        assert!(slow.cut_off.is_cancelled());
+    }
+
+    #[tokio::test]
+    async fn a_subscriber_gets_only_the_types_that_it_named() {
         let bus = Bus::default();
         let subscriber = bus.subscribe(vec!["wanted".into()], CancellationToken::new());
-        bus.publish(&Frame::new("other", None, 1));
-        bus.publish(&Frame::new("wanted", None, 2));
-        let frames: Vec<_> = std::iter::from_fn(|| subscriber.take()).collect();
-        assert!(frames.len() == 2 && frames[1].ends_with(b"\"data\":2}\n\n"));
+        subscriber.take();
+        bus.relay("other", b"1");
+        bus.relay("wanted", b"2");
+        assert_eq!(drain(&subscriber), b"data: 2\n\n");
     }
 }
