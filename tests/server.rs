@@ -203,3 +203,51 @@ fn a_newer_database_is_refused_untouched_and_a_damaged_one_is_set_aside() {
         .find(|file| file.file_name().to_str().unwrap().contains("damaged"));
     assert_eq!(fs::read_to_string(aside.unwrap().path()).unwrap(), "not a database ".repeat(100));
 }
+
+#[test]
+fn the_plugin_list_is_not_empty_and_the_small_catalogues_answer() {
+    let server = Home::new().serve();
+    let plugins = server.get("/api/plugin");
+    assert_eq!((&plugins[0]["id"], &plugins[0]["state"]["status"]), (&json!("backroom"), &json!("active")));
+    assert_eq!(server.ok("POST /api/plugin/check", json!({})), plugins);
+    assert_eq!(server.get("/api/agent/build"), server.get("/api/agent")[0]);
+    server.ask("GET /api/agent/title", Value::Null).assert_refused(404, "Agent not found");
+
+    let models = server.get("/api/model");
+    assert_ne!(models, json!([]));
+    assert_eq!(server.get("/api/model?types=chat&types=image"), models);
+    assert_eq!(server.get("/api/model?types=image"), json!([]));
+}
+
+#[test]
+fn cancelling_a_shells_job_is_the_persons_stop() {
+    let server = Home::new().serve();
+    let session = server.session();
+    let nap = Sleeper::new();
+    server.turn(&session, &format!("terminal {nap}"));
+    let id = server.created(&nap);
+    nap.started();
+    assert_eq!(server.get("/api/experimental/job?status=running")[0]["id"], id);
+    let cancel = |job: &str| server.ask(&format!("POST /api/experimental/job/{job}/cancel"), Value::Null);
+
+    assert_eq!(server.stop_note(&session, &[&id]).status, 200);
+    assert_eq!((cancel(&id).status, cancel(&id).status), (204, 204));
+    assert_eq!((nap.is_alive(), &*server.cause(&id)), (false, "user"));
+    cancel("sh_unknown").assert_refused(404, "not found");
+    cancel(&session).assert_refused(400, "not a subagent");
+}
+
+#[test]
+fn a_reload_ends_no_work() {
+    let server = Home::new().serve();
+    let nap = Sleeper::new();
+    let session = server.session();
+    server.turn(&session, &format!("terminal {nap}"));
+    let pid = nap.started();
+    assert_eq!(server.get("/api/debug/location"), json!([{"directory": server.home.path("project")}]));
+
+    server.ok("POST /api/location/reload", Value::Null);
+    server.frame("location.shutdown", |_| true);
+    server.turn(&session, "hello");
+    assert_eq!((nap.pid(), server.seen("shell.exited")), (Some(pid), Vec::new()));
+}

@@ -318,6 +318,33 @@ fn a_wrong_upstream_password_is_not_blamed_on_the_client() {
 }
 
 #[test]
+fn a_script_is_refused_with_no_challenge_and_a_navigation_with_one() {
+    let peers = Peers::start();
+    for (mode, challenges) in [("cors", 0), ("navigate", 1)] {
+        let mode = format!("sec-fetch-mode: {mode}");
+        let refusal = peers.client().send_head(&["GET /api/info HTTP/1.1", &mode]).head();
+        assert!(refusal.0[0].contains("401"), "{refusal:?}");
+        assert_eq!(refusal.all("www-authenticate").len(), challenges);
+    }
+    let (mut client, _, mut upstream) = peers.pass("GET /api/session", &["sec-fetch-mode: cors"]);
+    upstream.send_head(&["HTTP/1.1 401 Unauthorized", "content-length: 0"]);
+    assert!(client.refusal("503").contains("upstream_password"));
+}
+
+#[test]
+fn an_upstream_that_accepts_everyone_cannot_vouch_for_a_cookie() {
+    let peers = Peers::start();
+    let mut client = peers.client();
+    client.send_head(&["GET /api/shell HTTP/1.1", "cookie: opencode_session_1=invented"]);
+    for _ in 0..2 {
+        let (asked, mut upstream) = peers.arrival();
+        assert!(asked.lacks(&["authorization"]), "{asked:?}");
+        upstream.send_head(&["HTTP/1.1 200 OK", "content-length: 0", "connection: close"]);
+    }
+    assert_eq!(client.refusal("401"), "Authentication required");
+}
+
+#[test]
 fn a_request_that_comes_round_again_is_refused() {
     let peers = Peers::start();
     let (_client, asked, _upstream) = peers.pass("GET /api/session", &[]);

@@ -2,6 +2,11 @@
 
 mod support;
 
+use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 use std::process::Command;
 
 use support::*;
@@ -69,4 +74,199 @@ x'; printf '\0' > zero; git add .; git commit -qm one
     server
         .ask("GET /api/vcs/diff?mode=branch&base=--output=x", Value::Null)
         .assert_refused(400, "base: --output=x");
+}
+
+fn commit_one_file(server: &Server) {
+    sh(server, "git init -qb main; seq 30 > counted; git add .; git commit -qm one");
+}
+
+fn change<'a>(changes: &'a Value, file: &str) -> &'a Value {
+    let found = changes.as_array().unwrap().iter().find(|change| change["file"] == file);
+    found.unwrap_or_else(|| panic!("{file} is not listed"))
+}
+
+#[test]
+fn a_file_that_was_only_touched_shifts_no_patch_and_the_repository_is_not_written() {
+    let server = Home::new().serve();
+    sh(
+        &server,
+        "git init -qb main; echo a > a; echo b > b; git add .; git commit -qm one
+        git config diff.autoRefreshIndex false; touch -d yesterday a; echo more >> b; echo c > c; git init -q nested",
+    );
+    let fingerprint = "find .git -type f | sort | xargs cksum";
+    sh(&server, &format!("{fingerprint} > ../before"));
+
+    let changes = server.get("/api/vcs/diff?mode=working");
+    let files: Vec<_> = changes.as_array().unwrap().iter().map(|change| text(&change["file"])).collect();
+    assert_eq!(files, ["b", "c", "nested/"]);
+    assert!(text(&changes[0]["patch"]).ends_with("@@ -1 +1,2 @@\n b\n+more\n"));
+    assert!(text(&changes[1]["patch"]).ends_with("+++ b/c\n@@ -0,0 +1 @@\n+c\n"));
+    sh(&server, &format!("{fingerprint} | cmp ../before"));
+}
+
+#[test]
+fn changes_in_a_subfolder_are_named_from_there() {
+    let server = Home::new().serve();
+    sh(&server, "git init -qb main; mkdir sub; echo a > sub/old; git add .; git commit -qm one");
+    sh(&server, "echo b > sub/old; echo c > sub/new; echo d > outside");
+    assert_eq!(
+        server.get("/api/vcs/status?location[directory]=sub"),
+        json!([
+            {"file": "new", "additions": 1, "deletions": 0, "status": "added"},
+            {"file": "old", "additions": 1, "deletions": 1, "status": "modified"},
+        ])
+    );
+}
+
+#[test]
+fn large_files_keep_their_counts_and_leave_room_for_the_patches_of_small_changes() {
+    let server = Home::new().serve();
+    let lines = |count: u32| format!("yes 'a line of a data file, 1234567890' | head -n {count}");
+    sh(&server, &format!("{} > lock; git init -qb main; git add .; git commit -qm one", lines(200_000)));
+    sh(
+        &server,
+        &format!(
+            "echo last >> lock; {} > huge; {} > fill0; for n in $(seq 9); do ln fill0 fill$n; done; echo z > small",
+            lines(2_100_000),
+            lines(100_000)
+        ),
+    );
+
+    assert_eq!(change(&server.get("/api/vcs/status"), "huge")["additions"], 2_100_000);
+    let changes = server.get("/api/vcs/diff?mode=working");
+    let patch = |file| text(&change(&changes, file)["patch"]);
+    assert!(
+        patch("fill0").len() > 3_000_000 && !patch("fill9").contains("@@") && !patch("huge").contains("@@")
+    );
+    assert_eq!(change(&changes, "fill9")["additions"], 100_000);
+    assert!(patch("lock").ends_with("+last\n") && patch("small").ends_with("+z\n"));
+    assert!(changes.to_string().len() < 21 << 20);
+}
+
+#[test]
+fn reads_that_nobody_takes_hold_little_memory() {
+    let server = Home::new().serve();
+    sh(&server, "truncate -s 30M large");
+    let start_read = |_| {
+        let mut stream = TcpStream::connect(server.url.strip_prefix("http://").unwrap()).unwrap();
+        write!(stream, "GET /api/fs/read/large HTTP/1.1\r\nauthorization: {BASIC}\r\n\r\n").unwrap();
+        let mut status = [0; 12];
+        stream.read_exact(&mut status).unwrap();
+        assert_eq!(&status, b"HTTP/1.1 200");
+        stream
+    };
+    let _readers: Vec<_> = (0..20).map(start_read).collect();
+    let status = fs::read_to_string(format!("/proc/{}/status", server.pid())).unwrap();
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    let peak_kib: u32 = peak.trim_end_matches("kB").trim().parse().unwrap();
+    assert!(peak_kib < 100 << 10, "{peak}");
+}
+
+#[test]
+fn a_search_follows_each_repositorys_ignore_rules() {
+    let server = Home::new().serve();
+    sh(
+        &server,
+        "git init -q; echo '*.log' > .gitignore; touch hit-ignored.log hit-forced.log .hit; git add -f hit-forced.log
+        git init -q nested; echo hit-built > nested/.gitignore; touch nested/hit-built nested/hit.txt",
+    );
+    let found = server.get("/api/fs/find?query=hit&type=file");
+    let mut paths: Vec<_> = found.as_array().unwrap().iter().map(|entry| text(&entry["path"])).collect();
+    paths.sort();
+    assert_eq!(paths, [".hit", "hit-forced.log", "nested/hit.txt"]);
+}
+
+fn upload(server: &Server, path: &str, content: &str) -> Answer {
+    let route = format!("POST /api/experimental/fs/write?path={path}");
+    server.raw(&route, &[("content-type", "application/octet-stream")], content)
+}
+
+#[test]
+fn a_write_stays_inside_the_project_or_our_private_folder() {
+    let server = Home::new().serve();
+    sh(
+        &server,
+        "mkdir ../elsewhere real; echo kept > ../secret; ln -s ../elsewhere out; ln -s ../secret leak
+        ln -s ../nothing dangling; ln -s real alias; echo old > tool; chmod 750 tool",
+    );
+    let read = |path: &str| fs::read_to_string(server.home.path(path)).unwrap();
+    let mode = |path: &Path| path.metadata().unwrap().permissions().mode() & 0o777;
+
+    let temporary = text(&server.get("/api/info")["paths"]["tmp"]);
+    let attachment = format!("{temporary}/openchamber/0123456789abcdef/a.pdf");
+    assert_eq!(upload(&server, &attachment, "%PDF").json["data"]["path"], attachment);
+    assert_eq!((&*read(&attachment), mode(Path::new(&temporary))), ("%PDF", 0o700));
+    assert_eq!(upload(&server, "alias/deep/new", "one").status, 200);
+    assert_eq!(read("project/real/deep/new"), "one");
+    assert_eq!(upload(&server, "tool", "new").status, 200);
+    assert_eq!((&*read("project/tool"), mode(&server.home.path("project/tool"))), ("new", 0o750));
+
+    for path in ["../secret", "leak", "out/new/file", "dangling", &format!("{temporary}/../planted")] {
+        upload(&server, path, "x").assert_refused(400, "outside the project");
+    }
+    upload(&server, "real", "x").assert_refused(400, "not a regular file");
+    server.ask("POST /api/experimental/fs/write?path=typed", json!({})).assert_refused(400, "content-type");
+    assert_eq!(read("secret"), "kept\n");
+    assert!(!server.home.path("elsewhere/new").exists() && !server.home.path("nothing").exists());
+}
+
+#[test]
+fn a_watched_file_is_announced_when_it_is_replaced_removed_or_restored() {
+    let server = Home::new().serve();
+    sh(&server, "mkdir src; echo 1 > src/open; echo 1 > src/dropped; echo 1 > ../secret");
+    let watch = |method: &str, path: &str| {
+        server.ask(&format!("{method} /api/experimental/fs/watch"), json!({"path": path}))
+    };
+    watch("POST", "../secret").assert_refused(404, "File not found");
+    for (method, path) in [("POST", "src/open"), ("POST", "src/dropped"), ("DELETE", "src/dropped")] {
+        assert_eq!(watch(method, path).status, 204);
+    }
+
+    let file = server.home.path("project/src/open");
+    let steps = [
+        ("echo 2 > src/dropped; echo 2 > src/new; mv src/new src/open", "change"),
+        ("rm -r src", "unlink"),
+        ("mkdir next; echo 3 > next/open; mv next src", "change"),
+        ("echo 4 >> src/open", "change"),
+    ];
+    for (count, (script, event)) in steps.into_iter().enumerate() {
+        sh(&server, script);
+        let frame = until(script, || server.seen("filesystem.changed").get(count).cloned());
+        assert_eq!(frame, json!({"file": file, "event": event}));
+    }
+}
+
+#[test]
+fn a_new_repository_and_its_checkouts_are_announced() {
+    let server = Home::new().serve();
+    let id = server.get("/api/location")["project"]["id"].clone();
+    server.ok("POST /api/vcs/init", Value::Null);
+    server.frame("project.updated", |project| project["id"] == id && project["vcs"] == "git");
+    server.ask("POST /api/vcs/init", Value::Null).assert_refused(409, "already has version control");
+    assert_eq!(server.get("/api/vcs/base"), Value::Null);
+
+    sh(&server, "git commit -q --allow-empty -m one; git checkout -qb topic");
+    server.frame("vcs.branch.updated", |data| data["branch"] == "topic");
+    sh(&server, "git checkout -q --detach");
+    server.frame("vcs.branch.updated", |data| *data == json!({}));
+}
+
+#[test]
+fn subfolders_and_worktrees_share_their_repositorys_project() {
+    let server = Home::new().serve();
+    commit_one_file(&server);
+    sh(&server, "mkdir sub; git worktree add -q ../linked; git init -q nested");
+    let project = |directory: &str| {
+        server.get(&format!("/api/location?location[directory]={directory}"))["project"].clone()
+    };
+    let top = project(".");
+    assert_eq!(project("sub"), top);
+    let linked = project("../linked");
+    assert_eq!(
+        linked,
+        json!({"id": top["id"], "directory": server.home.path("linked"), "canonical": top["canonical"]})
+    );
+    assert_ne!(project("nested")["id"], top["id"]);
+    assert_eq!(server.get("/api/project").as_array().unwrap().len(), 2);
+    server.ask("GET /api/worktree?projectID=none", Value::Null).assert_refused(404, "Project not found");
 }

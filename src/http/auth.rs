@@ -1,7 +1,7 @@
 //! Who may ask what. The guard wraps the whole table, so a new route starts out closed.
 
 use axum::extract::{Request, State};
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
@@ -10,12 +10,17 @@ use super::listen::Peer;
 use super::paths;
 use super::services::App;
 use crate::opencode::ApiError;
+use crate::upstream::is_from_a_script;
 
 /// Not the realm of `/api/*`, so that a browser that was given the password for the page never sends it there.
 const OWN_CHALLENGE: &str = "Basic realm=\"backroom\"";
 
 const HOW_TO_ENTER: &str = "This page opens by the server's password, with the user name opencode, \
     or by a link from `backroom open`. A link works once, and for ten minutes.\n";
+
+/// Marks a request that the upstream has accepted by its pairing cookie or token.
+#[derive(Clone)]
+pub struct Paired;
 
 pub async fn guard(State(app): App, mut request: Request, next: Next) -> Response {
     // `/api/*` is spared, because OpenChamber's proxy may pass on the headers of its own pages.
@@ -25,15 +30,26 @@ pub async fn guard(State(app): App, mut request: Request, next: Next) -> Respons
         return (StatusCode::FORBIDDEN, refusal.with_code("cross-site")).into_response();
     }
     let trusted = request.extensions().get::<Peer>().is_some_and(|peer| peer.trusted);
-    if trusted || app.credentials.passes.admit_visitor(&mut request) || app.credentials.admit(&request) {
+    let paired = request.extensions().get::<Paired>().is_some();
+    if trusted
+        || paired
+        || app.credentials.passes.admit_visitor(&mut request)
+        || app.credentials.admit(&request)
+    {
         return next.run(request).await;
     }
     tracing::info!("refused a request that lacks valid credentials");
-    let challenge = own.then_some([(header::WWW_AUTHENTICATE, OWN_CHALLENGE)]);
-    match request.uri().path() {
-        paths::PAGE => (StatusCode::UNAUTHORIZED, challenge, HOW_TO_ENTER).into_response(),
-        _ => (challenge, ApiError::unauthorized()).into_response(),
+    let mut refusal = match request.uri().path() {
+        paths::PAGE => (StatusCode::UNAUTHORIZED, HOW_TO_ENTER).into_response(),
+        _ => ApiError::unauthorized().into_response(),
+    };
+    if own {
+        refusal.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static(OWN_CHALLENGE));
+    } else if is_from_a_script(request.headers()) {
+        // A challenge would open the browser's password dialog in place of the web app's own login page.
+        refusal.headers_mut().remove(header::WWW_AUTHENTICATE);
     }
+    refusal
 }
 
 /// Another port of this host is another site too: the work that we list may be serving there.

@@ -37,9 +37,14 @@ impl Credentials {
     }
 
     fn admit_basic(&self, encoded: &str) -> bool {
-        let pair = BASE64_STANDARD.decode(encoded.trim()).unwrap_or_default();
-        pair.strip_prefix(b"opencode:").is_some_and(|password| same(password, &self.password))
+        basic_password(encoded).is_some_and(|password| same(&password, &self.password))
     }
+}
+
+/// The password in the base64 of `opencode:PASSWORD`.
+pub fn basic_password(encoded: &str) -> Option<Vec<u8>> {
+    let pair = BASE64_STANDARD.decode(encoded.trim()).ok()?;
+    pair.strip_prefix(b"opencode:").map(<[u8]>::to_vec)
 }
 
 pub fn header_text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {

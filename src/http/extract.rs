@@ -30,16 +30,19 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Json<T> {
         if !media.is_some_and(|media| media.to_ascii_lowercase().starts_with("application/json")) {
             return Err(malformed("content-type: expected application/json".to_owned()));
         }
-        let body =
-            tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(request.into_body(), MAX_BODY_BYTES))
-                .await;
-        let body = body
-            .map_err(|_| malformed(format!("The body did not arrive within {} s", BODY_TIMEOUT.as_secs())))?
-            .map_err(|error| {
-                malformed(format!("The body, which may have {MAX_BODY_BYTES} bytes, was not read: {error}"))
-            })?;
+        let body = read_body(request.into_body()).await?;
         json::decode(&body).map(Json).map_err(|error| malformed(error.to_string()))
     }
+}
+
+/// Reads a whole body, within the limits on its size and its time.
+pub async fn read_body(body: axum::body::Body) -> Answer<bytes::Bytes> {
+    let reason = match tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, MAX_BODY_BYTES)).await {
+        Ok(Ok(bytes)) => return Ok(bytes),
+        Ok(Err(error)) => format!("The body, which may have {MAX_BODY_BYTES} bytes, was not read: {error}"),
+        Err(_) => format!("The body did not arrive within {} s", BODY_TIMEOUT.as_secs()),
+    };
+    Err(ApiError::malformed(RequestPart::Payload, reason))
 }
 
 /// The ids in the path.

@@ -66,6 +66,16 @@ enum Tag {
     InvalidAnswer { id: FormId },
     #[serde(rename = "FileNotFoundError")]
     FileNotFound { path: String },
+    #[serde(rename = "AgentNotFoundError")]
+    AgentNotFound {
+        #[serde(rename = "agentID")]
+        id: String,
+    },
+    #[serde(rename = "ProjectNotFoundError")]
+    ProjectNotFound {
+        #[serde(rename = "projectID")]
+        id: String,
+    },
     #[serde(rename = "CommandNotFoundError")]
     CommandNotFound { command: String },
     #[serde(rename = "InstructionEntryValueTooLargeError", rename_all = "camelCase")]
@@ -151,6 +161,14 @@ impl ApiError {
         Self::new(Tag::FileNotFound { path: path.to_owned() }, format!("File not found: {path}"))
     }
 
+    pub fn no_agent(id: &str) -> Self {
+        Self::new(Tag::AgentNotFound { id: id.to_owned() }, format!("Agent not found: {id}"))
+    }
+
+    pub fn no_project(id: &str) -> Self {
+        Self::new(Tag::ProjectNotFound { id: id.to_owned() }, format!("Project not found: {id}"))
+    }
+
     pub fn no_command(name: &str) -> Self {
         Self::new(Tag::CommandNotFound { command: name.to_owned() }, format!("Command not found: {name}"))
     }
@@ -195,6 +213,8 @@ impl ApiError {
             | Tag::PermissionNotFound { .. }
             | Tag::FormNotFound { .. }
             | Tag::FileNotFound { .. }
+            | Tag::AgentNotFound { .. }
+            | Tag::ProjectNotFound { .. }
             | Tag::CommandNotFound { .. } => "not-found",
             Tag::InstructionTooLarge { .. } => "too-large",
             Tag::Conflict | Tag::FormSettled { .. } | Tag::SessionBusy { .. } => "conflict",
@@ -215,6 +235,8 @@ impl ApiError {
             | Tag::PermissionNotFound { .. }
             | Tag::FormNotFound { .. }
             | Tag::FileNotFound { .. }
+            | Tag::AgentNotFound { .. }
+            | Tag::ProjectNotFound { .. }
             | Tag::CommandNotFound { .. } => 404,
             Tag::Conflict | Tag::FormSettled { .. } | Tag::SessionBusy { .. } => 409,
             Tag::InstructionTooLarge { .. } => 413,

@@ -38,9 +38,9 @@ impl Location {
             .unwrap_or_else(|| self.directory.clone())
     }
 
-    /// A stable id for the place.
+    /// The id of the repository that holds it, or else of the directory itself.
     pub fn project_id(&self) -> String {
-        format!("{:016x}", id::stable_hash(&self.real()))
+        Project::of(self).id
     }
 }
 

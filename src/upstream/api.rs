@@ -1,10 +1,11 @@
 //! The calls that we make of our own accord.
 
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use axum::body::Body;
 use hyper::body::Incoming;
-use hyper::{Method, Request, StatusCode, header};
+use hyper::{HeaderMap, Method, Request, StatusCode, header};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
@@ -12,10 +13,11 @@ use serde_with::skip_serializing_none;
 
 use super::{Error, Fault, Upstream};
 use crate::json::{self, Object};
-use crate::opencode::{Located, Location, MessageId, OutputPage, SessionId, ShellId, ShellInfo};
+use crate::opencode::{Data, Located, Location, MessageId, OutputPage, SessionId, ShellId, ShellInfo};
 
 /// Short enough for a stop to make two calls and still end the processes itself.
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
+const PAIRING_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_ANSWER_BYTES: usize = 32 << 20;
 const OUTPUT_PAGE_BYTES: u64 = 256 << 10;
 /// How much of an unexpected answer is quoted.
@@ -77,8 +79,41 @@ impl Upstream {
             .await
     }
 
+    /// Whether it accepts a client's pairing cookie or token. It judges a cookie by the host and the origin too.
+    pub async fn accepts_pairing(&self, client: &HeaderMap) -> Result<bool, Error> {
+        let mut credentials = HeaderMap::new();
+        for name in [header::AUTHORIZATION, header::COOKIE, header::HOST, header::ORIGIN] {
+            for value in client.get_all(&name) {
+                credentials.append(&name, value.clone());
+            }
+        }
+        // An upstream that asks nobody for a password proves nothing by accepting this client.
+        let (with, without) =
+            tokio::try_join!(self.status_for(credentials), self.status_for(HeaderMap::new()))?;
+        Ok(with == StatusCode::OK && without == StatusCode::UNAUTHORIZED)
+    }
+
+    /// The status of its health check for a request with these headers, and without our password.
+    async fn status_for(&self, headers: HeaderMap) -> Result<StatusCode, Error> {
+        let mut request = Request::get("/api/info").body(Body::empty()).expect("the target is valid");
+        *request.headers_mut() = headers;
+        let call = async {
+            let (head, body) = self.send(request, false).await?.into_parts();
+            // The connection can be used again only once the body has been read.
+            let _ = self.decode::<IgnoredAny>(body).await;
+            Ok(head.status)
+        };
+        self.within(PAIRING_TIMEOUT, call).await
+    }
+
+    /// The sessions that have a turn running.
+    pub(super) async fn running_sessions(&self) -> Result<HashSet<SessionId>, Error> {
+        let active = self.get::<Data<HashMap<SessionId, IgnoredAny>>>("/api/session/active").await?;
+        Ok(active.map(|active| active.data.into_keys().collect()).unwrap_or_default())
+    }
+
     pub(super) async fn get<T: DeserializeOwned>(&self, target: &str) -> Result<Option<T>, Error> {
-        self.call(Method::GET, target, Body::empty()).await
+        self.call(Method::GET, target, Body::empty(), CALL_TIMEOUT).await
     }
 
     /// The body of a successful answer, still to be read.
@@ -108,15 +143,16 @@ impl Upstream {
     }
 
     async fn change(&self, method: Method, target: &str, body: Body) -> Result<(), Error> {
-        let answer = self.call::<IgnoredAny>(method, target, body).await?;
+        let answer = self.call::<IgnoredAny>(method, target, body, CALL_TIMEOUT).await?;
         answer.map(drop).ok_or_else(|| self.error(Fault::Unexpected(StatusCode::NOT_FOUND.to_string())))
     }
 
-    async fn call<T: DeserializeOwned>(
+    pub(super) async fn call<T: DeserializeOwned>(
         &self,
         method: Method,
         target: &str,
         body: Body,
+        timeout: Duration,
     ) -> Result<Option<T>, Error> {
         let call = async {
             match self.open(method, target, body).await? {
@@ -124,7 +160,15 @@ impl Upstream {
                 None => Ok(None),
             }
         };
-        tokio::time::timeout(CALL_TIMEOUT, call).await.map_err(|_| self.error(Fault::Silent(CALL_TIMEOUT)))?
+        self.within(timeout, call).await
+    }
+
+    async fn within<T>(
+        &self,
+        timeout: Duration,
+        call: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        tokio::time::timeout(timeout, call).await.map_err(|_| self.error(Fault::Silent(timeout)))?
     }
 
     async fn decode<T: DeserializeOwned>(&self, body: Incoming) -> Result<T, Error> {

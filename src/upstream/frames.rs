@@ -12,6 +12,7 @@ use super::{Error, Fault, Upstream};
 use crate::json;
 use crate::lines::{BodyLines, Line, Lines};
 use crate::opencode::{Data, Located, Location, SessionId, ShellId, ShellInfo, ShellStatus};
+use crate::util::lock;
 
 const MAX_FRAME_BYTES: usize = 64 << 20;
 /// OpenCode sends a heartbeat every 15 s. A stream that has missed two is taken for dead.
@@ -65,6 +66,16 @@ pub struct Call {
 struct Head {
     #[serde(rename = "type")]
     name: String,
+    #[serde(default, deserialize_with = "json::lenient")]
+    durable: Option<Position>,
+}
+
+/// A frame's place among those of its session.
+#[derive(Deserialize)]
+struct Position {
+    #[serde(rename = "aggregateID")]
+    session: SessionId,
+    seq: u64,
 }
 
 #[derive(Deserialize)]
@@ -125,7 +136,10 @@ impl Frames {
         loop {
             let json = self.next_data().await?;
             match json::decode(&json) {
-                Ok(Head { name }) => {
+                Ok(Head { name, durable }) => {
+                    if let Some(Position { session, seq }) = durable {
+                        lock(&self.upstream.0.turns).observe(&name, session, seq);
+                    }
                     self.upstream.track_sessions(&name, &json);
                     return Ok(Frame { event: Event::of(&name, &json), name, json });
                 }

@@ -5,7 +5,9 @@ mod api;
 mod frames;
 mod proxy;
 mod sessions;
+mod subagents;
 mod supervisor;
+mod turns;
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -23,10 +25,9 @@ use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use rand::distr::{Alphanumeric, SampleString};
+pub use subagents::NoteError;
 pub use supervisor::Supervisor;
 use tokio::sync::watch;
-
-use crate::opencode::ApiError;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a request waits for an OpenCode that we are starting.
@@ -49,6 +50,8 @@ struct Shared {
     /// Our entry in `Via`, by which we know a request that has come round to us.
     via: HeaderValue,
     sessions: Mutex<sessions::Known>,
+    subagent_notes: Mutex<subagents::HeldNotes>,
+    turns: Mutex<turns::Turns>,
 }
 
 enum Whereabouts {
@@ -88,12 +91,6 @@ impl Error {
     }
 }
 
-impl From<Error> for ApiError {
-    fn from(error: Error) -> Self {
-        Self::unavailable(error)
-    }
-}
-
 impl Upstream {
     /// One that someone else runs.
     pub fn at(address: Address, password: &str) -> Self {
@@ -116,7 +113,16 @@ impl Upstream {
         authorization.set_sensitive(true);
         let via = value(format!("1.1 backroom-{}", Alphanumeric.sample_string(&mut rand::rng(), 8)));
         let whereabouts = watch::Sender::new(whereabouts);
-        Self(Arc::new(Shared { name, whereabouts, pool, authorization, via, sessions: Mutex::default() }))
+        Self(Arc::new(Shared {
+            name,
+            whereabouts,
+            pool,
+            authorization,
+            via,
+            sessions: Mutex::default(),
+            subagent_notes: Mutex::default(),
+            turns: Mutex::default(),
+        }))
     }
 
     /// Refuses a request that we ourselves have sent.
@@ -136,7 +142,7 @@ impl Upstream {
         }
     }
 
-    /// Sends a request whose URI is a path and a query. Only a `trusted` one carries the password.
+    /// Sends a request whose URI is a path and a query. A `trusted` one carries the upstream's password.
     async fn send(&self, mut request: Request<Body>, trusted: bool) -> Result<Response<Incoming>, Error> {
         let target = request.uri().path_and_query().map_or("/", |target| target.as_str());
         let uri = Uri::builder().scheme("http").authority(self.address().await?.0).path_and_query(target);
@@ -144,8 +150,10 @@ impl Upstream {
         *request.version_mut() = Version::HTTP_11;
         let headers = request.headers_mut();
         headers.append(header::VIA, self.0.via.clone());
-        headers.remove(header::AUTHORIZATION);
-        headers.extend(trusted.then(|| (header::AUTHORIZATION, self.0.authorization.clone())));
+        if trusted {
+            headers.insert(header::AUTHORIZATION, self.0.authorization.clone());
+        }
+        let from_a_script = is_from_a_script(headers);
 
         let response = self.0.pool.request(request).await.map_err(|error| {
             let fault = if error.is_connect() { Fault::Down } else { Fault::Broken };
@@ -153,7 +161,7 @@ impl Upstream {
         })?;
         // Passed on, this would have the client ask its user for a password that was right.
         let challenged = response.headers().contains_key(header::WWW_AUTHENTICATE);
-        if trusted && challenged && response.status() == StatusCode::UNAUTHORIZED {
+        if trusted && (challenged || from_a_script) && response.status() == StatusCode::UNAUTHORIZED {
             return Err(self.error(Fault::Password));
         }
         Ok(response)
@@ -162,4 +170,9 @@ impl Upstream {
     fn error(&self, fault: Fault) -> Error {
         Error { name: self.0.name.clone(), fault }
     }
+}
+
+/// Whether a browser sent the request for a page's script. OpenCode refuses those with no `WWW-Authenticate`.
+pub fn is_from_a_script(headers: &HeaderMap) -> bool {
+    headers.get("sec-fetch-mode").is_some_and(|mode| mode != "navigate")
 }

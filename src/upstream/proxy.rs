@@ -27,6 +27,7 @@ impl Upstream {
         let chunked = request.headers().contains_key(header::TRANSFER_ENCODING);
         let client = request.extensions_mut().remove::<OnUpgrade>();
         end_hop(request.headers_mut(), client.is_some());
+        request.headers_mut().remove(header::AUTHORIZATION);
         if chunked {
             // Without this, hyper takes a GET of unknown length to have no body.
             request.headers_mut().insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));

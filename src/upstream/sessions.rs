@@ -26,6 +26,8 @@ pub struct Known {
 struct Session {
     id: SessionId,
     location: Location,
+    #[serde(rename = "parentID")]
+    parent: Option<SessionId>,
     #[serde(skip)]
     children: Option<Vec<SessionId>>,
 }
@@ -42,6 +44,10 @@ impl Upstream {
     /// `None` if the session is unknown.
     pub async fn session_location(&self, id: &SessionId) -> Result<Option<Location>, Error> {
         Ok(self.session(id).await?.map(|session| session.location))
+    }
+
+    pub async fn is_subagent(&self, id: &SessionId) -> Result<bool, Error> {
+        Ok(self.session(id).await?.is_some_and(|session| session.parent.is_some()))
     }
 
     /// The session and all beneath it. It is empty if the session is unknown.

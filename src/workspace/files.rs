@@ -1,95 +1,107 @@
-//! Listing, reading and finding files. These calls block.
+//! Listing, reading and pruning files. These calls block.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
+use std::fs::{self, File};
 use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::time::{Duration, SystemTime};
 
 use crate::opencode::{FileEntry, FileKind};
 
-/// The most entries of one folder, and the most files that a search looks at.
+/// The most entries of one folder, and the most files that a search or a list of changes looks at.
 pub const MAX_FILES: usize = 200_000;
-/// Skipped when there is no git to say what is ignored.
-const NEVER_SEARCHED: [&str; 3] = [".git", "node_modules", "target"];
 
-/// Folders first. `shown` is how the client named the folder, from its location.
+/// How long the files in a folder of ours are kept, and how much they may hold together.
+#[derive(Clone, Copy)]
+pub struct Retention {
+    pub max_age: Duration,
+    pub max_bytes: u64,
+}
+
+/// Folders come first. `shown` is the folder's path from the client's location.
 pub fn list(folder: &Path, shown: &Path) -> io::Result<Vec<FileEntry>> {
-    let entry = |found: std::fs::DirEntry| {
+    let entry = |found: fs::DirEntry| {
         let path = shown.join(found.file_name()).to_string_lossy().into_owned();
         if found.path().is_dir() { (FileKind::Directory, path + "/") } else { (FileKind::File, path) }
     };
-    let sorted: BTreeSet<_> = std::fs::read_dir(folder)?.flatten().take(MAX_FILES).map(entry).collect();
+    let sorted: BTreeSet<_> = fs::read_dir(folder)?.flatten().take(MAX_FILES).map(entry).collect();
     Ok(sorted.into_iter().map(|(kind, path)| FileEntry { path, kind }).collect())
 }
 
-/// A regular file of at most `limit` bytes. Anything else, such as a pipe, could keep a reader for ever.
-pub fn read(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
-    if !path.metadata()?.is_file() {
+/// Opens a regular file of at most `limit` bytes, and gives its size. Anything else, such as a pipe, could block a
+/// reader for ever.
+pub fn open(path: &Path, limit: usize) -> io::Result<(File, usize)> {
+    let metadata = path.metadata()?;
+    if !metadata.is_file() {
         return Err(io::Error::new(io::ErrorKind::NotFound, "it is not a regular file"));
     }
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes)?;
-    match bytes.len() > limit {
-        true => {
-            Err(io::Error::new(io::ErrorKind::FileTooLarge, format!("it is over the limit of {limit} bytes")))
-        }
-        false => Ok(bytes),
+    if metadata.len() > limit as u64 {
+        return Err(too_large(limit));
     }
+    Ok((File::open(path)?, metadata.len() as usize))
 }
 
-/// The files beneath a folder that is not in a repository, nearest first.
-pub fn walk(root: &Path) -> Vec<String> {
-    let (mut files, mut folders, mut seen) = (Vec::new(), VecDeque::from([PathBuf::new()]), 0);
-    while let Some(folder) = folders.pop_front() {
-        for entry in
-            std::fs::read_dir(root.join(&folder)).into_iter().flatten().flatten().take(MAX_FILES - seen)
-        {
-            seen += 1;
-            match entry.file_type() {
-                Ok(kind) if !kind.is_dir() => {
-                    files.push(folder.join(entry.file_name()).to_string_lossy().into_owned())
-                }
-                _ if NEVER_SEARCHED.iter().any(|name| entry.file_name() == *name) => {}
-                _ => folders.push_back(folder.join(entry.file_name())),
+/// Reads a regular file of at most `limit` bytes.
+pub fn read(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
+    let (file, size) = open(path, limit)?;
+    let mut bytes = Vec::with_capacity(size);
+    file.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > limit { Err(too_large(limit)) } else { Ok(bytes) }
+}
+
+fn too_large(limit: usize) -> io::Error {
+    io::Error::new(io::ErrorKind::FileTooLarge, format!("it is over the limit of {limit} bytes"))
+}
+
+/// Deletes the files beneath `folder` that are too old, and then the oldest until the rest fit.
+pub fn prune(folder: &Path, retention: Retention) {
+    let mut files: Vec<_> = ignore::WalkBuilder::new(folder)
+        .standard_filters(false)
+        .build()
+        .flatten()
+        .filter_map(|entry| {
+            let metadata = entry.metadata().ok().filter(fs::Metadata::is_file)?;
+            let age = SystemTime::now().duration_since(metadata.modified().ok()?).unwrap_or_default();
+            Some((age, metadata.len(), entry.into_path()))
+        })
+        .collect();
+    files.sort_unstable();
+
+    let mut total_bytes = 0;
+    for (age, bytes, path) in files {
+        total_bytes += bytes;
+        if age > retention.max_age || total_bytes > retention.max_bytes {
+            let _ = fs::remove_file(&path);
+            if let Some(parent) = path.parent()
+                && parent != folder
+            {
+                // This fails, as it should, while the folder has other files.
+                let _ = fs::remove_dir(parent);
             }
         }
     }
-    files
-}
-
-/// The files, and the folders above them, that have the query's characters in order. The closest fits come first.
-pub fn find(files: &[String], query: &str, wanted: Option<FileKind>, limit: usize) -> Vec<FileEntry> {
-    let folders: BTreeSet<_> =
-        files.iter().flat_map(|file| file.match_indices('/').map(|(at, _)| &file[..=at])).collect();
-    let folders = folders.into_iter().map(|path| (path, FileKind::Directory));
-    let all = folders.chain(files.iter().map(|path| (&**path, FileKind::File)));
-    let query = query.to_lowercase();
-    let mut fits: Vec<_> = all
-        .filter(|(_, kind)| wanted.is_none_or(|wanted| wanted == *kind))
-        .filter_map(|(path, kind)| Some((distance(&path.to_lowercase(), &query)?, path.len(), path, kind)))
-        .collect();
-    fits.sort_unstable();
-    fits.into_iter().take(limit).map(|(.., path, kind)| FileEntry { path: path.to_owned(), kind }).collect()
-}
-
-fn distance(path: &str, query: &str) -> Option<usize> {
-    let name = path.trim_end_matches('/').rsplit('/').next().unwrap_or(path);
-    let scattered = |text: &str| {
-        let mut characters = text.chars();
-        query.chars().all(|wanted| characters.any(|character| character == wanted))
-    };
-    scattered(path).then(|| {
-        let tests = [name.starts_with(query), name.contains(query), path.contains(query), scattered(name)];
-        tests.iter().take_while(|passed| !**passed).count()
-    })
 }
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
     #[test]
-    fn a_match_in_the_name_beats_one_scattered_over_the_path() {
-        let files = ["my/api/index.js", "src/domain.rs", "src/deep/Main.rs", "README.md"].map(str::to_owned);
-        let found: Vec<_> =
-            super::find(&files, "main", None, 9).into_iter().map(|entry| entry.path).collect();
-        assert_eq!(found, ["src/deep/Main.rs", "src/domain.rs", "my/api/index.js"]);
+    fn pruning_keeps_the_newest_files_that_fit() {
+        let folder = tempfile::tempdir().unwrap();
+        let names = ["new", "middle", "old", "ancient"];
+        for (hours, name) in names.into_iter().enumerate() {
+            let path = folder.path().join(name).join("file");
+            fs::create_dir(path.parent().unwrap()).unwrap();
+            fs::write(&path, [0; 10]).unwrap();
+            let time = SystemTime::now() - Duration::from_secs(3600 * hours as u64);
+            File::open(path).unwrap().set_modified(time).unwrap();
+        }
+        let kept = || names.map(|name| folder.path().join(name).exists());
+
+        prune(folder.path(), Retention { max_age: Duration::from_secs(9000), max_bytes: 1000 });
+        assert_eq!(kept(), [true, true, true, false]);
+        prune(folder.path(), Retention { max_age: Duration::MAX, max_bytes: 25 });
+        assert_eq!(kept(), [true, true, false, false]);
     }
 }

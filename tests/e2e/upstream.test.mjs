@@ -43,6 +43,7 @@ check("the real CLI, the web app and a terminal's socket work through the proxy"
   assert.deepEqual([code, stdout.trim()], [0, "Done."], stderr);
   const info = await s.ok("GET", "/api/info");
   assert.deepEqual([info.pid, info.urls, info.capabilities.persistentPty], [s.child.pid, [s.url], true]);
+  assert.equal(info.version, "2.2.5");
   assert.match(await (await fetch(s.url)).text(), /<title[^>]*>OpenCode/);
   assert.equal((await fetch(`${s.url}/openapi.json`)).status, 401);
 
@@ -110,6 +111,90 @@ check("Stop ends the whole tree, and the agent reads our note before its own err
     events.map((entry) => entry.kind),
     ["started", "stopping", "ended"],
   );
+});
+
+check("cancelling a shell's job is the person's Stop", upstream, async (s, { model }) => {
+  const [nap, session] = [sleeper(), await s.session()];
+  await s.turn(session, call(nap));
+  const { id } = await s.created(nap);
+  await located(s, id);
+  await s.stopNote(session, id);
+  assert.equal((await s.request("POST", `/api/experimental/job/${id}/cancel`)).status, 204);
+  assert.deepEqual([alive(nap), await cause(s, id)], [false, "user"]);
+  const woken = await until("the wake-up", () => model.requests.find((texts) => /NotFoundError/.test(texts.at(-1))));
+  assert.equal(woken.filter((text) => text.includes("The user stopped")).length, 1);
+});
+
+check("a subagent's stop note is held until its stop has happened", upstream, async (s, { upstream: real }) => {
+  const parent = await s.session();
+  const note = (sessionID) =>
+    s.request("POST", `/api/session/${parent}/synthetic`, {
+      text: `The user stopped ${sessionID}.`,
+      resume: false,
+      metadata: { openchamberSubagentCancellation: { sessionID } },
+    });
+  const inbox = async () => (await s.ok("GET", `/api/session/${parent}/inbox`)).map((item) => item.id);
+  const child = (await real.ok("POST", "/api/session", { title: "Child", parentID: parent })).id;
+  await s.frame("session.created", (data) => data.sessionID === child);
+  const startChild = async () => {
+    const steps = s.find("session.text.started").length;
+    await s.ok("POST", `/api/session/${child}/prompt`, { text: "SLOW" });
+    await until("the child's turn", () => s.find("session.text.started").length > steps);
+  };
+  assert.match((await note("ses_unknown")).json.message, /not a subagent/);
+  assert.match((await note(child)).json.message, /not running/);
+
+  // The turn ends behind our back, so the person's interrupt stops nothing.
+  await startChild();
+  assert.equal((await note(child)).status, 200);
+  await real.ok("POST", `/api/session/${child}/interrupt`);
+  await s.frame("session.execution.interrupted");
+  assert.deepEqual(await s.ok("POST", `/api/session/${child}/interrupt`), { interrupted: false });
+
+  const delivered = [];
+  for (const stop of [`/api/session/${child}/interrupt`, `/api/experimental/job/${child}/cancel`]) {
+    await startChild();
+    const { id } = (await note(child)).json.data;
+    assert.deepEqual(await inbox(), delivered);
+    await s.ok("POST", stop);
+    delivered.push(id);
+    assert.deepEqual(await inbox(), delivered);
+    await until("the child to be idle", async () => !(await s.ok("GET", "/api/session/active"))[child]);
+  }
+});
+
+check("a client that has paired gets into OpenCode's routes, and into none of ours", upstream, async (s) => {
+  const pair = async (accept) => {
+    const { code } = await s.ok("POST", "/api/pair");
+    return fetch(`${s.url}/auth/connect/${code}`, { redirect: "manual", headers: { accept } });
+  };
+  const cookie = (await pair("text/html")).headers.get("set-cookie").split(";")[0];
+  const { token } = await (await pair("application/json")).json();
+  const status = async (route, headers) => {
+    const response = await fetch(s.url + route, { headers });
+    await response.body.cancel();
+    return response.status;
+  };
+  const routes = ["/api/info", "/api/event", "/api/shell", "/api/session", "/backroom/work"];
+  const statuses = (headers) => Promise.all(routes.map((route) => status(route, headers)));
+  const basic = (password) => ({ authorization: `Basic ${btoa(`opencode:${password}`)}` });
+  for (const headers of [{ cookie }, basic(token)])
+    assert.deepEqual(await statuses(headers), [200, 200, 200, 200, 401]);
+  for (const headers of [{ cookie: `${cookie}x` }, { cookie, origin: "http://127.0.0.1:1" }, basic(`1${token}`)])
+    assert.deepEqual(await statuses(headers), [401, 401, 401, 401, 401]);
+});
+
+check("a turn that dies with it is ended, with the cause", upstream, async (s, { upstream: real }) => {
+  const [finished, cut] = [await s.session(), await s.session()];
+  await s.turn(finished, "hello");
+  await s.ok("POST", `/api/session/${cut}/prompt`, { text: "SLOW" });
+  await s.frame("session.text.delta", (data) => data.sessionID === cut);
+  await real.stop("SIGKILL");
+  const { error } = await s.frame("session.execution.failed");
+  assert.match(error.message, /cut off.* is down/);
+  assert.deepEqual(s.find("session.execution.failed"), [{ sessionID: cut, error }]);
+  const [before, ending] = s.frames.filter((frame) => frame.durable?.aggregateID === cut).slice(-2);
+  assert.ok(ending.durable.seq > before.durable.seq);
 });
 
 check(

@@ -1,44 +1,53 @@
-//! What a client asks at start-up: who we are, where it is, and what it may choose from.
+//! What a client asks at start-up: who we are, and what it may choose from.
 
 use std::collections::BTreeSet;
 
 use axum::extract::State;
-use axum::http::StatusCode;
 use axum::response::IntoResponse;
-use serde_json::json;
+use serde::Deserialize;
+use serde_json::{Value, json};
 
-use crate::http::extract::{Named, Place};
+use super::workspace::temporary_folder;
+use crate::http::extract::{Ids, Place};
+use crate::http::query::Query;
 use crate::http::reply::{Answer, Json};
-use crate::http::services::App;
+use crate::http::services::{App, Services};
 use crate::opencode::catalog::{AGENT_ID, Agent, Provider};
-use crate::opencode::{ApiError, Data, Located, Location, Nothing, VERSION};
+use crate::opencode::{ApiError, Data, Located, Nothing, VERSION};
 use crate::process::own_pid;
-
-const MAX_PROJECTS: u32 = 1000;
 
 /// This is the health check, so it waits on nothing.
 pub async fn info(State(app): App) -> impl IntoResponse {
-    let paths = json!({"tmp": std::env::temp_dir().to_string_lossy()});
+    let paths = json!({"tmp": temporary_folder(&app).to_string_lossy()});
     Json(
         json!({"version": VERSION, "pid": own_pid(), "urls": [app.url], "paths": paths, "capabilities": {"persistentPty": false}}),
     )
 }
 
-pub async fn location(Place(location): Place) -> impl IntoResponse {
-    let project =
-        json!({"id": location.project_id(), "directory": location.directory, "canonical": location.real()});
-    Json(json!({"directory": location.directory, "project": project}))
-}
-
 pub async fn agents(State(app): App, Place(location): Place) -> impl IntoResponse {
-    Json(Located {
-        location,
-        data: [Agent::new(app.sessions.launcher().map_or("No agent".to_owned(), |launcher| launcher.name()))],
-    })
+    Json(Located { location, data: [only_agent(&app)] })
 }
 
-pub async fn models(State(app): App, Place(location): Place) -> impl IntoResponse {
-    Json(Located { data: app.sessions.catalog(&location, false).await.models, location })
+pub async fn agent(
+    State(app): App,
+    Place(location): Place,
+    Ids(id): Ids<String>,
+) -> Answer<impl IntoResponse> {
+    if id != AGENT_ID {
+        return Err(ApiError::no_agent(&id));
+    }
+    Ok(Json(Located { location, data: only_agent(&app) }))
+}
+
+fn only_agent(app: &Services) -> Agent {
+    Agent::new(app.sessions.launcher().map_or("No agent".to_owned(), |launcher| launcher.name()))
+}
+
+/// An agent's models are all of the type `chat`, which is also the default.
+pub async fn models(State(app): App, Place(location): Place, query: Query) -> impl IntoResponse {
+    let wants_chat = query.text("types").is_none() || query.all("types").any(|kind| kind == "chat");
+    let data = if wants_chat { app.sessions.catalog(&location, false).await.models } else { Vec::new() };
+    Json(Located { location, data })
 }
 
 pub async fn providers(State(app): App, Place(location): Place) -> impl IntoResponse {
@@ -61,38 +70,50 @@ pub async fn skills(State(app): App, Place(location): Place) -> impl IntoRespons
 }
 
 pub async fn config(_: Place) -> impl IntoResponse {
-    Json(
-        json!([{"type": "document", "info": {"default_agent": AGENT_ID, "share": "disabled", "snapshots": false}}]),
-    )
+    let info = json!({"default_agent": AGENT_ID, "share": "disabled", "snapshots": true, "experimental": {"todo": true}});
+    Json(json!([{"type": "document", "info": info}]))
 }
 
-/// Each directory that has sessions is a project.
-pub async fn projects(State(app): App) -> Answer<impl IntoResponse> {
-    let project = |(directory, first, last)| {
-        let (location, time) =
-            (Location { directory }, json!({"created": first, "updated": last, "active": last}));
-        json!({"id": location.project_id(), "canonical": location.directory, "time": time, "sandboxes": []})
-    };
-    Ok(Json(app.store.directories(MAX_PROJECTS).await?.into_iter().map(project).collect::<Vec<_>>()))
+/// OpenChamber takes an empty list to mean that the server is not ready, and asks for no models.
+pub async fn plugins(Place(location): Place) -> impl IntoResponse {
+    let backroom = json!({
+        "id": "backroom",
+        "source": {"type": "builtin"},
+        "features": {"server": true},
+        "state": {"status": "active"},
+    });
+    Json(Located { location, data: [backroom] })
 }
 
-/// A catalogue of things that we have none of, such as plugins.
-pub async fn none_here(Place(location): Place) -> impl IntoResponse {
+#[derive(Deserialize)]
+pub struct PluginCheck {
+    target: Option<String>,
+}
+
+/// Only a plugin from a package can have an update, and there is none.
+pub async fn check_plugins(place: Place, Json(check): Json<PluginCheck>) -> Answer<impl IntoResponse> {
+    match check.target {
+        Some(target) => Err(ApiError::refused(format!("target: backroom has no plugin package {target}"))),
+        None => Ok(plugins(place).await),
+    }
+}
+
+/// Limits belong to an OpenCode Console workspace. `null` says that we are signed in to none.
+pub async fn usage_limits(Place(location): Place) -> impl IntoResponse {
+    Json(Located { location, data: Value::Null })
+}
+
+/// A catalogue of things that we have none of, such as MCP servers.
+pub async fn empty_at_location(Place(location): Place) -> impl IntoResponse {
     Json(Located { location, data: [Nothing {}; 0] })
 }
 
-pub async fn none_at_all() -> impl IntoResponse {
+pub async fn empty() -> impl IntoResponse {
     Json(Data { data: [Nothing {}; 0] })
 }
 
 pub async fn no_resources(Place(location): Place) -> impl IntoResponse {
     Json(Located { location, data: json!({"resources": [], "templates": []}) })
-}
-
-/// The client has left this directory.
-pub async fn leave(State(app): App, Named(location): Named) -> StatusCode {
-    app.sessions.rest(&location);
-    StatusCode::NO_CONTENT
 }
 
 /// We hold no data of OpenCode 1, so nothing is left to migrate.

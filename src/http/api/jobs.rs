@@ -1,18 +1,33 @@
-//! `GET /api/experimental/job`: sessions' background shells and subagents in one list.
+//! Jobs: sessions' background shells and subagents, in one list and with one way to stop them.
 
 use std::sync::Arc;
 
 use axum::extract::State;
-use serde::Serialize;
+use axum::http::StatusCode;
+use serde::{Deserialize, Serialize};
 
+use crate::http::extract::Ids;
 use crate::http::query::Query;
-use crate::http::reply::{Answer, Json};
-use crate::http::services::App;
-use crate::opencode::{Data, SessionId, ShellId, ShellStatus, ShellTime};
+use crate::http::reply::{Answer, Json, run_to_completion};
+use crate::http::services::{App, Services};
+use crate::opencode::{ApiError, Data, Payload, RequestPart, SessionId, ShellId, ShellStatus, ShellTime};
 use crate::session::subagents::{JobStatus, Task, child_id};
-use crate::work::{Outcome, Role, Work};
+use crate::work::{Outcome, Role, Stopper, Work};
 
 const LISTED_ENDINGS: u32 = 100;
+const SUBAGENT_NOTE_KEY: &str = "openchamberSubagentCancellation";
+
+/// A job has the id of its shell, or of its subagent's session.
+pub enum JobId {
+    Shell(ShellId),
+    Subagent(SessionId),
+}
+
+impl JobId {
+    pub fn parse(id: &str) -> Option<Self> {
+        id.parse().map(Self::Shell).or_else(|_| id.parse().map(Self::Subagent)).ok()
+    }
+}
 
 #[derive(Serialize)]
 pub struct Job {
@@ -69,6 +84,47 @@ pub async fn list(State(app): App, query: Query) -> Answer<Json<Data<Vec<Job>>>>
             && sessions.as_ref().is_none_or(|ids| ids.contains(&job.session))
     });
     Ok(Json(Data { data: jobs }))
+}
+
+/// The person's Stop. A job that has already ended stays as it is.
+pub async fn cancel(State(app): App, Ids(id): Ids<String>) -> Answer<StatusCode> {
+    match JobId::parse(&id) {
+        Some(JobId::Shell(shell)) => stop_shell(&app, &app.board.get(&shell).await?.id).await,
+        Some(JobId::Subagent(child)) => {
+            if app.sessions.record(&child).await?.info.parent.is_none() {
+                return Err(ApiError::refused(format!("{child} is not a subagent's session")));
+            }
+            let session = app.sessions.open(&child).await?;
+            run_to_completion(async move { session.interrupt().await }).await?;
+            Ok(StatusCode::NO_CONTENT)
+        }
+        None => {
+            Err(ApiError::malformed(RequestPart::Params, "id: expected the id of a shell or of a session"))
+        }
+    }
+}
+
+pub async fn stop_shell(app: &Services, id: &ShellId) -> Answer<StatusCode> {
+    app.board.stop(id, Stopper::User).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// The child session that a synthetic message says was stopped, if it is a subagent's stop note.
+pub fn stopped_subagent(payload: &Payload) -> Answer<Option<SessionId>> {
+    #[derive(Deserialize)]
+    struct Named {
+        #[serde(rename = "sessionID")]
+        child: SessionId,
+    }
+    let Some(named) = payload.metadata.as_ref().and_then(|metadata| metadata.get(SUBAGENT_NOTE_KEY)) else {
+        return Ok(None);
+    };
+    match Named::deserialize(named) {
+        Ok(Named { child }) => Ok(Some(child)),
+        Err(error) => {
+            Err(ApiError::malformed(RequestPart::Payload, format!("metadata.{SUBAGENT_NOTE_KEY}: {error}")))
+        }
+    }
 }
 
 fn of_work(work: &Work) -> Option<Job> {

@@ -4,17 +4,20 @@ pub(super) mod catalog;
 mod chores;
 mod dialogs;
 pub(super) mod events;
+mod files;
 pub(super) mod jobs;
 pub(super) mod messages;
+mod projects;
 mod sessions;
 pub(super) mod shells;
+mod vcs;
 mod workspace;
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::extract::Request;
 use axum::routing::{delete, get, post, put};
+use axum::{Extension, Router};
 
 use super::services::Services;
 use crate::opencode::ApiError;
@@ -53,28 +56,32 @@ const OPENCODE_GROUPS: [&str; 27] = [
 pub fn routes() -> Router<Arc<Services>> {
     Router::new()
         .merge(shells::routes())
-        .merge(workspace::routes())
+        .merge(files::routes())
+        .merge(vcs::routes())
+        .merge(projects::routes())
         .route("/api/info", get(catalog::info))
         .route("/api/event", get(events::stream))
-        .route("/api/location", get(catalog::location))
-        .route("/api/debug/location", delete(catalog::leave))
         .route("/api/config", get(catalog::config))
-        .route("/api/project", get(catalog::projects))
         .route("/api/agent", get(catalog::agents))
+        .route("/api/agent/{id}", get(catalog::agent))
         .route("/api/model", get(catalog::models))
         .route("/api/model/default", get(catalog::default_model))
         .route("/api/provider", get(catalog::providers))
         .route("/api/command", get(catalog::commands))
         .route("/api/skill", get(catalog::skills))
-        .route("/api/plugin", get(catalog::none_here))
-        .route("/api/integration", get(catalog::none_here))
-        .route("/api/reference", get(catalog::none_here))
-        .route("/api/mcp", get(catalog::none_here))
+        .route("/api/plugin", get(catalog::plugins))
+        .route("/api/plugin/check", post(catalog::check_plugins))
+        .route("/api/experimental/usage/limits", get(catalog::usage_limits))
+        .route("/api/websearch/provider", get(catalog::empty_at_location))
+        .route("/api/integration", get(catalog::empty_at_location))
+        .route("/api/reference", get(catalog::empty_at_location))
+        .route("/api/mcp", get(catalog::empty_at_location))
         .route("/api/mcp/resource", get(catalog::no_resources))
-        .route("/api/credential", get(catalog::none_at_all))
-        .route("/api/experimental/session/{id}/terminal", get(catalog::none_at_all))
+        .route("/api/credential", get(catalog::empty))
+        .route("/api/experimental/session/{id}/terminal", get(catalog::empty))
         .route("/api/experimental/migration/v1", get(catalog::migration))
         .route("/api/experimental/job", get(jobs::list))
+        .route("/api/experimental/job/{id}/cancel", post(jobs::cancel))
         .route("/api/session", get(sessions::list).post(sessions::create))
         .route("/api/session/active", get(sessions::active))
         .route("/api/session/{id}", get(sessions::get).patch(sessions::update).delete(sessions::delete))
@@ -110,6 +117,7 @@ pub fn routes() -> Router<Arc<Services>> {
         .route("/api/session/{id}/form", get(dialogs::session_forms))
         .route("/api/session/{id}/form/{form}", get(dialogs::form).delete(dialogs::dismiss))
         .route("/api/session/{id}/form/{form}/reply", post(dialogs::answer))
+        .layer(Extension(workspace::Workspace::new()))
 }
 
 /// Every route of OpenCode's declares a 400, so a client can show why. Any other path is a 404.

@@ -1,119 +1,115 @@
-//! A project's files and their changes.
+//! The state that the routes for files, git and projects share.
 
-use std::io;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use axum::Router;
 use axum::http::header;
-use axum::response::IntoResponse;
-use axum::routing::get;
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use indexmap::IndexMap;
+use serde::Serialize;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::http::extract::{Ids, Place, resolve};
-use crate::http::query::Query;
-use crate::http::reply::{Answer, Json};
+use crate::http::reply::Answer;
 use crate::http::services::Services;
-use crate::opencode::{ApiError, FileChange, FileEntry, Located, RequestPart, Vcs};
-use crate::workspace::files;
-use crate::workspace::git::{Git, Mode};
+use crate::json;
+use crate::opencode::{ApiError, Location};
+use crate::util::{Millis, lock, now_millis};
+use crate::workspace::watches::Watches;
 
-const MAX_FILE_BYTES: usize = 32 << 20;
-const DEFAULT_MATCHES: u64 = 50;
-const DEFAULT_CONTEXT_LINES: u64 = 3;
-/// Git keeps this in an `int`.
-const MAX_CONTEXT_LINES: u64 = 1 << 30;
+/// How much memory file reads, writes, searches, diffs and exports may hold together.
+const MAX_BUFFERED_BYTES: usize = 192 << 20;
+/// The share of one diff or export while it is built.
+const LARGE_ANSWER_BYTES: usize = 64 << 20;
+/// How long a request waits for its share of that memory.
+const RESERVE_TIMEOUT: Duration = Duration::from_secs(25);
+/// At the limit, the directory that was opened longest ago is forgotten.
+const MAX_OPENED: usize = 256;
 
-pub fn routes() -> Router<Arc<Services>> {
-    Router::new()
-        .route("/api/fs/list", get(list))
-        .route("/api/fs/find", get(find))
-        .route("/api/fs/read/{*path}", get(read))
-        .route("/api/vcs", get(vcs))
-        .route("/api/vcs/branch", get(branches))
-        .route("/api/vcs/status", get(status))
-        .route("/api/vcs/diff", get(diff))
+#[derive(Clone)]
+pub struct Workspace {
+    pub watches: Watches,
+    /// One permit for each byte.
+    memory: Arc<Semaphore>,
+    /// The directories that clients have opened and not left, and when.
+    opened: Arc<Mutex<IndexMap<String, Millis>>>,
 }
 
-async fn blocking<T: Send + 'static>(read: impl FnOnce() -> T + Send + 'static) -> Answer<T> {
-    tokio::task::spawn_blocking(read).await.map_err(ApiError::internal)
+/// An answer that holds its share of the memory until it has been sent.
+struct Reserved {
+    json: String,
+    _permit: OwnedSemaphorePermit,
 }
 
-fn unreadable(path: &str, error: io::Error) -> ApiError {
-    match error.kind() {
-        io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => ApiError::no_file(path),
-        _ => ApiError::refused(format!("{path} cannot be read: {error}")),
+impl AsRef<[u8]> for Reserved {
+    fn as_ref(&self) -> &[u8] {
+        self.json.as_bytes()
     }
 }
 
-pub async fn list(Place(location): Place, query: Query) -> Answer<Json<Located<Vec<FileEntry>>>> {
-    let asked = query.text("path").unwrap_or_default();
-    let folder = PathBuf::from(resolve(&location.directory, asked));
-    let shown = relative(&folder, Path::new(&location.directory));
-    let data =
-        blocking(move || files::list(&folder, &shown)).await?.map_err(|error| unreadable(asked, error))?;
-    Ok(Json(Located { location, data }))
+impl Workspace {
+    pub fn new() -> Self {
+        Self {
+            watches: Watches::default(),
+            memory: Arc::new(Semaphore::new(MAX_BUFFERED_BYTES)),
+            opened: Arc::default(),
+        }
+    }
+
+    /// Waits for the right to hold this many bytes, which lasts until the permit is dropped.
+    pub async fn reserve(&self, bytes: usize) -> Answer<OwnedSemaphorePermit> {
+        let permit = self.memory.clone().acquire_many_owned(bytes.min(MAX_BUFFERED_BYTES) as u32);
+        match tokio::time::timeout(RESERVE_TIMEOUT, permit).await {
+            Ok(Ok(permit)) => Ok(permit),
+            _ => Err(ApiError::refused(format!(
+                "Other requests for files and changes hold the {MAX_BUFFERED_BYTES} bytes that they share. Try again"
+            ))),
+        }
+    }
+
+    /// Builds a large JSON answer within the shared memory, and encodes it off the runtime thread.
+    pub async fn large_answer<T: Serialize + Send + 'static>(
+        &self,
+        build: impl Future<Output = Answer<T>>,
+    ) -> Answer<Response> {
+        let mut permit = self.reserve(LARGE_ANSWER_BYTES).await?;
+        let value = build.await?;
+        let json = blocking(move || json::encode(&value)).await?;
+        // While a slow client reads, only the encoded answer counts.
+        drop(permit.split(LARGE_ANSWER_BYTES.saturating_sub(json.len())));
+        let body = Bytes::from_owner(Reserved { json, _permit: permit });
+        Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
+    }
+
+    /// Returns whether the directory was not open before.
+    pub fn open(&self, location: &Location) -> bool {
+        let mut opened = lock(&self.opened);
+        if opened.contains_key(&location.directory) {
+            return false;
+        }
+        if opened.len() >= MAX_OPENED {
+            opened.shift_remove_index(0);
+        }
+        opened.insert(location.directory.clone(), now_millis());
+        true
+    }
+
+    pub fn close(&self, location: &Location) {
+        lock(&self.opened).shift_remove(&location.directory);
+    }
+
+    pub fn opened(&self) -> IndexMap<String, Millis> {
+        lock(&self.opened).clone()
+    }
 }
 
-/// Only what is inside the location.
-pub async fn read(Place(location): Place, Ids(asked): Ids<String>) -> Answer<impl IntoResponse> {
-    let inside = std::fs::canonicalize(resolve(&location.directory, &asked))
-        .ok()
-        .filter(|path| path.starts_with(location.real()));
-    let path = inside.ok_or_else(|| ApiError::no_file(&asked))?;
-    let bytes = blocking(move || files::read(&path, MAX_FILE_BYTES))
-        .await?
-        .map_err(|error| unreadable(&asked, error))?;
-    // Whatever the file holds, a browser must not run it as a page of ours.
-    Ok((
-        [(header::CONTENT_TYPE, "application/octet-stream"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")],
-        bytes,
-    ))
+/// Where clients may save attachments. Only our own user can read it.
+pub fn temporary_folder(app: &Services) -> PathBuf {
+    app.store.state.path().join("tmp")
 }
 
-pub async fn find(Place(location): Place, query: Query) -> Answer<Json<Located<Vec<FileEntry>>>> {
-    let (wanted, limit) = (query.choice("type")?, query.count("limit")?.unwrap_or(DEFAULT_MATCHES) as usize);
-    let (text, root) =
-        (query.text("query").unwrap_or_default().to_owned(), PathBuf::from(&location.directory));
-    let known = Git(&location.directory).files().await;
-    let data =
-        blocking(move || files::find(&known.unwrap_or_else(|| files::walk(&root)), &text, wanted, limit))
-            .await?;
-    Ok(Json(Located { location, data }))
-}
-
-pub async fn vcs(Place(location): Place) -> Json<Located<Vcs>> {
-    Json(Located { data: Git(&location.directory).info().await, location })
-}
-
-pub async fn branches(Place(location): Place, query: Query) -> Answer<Json<Located<Vec<String>>>> {
-    let mut data = Git(&location.directory).branches().await;
-    let search = query.text("search").unwrap_or_default().to_lowercase();
-    data.retain(|name| name.to_lowercase().contains(&search));
-    data.truncate(query.count("limit")?.unwrap_or(u64::MAX) as usize);
-    Ok(Json(Located { location, data }))
-}
-
-pub async fn status(Place(location): Place) -> Answer<Json<Located<Vec<FileChange>>>> {
-    let mut data =
-        Git(&location.directory).changes(Mode::Working, None, 0).await.map_err(ApiError::refused)?;
-    data.iter_mut().for_each(|change| change.patch = None);
-    Ok(Json(Located { location, data }))
-}
-
-pub async fn diff(Place(location): Place, query: Query) -> Answer<Json<Located<Vec<FileChange>>>> {
-    let mode = query
-        .choice("mode")?
-        .ok_or_else(|| ApiError::malformed(RequestPart::Query, "mode: it is missing"))?;
-    let context = query.count("context")?.unwrap_or(DEFAULT_CONTEXT_LINES).min(MAX_CONTEXT_LINES);
-    let data = Git(&location.directory)
-        .changes(mode, query.text("base"), context)
-        .await
-        .map_err(ApiError::refused)?;
-    Ok(Json(Located { location, data }))
-}
-
-/// The way from `base` to `path`. Both are absolute and resolved.
-fn relative(path: &Path, base: &Path) -> PathBuf {
-    let shared = path.iter().zip(base).take_while(|(a, b)| a == b).count();
-    base.iter().skip(shared).map(|_| "..".as_ref()).chain(path.iter().skip(shared)).collect()
+/// Runs file I/O or a long computation off the runtime thread.
+pub async fn blocking<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'static) -> Answer<T> {
+    tokio::task::spawn_blocking(job).await.map_err(ApiError::internal)
 }
