@@ -10,7 +10,9 @@ import path from "node:path";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import { OpenCode } from "@opencode/client";
-import { startModel } from "./model.mjs";
+import * as chat from "./model.mjs";
+import * as anthropic from "./model-anthropic.mjs";
+import * as responses from "./model-responses.mjs";
 import { checkFrame, checkResponse } from "./strict.mjs";
 
 export { assert };
@@ -45,7 +47,32 @@ export const pidsOf = (command) =>
     .map(Number);
 export const alive = (command) => pidsOf(command).length > 0;
 
-export function makeHome(modelUrl) {
+/** Starts the scripted model that speaks an agent's API. */
+export const startModelFor = (agent) => (({ claude: anthropic, codex: responses })[agent] ?? chat).startModel();
+
+const codexSettings = (modelUrl) => `model = "gpt-5.5"
+model_provider = "mock"
+approval_policy = "never"
+sandbox_mode = "danger-full-access"
+check_for_update_on_startup = false
+web_search = "disabled"
+analytics.enabled = false
+feedback.enabled = false
+features.plugins = false
+features.apps = false
+tools.update_plan.enabled = true
+
+[model_providers.mock]
+name = "mock"
+base_url = "${modelUrl}"
+wire_api = "responses"
+env_key = "MOCK_KEY"
+request_max_retries = 0
+stream_max_retries = 0
+`;
+
+/** Every agent in the new home asks `modelUrl`, unless `modelUrls` has another for `claude` or `codex`. */
+export function makeHome(modelUrl, modelUrls = {}) {
   const home = fs.realpathSync(fs.mkdtempSync(path.join(os.tmpdir(), "home")));
   const write = (file, content, mode) => {
     fs.mkdirSync(path.dirname(path.join(home, file)), { recursive: true });
@@ -59,6 +86,12 @@ export function makeHome(modelUrl) {
     `#!/bin/sh\nexec "${process.execPath}" "${PACKAGES}/@earendil-works/pi-coding-agent/dist/bundle/cli.js" "$@"\n`,
     0o755,
   );
+  write("bin/claude", `#!/bin/sh\nexec "${PACKAGES}/.bin/claude" "$@"\n`, 0o755);
+  write(".claude/settings.json", { permissions: { allow: ["Bash", "Monitor"] } });
+  // Codex makes none of its helper programs if its home is inside TMPDIR.
+  fs.mkdirSync(`${home}/tmp`);
+  write("bin/codex", `#!/bin/sh\nTMPDIR="${home}/tmp" exec "${PACKAGES}/.bin/codex" "$@"\n`, 0o755);
+  write(".codex/config.toml", codexSettings(modelUrls.codex ?? modelUrl));
   for (const agent of [".pi", ".senpi", ".omo"]) {
     const models = [{ id: "scripted", reasoning: true, input: ["text", "image"] }, { id: "second" }];
     write(`${agent}/agent/models.json`, {
@@ -98,6 +131,14 @@ export function makeHome(modelUrl) {
     PI_OFFLINE: "1",
     PI_SKIP_VERSION_CHECK: "1",
     PI_TELEMETRY: "0",
+    ANTHROPIC_BASE_URL: modelUrls.claude ?? modelUrl,
+    ANTHROPIC_API_KEY: "unused",
+    CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: "1",
+    CLAUDE_CODE_ENABLE_TODO_TOOLS: "1",
+    DISABLE_AUTOUPDATER: "1",
+    DISABLE_ERROR_REPORTING: "1",
+    DISABLE_TELEMETRY: "1",
+    MOCK_KEY: "unused",
   };
   return { home, env };
 }
@@ -266,28 +307,34 @@ export class Server {
   cli = (...args) => this.exec(this.binary, args);
 }
 
-/** `agent` is "omo" (scripted), "pi", "senpi" (needs SENPI_BIN), "upstream" (a real OpenCode) or nothing. */
+/**
+ * Runs a test against a new server. `agent` is "omo" (scripted), "pi", "claude", "codex", "senpi" (needs SENPI_BIN),
+ * "upstream" (a real OpenCode), a list of agents, or nothing. `body` gets each agent's model in `models`, and the
+ * first one's as `model`.
+ */
 export function check(name, { agent, agentFlags = "", env = {} }, body) {
-  const skip = agent === "senpi" && !process.env.SENPI_BIN && "SENPI_BIN is not set";
+  const agents = [agent ?? []].flat();
+  const skip = agents.includes("senpi") && !process.env.SENPI_BIN && "SENPI_BIN is not set";
   test(name, { timeout: 120000, skip }, async () => {
-    const model = await startModel();
-    const place = makeHome(model.url);
+    const model = await startModelFor(agents[0]);
+    const models = { [agents[0]]: model };
+    for (const other of agents.slice(1)) models[other] = await startModelFor(other);
+    const place = makeHome((models.pi ?? model).url, { claude: models.claude?.url, codex: models.codex?.url });
     Object.assign(place.env, env);
     const upstream =
       agent === "upstream" ? await new Server(OPENCODE, [], place).start({ subscribe: false }) : undefined;
-    const command = agent === "senpi" ? process.env.SENPI_BIN : `${place.home}/bin/${agent}`;
-    const args = upstream
-      ? ["--upstream", upstream.url]
-      : agent
-        ? ["--agent", `${command} ${agentFlags.replace("$HOME", place.home)}`]
-        : ["--no-agent"];
-    const server = new Server(BINARY, args, place);
+    const flagsOf = (program) => {
+      const command = program === "senpi" ? process.env.SENPI_BIN : `${place.home}/bin/${program}`;
+      return ["--agent", `${command} ${agentFlags.replace("$HOME", place.home)}`];
+    };
+    const agentArgs = agents.length ? agents.flatMap(flagsOf) : ["--no-agent"];
+    const server = new Server(BINARY, upstream ? ["--upstream", upstream.url] : agentArgs, place);
     try {
-      await body(await server.start(), { model, upstream });
+      await body(await server.start(), { model, models, upstream });
       assert.deepEqual(server.violations, [], "every frame decodes strictly");
     } finally {
       await Promise.allSettled([server.stop(), upstream?.stop()]);
-      model.close();
+      for (const scripted of Object.values(models)) scripted.close();
       fs.rmSync(place.home, { recursive: true, force: true, maxRetries: 3 });
     }
   });
