@@ -45,6 +45,9 @@ pub enum InputError {
     Stalled,
     #[error("it takes at most {0} bytes at once")]
     TooLarge(usize),
+    /// The work has not read what it was sent before, so the same input may fit later. In the keeper's words.
+    #[error("{0}")]
+    Full(String),
     /// In the words of the keeper or the agent that runs the work.
     #[error("{0}")]
     Refused(String),

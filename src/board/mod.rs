@@ -87,12 +87,13 @@ struct Link {
 
 impl Board {
     pub fn start(store: Store, bus: Bus, retention: Retention) -> Self {
+        let state = store.state.clone();
         let board = Self(Arc::new(Shared {
             state: Mutex::default(),
             store,
             bus,
             log_bytes: retention.log_bytes,
-            sampler: Mutex::default(),
+            sampler: Mutex::new(Sampler::new(move |id| (state.log(id), state.keeper(id)))),
             listing: Mutex::default(),
             deadline_moved: Notify::new(),
             revision: watch::Sender::new(0),
@@ -130,6 +131,11 @@ impl Board {
     /// Oldest first.
     pub fn running(&self, wanted: impl Fn(&Work) -> bool) -> Vec<Arc<Work>> {
         self.state().ledger.running().filter(|work| wanted(work)).cloned().collect()
+    }
+
+    /// Waits until the database has room for more writes. A source that can write without end must call this.
+    pub async fn wait_for_store(&self) {
+        self.0.store.room().await;
     }
 
     /// How much more work may be listed.
@@ -318,8 +324,10 @@ impl Board {
     /// The work, and the server that holds it if that is not this one.
     async fn find_with_server(&self, id: &ShellId) -> Result<Option<(Arc<Work>, Option<ServerName>)>, Error> {
         let found = self.look_up(id).await?;
+        let store = &self.0.store;
+        // Work that is ours on record but not on the board is in the middle of a takeover.
         let server = found.as_ref().and_then(|(_, server)| server.as_ref());
-        if server.is_none_or(|server| self.0.store.state.is_alive(server)) {
+        if server.is_none_or(|server| server != store.server() && store.state.is_alive(server)) {
             return Ok(found);
         }
         let (request, done) = oneshot::channel();
@@ -351,7 +359,7 @@ impl Board {
         handle
     }
 
-    fn change(&self, id: &ShellId, change: impl FnOnce(&mut Work)) {
+    pub fn change(&self, id: &ShellId, change: impl FnOnce(&mut Work)) {
         let Some(work) = self.known(id) else { return };
         let mut work = Arc::unwrap_or_clone(work);
         change(&mut work);

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
+use crate::opencode::ShellId;
 use crate::work::{NotStopped, Note, Work};
 
 pub enum WorkEvent {
@@ -22,6 +23,8 @@ pub enum WorkEvent {
     Stopped(Note, oneshot::Sender<()>),
     /// This comes just after the work's `shell.exited`.
     Ended,
+    /// A person has started this work in place of the work with this id. It follows `Listed`.
+    Restarted(ShellId),
     /// A monitor that we run printed these lines, and they match its filter.
     Matched(String),
 }

@@ -33,6 +33,8 @@ pub struct Item {
     pub signal: Option<String>,
     pub cause: Option<String>,
     pub last_output_at: Option<Millis>,
+    /// The URL of the server that runs it, if that is another live server.
+    pub server: Option<String>,
     #[serde(flatten)]
     pub details: Details,
     #[serde(flatten)]
@@ -113,6 +115,7 @@ impl Board {
             signal: work.signal(),
             cause: work.outcome().map(|outcome| outcome.cause().to_owned()),
             last_output_at: self.log(&work.id).last_written(),
+            server: None,
             details,
             usage: Usage::default(),
         }

@@ -78,7 +78,7 @@ async fn logs(options: Options) -> anyhow::Result<ExitCode> {
     let pattern = options.grep.map(|pattern| Pattern::new(&pattern, pattern_options)).transpose()?;
     let context = usize::from(options.context.unwrap_or(0));
     let width = options.ids.iter().map(|name| name.chars().count()).max().unwrap_or(0);
-    let servers = options.place.servers()?;
+    let servers = options.place.servers().await?;
     let mut sources = Vec::new();
     for name in &options.ids {
         let (client, id) = servers.find(name).await?;

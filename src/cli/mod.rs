@@ -1,11 +1,13 @@
 //! The command line.
 
+mod background;
 mod client;
 mod demo;
 mod doctor;
 mod logs;
 mod password;
 mod report;
+mod run;
 mod serve;
 mod servers;
 mod settings;
@@ -43,6 +45,9 @@ enum Command {
         after_help = "Each flag is also a variable, such as BACKROOM_STATE_DIR, and a key of ~/.config/backroom/config.toml."
     )]
     Serve(settings::Settings),
+    /// Serve for the subcommands, when no other server does
+    #[command(name = background::SUBCOMMAND, hide = true)]
+    Background(settings::Settings),
     /// See it all work, with a built-in scripted agent
     Demo,
     #[command(flatten)]
@@ -93,6 +98,7 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
             io::stdout().write_all(&script)?;
         }
         Some(Command::Serve(settings)) => block_on(serve::serve(settings))?,
+        Some(Command::Background(settings)) => block_on(serve::serve_in_background(settings))?,
         Some(Command::Views(verb)) => block_on(views::perform(verb))?,
         Some(Command::Setup(setup)) => setup::setup(setup)?,
         Some(Command::Doctor(settings)) => return block_on(doctor::doctor(settings)),

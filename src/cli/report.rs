@@ -9,7 +9,8 @@ use bytes::Bytes;
 use clap::Args;
 use tokio::sync::{mpsc, oneshot};
 
-use super::servers::{Place, Servers, own_session};
+use super::client::Client;
+use super::servers::{Place, current_directory, own_session};
 use super::table;
 use crate::json;
 use crate::lines::{BodyLines, Line};
@@ -34,14 +35,15 @@ type Feed = mpsc::Sender<io::Result<Bytes>>;
 
 /// Fails if any line was rejected.
 pub async fn report(options: Options) -> anyhow::Result<ExitCode> {
-    let directory = std::env::current_dir().context("cannot read the current directory")?;
     let query = form_urlencoded::Serializer::new(String::new())
-        .append_pair("location[directory]", &directory.to_string_lossy())
+        .append_pair("location[directory]", &current_directory()?)
         .append_pair("stoppable", &options.stoppable.to_string())
         .extend_pairs(options.session.or_else(own_session).map(|session| ("session", session.to_string())))
         .finish();
-    let (feed, mut replies) =
-        connect(&options.place.servers()?, &format!("/backroom/report?{query}")).await?;
+    let path = format!("/backroom/report?{query}");
+    let servers = options.place.servers().await?;
+    let (_, (feed, mut replies)) =
+        servers.first_to_accept(async |client| connect(client, &path).await).await?;
     let (reader, mut read) = oneshot::channel();
     // The result is sent before the feed closes, and so before the server can end its answer.
     std::thread::spawn(move || reader.send(send_input(&feed)));
@@ -62,18 +64,10 @@ pub async fn report(options: Options) -> anyhow::Result<ExitCode> {
     }
 }
 
-/// A server refuses a session that is live in another, so the first to accept is the right one.
-async fn connect(servers: &Servers, path: &str) -> anyhow::Result<(Feed, BodyLines)> {
-    let mut refusal = anyhow!("no server answered");
-    for client in servers.clients() {
-        let (feed, mut chunks) = mpsc::channel(1);
-        let body = Body::from_stream(futures_util::stream::poll_fn(move |context| chunks.poll_recv(context)));
-        match client.converse(path, body).await {
-            Ok(replies) => return Ok((feed, replies)),
-            Err(error) => refusal = error,
-        }
-    }
-    Err(refusal)
+async fn connect(client: &Client, path: &str) -> anyhow::Result<(Feed, BodyLines)> {
+    let (feed, mut chunks) = mpsc::channel(1);
+    let body = Body::from_stream(futures_util::stream::poll_fn(move |context| chunks.poll_recv(context)));
+    Ok((feed, client.post_stream(path, body).await?))
 }
 
 fn send_input(feed: &Feed) -> anyhow::Result<()> {

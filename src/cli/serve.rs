@@ -1,17 +1,21 @@
-//! `serve`: wires the parts together, takes over from dead servers, and shuts down in time.
+//! `serve`: wires the parts together, watches the server's own files, and shuts down in time.
 
-use std::collections::BTreeMap;
+use std::fs::File;
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::Context;
-use futures_util::future::OptionFuture;
+use anyhow::{Context, bail};
+use axum::Router;
+use futures_util::future::{OptionFuture, join_all};
 use tokio::net::{TcpListener, UnixListener};
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::time::timeout;
 use tokio_util::sync::DropGuard;
+use tokio_util::task::AbortOnDropHandle;
 
+use super::background::{Lifetime, take_place_of_background_server};
 use super::password::{given_password, secret};
 use super::settings::Settings;
 use super::upstream::Front;
@@ -19,16 +23,21 @@ use crate::agent::pi::Launcher;
 use crate::board::{Board, WorkObserver};
 use crate::events::Bus;
 use crate::http::{self, Credentials, Services};
-use crate::process::children;
-use crate::process::{keep_spare_memory, reachable_socket};
+use crate::opencode::SessionId;
+use crate::process::{children, keep_spare_memory, reachable_socket};
 use crate::session::Sessions;
-use crate::source::command::Commands;
-use crate::source::upstream::Mirror;
-use crate::store::{Run, StateDir, Store};
-use crate::work::{Origin, Role, Work};
+use crate::source::command::{Commands, Keeping};
+use crate::source::recovery::{Recovery, SessionRecovery};
+use crate::store::{Health, Run, StateDir, Store};
+use crate::work::Stopper;
 
 /// Tried in turn when no port is set.
 const DEFAULT_PORTS: std::ops::Range<u16> = 4096..4196;
+/// How long to wait for another server to finish starting.
+const START_LOCK_TIMEOUT: Duration = Duration::from_secs(20);
+const START_LOCK_INTERVAL: Duration = Duration::from_millis(10);
+/// How often the server checks that its files are there. Other servers take it for dead after a few seconds.
+const FILE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// OpenChamber sends SIGKILL 2.5 s after SIGTERM. A keeper that needs longer than this finishes alone.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(1700);
 const FLUSH_TIMEOUT: Duration = Duration::from_millis(250);
@@ -38,10 +47,17 @@ pub struct Server {
     pub password: String,
     board: Board,
     sessions: Sessions,
+    commands: Commands,
     front: Option<Front>,
     store: Store,
     stop_signals: [Signal; 3],
-    _run: Run,
+    /// Only a background server has one.
+    lifetime: Option<Lifetime>,
+    /// What the Unix socket serves, and the task that does so.
+    local_router: Router,
+    local_task: AbortOnDropHandle<()>,
+    recovery: AbortOnDropHandle<()>,
+    run: Run,
     _board_open: DropGuard,
 }
 
@@ -49,31 +65,61 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     let given = given_password();
     let mut server = Server::start(&settings.complete()?, given.clone().unwrap_or_else(secret)).await?;
     // OpenChamber matches each chunk as it comes, so this is one write.
-    let generated = given.map_or(format!("server password {}\n", server.password), |_| String::new());
-    let _ =
-        std::io::stdout().write_all(format!("server listening on {}\n{generated}", server.url).as_bytes());
-    server.told_to_stop().await;
+    let mut ready = format!("server listening on {}\n", server.url);
+    if given.is_none() {
+        ready += &format!("server password {}\n", server.password);
+    }
+    let _ = std::io::stdout().write_all(ready.as_bytes());
+    let result = server.run().await;
     server.shut_down().await;
-    Ok(())
+    result
+}
+
+/// Serves as the background server, unless another server has come first.
+pub async fn serve_in_background(settings: Settings) -> anyhow::Result<()> {
+    let settings = settings.complete()?.for_background();
+    let state = settings.state()?;
+    let starting_alone = lock_for_start(&state).await?;
+    if !state.servers().is_empty() {
+        return Ok(());
+    }
+    let lifetime = Lifetime::new(settings.agent_limits().idle);
+    let listener = listen(&settings).await?;
+    let mut server = Server::assemble(&settings, secret(), listener, starting_alone, Some(lifetime)).await?;
+    let result = server.run().await;
+    server.shut_down().await;
+    result
 }
 
 impl Server {
     pub async fn start(settings: &Settings, password: String) -> anyhow::Result<Self> {
+        // What can be wrong with the settings is found out before a background server is asked to go.
+        settings.upstream()?;
+        let listener = listen(settings).await?;
+        let state = settings.state()?;
+        let starting_alone = lock_for_start(&state).await?;
+        take_place_of_background_server(&state).await;
+        Self::assemble(settings, password, listener, starting_alone, None).await
+    }
+
+    async fn assemble(
+        settings: &Settings,
+        password: String,
+        (listener, url): (TcpListener, String),
+        starting_alone: File,
+        lifetime: Option<Lifetime>,
+    ) -> anyhow::Result<Self> {
         let stop_signals = [
             signal(SignalKind::terminate())?,
             signal(SignalKind::interrupt())?,
             signal(SignalKind::hangup())?,
         ];
-        let upstream = settings.upstream()?;
         keep_spare_memory();
         children::take_charge()?;
-        let (listener, url) = listen(settings).await?;
         let state = settings.state()?;
-        let unusable = || format!("cannot use the state directory {}", state.path().display());
-        let starting_alone = state.create().and_then(|()| state.lock()).with_context(unusable)?;
-        let run = Run::begin(&state).with_context(unusable)?;
+        let mut run = Run::begin(&state).with_context(|| unusable(&state))?;
         let store = Store::open(&state, run.name.clone())?;
-        let local = listen_locally(&state, &run).with_context(unusable)?;
+        let local = listen_locally(&state, &run).with_context(|| unusable(&state))?;
 
         let bus = Bus::default();
         let board = Board::start(store.clone(), bus.clone(), settings.retention());
@@ -83,13 +129,9 @@ impl Server {
             settings.agent().map(|command| Launcher { command, companion, state: state.clone(), socket });
         let sessions =
             Sessions::new(store.clone(), bus.clone(), board.clone(), launcher, settings.agent_limits());
-        let commands = Commands {
-            board: board.clone(),
-            store: store.clone(),
-            orphan_seconds: settings.orphan_seconds(),
-            launching: Arc::default(),
-        };
-        let front = match upstream {
+        let keeping = if lifetime.is_some() { Keeping::Always } else { settings.keeping() };
+        let commands = Commands::new(board.clone(), store.clone(), settings.orphan_seconds(), keeping);
+        let front = match settings.upstream()? {
             Some(choice) => Some(
                 Front::new(choice, &password, listener.local_addr()?, &state, board.clone(), bus.clone())
                     .await?,
@@ -97,24 +139,39 @@ impl Server {
             None => None,
         };
         let mirror = front.as_ref().map(|front| front.mirror.clone());
-        take_over(&store, &sessions, &commands, mirror.as_ref()).await;
+        let recovery = Recovery {
+            board: board.clone(),
+            store: store.clone(),
+            commands: commands.clone(),
+            mirror: mirror.clone(),
+            sessions: sessions.clone(),
+            leaves_upstream_work: lifetime.is_some(),
+        };
+        recovery.take_over().await;
+        let recovery = AbortOnDropHandle::new(tokio::spawn(recovery.run(board.takeover_requests())));
 
         let token = secret();
-        run.announce(&url, &token).with_context(unusable)?;
+        run.announce(&url, &token, lifetime.is_some()).with_context(|| unusable(&state))?;
         drop(starting_alone);
-        let router = http::router(Services {
+        let mut router = http::router(Services {
             board: board.clone(),
             bus,
-            commands,
+            commands: commands.clone(),
             sessions: sessions.clone(),
             mirror,
             store: store.clone(),
             credentials: Credentials::new(password.clone(), token),
+            cors_origins: settings.cors.clone(),
             url: url.clone(),
             directory: std::env::current_dir().unwrap_or_else(|_| "/".into()).to_string_lossy().into_owned(),
         });
-        tokio::spawn(http::serve_tcp(listener, router.clone()));
-        tokio::spawn(http::serve_unix(local, router));
+        let mut local_router = router.clone();
+        if let Some(lifetime) = &lifetime {
+            router = lifetime.track(router);
+            local_router = lifetime.with_handover(router.clone());
+        }
+        tokio::spawn(http::serve_tcp(listener, router));
+        let local_task = AbortOnDropHandle::new(tokio::spawn(http::serve_unix(local, local_router.clone())));
         if let Some(front) = &front {
             front.connect().await;
         }
@@ -123,89 +180,146 @@ impl Server {
             password,
             board,
             sessions,
+            commands,
             front,
             store,
             stop_signals,
-            _run: run,
+            lifetime,
+            local_router,
+            local_task,
+            recovery,
+            run,
             _board_open: board_open,
         })
     }
 
-    pub async fn told_to_stop(&mut self) {
-        let [terminate, interrupt, hangup] = &mut self.stop_signals;
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-            _ = hangup.recv() => {}
+    /// Serves until it is time to call `shut_down`. It fails if the state directory was deleted.
+    pub async fn run(&mut self) -> anyhow::Result<()> {
+        let mut file_checks = tokio::time::interval(FILE_CHECK_INTERVAL);
+        file_checks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        loop {
+            let [terminate, interrupt, hangup] = &mut self.stop_signals;
+            let life_over = OptionFuture::from(self.lifetime.as_ref().map(|life| life.over(&self.board)));
+            tokio::select! {
+                _ = terminate.recv() => return Ok(()),
+                _ = interrupt.recv() => return Ok(()),
+                _ = hangup.recv() => return Ok(()),
+                Some(()) = life_over => {
+                    self.commands.hand_over();
+                    return Ok(());
+                }
+                health = next_trouble(&self.run, &mut file_checks) => self.repair(health).await?,
+            }
         }
     }
 
     pub async fn shut_down(mut self) {
+        self.recovery.abort();
         let front = OptionFuture::from(self.front.as_mut().map(Front::shut_down));
         let all_ended = async { tokio::join!(front, self.board.shut_down(), self.sessions.shut_down()) };
-        if tokio::time::timeout(SHUTDOWN_TIMEOUT, all_ended).await.is_err() {
+        if timeout(SHUTDOWN_TIMEOUT, all_ended).await.is_err() {
             tracing::warn!("some work had not ended in time. Its keepers finish alone");
         }
-        let _ = tokio::time::timeout(FLUSH_TIMEOUT, self.store.flush()).await;
+        let _ = timeout(FLUSH_TIMEOUT, self.store.flush()).await;
+    }
+
+    async fn repair(&mut self, health: Health) -> anyhow::Result<()> {
+        let state = &self.store.state;
+        if health == Health::DatabaseGone {
+            // No server could ever find kept work again, so it ends too. Its keepers ignore a shutdown's stop.
+            let kept = self.board.running(|work| work.details.keep == Some(true));
+            let stops = join_all(kept.iter().map(|work| self.board.stop(&work.id, Stopper::Agent)));
+            let _ = timeout(SHUTDOWN_TIMEOUT, stops).await;
+            bail!(
+                "the database in {} was deleted or replaced. Nothing more could be kept, so the server has \
+                 ended its work and stopped",
+                state.path().display()
+            );
+        }
+        match self.run.restore().and_then(|()| listen_locally(state, &self.run)) {
+            Ok(local) => {
+                tracing::warn!("this server's files in run/ were deleted, and have been made again");
+                let serving = http::serve_unix(local, self.local_router.clone());
+                self.local_task = AbortOnDropHandle::new(tokio::spawn(serving));
+            }
+            Err(error) => {
+                tracing::error!("this server's files in run/ were deleted, and cannot be made: {error}")
+            }
+        }
+        Ok(())
     }
 }
 
+impl SessionRecovery for Sessions {
+    async fn settle_abandoned(&self) {
+        Sessions::settle_abandoned(self).await;
+    }
+
+    async fn observer(&self, session: &SessionId) -> Option<Arc<dyn WorkObserver>> {
+        Some(self.find(session).await.ok()??)
+    }
+
+    async fn move_to_background(&self, session: &SessionId) {
+        if let Ok(Some(session)) = self.find(session).await {
+            session.move_to_background();
+        }
+    }
+}
+
+async fn next_trouble(run: &Run, checks: &mut tokio::time::Interval) -> Health {
+    loop {
+        checks.tick().await;
+        match run.health() {
+            Health::Intact => {}
+            trouble => return trouble,
+        }
+    }
+}
+
+/// Creates the state directory, and makes other servers wait with their start-up until the file is dropped.
+async fn lock_for_start(state: &StateDir) -> anyhow::Result<File> {
+    state.create().with_context(|| unusable(state))?;
+    let deadline = Instant::now() + START_LOCK_TIMEOUT;
+    loop {
+        if let Some(lock) = state.try_lock().with_context(|| unusable(state))? {
+            return Ok(lock);
+        }
+        if Instant::now() >= deadline {
+            bail!(
+                "another server has been starting in {} for {} s. It may be suspended: resume or end it",
+                state.path().display(),
+                START_LOCK_TIMEOUT.as_secs()
+            );
+        }
+        tokio::time::sleep(START_LOCK_INTERVAL).await;
+    }
+}
+
+fn unusable(state: &StateDir) -> String {
+    format!("cannot use the state directory {}", state.path().display())
+}
+
+/// The listener and its URL.
 async fn listen(settings: &Settings) -> anyhow::Result<(TcpListener, String)> {
     let host = settings.hostname.as_deref().unwrap_or("127.0.0.1").trim_matches(['[', ']']);
     let mut port = settings.port.unwrap_or(DEFAULT_PORTS.start);
     let listener = loop {
+        let may_try_next = settings.port.is_none() && port < DEFAULT_PORTS.end;
         match TcpListener::bind((host, port)).await {
-            Err(error)
-                if error.kind() == ErrorKind::AddrInUse
-                    && settings.port.is_none()
-                    && port < DEFAULT_PORTS.end =>
-            {
-                port += 1
-            }
+            Err(error) if error.kind() == ErrorKind::AddrInUse && may_try_next => port += 1,
             bound => break bound.with_context(|| format!("cannot listen on {host}, port {port}"))?,
         }
     };
     let port = listener.local_addr()?.port();
-    Ok((
-        listener,
-        if host.contains(':') { format!("http://[{host}]:{port}") } else { format!("http://{host}:{port}") },
-    ))
+    let url =
+        if host.contains(':') { format!("http://[{host}]:{port}") } else { format!("http://{host}:{port}") };
+    Ok((listener, url))
 }
 
 fn listen_locally(state: &StateDir, run: &Run) -> std::io::Result<UnixListener> {
     let socket = state.socket(&run.name);
+    let _ = std::fs::remove_file(&socket);
     let listener = reachable_socket(&socket, |path| UnixListener::bind(path))?;
     std::fs::set_permissions(socket, std::fs::Permissions::from_mode(0o600))?;
     Ok(listener)
-}
-
-/// Settles the turns and the work that dead servers left, and adopts the commands that still run.
-async fn take_over(store: &Store, sessions: &Sessions, commands: &Commands, mirror: Option<&Mirror>) {
-    sessions.settle_abandoned().await;
-    commands.sweep().await;
-    let abandoned =
-        store.claim_abandoned_work().await.inspect_err(|error| tracing::error!("cannot adopt work: {error}"));
-    let mut by_keeper: BTreeMap<_, Vec<Work>> = BTreeMap::new();
-    for work in abandoned.unwrap_or_default() {
-        match mirror.filter(|_| work.origin == Origin::Upstream) {
-            Some(mirror) => mirror.adopt(work),
-            None => {
-                by_keeper.entry(work.keeper().cloned().ok_or_else(|| work.id.clone())).or_default().push(work)
-            }
-        }
-    }
-    for (keeper, works) in by_keeper {
-        let session = match works.iter().find_map(|work| work.session.as_ref()) {
-            Some(id) => sessions.find(id).await.ok().flatten(),
-            None => None,
-        };
-        let observer = session.clone().map(|session| session as Arc<dyn WorkObserver>);
-        let observer = observer.or_else(|| mirror.map(|mirror| mirror.observer.clone()));
-        let was_foreground = works.iter().any(|work| work.role == Role::Foreground);
-        match keeper {
-            Ok(keeper) => commands.adopt(&keeper, works, observer),
-            Err(_) => works.into_iter().for_each(|work| commands.settle(work, observer.clone())),
-        }
-        session.filter(|_| was_foreground).inspect(|session| session.move_to_background());
-    }
 }

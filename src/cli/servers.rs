@@ -2,18 +2,31 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::{Duration, Instant};
 
-use anyhow::bail;
+use anyhow::{Context, anyhow, bail};
 use clap::Args;
+use futures_util::StreamExt;
+use futures_util::future::join_all;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::client::Client;
+use super::background;
+use super::client::{Client, Error, is_disconnect};
 use super::settings::{self, Settings};
 use super::table::complain;
 use crate::http::backroom::work::Found;
 use crate::log::LogDir;
 use crate::opencode::{SessionId, ShellId};
-use crate::store::{RunRecord, StateDir};
+use crate::store::StateDir;
+
+/// Where there are several servers, one that takes longer than this to answer is left out.
+const PING_TIMEOUT: Duration = Duration::from_secs(3);
+/// When a server has gone, how long a `serve` is waited for before a background server is started.
+const SUCCESSOR_WAIT: Duration = Duration::from_secs(2);
+const REDISCOVERY_TIMEOUT: Duration = Duration::from_secs(30);
+const REDISCOVERY_INTERVAL: Duration = Duration::from_millis(100);
+/// Each request takes a descriptor, and its pings another.
+const MAX_CONCURRENT_REQUESTS: usize = 100;
 
 #[derive(Args)]
 pub struct Place {
@@ -24,43 +37,60 @@ pub struct Place {
 
 #[derive(Args)]
 pub struct Target {
-    /// An id, or a unique prefix or suffix of one
+    /// A name, an id, or a unique prefix or suffix of an id
     #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    id: String,
+    pub id: String,
     #[command(flatten)]
-    place: Place,
+    pub place: Place,
 }
 
-#[derive(Args)]
-pub struct Targets {
-    /// Ids, or a unique prefix or suffix of each
-    #[arg(required = true, value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    ids: Vec<String>,
-    #[command(flatten)]
-    place: Place,
-}
-
-/// The live servers of one state directory. There is at least one.
+/// The live servers of one state directory that answer. There is at least one.
 pub struct Servers {
     state: StateDir,
     /// Newest first.
-    records: Vec<RunRecord>,
+    clients: Vec<Client>,
 }
 
 impl Place {
-    pub fn servers(self) -> anyhow::Result<Servers> {
-        let state = Settings::with_state_dir(self.state_dir).complete()?.state()?;
-        let records = state.servers();
-        if records.is_empty() {
-            bail!("no server is running in {}. Start one with `backroom serve`", state.path().display());
-        }
-        Ok(Servers { state, records })
+    pub fn state(&self) -> anyhow::Result<StateDir> {
+        Settings::with_state_dir(self.state_dir.clone()).complete()?.state()
+    }
+
+    /// If no server is running, this starts one in the background.
+    pub async fn servers(self) -> anyhow::Result<Servers> {
+        Servers::of(self.state()?).await
     }
 }
 
 impl Servers {
+    async fn of(state: StateDir) -> anyhow::Result<Self> {
+        if state.servers().is_empty() {
+            background::start(&state).await?;
+        }
+        let mut clients: Vec<_> = state
+            .servers()
+            .into_iter()
+            .map(|server| Client::Socket { state: state.clone(), server })
+            .collect();
+        if clients.len() > 1 {
+            let pings = join_all(clients.iter().map(|client| client.ping(PING_TIMEOUT))).await;
+            let mut answering = Vec::new();
+            for (client, ping) in clients.into_iter().zip(pings) {
+                match ping {
+                    Ok(()) => answering.push(client),
+                    Err(error) => complain(&error.into()),
+                }
+            }
+            clients = answering;
+        }
+        if clients.is_empty() {
+            bail!("no server answers in {}", state.path().display());
+        }
+        Ok(Self { state, clients })
+    }
+
     pub fn clients(&self) -> impl Iterator<Item = Client> {
-        self.records.iter().map(|record| Client::Socket(self.state.socket(&record.name)))
+        self.clients.iter().cloned()
     }
 
     pub fn log(&self, id: &ShellId) -> LogDir {
@@ -68,36 +98,94 @@ impl Servers {
     }
 
     /// The work that a person means, and the server to ask about it.
-    pub async fn find(&self, part: &str) -> anyhow::Result<(Client, ShellId)> {
-        let newest = &self.records[0].name;
-        let path = format!("/backroom/work/{}", utf8_percent_encode(part, NON_ALPHANUMERIC));
-        let Found { item, server } = Client::Socket(self.state.socket(newest)).get(&path).await?;
-        let owner = server.as_ref().filter(|server| self.state.is_alive(server)).unwrap_or(newest);
-        Ok((Client::Socket(self.state.socket(owner)), item.id))
+    pub async fn find(&self, text: &str) -> anyhow::Result<(Client, ShellId)> {
+        let encode = |text| utf8_percent_encode(text, NON_ALPHANUMERIC);
+        let directory = current_directory().unwrap_or_default();
+        let path = format!("/backroom/work/{}?directory={}", encode(text), encode(&directory));
+        let newest = &self.clients[0];
+        let Found { item, server, .. } = newest.get(&path).await?;
+        let owner = self.state.servers().into_iter().find(|record| Some(&record.name) == server.as_ref());
+        let client = match owner {
+            Some(server) => Client::Socket { state: self.state.clone(), server },
+            None => newest.clone(),
+        };
+        Ok((client, item.id))
+    }
+
+    /// Asks each server in turn until one accepts. A server refuses a session that is live in another.
+    pub async fn first_to_accept<T>(
+        &self,
+        ask: impl AsyncFn(&Client) -> anyhow::Result<T>,
+    ) -> anyhow::Result<(Client, T)> {
+        let mut refusal = anyhow!("no server answered");
+        for client in &self.clients {
+            match ask(client).await {
+                Ok(answer) => return Ok((client.clone(), answer)),
+                // After any other error the request may have been carried out, so it is not made again.
+                Err(error)
+                    if matches!(error.downcast_ref(), Some(Error::Refused(_) | Error::Unreachable(..))) =>
+                {
+                    refusal = error;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Err(refusal)
+    }
+
+    /// Acts on all the named work at once. One failure does not keep the others from being tried.
+    pub async fn each(
+        &self,
+        names: &[String],
+        act: impl AsyncFn(Client, ShellId) -> anyhow::Result<()>,
+    ) -> ExitCode {
+        let one = async |name: &String| {
+            let (client, id) = self.find(name).await?;
+            act(client, id).await
+        };
+        let mut code = ExitCode::SUCCESS;
+        let mut results = futures_util::stream::iter(names).map(one).buffered(MAX_CONCURRENT_REQUESTS);
+        while let Some(result) = results.next().await {
+            if let Err(error) = result {
+                complain(&error);
+                code = ExitCode::FAILURE;
+            }
+        }
+        code
     }
 }
 
 impl Target {
+    pub fn state_dir(&self) -> anyhow::Result<StateDir> {
+        self.place.state()
+    }
+
     pub async fn find(self) -> anyhow::Result<(Client, ShellId)> {
-        self.place.servers()?.find(&self.id).await
+        self.place.servers().await?.find(&self.id).await
     }
 }
 
-impl Targets {
-    /// Acts on all at once. One failure does not keep the others from being tried.
-    pub async fn each(
-        self,
-        act: impl AsyncFn(Client, ShellId) -> anyhow::Result<()>,
-    ) -> anyhow::Result<ExitCode> {
-        let servers = self.place.servers()?;
-        let one = async |part: &String| {
-            let (client, id) = servers.find(part).await?;
-            act(client, id).await
-        };
-        let results = futures_util::future::join_all(self.ids.iter().map(one)).await;
-        let failures = results.into_iter().filter_map(Result::err).inspect(complain).count();
-        Ok(if failures == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+/// The server that has the work now, after `gone` went away or left it. One is started if none comes.
+pub async fn rediscover(gone: &Client, id: &ShellId) -> anyhow::Result<Client> {
+    let Client::Socket { state, .. } = gone else { bail!("{gone} went away") };
+    let since = Instant::now();
+    loop {
+        tokio::time::sleep(REDISCOVERY_INTERVAL).await;
+        if !state.path().is_dir() {
+            bail!("the server went away, and its state directory was deleted");
+        }
+        if state.servers().is_empty() && since.elapsed() < SUCCESSOR_WAIT {
+            continue;
+        }
+        match Servers::of(state.clone()).await?.find(id).await {
+            Err(error) if is_disconnect(&error) && since.elapsed() < REDISCOVERY_TIMEOUT => {}
+            found => return found.map(|(client, _)| client),
+        }
     }
+}
+
+pub fn current_directory() -> anyhow::Result<String> {
+    Ok(std::env::current_dir().context("cannot read the current directory")?.to_string_lossy().into_owned())
 }
 
 /// The session of the agent that started us, if one did.

@@ -3,21 +3,25 @@
 //! They are declared once, as flags. A variable or a key is read as the flag of the same name.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail};
+use axum::http::{HeaderValue, Uri};
+use bytesize::ByteSize;
 use clap::builder::BoolishValueParser;
 use clap::{Args, CommandFactory, Parser};
 use toml::Spanned;
 
 use crate::board::Retention;
 use crate::session::AgentLimits;
+use crate::source::command::Keeping;
 use crate::store::StateDir;
 use crate::upstream::Address;
 
-/// Looked for on `PATH`, in this order.
-const KNOWN_AGENTS: [&str; 3] = ["omo", "senpi", "pi"];
+/// Looked for on `PATH`, in this order. Each is also a prefix, as in `codex:npx`, that names a wrapper's protocol.
+const KNOWN_AGENTS: [&str; 5] = ["omo", "senpi", "pi", "claude", "codex"];
+/// The keys that may be a list in the file.
+const LIST_KEYS: [&str; 2] = ["agent", "cors"];
 const MIN_LOG_BYTES: u64 = 1024;
 
 #[derive(Args, Clone, Debug, Default, PartialEq)]
@@ -28,9 +32,13 @@ pub struct Settings {
     /// The port to listen on; 0 takes any free one [default: 4096, or the next that is free]
     #[arg(long)]
     pub port: Option<u16>,
-    /// The agent's command, in shell-style words [default: the first of omo, senpi and pi on PATH]
-    #[arg(long, value_name = "CMD", value_parser = words, conflicts_with_all = ["no_agent", "upstream", "upstream_command"])]
-    agent: Option<Words>,
+    /// A web origin, such as https://app.example, whose pages may call this server. Repeat it for several
+    #[arg(long, value_name = "ORIGIN", value_parser = origin, value_delimiter = ',')]
+    pub cors: Vec<HeaderValue>,
+    /// An agent's command, in shell-style words. Repeat it for several [default: the first of omo, senpi, pi, claude
+    /// and codex on PATH]
+    #[arg(long, value_name = "CMD", value_parser = agent_words, conflicts_with_all = ["no_agent", "upstream", "upstream_command"])]
+    agent: Vec<Words>,
     /// Front the OpenCode server at this URL, in place of an agent
     #[arg(long, value_name = "URL", conflicts_with_all = ["no_agent", "upstream_command"])]
     upstream: Option<String>,
@@ -58,6 +66,9 @@ pub struct Settings {
     /// How long ended work is kept [default: 7]
     #[arg(long, value_name = "DAYS")]
     keep_days: Option<u32>,
+    /// Let every command outlive the server, as `run --keep` does
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    keep_work: Option<bool>,
     /// How long a command runs on after a crash, waiting for a new server [default: 60]
     #[arg(long, value_name = "SECONDS")]
     orphan_seconds: Option<u64>,
@@ -97,29 +108,15 @@ impl Settings {
 
     /// Fills what the flags left open from the variables, and then from the file.
     pub fn complete(self) -> anyhow::Result<Self> {
-        let mut settings = self;
-        let mut from_variables = Self::default();
-        for name in names() {
-            let variable = format!("BACKROOM_{}", name.to_uppercase());
-            if let Some(value) = std::env::var(&variable).ok().filter(|value| !value.is_empty()) {
-                from_variables = from_variables.and(Self::one(&name, &value).context(variable)?)?;
-            }
-        }
-        settings = settings.over(from_variables);
-        let Some(file) =
-            base_dir("XDG_CONFIG_HOME", ".config").map(|config| config.join("backroom/config.toml"))
-        else {
-            return Ok(settings);
+        let settings = self.or(Self::from_variables()?);
+        let Some(config) = base_dir("XDG_CONFIG_HOME", ".config") else { return Ok(settings) };
+        let file = config.join("backroom/config.toml");
+        let from_file = match std::fs::read(&file) {
+            Ok(bytes) => Self::from_file(&bytes),
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(settings),
+            Err(error) => Err(error.into()),
         };
-        match std::fs::read(&file) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(settings),
-            bytes => Ok(settings.over(
-                bytes
-                    .map_err(Into::into)
-                    .and_then(|bytes| Self::from_file(&bytes))
-                    .with_context(|| file.display().to_string())?,
-            )),
-        }
+        Ok(settings.or(from_file.with_context(|| file.display().to_string())?))
     }
 
     pub fn state(&self) -> anyhow::Result<StateDir> {
@@ -130,17 +127,25 @@ impl Settings {
         Ok(StateDir::new(path))
     }
 
-    /// The agent's program and arguments, if there is an agent.
-    pub fn agent(&self) -> Option<Vec<String>> {
-        match &self.agent {
-            _ if self.no_agent == Some(true) || self.chooses_upstream() => None,
-            Some(Words(words)) => Some(words.clone()),
-            None => KNOWN_AGENTS.into_iter().find(|name| on_path(name)).map(|name| vec![name.to_owned()]),
+    /// The program and arguments of each agent. A first word keeps its `protocol:` prefix.
+    pub fn agents(&self) -> Vec<Vec<String>> {
+        if !self.wants_agent() {
+            return Vec::new();
         }
+        if !self.agent.is_empty() {
+            return self.agent.iter().map(|Words(words)| words.clone()).collect();
+        }
+        let found = KNOWN_AGENTS.into_iter().find(|name| which::which(name).is_ok());
+        found.map(|name| vec![name.to_owned()]).into_iter().collect()
+    }
+
+    /// The first agent.
+    pub fn agent(&self) -> Option<Vec<String>> {
+        self.agents().into_iter().next()
     }
 
     pub fn wants_agent(&self) -> bool {
-        !self.chooses_agent() || self.agent.is_some()
+        self.no_agent != Some(true) && !self.chooses_upstream()
     }
 
     /// The URL is read here and not with the flags, whose errors would quote a password in it.
@@ -173,9 +178,30 @@ impl Settings {
         self.orphan_seconds.unwrap_or(60)
     }
 
+    pub fn keeping(&self) -> Keeping {
+        if self.keep_work == Some(true) { Keeping::ByDefault } else { Keeping::OnRequest }
+    }
+
+    /// The settings of a background server: no agent, and a port on loopback that no `serve` wants.
+    pub fn for_background(self) -> Self {
+        let fixed = Self { port: Some(0), no_agent: Some(true), ..Self::default() };
+        Self { hostname: None, cors: Vec::new(), ..fixed.or(self) }
+    }
+
     /// The settings of the demo: its own agent and state, and a free port.
     pub fn for_demo(agent: Vec<String>, state_dir: &Path) -> Self {
-        Self { port: Some(0), agent: Some(Words(agent)), ..Self::with_state_dir(Some(state_dir.to_owned())) }
+        Self { port: Some(0), agent: vec![Words(agent)], ..Self::with_state_dir(Some(state_dir.to_owned())) }
+    }
+
+    fn from_variables() -> anyhow::Result<Self> {
+        let mut settings = Self::default();
+        for name in names() {
+            let variable = format!("BACKROOM_{}", name.to_uppercase());
+            if let Some(value) = std::env::var(&variable).ok().filter(|value| !value.is_empty()) {
+                settings = settings.join(Self::parse(&name, &value).context(variable)?)?;
+            }
+        }
+        Ok(settings)
     }
 
     fn from_file(bytes: &[u8]) -> anyhow::Result<Self> {
@@ -187,28 +213,42 @@ impl Settings {
             })?;
         let mut settings = Self::default();
         for (key, value) in entries {
-            let (name, place) =
-                (key.get_ref().replace('-', "_"), format!("line {}", line_of(key.span().start)));
+            let name = key.get_ref().replace('-', "_");
+            let place = format!("line {}", line_of(key.span().start));
             if !names().contains(&name) {
                 bail!("{place}: unknown key `{}`. The keys are {}", key.get_ref(), names().join(", "));
             }
-            let value = match value {
-                toml::Value::String(text) => text,
-                toml::Value::Integer(number) => number.to_string(),
-                toml::Value::Boolean(truth) => truth.to_string(),
-                other => bail!(
-                    "{place}: {name}: expected a string, a whole number, true or false, and found {}",
-                    other.type_str()
-                ),
-            };
-            settings = Self::one(&name, &value)
-                .and_then(|one| settings.and(one))
-                .with_context(|| format!("{place}: {name}"))?;
+            let joined = Self::from_key(&name, value).and_then(|one| settings.join(one));
+            settings = joined.with_context(|| format!("{place}: {name}"))?;
         }
         Ok(settings)
     }
 
-    fn one(name: &str, value: &str) -> anyhow::Result<Self> {
+    fn from_key(name: &str, value: toml::Value) -> anyhow::Result<Self> {
+        match value {
+            toml::Value::String(text) => Self::parse(name, &text),
+            toml::Value::Integer(number) => Self::parse(name, &number.to_string()),
+            toml::Value::Boolean(truth) => Self::parse(name, &truth.to_string()),
+            toml::Value::Array(items) if items.is_empty() && name == "agent" => {
+                bail!("the list is empty. For no agent, set no_agent = true")
+            }
+            toml::Value::Array(items) if LIST_KEYS.contains(&name) => {
+                let mut all = Self::default();
+                for item in items {
+                    let one = Self::parse(name, item.as_str().context("expected a list of strings")?)?;
+                    all.agent.extend(one.agent);
+                    all.cors.extend(one.cors);
+                }
+                Ok(all)
+            }
+            other => {
+                bail!("expected a string, a whole number, true or false, and found {}", other.type_str())
+            }
+        }
+    }
+
+    /// Reads one value as the flag of that name.
+    fn parse(name: &str, value: &str) -> anyhow::Result<Self> {
         let flag = format!("--{}={}", name.replace('_', "-"), value.trim());
         Flags::try_parse_from([flag]).map(|flags| flags.settings).map_err(|error| {
             let why =
@@ -218,7 +258,7 @@ impl Settings {
     }
 
     fn chooses_agent(&self) -> bool {
-        self.agent.is_some() || self.no_agent == Some(true) || self.chooses_upstream()
+        !self.agent.is_empty() || !self.wants_agent()
     }
 
     fn chooses_upstream(&self) -> bool {
@@ -226,20 +266,23 @@ impl Settings {
     }
 
     /// Joins two settings of equal rank.
-    fn and(self, other: Self) -> anyhow::Result<Self> {
+    fn join(self, other: Self) -> anyhow::Result<Self> {
         if self.chooses_agent() && other.chooses_agent() {
             bail!("only one of agent, no_agent, upstream and upstream_command may be set");
         }
-        Ok(self.over(other))
+        Ok(self.or(other))
     }
 
-    fn over(self, lower: Self) -> Self {
+    /// Fills what is open from settings of a lower rank.
+    fn or(self, lower: Self) -> Self {
         let chooser = if self.chooses_agent() { &self } else { &lower };
         Self {
             agent: chooser.agent.clone(),
             upstream: chooser.upstream.clone(),
             upstream_command: chooser.upstream_command.clone(),
             no_agent: self.no_agent.or(chooser.no_agent),
+            cors: if self.cors.is_empty() { lower.cors } else { self.cors },
+            keep_work: self.keep_work.or(lower.keep_work),
             hostname: self.hostname.or(lower.hostname),
             upstream_password: self.upstream_password.or(lower.upstream_password),
             port: self.port.or(lower.port),
@@ -265,27 +308,12 @@ pub fn base_dir(variable: &str, under_home: &str) -> Option<PathBuf> {
     set.or_else(|| Some(std::env::home_dir()?.join(under_home)))
 }
 
-fn on_path(program: &str) -> bool {
-    let runnable = |folder: PathBuf| {
-        folder
-            .join(program)
-            .metadata()
-            .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
-    };
-    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).any(runnable)
-}
-
-/// Text as any editor saves it: UTF-8 or UTF-16, with or without a mark, and with any line ending.
+/// Text as any editor saves it: UTF-8, or UTF-16 with a byte-order mark, and with any line ending.
 fn decode_text(bytes: &[u8]) -> anyhow::Result<String> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-            .context("it is not valid UTF-16")
-    };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes.to_vec()).context("save it as UTF-8")?,
-    };
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if is_malformed {
+        bail!("it is not valid {}: save it as UTF-8", encoding.name());
+    }
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
@@ -308,14 +336,34 @@ fn words(text: &str) -> anyhow::Result<Words> {
     Ok(Words(words))
 }
 
+/// The same, after any prefix that names the protocol. The prefix stays on the first word.
+fn agent_words(text: &str) -> anyhow::Result<Words> {
+    let Some((protocol, command)) = text.split_once(':').filter(|(prefix, _)| KNOWN_AGENTS.contains(prefix))
+    else {
+        return words(text);
+    };
+    let Words(mut words) = words(command.trim_start())?;
+    words[0] = format!("{protocol}:{}", words[0]);
+    Ok(Words(words))
+}
+
 fn size(text: &str) -> anyhow::Result<u64> {
-    let (digits, unit) =
-        text.split_at(text.find(|character: char| !character.is_ascii_digit()).unwrap_or(text.len()));
-    let shift = ["", "KiB", "MiB", "GiB"].iter().position(|known| known.eq_ignore_ascii_case(unit.trim()));
-    let bytes = shift.and_then(|shift| digits.parse::<u64>().ok()?.checked_mul(1 << (10 * shift)));
+    let bytes = text.parse::<ByteSize>().ok().map(|size| size.as_u64());
     bytes
         .filter(|bytes| *bytes >= MIN_LOG_BYTES)
         .context("expected at least 1KiB, in bytes or with KiB, MiB or GiB")
+}
+
+/// An origin as a browser sends it.
+fn origin(text: &str) -> anyhow::Result<HeaderValue> {
+    let origin = text.trim().trim_end_matches('/').to_ascii_lowercase();
+    let is_origin = |uri: Uri| {
+        uri.scheme().zip(uri.authority()).is_some_and(|(scheme, host)| format!("{scheme}://{host}") == origin)
+    };
+    if origin.contains(['*', '@']) || !origin.parse().is_ok_and(is_origin) {
+        bail!("expected a scheme and a host, with a port if need be, such as http://localhost:3000");
+    }
+    Ok(origin.parse()?)
 }
 
 #[cfg(test)]
@@ -339,7 +387,7 @@ mod tests {
     #[test]
     fn a_fault_is_named_with_its_line() {
         for (text, start) in [
-            ("port = 1\n\nprot = 2", "line 3: unknown key `prot`. The keys are hostname, port,"),
+            ("port = 1\n\nprot = 2", "line 3: unknown key `prot`. The keys are hostname, port, cors,"),
             ("# ports\nport = 70000", "line 2: port: \"70000\" will not do"),
             ("log_bytes = '5 pages'", "line 1: log_bytes: \"5 pages\" will not do: expected at least 1KiB"),
             ("port = [1]", "line 1: port: expected a string"),
@@ -352,12 +400,43 @@ mod tests {
     }
 
     #[test]
+    fn agents_and_origins_may_be_lists_and_a_protocol_prefix_is_no_part_of_a_path() {
+        let text =
+            "agent = ['pi', 'codex:npx @openai/codex', 'claude:bin/wrap -x']\ncors = ['http://A.test:3/']";
+        let settings = Settings::from_file(text.as_bytes()).unwrap();
+        let wrapper = format!("claude:{}", std::path::absolute("bin/wrap").unwrap().display());
+        assert_eq!(settings.agents(), [vec!["pi"], vec!["codex:npx", "@openai/codex"], vec![&wrapper, "-x"]]);
+        assert_eq!(settings.cors, ["http://a.test:3"]);
+        let flags = Flags::parse_from(["--agent", "a", "--agent", "b"]).settings;
+        assert_eq!(flags.or(settings).agents(), [["a"], ["b"]]);
+        for bad in [
+            "agent = []",
+            "agent = [1]",
+            "agent = 'pi:'",
+            "cors = '*'",
+            "cors = 'a.test'",
+            "cors = 'http://a/b'",
+        ] {
+            assert!(Settings::from_file(bad.as_bytes()).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn sizes_are_in_bytes_or_binary_units() {
+        for (text, bytes) in [("1024", 1024), ("2kib", 2048), ("64 MiB", 64 << 20), ("3GIB", 3 << 30)] {
+            assert_eq!(size(text).unwrap(), bytes);
+        }
+        assert!(["1023", "-1KiB", "MiB"].iter().all(|text| size(text).is_err()));
+    }
+
+    #[test]
     fn the_higher_rank_chooses_the_agent() {
-        let (named, none) = (Settings::one("agent", "pi").unwrap(), Settings::one("no_agent", "1").unwrap());
-        assert_eq!(named.clone().over(none.clone()).agent(), Some(vec!["pi".to_owned()]));
-        let front = Settings::one("upstream", "http://127.0.0.1:1").unwrap();
-        assert!(named.clone().over(front.clone()).upstream().unwrap().is_none());
-        assert!(front.clone().over(named.clone()).upstream().unwrap().is_some());
-        assert_eq!((front.over(named.clone()).agent(), none.over(named).agent()), (None, None));
+        let (named, none) =
+            (Settings::parse("agent", "pi").unwrap(), Settings::parse("no_agent", "1").unwrap());
+        assert_eq!(named.clone().or(none.clone()).agent(), Some(vec!["pi".to_owned()]));
+        let front = Settings::parse("upstream", "http://127.0.0.1:1").unwrap();
+        assert!(named.clone().or(front.clone()).upstream().unwrap().is_none());
+        assert!(front.clone().or(named.clone()).upstream().unwrap().is_some());
+        assert_eq!((front.or(named.clone()).agent(), none.or(named).agent()), (None, None));
     }
 }

@@ -1,17 +1,29 @@
-//! The table of `ps`. A command's text is data: no control character of it reaches the terminal.
+//! The table of `ps`. A command's text is data: nothing in it that controls a terminal, or that
+//! reorders a line, reaches the terminal.
 
 use std::io::Write;
+use std::path::Path;
+
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::board::Item;
 use crate::opencode::ShellStatus;
 use crate::util::Millis;
 
-const HEADINGS: [&str; 9] = ["ID", "KIND", "STATE", "TIME", "QUIET", "CPU", "MEM", "PORTS", "COMMAND"];
-const STATE_COLUMN: usize = 2;
+const COLUMNS: usize = 11;
+const HEADINGS: [&str; COLUMNS] =
+    ["ID", "NAME", "KIND", "STATE", "TIME", "QUIET", "CPU", "MEM", "PORTS", "DIR", "COMMAND"];
+const NAME_COLUMN: usize = 1;
+const STATE_COLUMN: usize = 3;
+const DIRECTORY_COLUMN: usize = 9;
+const COMMAND_COLUMN: usize = 10;
+const COLUMN_GAP: usize = 2;
+/// On a terminal, a longer directory is shown by its end.
+const MAX_DIRECTORY_COLUMNS: usize = 24;
+const MIN_DIRECTORY_COLUMNS: usize = 8;
 /// The random end of an id, which serves as the id.
 const SHORT_ID_CHARS: usize = 6;
-const MIN_COMMAND_COLUMNS: usize = 20;
+const MIN_COMMAND_COLUMNS: usize = 12;
 
 #[derive(Clone, Copy)]
 pub struct Terminal {
@@ -27,25 +39,35 @@ impl Terminal {
     }
 }
 
-pub fn render(items: &[Item], now: Millis, terminal: Option<Terminal>) -> String {
-    let rows: Vec<_> =
-        [HEADINGS.map(str::to_owned)].into_iter().chain(items.iter().map(|item| cells(item, now))).collect();
-    let widths: [usize; 8] =
+/// Directories under `home` are shown from `~`. The column of names is left out if no work has one.
+pub fn render(items: &[Item], now: Millis, home: Option<&Path>, terminal: Option<Terminal>) -> String {
+    let mut rows = vec![HEADINGS.map(str::to_owned)];
+    rows.extend(items.iter().map(|item| cells(item, now, home)));
+    let has_names = items.iter().any(|item| item.details.name.is_some());
+    let padded: Vec<_> = (0..COMMAND_COLUMN).filter(|column| has_names || *column != NAME_COLUMN).collect();
+    let mut widths: [usize; COLUMNS] =
         std::array::from_fn(|column| rows.iter().map(|row| row[column].width()).max().unwrap_or(0));
-    let taken: usize = widths.iter().map(|width| width + 2).sum();
-    let room = terminal
-        .map_or(usize::MAX, |terminal| terminal.columns.saturating_sub(taken).max(MIN_COMMAND_COLUMNS));
+    if let Some(terminal) = terminal {
+        // The directory and the command share what the other columns leave.
+        let taken: usize = padded.iter().map(|column| widths[*column] + COLUMN_GAP).sum();
+        let room = terminal.columns.saturating_sub(taken - widths[DIRECTORY_COLUMN]);
+        let directory = (room / 3).clamp(MIN_DIRECTORY_COLUMNS, MAX_DIRECTORY_COLUMNS);
+        widths[DIRECTORY_COLUMN] = widths[DIRECTORY_COLUMN].min(directory);
+        widths[COMMAND_COLUMN] = room.saturating_sub(widths[DIRECTORY_COLUMN]).max(MIN_COMMAND_COLUMNS);
+    }
+    let is_coloured = terminal.is_some_and(|terminal| terminal.colour);
     let mut table = String::new();
-    for (row, item) in rows.iter().zip([None].into_iter().chain(items.iter().map(Some))) {
-        for (column, (cell, width)) in row.iter().zip(widths).enumerate() {
-            table += &match item
-                .filter(|_| column == STATE_COLUMN && terminal.is_some_and(|terminal| terminal.colour))
-            {
-                Some(item) => format!("\x1b[{}m{cell:width$}\x1b[0m  ", colour(item)),
-                None => format!("{cell:width$}  "),
-            };
+    for (index, row) in rows.iter().enumerate() {
+        for &column in &padded {
+            let cell = keep_end(&row[column], widths[column]);
+            if is_coloured && column == STATE_COLUMN && index > 0 {
+                table += &format!("\x1b[{}m{cell}\x1b[0m", colour(&items[index - 1]));
+            } else {
+                table += &cell;
+            }
+            table += &" ".repeat(widths[column].saturating_sub(cell.width()) + COLUMN_GAP);
         }
-        table += &shorten(&row[widths.len()], room);
+        table += &keep_start(&row[COMMAND_COLUMN], widths[COMMAND_COLUMN]);
         table.push('\n');
     }
     table
@@ -59,6 +81,7 @@ pub fn state(item: &Item) -> String {
         (None, ..) => "running".to_owned(),
         (_, Some(code), _) => format!("exit {code}"),
         (_, _, Some(signal)) => printable(signal),
+        (Some("user"), ..) if item.details.needed_kill == Some(true) => "stopped (SIGKILL)".to_owned(),
         (Some("user"), ..) => "stopped".to_owned(),
         (Some("agent"), ..) => "stopped by agent".to_owned(),
         (Some("agent-exit"), ..) => "agent ended".to_owned(),
@@ -66,33 +89,43 @@ pub fn state(item: &Item) -> String {
     }
 }
 
-/// Text with its control characters written out.
+/// Text with each character that is unsafe on a terminal written as an escape.
 pub fn printable(text: &str) -> String {
-    text.chars()
-        .flat_map(
-            |character| {
-                if character.is_control() { character.escape_default().collect() } else { vec![character] }
-            },
-        )
-        .collect()
+    escape_unsafe(text, |character| character.escape_default().to_string())
 }
 
-/// JSON leaves DEL and the C1 controls as they are, and a terminal would obey them.
+/// JSON escapes only the C0 controls by itself.
 pub fn escape_json(json: &str) -> String {
-    let escape = |character: char| {
-        if character.is_control() { format!("\\u{:04x}", character as u32) } else { character.into() }
-    };
-    json.chars().map(escape).collect()
+    escape_unsafe(json, |character| format!("\\u{:04x}", character as u32))
 }
 
-fn cells(item: &Item, now: Millis) -> [String; 9] {
+fn escape_unsafe(text: &str, escape: fn(char) -> String) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for character in text.chars() {
+        if is_unsafe(character) {
+            escaped += &escape(character);
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped
+}
+
+/// Controls, Unicode's line and paragraph separators, and the characters that change the direction of text.
+fn is_unsafe(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+fn cells(item: &Item, now: Millis, home: Option<&Path>) -> [String; COLUMNS] {
     let or_dash =
         |cell: Option<String>| cell.filter(|cell| !cell.is_empty()).unwrap_or_else(|| "-".to_owned());
-    let quiet_since = item.last_output_at.filter(|_| item.ended_at.is_none());
+    let quiet_since = if item.ended_at.is_none() { item.last_output_at } else { None };
     let ports =
         item.usage.ports.as_ref().map(|ports| ports.iter().map(u16::to_string).collect::<Vec<_>>().join(","));
     [
         crate::util::tail(&item.id, SHORT_ID_CHARS).to_owned(),
+        or_dash(item.details.name.as_deref().map(printable)),
         item.kind.name().to_owned(),
         state(item),
         duration(item.ended_at.unwrap_or(now).saturating_sub(item.started_at)),
@@ -100,8 +133,17 @@ fn cells(item: &Item, now: Millis) -> [String; 9] {
         or_dash(item.usage.cpu_percent.map(|percent| format!("{percent:.0}%"))),
         or_dash(item.usage.memory_bytes.map(size)),
         or_dash(ports),
+        printable(&from_home(&item.directory, home)),
         printable(&(item.command.clone() + &products(item))),
     ]
+}
+
+fn from_home(directory: &str, home: Option<&Path>) -> String {
+    match home.and_then(|home| Path::new(directory).strip_prefix(home).ok()) {
+        Some(rest) if rest.as_os_str().is_empty() => "~".to_owned(),
+        Some(rest) => format!("~/{}", rest.display()),
+        None => directory.to_owned(),
+    }
 }
 
 /// What reported work has installed and made.
@@ -139,16 +181,28 @@ fn size(bytes: u64) -> String {
     }
 }
 
-fn shorten(text: &str, columns: usize) -> String {
+fn keep_start(text: &str, columns: usize) -> String {
     if text.width() <= columns {
         return text.to_owned();
     }
+    fitting(text.chars(), columns - 1).into_iter().chain(['…']).collect()
+}
+
+fn keep_end(text: &str, columns: usize) -> String {
+    if text.width() <= columns {
+        return text.to_owned();
+    }
+    ['…'].into_iter().chain(fitting(text.chars().rev(), columns - 1).into_iter().rev()).collect()
+}
+
+/// As many of the characters as fit in `columns`.
+fn fitting(characters: impl Iterator<Item = char>, columns: usize) -> Vec<char> {
     let mut used = 0;
     let fits = |character: &char| {
         used += character.width().unwrap_or(0);
-        used < columns
+        used <= columns
     };
-    text.chars().take_while(fits).chain(['…']).collect()
+    characters.take_while(fits).collect()
 }
 
 /// Prints an error to standard error. Control characters in it cannot reach the terminal.
@@ -162,9 +216,9 @@ mod tests {
     use super::*;
 
     fn items() -> Vec<Item> {
-        let common = r#""kind":"command","directory":"/","stoppable":true,"startedAt":0"#;
+        let common = r#""kind":"command","directory":"/home/me/sites/shop","stoppable":true,"startedAt":0"#;
         let json = format!(
-            r#"[{{"id":"sh_0aBcDeF",{common},"status":"running","command":"npm run dev","lastOutputAt":3655000,
+            r#"[{{"id":"sh_0aBcDeF",{common},"status":"running","command":"npm run dev","name":"web","lastOutputAt":3655000,
                   "cpuPercent":2.4,"memoryBytes":91226112,"ports":[5173]}},
                 {{"id":"sh_0gHiJkL",{common},"status":"exited","command":"echo \u001b[2J\nls 日本語日本語日本語",
                   "endedAt":61000,"exit":2,"cause":"exit"}}]"#
@@ -175,16 +229,25 @@ mod tests {
     #[test]
     fn a_piped_table_is_plain_and_whole() {
         let expected = "\
-ID      KIND     STATE    TIME   QUIET  CPU  MEM  PORTS  COMMAND
-aBcDeF  command  running  1h01m  5s     2%   87M  5173   npm run dev
-gHiJkL  command  exit 2   1m01s  -      -    -    -      echo \\u{1b}[2J\\nls 日本語日本語日本語
+ID      NAME  KIND     STATE    TIME   QUIET  CPU  MEM  PORTS  DIR           COMMAND
+aBcDeF  web   command  running  1h01m  5s     2%   87M  5173   ~/sites/shop  npm run dev
+gHiJkL  -     command  exit 2   1m01s  -      -    -    -      ~/sites/shop  echo \\u{1b}[2J\\nls 日本語日本語日本語
 ";
-        assert_eq!(render(&items(), 3_660_000, None), expected);
+        assert_eq!(render(&items(), 3_660_000, Some(Path::new("/home/me")), None), expected);
+        assert!(render(&items()[1..], 0, None, None).starts_with("ID      KIND "));
     }
 
     #[test]
     fn no_row_wraps_on_a_terminal() {
-        let table = render(&items(), 3_660_000, Some(Terminal { columns: 82, colour: false }));
-        assert!(table.ends_with("ls 日本…\n") && table.lines().all(|line| line.width() <= 82), "{table}");
+        let table = render(&items(), 3_660_000, None, Some(Terminal { columns: 100, colour: false }));
+        assert!(table.ends_with("…/sites/shop  echo \\u{1b}[2J\\nls 日本…\n"), "{table}");
+        assert!(table.lines().all(|line| line.width() <= 100), "{table}");
+    }
+
+    #[test]
+    fn text_that_would_reorder_a_line_is_written_as_escapes() {
+        let text = "a\u{202e}b\u{2066}c\u{200f} שלום";
+        assert_eq!(printable(text), "a\\u{202e}b\\u{2066}c\\u{200f} שלום");
+        assert_eq!(escape_json(text), "a\\u202eb\\u2066c\\u200f שלום");
     }
 }

@@ -1,21 +1,22 @@
-//! The subcommands for work: `run`, `ps`, `stop`, `rm` and `report`. They reach every live server.
+//! The subcommands for work: `run`, `ps`, `stop`, `restart`, `rm` and `report`. They reach every live server.
 
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
+use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::anyhow;
 use clap::Subcommand;
-use tokio::signal::unix::{SignalKind, signal};
+use clap::builder::NonEmptyStringValueParser;
 
 use super::client::Client;
-use super::logs::{exit_code, follow};
-use super::servers::{Place, Servers, Targets, own_session};
+use super::logs::parse_duration;
+use super::run::{self, ensure_supported, millis};
+use super::servers::{Place, Servers, Target, own_session};
 use super::{report, table};
 use crate::board::Item;
-use crate::http::backroom::work::{Run, Stop};
+use crate::http::backroom::work::{Found, Stop};
 use crate::json;
-use crate::opencode::{SessionId, ShellId, ShellStatus};
-use crate::source::command::{Invocation, own_environment};
+use crate::opencode::{ShellId, ShellStatus};
 
 /// How many endings `ps --all` shows.
 const LISTED_ENDINGS: u32 = 1000;
@@ -23,19 +24,7 @@ const LISTED_ENDINGS: u32 = 1000;
 #[derive(Subcommand)]
 pub enum Verb {
     /// Start a command in this directory and environment, and print its id
-    Run {
-        /// The session that it belongs to [default: $BACKROOM_SESSION]
-        #[arg(long, value_name = "ID")]
-        session: Option<SessionId>,
-        /// Print its output instead, and exit with its code. Ctrl-C stops it
-        #[arg(long)]
-        wait: bool,
-        /// The program and its arguments, or one quoted line for your shell
-        #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
-        command: Vec<String>,
-        #[command(flatten)]
-        place: Place,
-    },
+    Run(run::Options),
     /// List running work
     Ps {
         /// Also list work that has ended
@@ -48,94 +37,121 @@ pub enum Verb {
         place: Place,
     },
     /// Stop work with all its descendants. Its log is kept
-    Stop(Targets),
+    Stop {
+        /// Names, ids, or a unique prefix or suffix of each id
+        #[arg(required_unless_present = "all", value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
+        ids: Vec<String>,
+        /// Stop all running work that can be stopped, in every directory
+        #[arg(short, long, conflicts_with = "ids")]
+        all: bool,
+        /// How long a command gets between SIGTERM and SIGKILL [default: as it was started, or 3s]
+        #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+        grace: Option<Duration>,
+        #[command(flatten)]
+        place: Place,
+    },
+    /// Stop a command if it still runs, start it again as it was started, and print the new id
+    Restart {
+        #[command(flatten)]
+        target: Target,
+        /// How long it gets between SIGTERM and SIGKILL [default: as it was started, or 3s]
+        #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+        grace: Option<Duration>,
+    },
     /// Discard ended work and its log
-    Rm(Targets),
+    Rm {
+        /// Names, ids, or a unique prefix or suffix of each id
+        #[arg(required = true, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
+        ids: Vec<String>,
+        #[command(flatten)]
+        place: Place,
+    },
     /// List work that runs elsewhere, from the execution events on standard input
     Report(report::Options),
 }
 
 pub async fn perform(verb: Verb) -> anyhow::Result<ExitCode> {
     match verb {
-        Verb::Run { session, wait, command, place } => {
-            return run(&place.servers()?, session, wait, command).await;
+        Verb::Run(options) => run::run(options).await,
+        Verb::Ps { all, json, place } => ps(&place.servers().await?, all, json).await,
+        Verb::Stop { ids, all, grace, place } => {
+            let servers = place.servers().await?;
+            let ids = if all { stoppable_ids(&servers).await? } else { ids };
+            Ok(servers.each(&ids, async |client, id| stop(&client, &id, grace).await).await)
         }
-        Verb::Ps { all, json, place } => ps(&place.servers()?, all, json).await?,
-        Verb::Stop(targets) => return targets.each(async |client, id| stop(&client, &id).await).await,
-        Verb::Report(options) => return report::report(options).await,
-        Verb::Rm(targets) => {
-            return targets
-                .each(async |client, id| client.delete(&format!("/backroom/work/{id}")).await)
-                .await;
+        Verb::Restart { target, grace } => restart(target, grace).await,
+        Verb::Rm { ids, place } => {
+            let remove = async |client: Client, id| client.delete(&format!("/backroom/work/{id}")).await;
+            Ok(place.servers().await?.each(&ids, remove).await)
         }
+        Verb::Report(options) => report::report(options).await,
+    }
+}
+
+async fn ps(servers: &Servers, all: bool, as_json: bool) -> anyhow::Result<ExitCode> {
+    let mut items = list(servers, if all { LISTED_ENDINGS } else { 0 }).await?;
+    items.sort_by_key(|item| (item.status == ShellStatus::Running, item.ended_at, item.started_at));
+    let text = if as_json {
+        table::escape_json(&json::encode(&items)) + "\n"
+    } else {
+        let terminal = io::stdout().is_terminal().then(table::Terminal::detect);
+        table::render(&items, crate::util::now_millis(), std::env::home_dir().as_deref(), terminal)
+    };
+    io::stdout().write_all(text.as_bytes())?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The running work of all servers, and the newest `endings`.
+async fn list(servers: &Servers, mut endings: u32) -> anyhow::Result<Vec<Item>> {
+    let mut items = Vec::new();
+    for client in servers.clients() {
+        items.extend(client.get::<Vec<Item>>(&format!("/backroom/work?servers=all&ended={endings}")).await?);
+        // A server of an earlier version lists no running work but its own.
+        if !client.is_outdated() {
+            break;
+        }
+        endings = 0;
+    }
+    Ok(items)
+}
+
+async fn stoppable_ids(servers: &Servers) -> anyhow::Result<Vec<String>> {
+    let (stoppable, others): (Vec<_>, Vec<_>) =
+        list(servers, 0).await?.into_iter().partition(|item| item.stoppable);
+    for item in others {
+        table::complain(&anyhow!("{} cannot be stopped, and runs on", item.id));
+    }
+    Ok(stoppable.iter().map(|item| item.id.to_string()).collect())
+}
+
+async fn stop(client: &Client, id: &ShellId, grace: Option<Duration>) -> anyhow::Result<()> {
+    if grace.is_some() {
+        ensure_supported(client, "--grace")?;
+    }
+    let stop = Stop { session: own_session(), grace_millis: grace.map(millis) };
+    mention_sigkill(&client.post(&format!("/backroom/work/{id}/stop"), &stop).await?);
+    Ok(())
+}
+
+async fn restart(target: Target, grace: Option<Duration>) -> anyhow::Result<ExitCode> {
+    let servers = target.place.servers().await?;
+    let (owner, id) = servers.find(&target.id).await?;
+    ensure_supported(&owner, "restart")?;
+    let path = format!("/backroom/work/{id}");
+    let was_running = owner.get::<Found>(&path).await?.item.ended_at.is_none();
+    let stop = Stop { session: own_session(), grace_millis: grace.map(millis) };
+    let restart = async |client: &Client| client.post::<Item>(&format!("{path}/restart"), &stop).await;
+    // Ended work has no server, but its session may have one.
+    let item = if was_running { restart(&owner).await? } else { servers.first_to_accept(restart).await?.1 };
+    writeln!(io::stdout(), "{}", item.id)?;
+    if was_running && let Ok(stopped) = owner.get::<Found>(&path).await {
+        mention_sigkill(&stopped.item);
     }
     Ok(ExitCode::SUCCESS)
 }
 
-async fn run(
-    servers: &Servers,
-    session: Option<SessionId>,
-    wait: bool,
-    words: Vec<String>,
-) -> anyhow::Result<ExitCode> {
-    let (argv, command) = match &words[..] {
-        [line] if line.contains(char::is_whitespace) && !std::path::Path::new(line).is_file() => {
-            (Invocation::in_shell(line, None).argv, Some(line.clone()))
-        }
-        _ => (words, None),
-    };
-    let cwd =
-        std::env::current_dir().context("cannot read the current directory")?.to_string_lossy().into_owned();
-    let run = Run {
-        argv,
-        command,
-        cwd,
-        environment: own_environment(),
-        session: session.or_else(own_session),
-        ..Run::default()
-    };
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    // A server refuses a session that is live in another, so the first to accept is the right one.
-    let mut started = Err(anyhow::anyhow!("no server answered"));
-    for client in servers.clients().take(if run.session.is_some() { usize::MAX } else { 1 }) {
-        started = client.post::<Item>("/backroom/work", &run).await.map(|item| (client, item.id));
-        if started.is_ok() {
-            break;
-        }
+fn mention_sigkill(item: &Item) {
+    if item.details.needed_kill == Some(true) {
+        table::complain(&anyhow!("{} did not end within its grace period, and needed SIGKILL", item.id));
     }
-    let (client, id) = started?;
-    if !wait {
-        writeln!(io::stdout(), "{id}")?;
-        return Ok(ExitCode::SUCCESS);
-    }
-    tokio::select! {
-        ended = follow(&client, &id) => Ok(exit_code(&ended?)),
-        _ = interrupt.recv() => stop(&client, &id).await.map(|()| ExitCode::from(130)),
-    }
-}
-
-async fn ps(servers: &Servers, all: bool, as_json: bool) -> anyhow::Result<()> {
-    let mut items: Vec<Item> = Vec::new();
-    for (index, client) in servers.clients().enumerate() {
-        // Endings are in the shared database, so one server gives them all.
-        let ended = if all && index == 0 { LISTED_ENDINGS } else { 0 };
-        items.extend(client.get::<Vec<Item>>(&format!("/backroom/work?ended={ended}")).await?);
-    }
-    items.sort_by_key(|item| (item.status == ShellStatus::Running, item.ended_at, item.started_at));
-    let text = match as_json {
-        true => table::escape_json(&json::encode(&items)) + "\n",
-        false => table::render(
-            &items,
-            crate::util::now_millis(),
-            io::stdout().is_terminal().then(table::Terminal::detect),
-        ),
-    };
-    Ok(io::stdout().write_all(text.as_bytes())?)
-}
-
-async fn stop(client: &Client, id: &ShellId) -> anyhow::Result<()> {
-    client
-        .post::<Item>(&format!("/backroom/work/{id}/stop"), &Stop { session: own_session() })
-        .await
-        .map(drop)
 }

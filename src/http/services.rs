@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use axum::http::HeaderValue;
+
 use super::credentials::Credentials;
 use crate::board::Board;
 use crate::events::Bus;
@@ -20,6 +22,8 @@ pub struct Services {
     pub mirror: Option<Mirror>,
     pub store: Store,
     pub credentials: Credentials,
+    /// The origins whose pages may call this server.
+    pub cors_origins: Vec<HeaderValue>,
     pub url: String,
     /// The location of a request that names none.
     pub directory: String,

@@ -77,6 +77,10 @@ impl WorkObserver for Session {
                 let text = wording::ended_after_failed_stop(work);
                 tokio::spawn(async move { self.tell(text).await });
             }
+            WorkEvent::Restarted(previous) => {
+                let text = wording::restarted(work, &previous);
+                tokio::spawn(async move { self.tell(text).await });
+            }
             WorkEvent::Stopped(note, _recorded) => {
                 self.edit(|transcript| transcript.post_stop_note(work, note))
             }

@@ -39,6 +39,11 @@ impl WorkObserver for UpstreamSessions {
                 let text = wording::ended_after_failed_stop(work);
                 (Synthetic { text, description, ..Synthetic::default() }, None)
             }
+            WorkEvent::Restarted(previous) => {
+                let description = Some("Background command restarted by the user".to_owned());
+                let text = wording::restarted(work, &previous);
+                (Synthetic { text, description, ..Synthetic::default() }, None)
+            }
             _ => return,
         };
         tokio::spawn(async move {

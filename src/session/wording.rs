@@ -1,5 +1,6 @@
 //! What we say about work, to the agent and to people.
 
+use crate::opencode::ShellId;
 use crate::work::{Kind, NotStopped, Outcome, Work};
 
 pub fn stopped(work: &Work) -> String {
@@ -33,6 +34,15 @@ pub fn ended_after_failed_stop(work: &Work) -> String {
     format!(
         "This {} ({}) has ended after all: it {outcome}. {advice}\n{}",
         work.kind.noun(),
+        work.id,
+        quoted(work)
+    )
+}
+
+pub fn restarted(work: &Work, previous: &ShellId) -> String {
+    let noun = work.kind.noun();
+    format!(
+        "The user restarted this {noun}. It was {previous}, and now runs as {}.\n{}",
         work.id,
         quoted(work)
     )

@@ -2,6 +2,7 @@
 
 pub mod command;
 pub mod omo;
+pub mod recovery;
 pub mod report;
 pub mod upstream;
 

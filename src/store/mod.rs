@@ -12,7 +12,7 @@ mod work;
 mod write;
 mod writer;
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -21,7 +21,7 @@ pub use agent_files::AgentFile;
 pub use database::{Error, Store};
 pub use journal::JournalPage;
 pub use messages::{Anchor, MessageQuery};
-pub use run::{Run, RunRecord, ServerName};
+pub use run::{Health, Run, RunRecord, ServerName};
 pub use schema::inspect;
 pub use sessions::{Claim, Direction, Instruction, SessionKey, SessionQuery, SessionRecord, TaskLink};
 
@@ -48,11 +48,14 @@ impl StateDir {
         Ok(())
     }
 
-    /// Makes other servers wait with their start-up until the file is dropped.
-    pub fn lock(&self) -> io::Result<File> {
+    /// Takes the start-up lock, unless another server has it. Dropping the file releases it.
+    pub fn try_lock(&self) -> io::Result<Option<File>> {
         let file = private_file().open(self.0.join("start.lock"))?;
-        file.lock()?;
-        Ok(file)
+        match file.try_lock() {
+            Ok(()) => Ok(Some(file)),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
     }
 
     pub fn path(&self) -> &Path {
@@ -65,6 +68,11 @@ impl StateDir {
 
     pub fn log(&self, id: &ShellId) -> LogDir {
         LogDir::new(self.logs().join(&**id))
+    }
+
+    /// How a command was started, with its environment. It is beside the log, and so is removed with the record.
+    pub fn invocation(&self, id: &ShellId) -> PathBuf {
+        self.logs().join(&**id).join("invocation.json")
     }
 
     pub fn keepers(&self) -> PathBuf {

@@ -10,7 +10,15 @@ use crate::opencode::{SessionId, ShellId};
 use crate::util::Millis;
 use crate::work::{Role, Work};
 
+/// Whether a row is running work that a takeover wants. `?1` leaves out the shells of an upstream.
+const TO_TAKE_OVER: &str = "ended_at IS NULL AND NOT (?1 AND body ->> 'mirrored')";
+
 impl Store {
+    /// The server that this handle writes for.
+    pub fn server(&self) -> &ServerName {
+        &self.server
+    }
+
     /// Queues the record. It is stored as soon as the database can be written.
     pub fn save_work(&self, work: &Work) {
         self.queue([self.work_row(work)]);
@@ -19,6 +27,22 @@ impl Store {
     /// Stores the record now, or fails and stores nothing.
     pub async fn commit_work(&self, work: &Work) -> Result<(), Error> {
         self.commit(vec![self.work_row(work)]).await
+    }
+
+    /// Stores the record now, unless running work in the same directory has the same name. Then it gives that work.
+    pub async fn commit_named_work(&self, work: &Work) -> Result<Option<ShellId>, Error> {
+        let sql = "SELECT json_quote(id) FROM work
+                   WHERE ended_at IS NULL AND body ->> '$.details.name' = ? AND body ->> 'realDirectory' = ?";
+        let key = (work.details.name.clone(), work.real_directory.clone());
+        let row = self.work_row(work);
+        self.transact(move |db| {
+            let holder = bodies(db, sql, key)?.pop();
+            if holder.is_none() {
+                row.run(db)?;
+            }
+            Ok(holder)
+        })
+        .await
     }
 
     fn work_row(&self, work: &Work) -> Write {
@@ -47,14 +71,39 @@ impl Store {
 
     /// The newest endings of background work: of these sessions, or of all work.
     pub async fn endings(&self, sessions: Option<&[SessionId]>, limit: u32) -> Result<Vec<Work>, Error> {
+        self.endings_before(sessions, None, limit).await
+    }
+
+    /// The same, from just before the ending with this time and id.
+    pub async fn endings_before(
+        &self,
+        sessions: Option<&[SessionId]>,
+        before: Option<(Millis, ShellId)>,
+        limit: u32,
+    ) -> Result<Vec<Work>, Error> {
+        if limit == 0 {
+            return Ok(Vec::new());
+        }
         let among =
             if sessions.is_some() { "session IN (SELECT value FROM json_each(?1))" } else { "?1 = 'null'" };
         let sql = format!(
-            "SELECT body FROM work WHERE {among} AND ended_at IS NOT NULL AND NOT foreground
-             ORDER BY ended_at DESC LIMIT ?2"
+            "SELECT body FROM work
+             WHERE {among} AND ended_at <= ?2 AND (ended_at < ?2 OR id < ?3) AND NOT foreground
+             ORDER BY ended_at DESC, id DESC LIMIT ?4"
         );
         let sessions = json::encode(&sessions);
-        self.read(move |db| bodies(db, &sql, (sessions, limit))).await
+        let (at, id) = before.map_or((Millis::MAX, String::new()), |(at, id)| (at, id.to_string()));
+        self.read(move |db| bodies(db, &sql, (sessions, at, id, limit))).await
+    }
+
+    /// The id and the real directory of all work with this name, newest first.
+    pub async fn work_named(&self, name: &str) -> Result<Vec<(ShellId, String)>, Error> {
+        // Looking for the text first spares parsing most bodies.
+        let sql = "SELECT json_array(id, body ->> 'realDirectory') FROM work
+                   WHERE instr(body, '\"name\":' || json_quote(?1)) AND body ->> '$.details.name' = ?1
+                   ORDER BY body ->> 'startedAt' DESC, id DESC";
+        let name = name.to_owned();
+        self.read(move |db| bodies(db, sql, [name])).await
     }
 
     /// The ids that start or end with `part`.
@@ -64,21 +113,49 @@ impl Store {
         self.read(move |db| bodies(db, sql, (part, limit))).await
     }
 
+    /// The servers that have running work on record.
+    pub async fn work_owners(&self, without_upstream: bool) -> Result<Vec<ServerName>, Error> {
+        let sql = format!("SELECT DISTINCT json_quote(owner) FROM work WHERE {TO_TAKE_OVER}");
+        self.read(move |db| bodies(db, &sql, [without_upstream])).await
+    }
+
     /// Takes over the running work of servers that are dead.
-    pub async fn claim_abandoned_work(&self) -> Result<Vec<Work>, Error> {
-        let (state, server) = (self.state.clone(), self.server.clone());
-        self.transact(move |db| {
-            let owners = "SELECT DISTINCT json_quote(owner) FROM work WHERE ended_at IS NULL";
-            let mut claimed = Vec::new();
-            for owner in
-                bodies(db, owners, [])?.into_iter().filter(|owner: &ServerName| !state.is_alive(owner))
-            {
-                let claim = "UPDATE work SET owner = ? WHERE ended_at IS NULL AND owner = ? RETURNING body";
-                claimed.extend(bodies(db, claim, (&server.0, &owner.0))?);
-            }
-            Ok(claimed)
-        })
-        .await
+    pub async fn claim_abandoned_work(&self, without_upstream: bool) -> Result<Vec<Work>, Error> {
+        let mut dead = self.work_owners(without_upstream).await?;
+        dead.retain(|owner| *owner != self.server && !self.state.is_alive(owner));
+        if dead.is_empty() {
+            return Ok(Vec::new());
+        }
+        let sql = format!(
+            "UPDATE work SET owner = ?2 WHERE {TO_TAKE_OVER} AND owner IN (SELECT value FROM json_each(?3))
+             RETURNING body"
+        );
+        let parameters = (without_upstream, self.server.0.clone(), json::encode(&dead));
+        self.transact(move |db| bodies(db, &sql, parameters)).await
+    }
+
+    /// The running work of all servers but these, each with its server.
+    pub async fn running_work_except(
+        &self,
+        servers: &[ServerName],
+    ) -> Result<Vec<(Work, ServerName)>, Error> {
+        let sql = "SELECT '[' || body || ',' || json_quote(owner) || ']' FROM work
+                   WHERE ended_at IS NULL AND owner NOT IN (SELECT value FROM json_each(?)) ORDER BY id";
+        let servers = json::encode(&servers);
+        self.read(move |db| bodies(db, sql, [servers])).await
+    }
+
+    /// The commands whose keepers hold running work.
+    pub async fn running_keepers(&self) -> Result<Vec<ShellId>, Error> {
+        let sql = "SELECT body -> 'keeper' AS keeper FROM work WHERE ended_at IS NULL AND keeper IS NOT NULL";
+        self.read(|db| bodies(db, sql, [])).await
+    }
+
+    /// What still runs of a command and its leftovers.
+    pub async fn running_work_of_keeper(&self, keeper: &ShellId) -> Result<Vec<ShellId>, Error> {
+        let sql = "SELECT json_quote(id) FROM work WHERE ended_at IS NULL AND body ->> 'keeper' = ?";
+        let keeper = keeper.to_string();
+        self.read(move |db| bodies(db, sql, [keeper])).await
     }
 
     /// The ended work that does not fit: too old, or past the newest `count`, or past `log_bytes` of logs.

@@ -10,7 +10,7 @@ use crate::opencode::{SessionId, ShellId};
 
 /// How long a stop waits for the agent to take its note.
 const TELL_TIMEOUT: Duration = Duration::from_secs(1);
-/// How long a stop waits for the work to be gone.
+/// How long a stop waits for the work to be gone. A grace period that was set for the work is added to it.
 pub const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 /// Endings kept in memory, so that reading one never depends on the database having taken it.
 const RECENT_ENDINGS: usize = 256;
@@ -269,10 +269,15 @@ impl Entry {
         }
     }
 
+    fn kill_timeout(&self) -> Duration {
+        KILL_TIMEOUT + Duration::from_millis(self.work.details.grace_millis.unwrap_or(0))
+    }
+
     fn kill(&mut self, now: Instant, effects: &mut Vec<Effect>) {
+        let timeout = self.kill_timeout();
         if let Some(attempt) = self.stop.as_mut().filter(|attempt| !attempt.killing) {
             attempt.killing = true;
-            attempt.deadline = now + KILL_TIMEOUT;
+            attempt.deadline = now + timeout;
             effects.push(Effect::Kill(self.work.id.clone(), attempt.by.outcome()));
         }
     }
@@ -290,7 +295,7 @@ impl Entry {
     fn tick(&mut self, now: Instant, effects: &mut Vec<Effect>) {
         match self.stop.as_ref().filter(|attempt| attempt.deadline <= now) {
             Some(Attempt { killing: false, .. }) => self.kill(now, effects),
-            Some(_) => self.fail(&still_running(KILL_TIMEOUT), effects),
+            Some(_) => self.fail(&still_running(self.kill_timeout()), effects),
             None => {}
         }
     }

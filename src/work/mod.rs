@@ -1,6 +1,7 @@
 //! Pieces of background work, and the ledger that decides their fate. No I/O and no clock.
 
 mod ledger;
+mod name;
 mod notes;
 mod origin;
 pub mod todo;
@@ -9,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 pub use ledger::{Effect, Input, KILL_TIMEOUT, Ledger, NotStopped, StopError, Stopper};
+pub use name::{InvalidName, check_name};
 pub use notes::{Note, NoteRefusal};
 pub use origin::Origin;
 
@@ -44,6 +46,8 @@ pub struct Work {
     pub role: Role,
     #[serde(default)]
     pub details: Details,
+    /// For a monitor that we run: the offset in its log up to which matches have been reported.
+    pub matched_to: Option<u64>,
     pub ending: Option<Ending>,
 }
 
@@ -74,6 +78,7 @@ impl Work {
             unstoppable: None,
             role: Role::default(),
             details: Details::default(),
+            matched_to: None,
             ending: None,
         }
     }
@@ -173,6 +178,12 @@ pub struct Details {
     pub tty: Option<bool>,
     /// It outlives the server.
     pub keep: Option<bool>,
+    /// How it was started is on file.
+    pub restartable: Option<bool>,
+    /// The time between SIGTERM and SIGKILL, if it is not the usual one.
+    pub grace_millis: Option<u64>,
+    /// It was stopped, and did not end within the grace period.
+    pub needed_kill: Option<bool>,
     pub takes_input: Option<bool>,
     pub description: Option<String>,
     pub filter: Option<String>,

@@ -61,7 +61,7 @@ pub async fn demo() -> anyhow::Result<()> {
     };
     let result = tokio::select! {
         failed = visit => failed,
-        () = server.told_to_stop() => Ok(()),
+        stopped = server.run() => stopped,
     };
     server.shut_down().await;
     result

@@ -1,218 +1,322 @@
 //! Commands that backroom runs itself, each under a keeper.
 
+mod connection;
+mod error;
+mod invocation;
 mod keeper_client;
 mod monitor;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashSet;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::process::Stdio;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use keeper_client::{KeeperClient, Wire};
+use connection::Connection;
+pub use error::Error;
+use futures_util::future::join_all;
+pub use invocation::{Invocation, own_environment};
+use keeper_client::{Context, KeeperClient, end_remains};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
-use crate::board::{self, Board, WorkObserver};
-use crate::opencode::{ApiError, Location, ShellId};
+use crate::board::{self, Board, MAX_RUNNING, WorkEvent, WorkObserver};
+use crate::opencode::{Location, ShellId};
 use crate::process::children::{self, PASSWORD_VARIABLES, SHELL_VARIABLE};
-use crate::process::keeper;
-use crate::process::keeper::protocol::{Report, Spec, Status};
-use crate::process::{Process, Signal, boot_id};
-use crate::store::Store;
-use crate::util::{Millis, now_millis};
-use crate::work::{Kind, Origin, Outcome, Work};
+use crate::process::keeper::protocol::{Launch, Options, Report, Request, Spec, Status};
+use crate::process::{Signal, boot_id, keeper};
+use crate::store::{self, Store};
+use crate::util::{Millis, lock, now_millis};
+use crate::work::{Details, Kind, Origin, Outcome, Role, Stopper, Work, check_name};
+
+/// How long a new keeper has to start its command.
+const LAUNCH_TIMEOUT: Duration = Duration::from_secs(15);
+/// How long a keeper that was sent SIGKILL has to go.
+const KEEPER_EXIT_TIMEOUT: Duration = Duration::from_secs(2);
+const MAX_GRACE_MILLIS: u64 = 3600 * 1000;
+
+/// Which commands outlive the server.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Keeping {
+    OnRequest,
+    ByDefault,
+    Always,
+}
 
 #[derive(Clone)]
 pub struct Commands {
-    pub board: Board,
-    pub store: Store,
+    context: Context,
     /// How long a keeper waits for a server.
-    pub orphan_seconds: u64,
-    /// Held from the check for room until the work is listed.
-    pub launching: Arc<tokio::sync::Mutex<()>>,
-}
-
-/// How to run a piece of work.
-pub struct Invocation {
-    /// The program and its arguments.
-    pub argv: Vec<String>,
-    pub environment: BTreeMap<String, String>,
-    pub timeout_millis: Option<u64>,
-}
-
-impl Invocation {
-    /// Runs a command line as OpenCode does: by the user's shell, in the server's environment.
-    pub fn in_shell(line: &str, timeout_millis: Option<u64>) -> Self {
-        let mut environment = own_environment();
-        let shells = [environment.get("SHELL").map_or("", String::as_str), "/bin/bash"];
-        let shell =
-            shells.into_iter().find(|shell| Path::new(shell).is_file()).unwrap_or("/bin/sh").to_owned();
-        environment.insert("TERM".into(), "xterm-256color".into());
-        environment.insert("OPENCODE_TERMINAL".into(), "1".into());
-        Self { argv: vec![shell, "-c".into(), line.into()], environment, timeout_millis }
-    }
+    orphan_seconds: u64,
+    keeping: Keeping,
+    /// A permit is held for each command that is being launched, since the board does not count it yet.
+    launches: Arc<Semaphore>,
+    restarting: Arc<Mutex<HashSet<ShellId>>>,
 }
 
 /// Describes a command that backroom is about to start, under a new id.
 pub fn new_command(kind: Kind, command: String, location: Location) -> Work {
     let id = ShellId::mint();
+    let origin = Origin::Command { keeper: id.clone() };
     let real_directory = location.real();
-    Work::new(
-        id.clone(),
-        Origin::Command { keeper: id },
-        kind,
-        command,
-        location,
-        real_directory,
-        now_millis(),
-    )
-}
-
-/// This process's environment, but for any variable that is not UTF-8.
-pub fn own_environment() -> BTreeMap<String, String> {
-    std::env::vars_os()
-        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
-        .collect()
+    Work::new(id, origin, kind, command, location, real_directory, now_millis())
 }
 
 impl Commands {
-    /// Starts `work` and lists it. On return it is recorded, so a later server can adopt it.
+    pub fn new(board: Board, store: Store, orphan_seconds: u64, keeping: Keeping) -> Self {
+        Self {
+            context: Context { board, store, handing_over: CancellationToken::new() },
+            orphan_seconds,
+            keeping,
+            launches: Arc::new(Semaphore::new(MAX_RUNNING)),
+            restarting: Arc::default(),
+        }
+    }
+
+    /// Starts `work` and lists it. It is recorded before it runs, so a crash cannot leave it unlisted. The future must
+    /// be run to its end.
     pub async fn start(
         &self,
         mut work: Work,
-        invocation: Invocation,
+        mut invocation: Invocation,
         observer: Option<Arc<dyn WorkObserver>>,
-    ) -> Result<Work, ApiError> {
-        let room = self.launching.lock().await;
-        let spec = self.spec(&work, invocation)?;
-        let (wire, status) = match launch(&spec).await {
+    ) -> Result<Work, Error> {
+        let Context { board, store, .. } = &self.context;
+        validate(&work, &invocation)?;
+        let launching = self.launches.try_acquire().map_err(|_| board::Error::Full)?;
+        if MAX_RUNNING - self.launches.available_permits() > board.room() {
+            return Err(board::Error::Full.into());
+        }
+        invocation.environment.retain(|name, _| !PASSWORD_VARIABLES.contains(&&**name));
+        invocation.keep = Some(match self.keeping {
+            Keeping::OnRequest => invocation.keep.unwrap_or(false),
+            Keeping::ByDefault => invocation.keep.unwrap_or(true),
+            Keeping::Always => true,
+        });
+        describe(&mut work, &invocation);
+        self.record(&work).await?;
+        let (connection, status) = match self.launch(&work, invocation).await {
             Ok(launched) => launched,
             Err(error) => {
-                let _ = std::fs::remove_dir_all(&spec.home.0);
-                return Err(ApiError::refused(format!("The command did not start: {error}")));
+                let _ = std::fs::remove_dir_all(store.state.keeper(&work.id).0);
+                board.log(&work.id).remove();
+                store.delete_work(&work.id);
+                return Err(Error::Launch(error));
             }
         };
-        work.shell = spec.program;
         work.pid = Some(status.root.pid);
-        work.details.deadline_at = spec
-            .timeout_millis
-            .and_then(|millis| work.started_at.checked_add(Millis::try_from(millis).ok()?));
-        let running =
-            HashMap::from([(work.id.clone(), self.board.open_admitted(work.clone(), observer.clone()))]);
-        drop(room);
-        let keeper_client = KeeperClient::new(self.clone(), work.clone(), spec.home, observer, running, 0);
-        tokio::spawn(keeper_client.run(Some((wire, status))));
-        self.store.flush().await;
+        let handle = board.open_admitted(work.clone(), observer.clone());
+        drop(launching);
+        let span = handle.span();
+        let mut client =
+            KeeperClient::new(self.context.clone(), work.id.clone(), work.clone(), observer, vec![handle]);
+        client.mirror(status).await;
+        tokio::spawn(client.run(Some(connection)).instrument(span));
         Ok(work)
     }
 
-    /// Takes on what one keeper of a dead server holds: a command, what it left behind, or both.
-    pub fn adopt(&self, keeper: &ShellId, works: Vec<Work>, observer: Option<Arc<dyn WorkObserver>>) {
+    /// Stops a command with all that it left behind, and starts it again as it was started. For a leftover, that is
+    /// the command which left it. The future must be run to its end.
+    pub async fn restart(
+        &self,
+        command: &Work,
+        by: Stopper,
+        observer: Option<Arc<dyn WorkObserver>>,
+    ) -> Result<Work, Error> {
+        if !lock(&self.restarting).insert(command.id.clone()) {
+            return Err(Error::Restarting(command.id.clone()));
+        }
+        let restarted = self.stop_and_start(command, by, observer.clone()).await;
+        lock(&self.restarting).remove(&command.id);
+        if let (Ok(work), Some(observer), Stopper::User) = (&restarted, observer, by) {
+            observer.notify(work, WorkEvent::Restarted(command.id.clone()));
+        }
+        restarted
+    }
+
+    /// Sets the time between SIGTERM and SIGKILL for the stops of a running command.
+    pub async fn set_grace(&self, id: &ShellId, grace_millis: u64) -> Result<(), Error> {
+        let Context { board, store, .. } = &self.context;
+        if grace_millis > MAX_GRACE_MILLIS {
+            return Err(Error::GraceTooLong);
+        }
+        board.ensure_ours(id).await?;
+        let work = board.get(id).await?;
+        if work.ending.is_some() {
+            return Ok(());
+        }
+        let keeper = work.keeper().ok_or_else(|| Error::NoGrace(id.clone()))?;
+        if let Ok(status) = store.state.keeper(keeper).read_status() {
+            let request = Request::StopWithGrace { id: id.clone(), outcome: Outcome::User, grace_millis };
+            status.check(&request).map_err(|error| Error::KeeperTooOld { id: id.clone(), error })?;
+        }
+        board.change(id, |work| work.details.grace_millis = Some(grace_millis));
+        Ok(())
+    }
+
+    /// Leaves every command running, for another server to take over.
+    pub fn hand_over(&self) {
+        self.context.handing_over.cancel();
+    }
+
+    /// Takes on what one keeper of a dead server holds: a command, what it left behind, or both. On return the board
+    /// has all that the keeper last recorded.
+    pub async fn adopt(&self, keeper: ShellId, works: Vec<Work>, observer: Option<Arc<dyn WorkObserver>>) {
+        let board = &self.context.board;
         let Some(first) = works.iter().min_by_key(|work| (work.session.is_none(), work.started_at)).cloned()
         else {
             return;
         };
-        let mut running = HashMap::new();
-        for work in works {
+        let adopt = |work: Work| {
             let observer = if work.session.is_some() { observer.clone() } else { None };
-            running.insert(work.id.clone(), self.board.adopt(work, observer));
-        }
-        let unmatched_from = self.board.log(&first.id).page(0, 0).map_or(0, |page| page.size);
-        let home = self.store.state.keeper(keeper);
-        tokio::spawn(
-            KeeperClient::new(self.clone(), first, home, observer, running, unmatched_from).run(None),
-        );
+            // With no pid, it was being launched, and nobody has heard of it.
+            if work.pid.is_none() { board.open_admitted(work, observer) } else { board.adopt(work, observer) }
+        };
+        let handles: Vec<_> = works.into_iter().map(adopt).collect();
+        let span = handles[0].span();
+        let mut client = KeeperClient::new(self.context.clone(), keeper, first, observer, handles);
+        client.read_status_file().await;
+        tokio::spawn(client.run(None).instrument(span));
     }
 
     /// Clears up after keepers that are gone and have no running work on record, which a crash can leave behind.
-    /// Call it under the start-up lock, before this server is announced.
-    pub async fn sweep(&self) -> Option<()> {
-        let mut needed = Vec::new();
-        for id in self.store.running_work_ids().await.ok()? {
-            needed.extend(self.store.work(&id).await.ok()?.and_then(|(work, _)| work.keeper().cloned()));
+    pub async fn sweep(&self) -> Result<(), store::Error> {
+        let store = &self.context.store;
+        // A command is recorded before its folder is made, so the folders must be listed first.
+        let folders = std::fs::read_dir(store.state.keepers()).into_iter().flatten().flatten();
+        let mut ids: HashSet<ShellId> =
+            folders.filter_map(|folder| folder.file_name().to_str()?.parse().ok()).collect();
+        for needed in store.running_keepers().await? {
+            ids.remove(&needed);
         }
-        let folders = std::fs::read_dir(self.store.state.keepers()).ok()?.flatten();
-        for id in folders
-            .filter_map(|folder| folder.file_name().to_str()?.parse().ok())
-            .filter(|id| !needed.contains(id))
-        {
-            let home = self.store.state.keeper(&id);
+        for id in ids {
+            let home = store.state.keeper(&id);
             let status = home.read_status().ok();
-            let gone = match &status {
-                Some(status) => status.boot != boot_id() || !status.keeper.is_alive(),
-                // It died as it began, unless another server is starting it just now.
-                None => self.store.state.servers().is_empty(),
-            };
-            if gone {
+            if status.as_ref().is_none_or(|status| status.boot != boot_id() || !status.keeper.is_alive()) {
                 end_remains(&id, status.as_ref()).await;
                 let _ = std::fs::remove_dir_all(home.0);
             }
         }
-        Some(())
+        Ok(())
     }
 
-    /// Settles work of a dead server that had no keeper of its own. How it ended was not seen.
-    pub fn settle(&self, work: Work, observer: Option<Arc<dyn WorkObserver>>) {
-        let root = match &work.origin {
-            Origin::Agent { identity: Some(identity) } => Process::from_identity(identity),
-            _ => None,
-        };
-        let remains = root.zip(work.session.clone());
-        let work = self.board.adopt(work, observer);
-        work.mark_over();
-        let end = move || work.end(Outcome::Lost);
-        let Some((root, session)) = remains else { return end() };
-        // Its agent's keeper should have ended it, but may still be at that, or may have been killed too.
-        tokio::spawn(async move {
-            children::end_agent_remains(root, &session).await;
-            end();
-        });
+    /// Stores the record of a command that is about to start, unless its name is taken.
+    async fn record(&self, work: &Work) -> Result<(), Error> {
+        let Context { board, store, .. } = &self.context;
+        let Some(name) = &work.details.name else { return Ok(store.commit_work(work).await?) };
+        let Some(holder) = store.commit_named_work(work).await? else { return Ok(()) };
+        // The holder may have ended while its server was dead. Asking about it finds that out.
+        board.find(&holder).await?;
+        match store.commit_named_work(work).await? {
+            None => Ok(()),
+            Some(holder) => Err(Error::NameTaken { name: name.clone(), holder }),
+        }
     }
 
-    fn spec(&self, work: &Work, invocation: Invocation) -> Result<Spec, ApiError> {
-        let Invocation { argv, mut environment, timeout_millis } = invocation;
-        let refuse = |reason: String| Err(ApiError::refused(reason));
-        let Some((program, arguments)) = argv.split_first() else {
-            return refuse("command: it is empty".into());
-        };
-        if argv.iter().any(|word| word.contains('\0')) {
-            return refuse("command: it holds a NUL character".into());
+    async fn launch(&self, work: &Work, invocation: Invocation) -> io::Result<(Connection, Status)> {
+        let Context { board, store, .. } = &self.context;
+        if work.details.restartable == Some(true) {
+            invocation.save(&store.state.invocation(&work.id))?;
         }
-        if !Path::new(&work.cwd).is_dir() {
-            return refuse(format!("cwd: {} is not a directory", work.cwd));
-        }
-        if self.board.room() == 0 {
-            return refuse(board::Error::Full.to_string());
-        }
-        monitor::filter(work).map_err(|error| ApiError::refused(format!("filter: {error}")))?;
-        environment.retain(|name, _| !PASSWORD_VARIABLES.contains(&&**name));
+        let Invocation { argv, mut environment, timeout_millis, grace_millis, tty, keep } = invocation;
         environment.insert("PWD".into(), work.cwd.clone());
         environment.insert(SHELL_VARIABLE.into(), work.id.to_string());
-        Ok(Spec {
+        let spec = Spec {
             id: work.id.clone(),
-            program: program.clone(),
-            arguments: arguments.to_vec(),
+            program: argv[0].clone(),
+            arguments: argv[1..].to_vec(),
             cwd: work.cwd.clone().into(),
             environment: environment.into_iter().collect(),
             timeout_millis: timeout_millis.filter(|&millis| millis > 0),
             takes_input: work.details.takes_input == Some(true),
-            home: self.store.state.keeper(&work.id),
-            logs: self.store.state.logs(),
-            log_bytes: self.board.log_bytes(),
+            home: store.state.keeper(&work.id),
+            logs: store.state.logs(),
+            log_bytes: board.log_bytes(),
             orphan_seconds: self.orphan_seconds,
-        })
+        };
+        start_keeper(&Launch { spec, options: Options { keep: keep == Some(true), grace_millis, tty } }).await
+    }
+
+    async fn stop_and_start(
+        &self,
+        command: &Work,
+        by: Stopper,
+        observer: Option<Arc<dyn WorkObserver>>,
+    ) -> Result<Work, Error> {
+        let Context { board, store, .. } = &self.context;
+        let id = &command.id;
+        if command.details.restartable != Some(true) {
+            return Err(Error::NotRestartable(id.clone()));
+        }
+        let invocation = Invocation::load(&store.state.invocation(id))
+            .map_err(|error| Error::InvocationLost { id: id.clone(), error })?;
+        let work = Work {
+            cwd: command.cwd.clone(),
+            session: command.session.clone(),
+            metadata: command.metadata.clone(),
+            role: command.role,
+            details: Details {
+                name: command.details.name.clone(),
+                takes_input: command.details.takes_input,
+                description: command.details.description.clone(),
+                filter: command.details.filter.clone(),
+                ..Details::default()
+            },
+            ..new_command(command.kind, command.command.clone(), command.location.clone())
+        };
+        // Nothing is stopped if it plainly could not be started again.
+        validate(&work, &invocation)?;
+        let running = store.running_work_of_keeper(id).await?;
+        for stopped in join_all(running.iter().map(|id| board.stop(id, by))).await {
+            stopped?;
+        }
+        self.start(Work { started_at: now_millis(), ..work }, invocation, observer).await
     }
 }
 
-/// Ends whatever keeper `id` still held when it went. `status` is the last that it wrote.
-async fn end_remains(id: &ShellId, status: Option<&Status>) {
-    if status.is_none_or(|status| status.boot == boot_id() && !status.is_finished()) {
-        children::end_command_remains(status.map(|status| status.root), id).await;
+fn validate(work: &Work, invocation: &Invocation) -> Result<(), Error> {
+    if invocation.argv.is_empty() {
+        return Err(Error::Empty);
+    }
+    if invocation.argv.iter().any(|word| word.contains('\0')) {
+        return Err(Error::Nul);
+    }
+    if !Path::new(&work.cwd).is_dir() {
+        return Err(Error::NoDirectory(work.cwd.clone()));
+    }
+    if invocation.grace_millis.is_some_and(|millis| millis > MAX_GRACE_MILLIS) {
+        return Err(Error::GraceTooLong);
+    }
+    if let Some(name) = &work.details.name {
+        check_name(name)?;
+    }
+    monitor::filter(work)?;
+    Ok(())
+}
+
+/// Adds to the record what follows from the invocation.
+fn describe(work: &mut Work, invocation: &Invocation) {
+    work.shell = invocation.argv[0].clone();
+    let details = &mut work.details;
+    let timeout = invocation.timeout_millis.filter(|&millis| millis > 0);
+    details.deadline_at =
+        timeout.and_then(|millis| work.started_at.checked_add(Millis::try_from(millis).ok()?));
+    details.grace_millis = invocation.grace_millis;
+    details.keep = (invocation.keep == Some(true)).then_some(true);
+    details.restartable = (work.role != Role::Foreground).then_some(true);
+    if invocation.tty.is_some() {
+        details.tty = Some(true);
+        details.takes_input = Some(true);
     }
 }
 
-async fn launch(spec: &Spec) -> io::Result<(Wire, Status)> {
+async fn start_keeper(launch: &Launch) -> io::Result<(Connection, Status)> {
     let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+    let mut connection = Connection::new(ours)?;
     let keeper = children::spawn(
         keeper::for_command()?
             .current_dir("/")
@@ -220,17 +324,16 @@ async fn launch(spec: &Spec) -> io::Result<(Wire, Status)> {
             .stdout(Stdio::null())
             .stderr(Stdio::null()),
     )?;
-    let mut wire = Wire::new(ours)?;
-    wire.send(spec).await?;
-    match wire.receive().await {
-        Some(Report::Status(status)) => Ok((wire, status)),
-        Some(Report::Failed(reason)) => Err(io::Error::other(reason)),
-        _ => {
-            // It may have started the command, which falls to us once the keeper is wholly gone.
-            keeper.process.signal(Signal::KILL);
-            let _ = keeper.exit.await;
-            children::kill_orphans().await;
-            Err(io::Error::other("its keeper died"))
-        }
-    }
+    connection.send(launch);
+    let reason = match timeout(LAUNCH_TIMEOUT, connection.receive()).await {
+        Ok(Some(Report::Status(status))) => return Ok((connection, status)),
+        Ok(Some(Report::Failed(reason))) => return Err(io::Error::other(reason)),
+        Ok(_) => "its keeper died".to_owned(),
+        Err(_) => format!("its keeper did not answer within {} s", LAUNCH_TIMEOUT.as_secs()),
+    };
+    // The keeper may have started the command, which becomes our child once the keeper is gone.
+    keeper.process.signal(Signal::KILL);
+    let _ = timeout(KEEPER_EXIT_TIMEOUT, keeper.exit).await;
+    children::kill_orphans().await;
+    Err(io::Error::other(reason))
 }

@@ -58,8 +58,12 @@ impl<O: Owners> Report<O> {
     async fn run(mut self, mut lines: BodyLines) {
         let mut number = 0;
         loop {
+            let next_line = async {
+                self.board.wait_for_store().await;
+                lines.next().await
+            };
             tokio::select! {
-                line = lines.next() => {
+                line = next_line => {
                     let Some(line) = line else { break };
                     number += 1;
                     if let Err(message) = self.read(line).await {

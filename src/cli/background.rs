@@ -1,0 +1,140 @@
+//! The background server, which a subcommand starts when no server is running.
+//!
+//! It has no agent, and all that it starts is kept. It exits when it has been idle for a while, or when a `serve`
+//! asks it to hand its work over.
+
+use std::io::Read;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail};
+use axum::Router;
+use axum::body::Body;
+use axum::extract::Request;
+use axum::http::StatusCode;
+use axum::middleware::{Next, from_fn};
+use axum::routing::post;
+use http_body_util::BodyExt;
+use tokio_util::sync::CancellationToken;
+
+use super::client::Client;
+use crate::board::Board;
+use crate::process::children::{self, SESSION_VARIABLE, SHELL_VARIABLE};
+use crate::store::StateDir;
+use crate::util::lock;
+
+/// The hidden subcommand.
+pub const SUBCOMMAND: &str = "__background";
+const HANDOVER_PATH: &str = "/backroom/handover";
+const START_TIMEOUT: Duration = Duration::from_secs(30);
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(5);
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
+/// The bounds on how long it stays with nothing to do. The lower one lets a subcommand make its next request.
+const MIN_IDLE_TIME: Duration = Duration::from_secs(2);
+const MAX_IDLE_TIME: Duration = Duration::from_secs(60);
+const IDLE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Starts a background server, and returns once some server is running.
+pub async fn start(state: &StateDir) -> anyhow::Result<()> {
+    // This keeps our descriptors from the server, whose life must not hold the caller's pipes open.
+    children::take_charge()?;
+    let mut command = Command::new(std::env::current_exe().context("cannot find backroom's own program")?);
+    command.arg0("backroom").args([SUBCOMMAND, "--state-dir"]).arg(state.path()).current_dir("/");
+    command.env_remove(SESSION_VARIABLE).env_remove(SHELL_VARIABLE);
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
+    let mut server = children::spawn(&mut command).context("cannot start a background server")?;
+    let deadline = Instant::now() + START_TIMEOUT;
+    while state.servers().is_empty() {
+        // It exits with success if another server came first.
+        if server.exit.try_recv().is_ok_and(|status| !status.success()) {
+            let mut said = String::new();
+            if let Some(stderr) = server.stderr {
+                std::fs::File::from(stderr).read_to_string(&mut said)?;
+            }
+            bail!("cannot start a background server: {}", said.trim().trim_start_matches("backroom: "));
+        }
+        if Instant::now() >= deadline {
+            bail!("the background server did not start within {} s", START_TIMEOUT.as_secs());
+        }
+        tokio::time::sleep(POLL_INTERVAL).await;
+    }
+    Ok(())
+}
+
+/// Has a background server leave its work and exit. Call it under the start-up lock.
+pub async fn take_place_of_background_server(state: &StateDir) {
+    for server in state.servers().into_iter().filter(|server| server.background) {
+        let name = server.name.clone();
+        let client = Client::Socket { state: state.clone(), server };
+        let hand_over = async {
+            // It may exit before it answers.
+            let _ = client.post::<()>(HANDOVER_PATH, &()).await;
+            while state.is_alive(&name) {
+                tokio::time::sleep(POLL_INTERVAL).await;
+            }
+        };
+        if tokio::time::timeout(HANDOVER_TIMEOUT, hand_over).await.is_err() {
+            tracing::warn!(
+                "{client} has not handed its work over. It will be taken over when that server exits"
+            );
+        }
+    }
+}
+
+/// Decides when a background server's life is over.
+pub struct Lifetime {
+    idle_time: Duration,
+    /// When the server last had something to do. Each request that is being served holds a clone.
+    activity: Arc<Mutex<Instant>>,
+    handover: CancellationToken,
+}
+
+impl Lifetime {
+    pub fn new(idle_time: Duration) -> Self {
+        Self {
+            idle_time: idle_time.clamp(MIN_IDLE_TIME, MAX_IDLE_TIME),
+            activity: Arc::new(Mutex::new(Instant::now())),
+            handover: CancellationToken::new(),
+        }
+    }
+
+    /// Counts each request as activity, until all of its answer has been sent.
+    pub fn track(&self, router: Router) -> Router {
+        let activity = Arc::downgrade(&self.activity);
+        router.layer(from_fn(move |request: Request, next: Next| {
+            let in_use = activity.upgrade().inspect(|activity| *lock(activity) = Instant::now());
+            async move {
+                let hold_until_dropped = move |frame| {
+                    let _held = &in_use;
+                    frame
+                };
+                next.run(request).await.map(|body| Body::new(body.map_frame(hold_until_dropped)))
+            }
+        }))
+    }
+
+    /// Adds the route by which a `serve` asks for the work. It has no password, so it is for the Unix socket only.
+    pub fn with_handover(&self, router: Router) -> Router {
+        let handover = self.handover.clone();
+        let hand_over = async move || {
+            handover.cancel();
+            StatusCode::NO_CONTENT
+        };
+        Router::new().route(HANDOVER_PATH, post(hand_over)).fallback_service(router)
+    }
+
+    /// Waits until the server is asked for its work, or has had no work and no request for its idle time.
+    pub async fn over(&self, board: &Board) {
+        let idle = async {
+            while lock(&self.activity).elapsed() < self.idle_time {
+                tokio::time::sleep(IDLE_CHECK_INTERVAL).await;
+                if Arc::strong_count(&self.activity) > 1 || !board.running(|_| true).is_empty() {
+                    *lock(&self.activity) = Instant::now();
+                }
+            }
+        };
+        self.handover.run_until_cancelled(idle).await;
+    }
+}

@@ -1,0 +1,194 @@
+//! `run`: starts a command under a server, and with `--wait` stays with it.
+
+use std::io::{self, Read, Write};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use clap::Args;
+use encoding_rs::UTF_8;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+
+use super::client::{Client, refusal_code};
+use super::logs::{exit_code, follow, parse_duration};
+use super::servers::{Place, current_directory, own_session, rediscover};
+use super::table::complain;
+use crate::board::Item;
+use crate::http::backroom::terminal::Typed;
+use crate::http::backroom::work::{Run, Stop};
+use crate::opencode::{SessionId, ShellId};
+use crate::process::WindowSize;
+use crate::source::command::{Invocation, own_environment};
+use crate::work::check_name;
+
+const INPUT_CHUNK_BYTES: usize = 64 << 10;
+/// The pause before input is offered again to a command that has not read its earlier input.
+const INPUT_RETRY_INTERVAL: Duration = Duration::from_millis(20);
+
+#[derive(Args)]
+pub struct Options {
+    /// A name that serves wherever its id does
+    #[arg(long, value_parser = parse_name)]
+    name: Option<String>,
+    /// Run it on a terminal, which `attach` can show
+    #[arg(short, long)]
+    tty: bool,
+    /// Let it outlive the server [default: the setting keep_work]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
+    keep: Option<bool>,
+    /// Stop it after this long, such as 90s or 10m
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    timeout: Option<Duration>,
+    /// How long it gets between SIGTERM and SIGKILL when it is stopped [default: 3s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    grace: Option<Duration>,
+    /// The session that it belongs to [default: $BACKROOM_SESSION]
+    #[arg(long, value_name = "ID")]
+    session: Option<SessionId>,
+    /// Print its output instead, and exit with its code. Ctrl-C or SIGTERM stops it
+    #[arg(long)]
+    wait: bool,
+    /// With --wait, pass standard input on to it, as text
+    #[arg(short = 'i', long, requires = "wait")]
+    stdin: bool,
+    /// The program and its arguments, or one quoted line for your shell
+    #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+    command: Vec<String>,
+    #[command(flatten)]
+    place: Place,
+}
+
+pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
+    let (argv, command) = match &options.command[..] {
+        [line] if line.contains(char::is_whitespace) && !std::path::Path::new(line).is_file() => {
+            (Invocation::in_shell(line, None).argv, Some(line.clone()))
+        }
+        _ => (options.command, None),
+    };
+    let request = Run {
+        argv,
+        command,
+        cwd: current_directory()?,
+        environment: own_environment(),
+        session: options.session.or_else(own_session),
+        timeout_millis: options.timeout.map(millis),
+        name: options.name,
+        tty: options.tty,
+        size: WindowSize::of_own_terminal(),
+        keep: options.keep,
+        grace_millis: options.grace.map(millis),
+        ..Run::default()
+    };
+    let servers = options.place.servers().await?;
+    // From here on a signal is remembered, so that one which comes during the launch still stops the command.
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let (client, item) = servers.first_to_accept(async |client| start(client, &request).await).await?;
+    let id = item.id;
+    if !options.wait {
+        writeln!(io::stdout(), "{id}")?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    if options.stdin {
+        tokio::spawn(pass_input(client.clone(), id.clone()));
+    }
+    let mut ended = std::pin::pin!(follow(&client, &id));
+    let code = tokio::select! {
+        ended = &mut ended => return Ok(exit_code(&ended?)),
+        _ = interrupt.recv() => 130,
+        _ = terminate.recv() => 143,
+    };
+    // What the command prints while it cleans up is shown too.
+    tokio::try_join!(stop(&client, &id), ended)?;
+    Ok(ExitCode::from(code))
+}
+
+pub fn millis(duration: Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
+}
+
+/// Fails if the server would ignore `what` without a word.
+pub fn ensure_supported(client: &Client, what: &str) -> anyhow::Result<()> {
+    if client.is_outdated() {
+        bail!("{client} is an earlier version of backroom, which does not support {what}. Restart it");
+    }
+    Ok(())
+}
+
+async fn start(client: &Client, request: &Run) -> anyhow::Result<Item> {
+    if request.tty || request.name.is_some() || request.keep == Some(true) || request.grace_millis.is_some() {
+        ensure_supported(client, "--tty, --name, --keep or --grace")?;
+    }
+    client.post("/backroom/work", request).await
+}
+
+async fn stop(client: &Client, id: &ShellId) -> anyhow::Result<Item> {
+    let stop = Stop { session: own_session(), grace_millis: None };
+    post_to_owner(&mut client.clone(), id, "stop", &stop).await
+}
+
+/// Posts to the server that has the work, which may have changed since it was started.
+async fn post_to_owner<T: serde::de::DeserializeOwned>(
+    client: &mut Client,
+    id: &ShellId,
+    action: &str,
+    body: &impl serde::Serialize,
+) -> anyhow::Result<T> {
+    if let Client::Socket { state, server } = client
+        && !state.is_alive(&server.name)
+    {
+        *client = rediscover(client, id).await?;
+    }
+    client.post(&format!("/backroom/work/{id}/{action}"), body).await
+}
+
+/// Sends standard input to the command, as fast as the command reads it, and then ends the command's input.
+async fn pass_input(mut client: Client, id: ShellId) {
+    let (sender, mut chunks) = mpsc::channel(1);
+    std::thread::spawn(move || {
+        if let Err(error) = read_input(&sender) {
+            complain(&error);
+        }
+    });
+    loop {
+        let chunk = chunks.recv().await;
+        let input =
+            Typed { close: chunk.is_none(), text: Some(chunk.unwrap_or_default()), ..Typed::default() };
+        while let Err(error) = post_to_owner::<()>(&mut client, &id, "input", &input).await {
+            match refusal_code(&error) {
+                Some("input-full") => tokio::time::sleep(INPUT_RETRY_INTERVAL).await,
+                // The command has ended or closed its input, as `head` does.
+                Some("input-refused") => return,
+                _ => return complain(&error.context("the rest of standard input was not sent")),
+            }
+        }
+        if input.close {
+            return;
+        }
+    }
+}
+
+fn read_input(chunks: &mpsc::Sender<String>) -> anyhow::Result<()> {
+    let mut decoder = UTF_8.new_decoder_without_bom_handling();
+    let mut bytes = vec![0; INPUT_CHUNK_BYTES];
+    let mut has_warned = false;
+    loop {
+        let length = io::stdin().read(&mut bytes).context("cannot read standard input")?;
+        let mut text =
+            String::with_capacity(decoder.max_utf8_buffer_length(length).expect("a chunk is small"));
+        let (_, _, replaced) = decoder.decode_to_string(&bytes[..length], &mut text, length == 0);
+        if replaced && !has_warned {
+            has_warned = true;
+            complain(&anyhow::anyhow!("standard input is not UTF-8, so some bytes are sent as U+FFFD"));
+        }
+        if chunks.blocking_send(text).is_err() || length == 0 {
+            return Ok(());
+        }
+    }
+}
+
+fn parse_name(text: &str) -> Result<String, crate::work::InvalidName> {
+    check_name(text)?;
+    Ok(text.to_owned())
+}

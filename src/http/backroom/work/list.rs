@@ -1,0 +1,110 @@
+//! `GET /backroom/work`: running work, of this server or of all, and pages of endings.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::{Request, header};
+use futures_util::future::join_all;
+use serde::Deserialize;
+
+use super::find::Project;
+use crate::board::Item;
+use crate::http::peers;
+use crate::http::query::Query;
+use crate::http::reply::{Answer, Json};
+use crate::http::services::{App, Services};
+use crate::json;
+use crate::opencode::{SessionId, ShellId};
+use crate::util::Millis;
+
+const MAX_LISTED_ENDINGS: u64 = 10_000;
+/// How long another server has to list its work. After that, the database's records stand in.
+const PEER_TIMEOUT: Duration = Duration::from_secs(2);
+const MAX_PEER_ANSWER_BYTES: usize = 64 << 20;
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+enum Servers {
+    Own,
+    All,
+}
+
+/// `ENDED_AT,ID` of the last ending of the page before.
+struct Before(Millis, ShellId);
+
+impl FromStr for Before {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parts = text.split_once(',').and_then(|(at, id)| Some(Self(at.parse().ok()?, id.parse().ok()?)));
+        parts.ok_or("expected the endedAt and the id of an item, with a comma between them")
+    }
+}
+
+/// Running work, and then the `ended` newest endings. A page that follows another has endings only.
+pub async fn list(State(app): App, query: Query) -> Answer<Json<Vec<Item>>> {
+    let session: Option<SessionId> = query.parse("session")?;
+    let limit = query.count("ended")?.unwrap_or(0).min(MAX_LISTED_ENDINGS) as u32;
+    let before = query.parse("before")?.map(|Before(at, id)| (at, id));
+    let all_servers = query.choice("servers")? == Some(Servers::All);
+
+    let mut elsewhere = Vec::new();
+    let mut works = Vec::new();
+    if before.is_none() {
+        if all_servers {
+            elsewhere = running_elsewhere(&app).await?;
+        }
+        works = app.board.running(|work| session.is_none() || work.session == session);
+    }
+    let sessions = session.as_ref().map(std::slice::from_ref);
+    works.extend(app.store.endings_before(sessions, before, limit).await?.into_iter().map(Arc::new));
+    let own = app.board.sampled_items(works).await;
+
+    // What was taken over or has ended in the meantime is listed once, as it is now.
+    let listed: HashSet<_> = own.iter().map(|item| &item.id).collect();
+    elsewhere.retain(|item| !listed.contains(&item.id) && (session.is_none() || item.session == session));
+    let mut items = elsewhere;
+    items.extend(own);
+    if let Some(directory) = query.text("directory") {
+        let project = Project::of(&app, directory);
+        items.retain(|item| project.has_directory(&item.directory));
+    }
+    Ok(Json(items))
+}
+
+/// The running work of all other servers. That of a dead or silent server is listed without its usage.
+pub async fn running_elsewhere(app: &Services) -> Answer<Vec<Item>> {
+    let state = &app.store.state;
+    let mut servers = state.servers();
+    servers.retain(|server| server.name != *app.store.server());
+    let sockets: Vec<_> = servers.iter().map(|server| state.socket(&server.name)).collect();
+    let answers =
+        join_all(sockets.iter().map(|socket| tokio::time::timeout(PEER_TIMEOUT, ask(socket)))).await;
+
+    let mut items = Vec::new();
+    let mut answered = vec![app.store.server().clone()];
+    for (server, answer) in servers.iter().zip(answers) {
+        if let Ok(Some(listed)) = answer {
+            items.extend(listed.into_iter().map(|item| Item { server: Some(server.url.clone()), ..item }));
+            answered.push(server.name.clone());
+        }
+    }
+    for (work, owner) in app.store.running_work_except(&answered).await? {
+        let url = servers.iter().find(|server| server.name == owner).map(|server| server.url.clone());
+        items.push(Item { server: url, ..app.board.item(&work) });
+    }
+    Ok(items)
+}
+
+async fn ask(socket: &Path) -> Option<Vec<Item>> {
+    let request =
+        Request::get("/backroom/work").header(header::HOST, "localhost").body(Body::empty()).ok()?;
+    let response = peers::exchange(peers::connect(socket).ok()?, request).await.ok()?;
+    let body = axum::body::to_bytes(Body::new(response.into_body()), MAX_PEER_ANSWER_BYTES).await.ok()?;
+    json::decode(&body).ok()
+}
