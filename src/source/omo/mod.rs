@@ -10,6 +10,7 @@ pub mod parser;
 #[cfg(test)]
 mod replay;
 mod requests;
+mod scanner;
 pub mod tracker;
 pub mod window;
 
@@ -18,6 +19,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use facts::{Fact, Feed, NativeId, Observation};
+use scanner::{Scan, Scanner};
 use tokio::task::JoinSet;
 use tracker::{Action, Presence, Tracker};
 
@@ -25,14 +27,14 @@ use crate::agent::pi::wire::Event;
 use crate::agent::pi::{Agent, Host};
 use crate::board::{Board, Control, TypedInput, WorkEvent, WorkHandle, WorkObserver, next_control};
 use crate::opencode::{Location, SessionId};
-use crate::process::{Family, Process, Reach, STOP_GRACE, Table, Termination};
+use crate::process::{Process, Reach};
 use crate::util::{Millis, now_millis, sleep_until};
 use crate::work::{KILL_TIMEOUT, Kind, Origin, Outcome, Work};
 
 /// How often to peek at output.
 const PEEK_INTERVAL: Duration = Duration::from_millis(500);
-/// How often to read the manifest and look at processes.
-const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+/// How often to read the manifest when no event gives a reason to.
+const MANIFEST_INTERVAL: Duration = Duration::from_secs(1);
 /// How long the agent gets to stop work its own way, so that it reads "killed" and not a crash, before we signal.
 const ASK_TIMEOUT: Duration = Duration::from_millis(500);
 
@@ -47,7 +49,10 @@ pub struct Watcher {
     tracker: Tracker,
     rows: HashMap<NativeId, Row>,
     replies: JoinSet<(NativeId, Reply)>,
-    look_at: Instant,
+    scanner: Scanner,
+    /// Stops that wait for a scan, since descendants are easiest to find while their parents still live.
+    waiting_stops: Vec<WaitingStop>,
+    read_manifest_at: Instant,
     /// The session has been told that the board has no room, and nothing was listed since.
     crowded_out: bool,
 }
@@ -56,12 +61,20 @@ pub struct Watcher {
 struct Row {
     work: WorkHandle,
     known: Observation,
-    family: Option<Family>,
+    /// Its first process, if that is known.
+    root: Option<Process>,
     /// When to peek next. `None` while a peek is out.
     peek_at: Option<Instant>,
     over_at: Option<Millis>,
-    /// The signalling of a stop, and when to give that stop up.
-    stopping: Option<(Termination, Instant)>,
+    /// For work with no known process: when to stop believing that the agent is ending it.
+    give_up_stop_at: Option<Instant>,
+    needed_kill: bool,
+}
+
+struct WaitingStop {
+    id: NativeId,
+    outcome: Outcome,
+    asked_at: Instant,
 }
 
 enum Reply {
@@ -81,6 +94,7 @@ impl Watcher {
         Self {
             tracker: Tracker::new(companion, companion || agent.eval_cells),
             manifest: manifest::Manifest::of(&agent).filter(|_| agent.companion != Some(Host::Pi)),
+            scanner: Scanner::new(agent.keeper),
             agent,
             board,
             session,
@@ -89,7 +103,8 @@ impl Watcher {
             parser: parser::Parser::default(),
             rows: HashMap::new(),
             replies: JoinSet::new(),
-            look_at: Instant::now(),
+            waiting_stops: Vec::new(),
+            read_manifest_at: Instant::now(),
             crowded_out: false,
         }
     }
@@ -108,19 +123,27 @@ impl Watcher {
             if eventful {
                 self.read_manifest();
             }
-            self.settle(eventful && self.rows.keys().any(|id| self.tracker.is_in_doubt(id)));
+            if eventful && self.rows.keys().any(|id| self.tracker.is_in_doubt(id)) {
+                self.scanner.scan_now();
+            }
+            self.settle();
         }
     }
 
     /// Waits for the next thing to do, and does it. It is safe to cancel.
     pub async fn step(&mut self) {
         let of_rows = self.rows.values().map(Row::peek_due);
-        let deadline = of_rows.chain([self.tracker.deadline(), Some(self.look_at)]).flatten().min();
+        let deadline = of_rows.chain([self.tracker.deadline(), Some(self.read_manifest_at)]).flatten().min();
         tokio::select! {
-            (id, control) = next_control(&mut self.rows) => self.obey(id, control),
-            Some(Ok((id, reply))) = self.replies.join_next() => self.take_reply(&id, reply),
-            () = sleep_until(deadline) => self.tick(),
+                    (id, control) = next_control(&mut self.rows) => self.obey(id, control),
+                    Some(Ok((id, reply))) = self.replies.join_next() => {
+        self.take_reply(&id, reply);
+        while let Some(Ok((id, reply))) = self.replies.try_join_next() { self.take_reply(&id, reply); }
+        self.settle();
         }
+                    scan = self.scanner.next() => self.take_scan(scan),
+                    () = sleep_until(deadline) => self.tick(),
+                }
     }
 
     /// The agent is gone, and so is all that it started.
@@ -141,6 +164,9 @@ impl Watcher {
     fn tick(&mut self) {
         let now = Instant::now();
         for (id, row) in &mut self.rows {
+            if row.give_up_stop_at.take_if(|at| *at <= now).is_some() {
+                self.tracker.abandon_stop(id);
+            }
             if row.peek_due().is_some_and(|at| at <= now) {
                 row.peek_at = None;
                 let (agent, id, kind) = (self.agent.clone(), id.clone(), row.known.kind);
@@ -149,50 +175,45 @@ impl Watcher {
                 });
             }
         }
-        let look = self.look_at <= now;
-        if look {
-            self.look_at = now + LOOK_INTERVAL;
+        if self.read_manifest_at <= now {
+            self.read_manifest_at = now + MANIFEST_INTERVAL;
             self.read_manifest();
         }
-        self.settle(look);
+        self.settle();
     }
 
-    fn settle(&mut self, look: bool) {
-        if look {
-            self.look();
+    fn settle(&mut self) {
+        for (id, action) in self.tracker.settle(Instant::now()) {
+            self.act(id, action);
         }
-        self.tracker.settle(Instant::now()).into_iter().for_each(|(id, action)| self.act(id, action));
+        if let Some(untracked) = self.tracker.take_untracked() {
+            self.report_unlisted(&untracked);
+        }
     }
 
-    /// Sees which processes are left, and signals those of work that is being stopped.
-    fn look(&mut self) {
-        let now = Instant::now();
-        let mut table = None;
-        for (id, row) in &mut self.rows {
-            if row.stopping.take_if(|(_, give_up_at)| *give_up_at <= now).is_some() {
-                self.tracker.abandon_stop(id);
-            }
-            let Some(family) = &mut row.family else { continue };
-            let table = table.get_or_insert_with(|| Table::around(self.agent.keeper.pid));
-            let members = family.members(table);
-            let presence = match members.contains(&family.reach.root) {
-                true => Presence::Root,
-                false if members.is_empty() => Presence::Nobody,
-                false => Presence::DescendantsOnly,
-            };
-            self.tracker.set_presence(id, presence);
-            if let Some((termination, _)) = row.stopping.as_mut().filter(|_| !members.is_empty()) {
-                termination.step(&members, table);
-                self.look_at = now + Termination::INTERVAL;
+    fn take_scan(&mut self, scan: Scan) {
+        for found in scan.found {
+            if let Some(row) = self.rows.get_mut(&found.id) {
+                row.needed_kill = found.needed_kill;
+                self.tracker.set_presence(&found.id, found.presence);
             }
         }
+        let ready: Vec<_> =
+            self.waiting_stops.extract_if(.., |stop| stop.asked_at <= scan.started_at).collect();
+        for stop in ready {
+            self.stop(stop.id, stop.outcome);
+        }
+        self.settle();
     }
 
     fn obey(&mut self, native: NativeId, control: Control) {
         match control {
             // The agent's keeper is ending everything.
             Control::Stop(Outcome::Shutdown) => self.tracker.mark_shutdown(&native, Outcome::Shutdown),
-            Control::Stop(outcome) => self.stop(native, outcome),
+            Control::Stop(outcome) => {
+                self.waiting_stops.push(WaitingStop { id: native, outcome, asked_at: Instant::now() });
+                self.scanner.scan_now();
+            }
             Control::Input(TypedInput { text, close, reply }) => {
                 let agent = self.agent.clone();
                 tokio::spawn(
@@ -203,17 +224,15 @@ impl Watcher {
     }
 
     fn stop(&mut self, id: NativeId, outcome: Outcome) {
-        // Descendants are easiest to find while their parents still live.
-        self.look();
         if !self.tracker.begin_stop(&id, outcome) {
-            return self.settle(false);
+            return;
         }
         let Some(row) = self.rows.get(&id) else { return };
         if !self.can_ask_to_stop(&row.known) {
             return self.take_reply(&id, Reply::Stopped(Err("the agent has no way to stop it".to_owned())));
         }
         let (agent, kind) = (self.agent.clone(), row.known.kind);
-        let timeout = if row.family.is_some() { ASK_TIMEOUT } else { KILL_TIMEOUT };
+        let timeout = if row.root.is_some() { ASK_TIMEOUT } else { KILL_TIMEOUT };
         self.replies.spawn(async move {
             let answer = tokio::time::timeout(timeout, requests::stop(&agent, &id, kind)).await;
             let answer = answer.unwrap_or(Err(crate::agent::pi::Error::Silent(timeout)));
@@ -224,35 +243,34 @@ impl Watcher {
     fn take_reply(&mut self, id: &str, reply: Reply) {
         let Some(row) = self.rows.get_mut(id) else { return };
         let now = Instant::now();
-        let answer = match reply {
-            Reply::Peeked(facts) => {
+        match (reply, row.root) {
+            (Reply::Peeked(facts), _) => {
                 row.peek_at = Some(now + PEEK_INTERVAL);
                 self.learn(facts);
-                return self.settle(false);
             }
-            Reply::Stopped(answer) => answer,
-        };
-        let mut termination = Termination::new(STOP_GRACE);
-        row.family
-            .iter()
-            .filter(|_| answer.is_ok())
-            .for_each(|family| termination.spare_group(family.reach.root));
-        // Where we know the processes, we need neither the agent's help nor its word.
-        let root_alive = row.family.as_ref().is_some_and(|family| family.reach.root.is_alive());
-        match answer.or_else(|reason| if row.family.is_some() { Ok((true, Vec::new())) } else { Err(reason) })
-        {
-            Ok((was_running, facts)) => {
-                let struck = was_running || root_alive;
-                row.stopping = struck.then(|| (termination, now + KILL_TIMEOUT));
-                self.tracker.stop_answered(id, struck);
+            // Where we know the processes, the stop depends neither on the agent's help nor on what it says. It is
+            // never given up, so work that outlasts it still has the stop as its cause.
+            (Reply::Stopped(answer), Some(root)) => {
+                let agent_signalled = answer.is_ok();
+                let (said_running, facts) = answer.unwrap_or((true, Vec::new()));
+                let was_running = said_running || root.is_alive();
+                if was_running {
+                    self.scanner.terminate(id.to_owned(), agent_signalled);
+                }
+                self.scanner.scan_now();
+                self.tracker.stop_answered(id, was_running);
                 self.learn(facts);
             }
-            Err(reason) => {
+            (Reply::Stopped(Ok((was_running, facts))), None) => {
+                row.give_up_stop_at = was_running.then(|| now + KILL_TIMEOUT);
+                self.tracker.stop_answered(id, was_running);
+                self.learn(facts);
+            }
+            (Reply::Stopped(Err(reason)), None) => {
                 self.tracker.abandon_stop(id);
                 row.work.stop_failed(reason);
             }
         }
-        self.settle(true);
     }
 
     fn can_ask_to_stop(&self, known: &Observation) -> bool {
@@ -274,6 +292,10 @@ impl Watcher {
             }
             (Action::End(outcome), Some(_)) => {
                 if let Some(row) = self.rows.remove(&id) {
+                    if row.needed_kill {
+                        row.work.change(|work| work.details.needed_kill = Some(true));
+                    }
+                    self.scanner.forget(id);
                     row.work.end_at(outcome, row.over_at.unwrap_or_else(now_millis));
                 }
             }
@@ -285,13 +307,10 @@ impl Watcher {
     fn show(&mut self, known: Observation) {
         let earlier = self.rows.get(&known.id);
         let found_root = match known.pid {
-            // A pid counts only if its process is beneath this agent's keeper.
-            Some(pid) if earlier.is_none_or(|row| row.known.pid.is_none()) => {
-                Table::around(self.agent.keeper.pid).find_beneath(self.agent.keeper.pid, pid)
-            }
+            Some(pid) if earlier.is_none_or(|row| row.known.pid.is_none()) => self.scanner.find(pid),
             _ => None,
         };
-        let root = found_root.or_else(|| Some(earlier?.family.as_ref()?.reach.root));
+        let root = found_root.or_else(|| earlier?.root);
         let stoppable = root.is_some() || self.can_ask_to_stop(&known);
         let describe = |work: &mut Work| {
             work.pid = root.map(|root| root.pid);
@@ -315,10 +334,10 @@ impl Watcher {
         }
         let row = self.rows.get_mut(&known.id).expect("the row was found or inserted above");
         if let Some(root) = found_root {
-            row.family = Some(Family::new(Reach::of_root(root)));
+            row.root = Some(root);
             row.work.locate(Reach::of_root(root));
             self.tracker.set_presence(&known.id, Presence::Root);
-            self.look_at = self.look_at.min(Instant::now() + PEEK_INTERVAL);
+            self.scanner.watch(known.id.clone(), root);
         }
         row.known = known;
     }
@@ -350,7 +369,15 @@ impl AsMut<WorkHandle> for Row {
 
 impl Row {
     fn new(work: WorkHandle, known: Observation) -> Self {
-        Self { work, known, family: None, peek_at: Some(Instant::now()), over_at: None, stopping: None }
+        Self {
+            work,
+            known,
+            root: None,
+            peek_at: Some(Instant::now()),
+            over_at: None,
+            give_up_stop_at: None,
+            needed_kill: false,
+        }
     }
 
     fn peek_due(&self) -> Option<Instant> {

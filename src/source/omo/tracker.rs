@@ -2,12 +2,13 @@
 //!
 //! The process outranks the agent's word: while a piece's root is alive, nothing that the agent says ends it.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use super::facts::{Fact, Feed, List, NativeId, Observation};
 use super::notices;
 use super::window::Stitcher;
+use crate::board::MAX_RUNNING;
 use crate::work::{Kind, Outcome};
 
 /// How long a piece waits for a better description before it is listed as it is.
@@ -44,6 +45,8 @@ pub enum Presence {
 pub struct Tracker {
     pieces: BTreeMap<NativeId, Piece>,
     ended: VecDeque<NativeId>,
+    /// The latest work that there was no room to track.
+    untracked: Option<Observation>,
     /// The companion will describe each terminal and monitor.
     companion: bool,
     peeks_at_cells: bool,
@@ -86,11 +89,17 @@ impl Tracker {
         Self {
             pieces: BTreeMap::new(),
             ended: VecDeque::new(),
+            untracked: None,
             companion,
             peeks_at_cells,
             busy: false,
             busy_at: None,
         }
+    }
+
+    /// Work that there was no room to track, if any was seen since the last call.
+    pub fn take_untracked(&mut self) -> Option<Observation> {
+        self.untracked.take()
     }
 
     pub fn set_busy(&mut self, busy: bool) {
@@ -138,7 +147,10 @@ impl Tracker {
         match fact {
             Fact::Seen(sighting) => self.see(*sighting, now),
             Fact::Listed(list, ids) => {
-                self.pieces.iter_mut().for_each(|(id, piece)| piece.set_listed(list, ids.contains(id)));
+                let ids: HashSet<_> = ids.into_iter().collect();
+                for (id, piece) in &mut self.pieces {
+                    piece.set_listed(list, ids.contains(id));
+                }
             }
             Fact::MonitorProcess { description, command, pid } => {
                 self.place_monitor(&description, command, pid)
@@ -225,7 +237,11 @@ impl Tracker {
     fn see(&mut self, mut sighting: Observation, now: Instant) {
         if let Some(piece) = self.pieces.get_mut(&sighting.id) {
             piece.known = piece.known.clone().merged(sighting);
-        } else if !self.ended.contains(&sighting.id) && self.pieces.len() < crate::board::MAX_RUNNING {
+        } else if !self.ended.contains(&sighting.id) {
+            if self.pieces.len() >= MAX_RUNNING {
+                self.untracked = Some(sighting);
+                return;
+            }
             if sighting.kind == Kind::Eval && self.peeks_at_cells {
                 sighting.feed = Feed::Peeks;
             }
@@ -321,9 +337,12 @@ impl Piece {
     fn flush(&mut self, act: &mut impl FnMut(Action)) {
         if self.shown.as_ref() != Some(&self.known) {
             act(Action::Show(Box::new(self.known.clone())));
-        }
-        if self.shown.replace(self.known.clone()).is_none_or(|shown| shown.feed > self.known.feed) {
-            self.provenance().into_iter().for_each(|remark| act(Action::Remark(remark.to_owned())));
+            let earlier = self.shown.replace(self.known.clone());
+            if earlier.is_none_or(|earlier| earlier.feed > self.known.feed)
+                && let Some(remark) = self.provenance()
+            {
+                act(Action::Remark(remark.to_owned()));
+            }
         }
         self.unwritten.drain(..).for_each(act);
     }

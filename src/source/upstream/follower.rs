@@ -162,9 +162,11 @@ impl Follower {
                 standing(info.status, info.exit, info.signal)
             }
             (_, Some(Exit { status, exit, .. })) => standing(status, exit, None),
-            (Ok(None), None) if self.is_alive() => Standing::Unheld("OpenCode has forgotten it".to_owned()),
+            (Ok(None), None) if self.is_alive().await => {
+                Standing::Unheld("OpenCode has forgotten it".to_owned())
+            }
             (Ok(None), None) => Standing::Ended(Outcome::Lost),
-            (Err(error), None) if error.is_down() && self.family.is_some() && !self.is_alive() => {
+            (Err(error), None) if error.is_down() && self.family.is_some() && !self.is_alive().await => {
                 Standing::Ended(Outcome::Lost)
             }
             (Err(error), None) => Standing::Unheld(error.to_string()),
@@ -195,14 +197,16 @@ impl Follower {
         self.output.work.locate(Reach::of_root(root));
     }
 
-    fn is_alive(&mut self) -> bool {
-        self.family.as_ref().is_some_and(|family| family.reach.root.is_alive()) || self.look().is_some()
+    async fn is_alive(&mut self) -> bool {
+        self.family.as_ref().is_some_and(|family| family.reach.root.is_alive()) || self.scan().await.is_some()
     }
 
     /// Its processes, if any is left.
-    fn look(&mut self) -> Option<(HashSet<Process>, Table)> {
-        let (family, table) = (self.family.as_mut()?, Table::everything());
-        Some((family.members(&table), table)).filter(|(members, _)| !members.is_empty())
+    async fn scan(&mut self) -> Option<(HashSet<Process>, Table)> {
+        let family = self.family.as_mut()?;
+        let table = Table::scan_everything().await;
+        let members = family.members(&table);
+        (!members.is_empty()).then_some((members, table))
     }
 
     /// Gives how it ended, which may be by itself.
@@ -210,7 +214,7 @@ impl Follower {
         self.output.rescue().await;
         let standing = self.ask().await;
         // Descendants are easiest to find while their parents still live.
-        self.look();
+        self.scan().await;
         let signalled = match standing {
             Standing::Ended(own) => return Ok(own),
             Standing::Killed => Ok(()),
@@ -243,7 +247,7 @@ impl Follower {
         if let Some(family) = self.family.as_ref().filter(|_| signalled) {
             termination.spare_group(family.reach.root);
         }
-        while let Some((members, table)) = self.look() {
+        while let Some((members, table)) = self.scan().await {
             if Instant::now() >= deadline {
                 return Err(format!("{} of its processes outlived SIGKILL", members.len()));
             }

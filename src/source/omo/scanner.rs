@@ -1,0 +1,167 @@
+//! Looks at the processes of an agent's work, and signals those of work that is being stopped.
+//!
+//! One scan serves all of the work, and runs off the runtime thread. Requests take effect with the next scan.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use tokio::task::JoinHandle;
+
+use super::facts::NativeId;
+use super::tracker::Presence;
+use crate::process::{Family, Process, Reach, STOP_GRACE, Table, Termination};
+use crate::util::sleep_until;
+use crate::work::KILL_TIMEOUT;
+
+/// The pause between scans while nothing is being stopped.
+const IDLE_INTERVAL: Duration = Duration::from_secs(1);
+/// How soon new work is first scanned, so that children which detach early are seen.
+const FIRST_SCAN_DELAY: Duration = Duration::from_millis(500);
+
+pub struct Scanner {
+    keeper: Process,
+    /// These are with the scan while one is running.
+    trees: HashMap<NativeId, Tree>,
+    requests: Vec<(NativeId, Request)>,
+    scan_at: Option<Instant>,
+    running: Option<JoinHandle<(HashMap<NativeId, Tree>, Scan)>>,
+}
+
+struct Tree {
+    family: Family,
+    /// The signalling of a stop, and when it began.
+    stop: Option<(Termination, Instant)>,
+}
+
+enum Request {
+    Watch(Process),
+    Terminate { group_was_signalled: bool },
+    Forget,
+}
+
+/// The result of one scan.
+pub struct Scan {
+    pub started_at: Instant,
+    pub found: Vec<Found>,
+}
+
+pub struct Found {
+    pub id: NativeId,
+    pub presence: Presence,
+    pub needed_kill: bool,
+}
+
+impl Scanner {
+    pub fn new(keeper: Process) -> Self {
+        Self { keeper, trees: HashMap::new(), requests: Vec::new(), scan_at: None, running: None }
+    }
+
+    /// The living process with this pid, if it is beneath the agent's keeper. It reads only that process's ancestors.
+    pub fn find(&self, pid: i32) -> Option<Process> {
+        let process = Process::of(pid).filter(|process| process.is_alive())?;
+        let mut ancestors = std::iter::successors(process.parent(), |ancestor| ancestor.parent());
+        ancestors.any(|ancestor| ancestor == self.keeper).then_some(process)
+    }
+
+    pub fn watch(&mut self, id: NativeId, root: Process) {
+        self.requests.push((id, Request::Watch(root)));
+        self.scan_by(Instant::now() + FIRST_SCAN_DELAY);
+    }
+
+    /// Signals the work's processes until they are gone. If the agent has sent the root's group a SIGTERM, that
+    /// group gets no second one.
+    pub fn terminate(&mut self, id: NativeId, group_was_signalled: bool) {
+        self.requests.push((id, Request::Terminate { group_was_signalled }));
+        self.scan_now();
+    }
+
+    pub fn forget(&mut self, id: NativeId) {
+        self.requests.push((id, Request::Forget));
+        self.scan_by(Instant::now() + IDLE_INTERVAL);
+    }
+
+    pub fn scan_now(&mut self) {
+        self.scan_by(Instant::now());
+    }
+
+    /// Waits for the next scan to finish. It is safe to cancel.
+    pub async fn next(&mut self) -> Scan {
+        if self.running.is_none() {
+            if self.scan_at.is_none_or(|at| at > Instant::now()) {
+                sleep_until(self.scan_at).await;
+            }
+            self.start();
+        }
+        let running = self.running.as_mut().expect("a scan was started above");
+        // A scan fails only when the runtime is shutting down.
+        let Ok((trees, scan)) = running.await else { return std::future::pending().await };
+        self.running = None;
+        self.trees = trees;
+        let is_stopping =
+            |tree: &Tree| tree.stop.as_ref().is_some_and(|(_, began)| began.elapsed() < KILL_TIMEOUT);
+        if self.trees.values().any(is_stopping) {
+            self.scan_by(Instant::now() + Termination::INTERVAL);
+        } else if !self.trees.is_empty() {
+            self.scan_by(Instant::now() + IDLE_INTERVAL);
+        }
+        scan
+    }
+
+    fn scan_by(&mut self, time: Instant) {
+        self.scan_at = Some(self.scan_at.map_or(time, |planned| planned.min(time)));
+    }
+
+    fn start(&mut self) {
+        self.scan_at = None;
+        let mut trees = std::mem::take(&mut self.trees);
+        for (id, request) in self.requests.drain(..) {
+            match request {
+                Request::Watch(root) => {
+                    trees.insert(id, Tree { family: Family::new(Reach::of_root(root)), stop: None });
+                }
+                Request::Terminate { group_was_signalled } => {
+                    if let Some(tree) = trees.get_mut(&id) {
+                        tree.begin_stop(group_was_signalled);
+                    }
+                }
+                Request::Forget => drop(trees.remove(&id)),
+            }
+        }
+        let keeper = self.keeper.pid;
+        let started_at = Instant::now();
+        self.running = Some(tokio::task::spawn_blocking(move || {
+            let table = Table::around(keeper);
+            let found = trees.iter_mut().map(|(id, tree)| tree.scan(id, &table)).collect();
+            (trees, Scan { started_at, found })
+        }));
+    }
+}
+
+impl Tree {
+    fn begin_stop(&mut self, group_was_signalled: bool) {
+        let mut termination = Termination::new(STOP_GRACE);
+        if group_was_signalled {
+            termination.spare_group(self.family.reach.root);
+        }
+        self.stop = Some((termination, Instant::now()));
+    }
+
+    fn scan(&mut self, id: &NativeId, table: &Table) -> Found {
+        let root = self.family.reach.root;
+        let members = self.family.members(table);
+        // A listing can miss a process whose parent is exiting.
+        let presence = if members.contains(&root) || root.is_alive() {
+            Presence::Root
+        } else if members.is_empty() {
+            Presence::Nobody
+        } else {
+            Presence::DescendantsOnly
+        };
+        let mut needed_kill = false;
+        if let Some((termination, _)) = &mut self.stop {
+            termination.step(&members, table);
+            needed_kill = termination.needed_kill();
+        }
+        Found { id: id.clone(), presence, needed_kill }
+    }
+}
