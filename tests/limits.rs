@@ -302,7 +302,8 @@ fn subscribers_that_never_read_are_cut_off_past_8_mib_and_the_others_lose_nothin
     // The kernel's buffers hold a few MiB more.
     publish(13);
     for mut stream in stalled {
-        assert!(std::io::copy(&mut stream, &mut std::io::sink()).unwrap() < 12 * MIB as u64);
+        // Reading would count as progress, but a write fails once the server has hung up.
+        until_true("the server to hang up", || stream.write_all(b"\r\n").is_err());
     }
     until_true("every ending", || server.seen("shell.exited").len() == 20);
     assert_peak_under(server.pid(), 128);

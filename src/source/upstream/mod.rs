@@ -143,7 +143,9 @@ impl Mirror {
 
     /// Serves one connection. Its `server.connected` goes on too, which has clients read again what they missed.
     async fn relay(&self) -> Result<std::convert::Infallible, Error> {
-        let mut frames = self.upstream.frames().await?;
+        let frames = self.upstream.frames().await;
+        self.upstream.end_abandoned_turns(&self.bus).await;
+        let mut frames = frames?;
         let on_this_machine = self.upstream.address().await?.is_on_this_machine().await;
         let info = self.upstream.info().await?;
         *lock(&self.peer) = Peer { info, on_this_machine };
