@@ -1,13 +1,28 @@
-//! The subcommand that types into a piece of work: `send`.
+//! The subcommands that type into a piece of work: `send` and `attach`.
 
+use std::io::{self, IsTerminal, Read, Write};
 use std::process::ExitCode;
+use std::time::Duration;
 
+use anyhow::{Context, bail};
 use clap::Subcommand;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
 
 use super::client::Client;
+use super::logs::{exit_code, follow};
 use super::servers::Target;
+use super::table::complain;
 use crate::http::backroom::terminal::Typed;
 use crate::opencode::ShellId;
+use crate::process::children::SHELL_VARIABLE;
+use crate::process::signal_number;
+use crate::process::terminal::{self, AttachEnd, DETACH_KEY, OwnTerminal, TerminalError};
+use crate::work::Outcome;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// A longer line is sent in parts.
+const MAX_LINE_BYTES: usize = 64 << 10;
 
 #[derive(Subcommand)]
 pub enum Verb {
@@ -25,6 +40,8 @@ pub enum Verb {
         #[arg(long)]
         eof: bool,
     },
+    /// Show the screen of a piece of work and type into it. Ctrl-] detaches
+    Attach(Target),
 }
 
 pub async fn perform(verb: Verb) -> anyhow::Result<ExitCode> {
@@ -38,9 +55,127 @@ pub async fn perform(verb: Verb) -> anyhow::Result<ExitCode> {
             send(&client, &id, &Typed { text: Some(line), keys, close: eof }).await?;
             Ok(ExitCode::SUCCESS)
         }
+        Verb::Attach(target) => attach(target).await,
     }
 }
 
 async fn send(client: &Client, id: &ShellId, typed: &Typed) -> anyhow::Result<()> {
     client.post(&format!("/backroom/work/{id}/input"), typed).await
+}
+
+async fn attach(target: Target) -> anyhow::Result<ExitCode> {
+    let state = target.state_dir()?;
+    let (client, id) = target.find().await?;
+    if std::env::var(SHELL_VARIABLE).is_ok_and(|own| own == *id) {
+        bail!("cannot attach to {id} from inside it: it would show its own output for ever");
+    }
+    if io::stdin().is_terminal() && io::stdout().is_terminal() {
+        match terminal::Client::connect(&state.keeper(&id).terminal_socket(), CONNECT_TIMEOUT) {
+            Ok(terminal) => return report_end(&id, terminal.attach()?),
+            Err(TerminalError::NoTerminal | TerminalError::Ended) => {}
+            Err(error) => return Err(error).with_context(|| format!("cannot attach to {id}")),
+        }
+    }
+    attach_by_lines(&client, &id).await
+}
+
+/// Says why the attachment is over. If the work has ended, the exit code is the one that `wait` gives.
+fn report_end(id: &ShellId, end: AttachEnd) -> anyhow::Result<ExitCode> {
+    let detached = "keeps running".to_owned();
+    let (state, code) = match end {
+        AttachEnd::Detached => (detached, 0),
+        AttachEnd::Signalled(signal) => (detached, 128 + signal),
+        AttachEnd::Ended(outcome) => (outcome.to_string(), code_of(&outcome)),
+        AttachEnd::Refused(reason) => bail!("cannot attach to {id}: {reason}"),
+        AttachEnd::Disconnected => bail!("the keeper of {id} went away"),
+    };
+    // This fails if the person has closed the terminal.
+    let _ = writeln!(io::stderr(), "backroom: {id} {state}");
+    Ok(ExitCode::from(u8::try_from(code).unwrap_or(1)))
+}
+
+fn code_of(outcome: &Outcome) -> i32 {
+    match outcome {
+        Outcome::Exit(code) => *code,
+        Outcome::Signal(name) => signal_number(name).map_or(125, |signal| 128 + signal),
+        Outcome::Timeout => 124,
+        Outcome::User | Outcome::Agent | Outcome::AgentExit | Outcome::Shutdown => 143,
+        Outcome::Lost => 125,
+    }
+}
+
+/// Follows the log, and sends each line of standard input.
+async fn attach_by_lines(client: &Client, id: &ShellId) -> anyhow::Result<ExitCode> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut hangup = signal(SignalKind::hangup())?;
+    let mut quit = signal(SignalKind::quit())?;
+    let _settings = if io::stdin().is_terminal() {
+        let settings = OwnTerminal::ending_lines_on(DETACH_KEY)?;
+        writeln!(
+            io::stderr(),
+            "backroom: following the log of {id}. Lines that you type are sent. Ctrl-] detaches"
+        )?;
+        Some(settings)
+    } else {
+        None
+    };
+    let end = tokio::select! {
+        ended = follow(client, id) => return Ok(exit_code(&ended?)),
+        () = send_lines_until_detached(client, id) => AttachEnd::Detached,
+        _ = interrupt.recv() => AttachEnd::Signalled(libc::SIGINT),
+        _ = terminate.recv() => AttachEnd::Signalled(libc::SIGTERM),
+        _ = hangup.recv() => AttachEnd::Signalled(libc::SIGHUP),
+        _ = quit.recv() => AttachEnd::Signalled(libc::SIGQUIT),
+    };
+    writeln!(io::stderr())?;
+    report_end(id, end)
+}
+
+/// The end of standard input is not a reason to detach: `echo yes | backroom attach ID` shows what follows.
+async fn send_lines_until_detached(client: &Client, id: &ShellId) {
+    let (sender, mut events) = mpsc::channel(1);
+    std::thread::spawn(move || read_lines(&sender));
+    while let Some(event) = events.recv().await {
+        let Keyboard::Lines(text) = event else { return };
+        if let Err(error) = send(client, id, &Typed { text: Some(text), ..Typed::default() }).await {
+            complain(&error);
+        }
+    }
+    std::future::pending().await
+}
+
+enum Keyboard {
+    Lines(String),
+    Detach,
+}
+
+fn read_lines(events: &mpsc::Sender<Keyboard>) {
+    let is_terminal = io::stdin().is_terminal();
+    let mut unsent = Vec::new();
+    let mut buffer = [0; 4096];
+    loop {
+        let length = io::stdin().read(&mut buffer).unwrap_or(0);
+        // On a terminal, an empty read is Ctrl-D.
+        if is_terminal && (length == 0 || buffer[..length].contains(&DETACH_KEY)) {
+            let _ = events.blocking_send(Keyboard::Detach);
+            return;
+        }
+        unsent.extend_from_slice(&buffer[..length]);
+        let complete = match memchr::memrchr(b'\n', &unsent) {
+            _ if length == 0 => unsent.len(),
+            Some(newline) => newline + 1,
+            // A character that is incomplete waits for its other bytes.
+            None if unsent.len() > MAX_LINE_BYTES => {
+                unsent.len() - unsent.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len())
+            }
+            None => 0,
+        };
+        let text = String::from_utf8_lossy(&unsent[..complete]).into_owned();
+        unsent.drain(..complete);
+        let is_unwanted = !text.is_empty() && events.blocking_send(Keyboard::Lines(text)).is_err();
+        if is_unwanted || length == 0 {
+            return;
+        }
+    }
 }

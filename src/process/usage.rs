@@ -46,12 +46,6 @@ struct Reading {
     percent: Option<f64>,
 }
 
-impl Default for Sampler {
-    fn default() -> Self {
-        Self::new(|_| (LogDir::new(Default::default()), Home("/".into())))
-    }
-}
-
 impl Sampler {
     pub fn new(locate: impl Fn(&ShellId) -> (LogDir, Home) + Send + 'static) -> Self {
         Self { locate: Box::new(locate), readings: HashMap::new() }

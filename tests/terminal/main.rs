@@ -3,3 +3,4 @@
 mod keeper;
 #[path = "../support/mod.rs"]
 mod support;
+mod tty;

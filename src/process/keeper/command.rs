@@ -131,7 +131,11 @@ impl Keeper {
                 let _ = self.input.flush();
             }
             if let (Some(terminal), Some(tokens)) = (&mut self.terminal, terminal) {
+                let size = terminal.size();
                 terminal.serve(&tokens, &ready, &mut self.input);
+                if terminal.size() != size {
+                    self.resize_logs();
+                }
             }
             if ready.has(server) {
                 for request in self.link.requests() {
@@ -287,5 +291,14 @@ impl Keeper {
         self.logs.insert(self.status.rows.len(), log);
         let row = Row { id, pid, started_at: now_millis(), part, leftover, ending: None, needed_kill: false };
         self.status.rows.push(row);
+        self.resize_logs();
+    }
+
+    /// Has the logs wrap and scroll where the terminal does.
+    fn resize_logs(&mut self) {
+        let Some(size) = self.terminal.as_ref().map(Host::size) else { return };
+        for log in self.logs.values_mut() {
+            log.resize(size.rows, size.columns);
+        }
     }
 }

@@ -66,6 +66,10 @@ impl Host {
         })
     }
 
+    pub fn size(&self) -> WindowSize {
+        self.screen.size()
+    }
+
     pub fn streams(&self) -> io::Result<(Input, Output)> {
         Ok((Input::new(self.pty.master()?), Output::new(self.pty.master()?)))
     }

@@ -1,0 +1,121 @@
+// Measures a command's terminal beside `script` and tmux, in the same run. Linux only.
+// Usage: BACKROOM_BIN=target/release/backroom node scripts/benchmark/terminal.mjs [MiB of log]
+import { execFileSync, spawn } from "node:child_process";
+import { once } from "node:events";
+import fs from "node:fs";
+import { setTimeout as sleep } from "node:timers/promises";
+import { BINARY, until } from "../../tests/e2e/lib/harness.mjs";
+import { mebibytes, median, repeat, timed, using } from "./bench.mjs";
+
+const RUNS = 5;
+const KEYS = 1000;
+const LOG_BYTES = Number(process.argv[2] ?? 48) * 2 ** 20;
+const LINE =
+  "\x1b[2m2026-01-05T10:00:00.000Z\x1b[0m \x1b[32mINFO\x1b[0m request handled \x1b[36mmethod\x1b[0m=GET " +
+  "\x1b[36mpath\x1b[0m=/api/items/1234 \x1b[36mstatus\x1b[0m=200\n";
+
+/** @typedef {import("./bench.mjs").Bench} Bench */
+
+/** @param {Bench} bench @param {string} program @param {string[]} args */
+const exec = (bench, program, ...args) =>
+  execFileSync(program, args, { env: bench.env, cwd: bench.home, encoding: "utf8", input: "" }).trim();
+
+/** @param {Bench} bench @param {string} command */
+const runOnTerminal = (bench, command) => exec(bench, BINARY, "run", "--tty", "--", "sh", "-c", command);
+
+/**
+ * Runs a command line in a terminal whose other side is this process's pipes.
+ * @param {Bench} bench @param {string} command
+ */
+function inTerminal(bench, command) {
+  const line = `stty rows 50 cols 200; exec ${command}`;
+  const env = { ...bench.env, TERM: "xterm-256color" };
+  return spawn("script", ["-qc", line, "/dev/null"], { env, stdio: ["pipe", "pipe", "inherit"] });
+}
+
+/**
+ * The time that `cat` takes to print the log, and its terminal to store it, in milliseconds.
+ * @param {Bench} bench
+ */
+async function colouredLog(bench) {
+  const throughBackroom = () => exec(bench, BINARY, "wait", runOnTerminal(bench, "cat coloured.log"));
+  const throughScript = () => exec(bench, "sh", "-c", "script -qc 'cat coloured.log' typescript >/dev/null");
+  const pairs = await repeat(RUNS, async () => [await timed(throughBackroom), await timed(throughScript)]);
+  return [pairs.map(([ours]) => ours), pairs.map(([, theirs]) => theirs)];
+}
+
+/**
+ * The median time from a key to its echo in each run, in microseconds. The command behind `viewer` runs `cat`.
+ * @param {Bench} bench @param {string} viewer
+ */
+async function keyEcho(bench, viewer) {
+  const terminal = inTerminal(bench, viewer);
+  let seen = "";
+  terminal.stdout.on("data", (chunk) => (seen += chunk));
+  await until("the viewer", () => seen.includes("ready"));
+  // tmux asks its terminal some questions as it starts.
+  await sleep(1000);
+  const press = async () => {
+    await sleep(2);
+    seen = "";
+    const millis = await timed(async () => {
+      terminal.stdin.write("#");
+      while (!seen.includes("#")) await once(terminal.stdout, "data");
+    });
+    return millis * 1000;
+  };
+  const medians = await repeat(RUNS, async () => median(await repeat(KEYS / RUNS, press)));
+  terminal.kill("SIGKILL");
+  return medians;
+}
+
+/** @param {Bench} bench */
+async function keyEchoes(bench) {
+  const echo = "stty raw -echo; echo ready; exec cat";
+  const ours = await keyEcho(bench, `${BINARY} attach ${runOnTerminal(bench, echo)}`);
+  const socket = `${bench.home}/tmux`;
+  exec(bench, "tmux", "-S", socket, "-f", "/dev/null", "new-session", "-d", echo, ";", "set", "status", "off");
+  try {
+    return [ours, await keyEcho(bench, `tmux -S ${socket} attach`)];
+  } finally {
+    exec(bench, "tmux", "-S", socket, "kill-server");
+  }
+}
+
+/**
+ * A keeper's private memory in MiB, once its command has printed the log and someone has attached and left.
+ * @param {Bench} bench
+ */
+async function keeperMemory(bench) {
+  const id = runOnTerminal(bench, "cat coloured.log; echo ready; exec sleep 600");
+  await until("the end of the log", async () => `${await bench.get(`/backroom/work/${id}/screen`)}`.includes("ready"));
+  const terminal = inTerminal(bench, `${BINARY} attach ${id}`);
+  await until("the viewer", () => terminal.stdout.read()?.includes("ready"));
+  terminal.stdin.write("\x1d");
+  await once(terminal, "exit");
+  const status = fs.readFileSync(`${bench.home}/.local/share/backroom/keepers/${id}/status.json`, "utf8");
+  return mebibytes(JSON.parse(status).keeper.pid, "smaps_rollup", "Private_Dirty");
+}
+
+/** @param {number} value */
+const figure = (value) => value.toLocaleString("en", { maximumSignificantDigits: 3 });
+
+/** @param {string} name @param {string} unit @param {number[][]} results */
+function printRow(name, unit, [ours, theirs]) {
+  /** @param {number[]} values */
+  const summary = (values) =>
+    `${figure(median(values))} ${unit} (${figure(Math.min(...values))}–${figure(Math.max(...values))})`;
+  console.log(`| ${name} | ${summary(ours)} | ${summary(theirs)} | ${figure(median(ours) / median(theirs))} |`);
+}
+
+await using("backroom", async (bench) => {
+  fs.writeFileSync(`${bench.home}/coloured.log`, LINE.repeat(LOG_BYTES / LINE.length));
+  console.log("| Cost | backroom | Peer | backroom ÷ peer |\n|---|---|---|---|");
+  printRow(
+    `${LOG_BYTES / 2 ** 20} MiB of coloured log through a terminal, against script`,
+    "ms",
+    await colouredLog(bench),
+  );
+  printRow("A key's echo through attach, against tmux", "µs", await keyEchoes(bench));
+  console.log(`| A keeper with a 200×50 terminal and nobody attached | ${figure(await keeperMemory(bench))} MiB | | |`);
+});
