@@ -3,6 +3,7 @@
 //! Dropping the oldest output unlinks a segment, so a byte at an offset never changes. Readers share nothing
 //! with the writer but the files, and segments are cut between characters.
 
+use std::cell::Cell;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::ops::Range;
@@ -19,6 +20,14 @@ const MAX_SEGMENT_BYTES: u64 = 8 << 20;
 const MIN_SEGMENT_BYTES: u64 = 64;
 /// The longest run of continuation bytes in UTF-8.
 const MAX_CONTINUATION: usize = 3;
+/// How often a read is tried when the writer drops a segment between our listing it and opening it.
+const READ_ATTEMPTS: usize = 4;
+const MAX_KEPT_BUFFER_BYTES: usize = 512 << 10;
+
+thread_local! {
+    /// Kept between reads. Getting new memory for each would take longer than searching it does.
+    static READ_BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
 
 #[derive(Clone, Debug)]
 pub struct LogDir(PathBuf);
@@ -46,8 +55,7 @@ impl LogDir {
 
     /// Reads about `limit` bytes from `cursor`. The page holds whole characters, at least one if any is left.
     pub fn page(&self, cursor: u64, limit: u64) -> io::Result<OutputPage> {
-        // The writer may drop a segment between our listing it and opening it.
-        for _ in 0..4 {
+        for _ in 0..READ_ATTEMPTS {
             match self.try_page(cursor, limit.min(MAX_PAGE_BYTES)) {
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 result => return result,
@@ -100,27 +108,41 @@ impl LogDir {
     }
 
     fn try_page(&self, cursor: u64, limit: u64) -> io::Result<OutputPage> {
-        let Extent { starts, size } = self.extent()?;
-        let from = cursor.clamp(starts[0], size);
+        let extent = self.extent()?;
+        let oldest = extent.starts[0];
+        let from = cursor.clamp(oldest, extent.size);
         let mut page =
-            OutputPage { output: String::new(), cursor: from, size, truncated: cursor < starts[0] };
+            OutputPage { output: String::new(), cursor: from, size: extent.size, truncated: cursor < oldest };
         if limit == 0 {
             return Ok(page);
         }
         // Read enough to step over a cut character at the start, and to finish one at the end.
-        let to = size.min(from.saturating_add(limit + 2 * MAX_CONTINUATION as u64));
-        let mut bytes = vec![0; (to - from) as usize];
-        for (&start, &end) in starts.iter().zip(starts[1..].iter().chain([&size])) {
-            let (first, last) = (start.max(from), end.min(to));
+        let length = (extent.size - from).min(limit + 2 * MAX_CONTINUATION as u64) as usize;
+        let mut buffer = READ_BUFFER.take();
+        buffer.resize(length, 0);
+        self.read_exact(&extent, from, &mut buffer)?;
+        let skipped = buffer.iter().take(MAX_CONTINUATION).take_while(|&&byte| byte & 0xc0 == 0x80).count();
+        page.output = whole_characters(&buffer[skipped..], limit as usize);
+        page.cursor += (skipped + page.output.len()) as u64;
+        if buffer.capacity() <= MAX_KEPT_BUFFER_BYTES {
+            READ_BUFFER.set(buffer);
+        }
+        Ok(page)
+    }
+
+    /// Fills `bytes` from offset `from`, across segments.
+    fn read_exact(&self, extent: &Extent, from: u64, bytes: &mut [u8]) -> io::Result<()> {
+        let to = from + bytes.len() as u64;
+        let ends = extent.starts[1..].iter().chain([&extent.size]);
+        for (&start, &end) in extent.starts.iter().zip(ends) {
+            let first = start.max(from);
+            let last = end.min(to);
             if first < last {
                 let part = &mut bytes[(first - from) as usize..(last - from) as usize];
                 File::open(self.segment(start))?.read_exact_at(part, first - start)?;
             }
         }
-        let skipped = bytes.iter().take(MAX_CONTINUATION).take_while(|&&byte| byte & 0xc0 == 0x80).count();
-        page.output = whole_characters(&bytes[skipped..], limit as usize);
-        page.cursor += (skipped + page.output.len()) as u64;
-        Ok(page)
+        Ok(())
     }
 }
 

@@ -6,6 +6,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use memchr::memmem::Finder;
 use memchr::{memchr, memrchr};
 use regex_automata::{Input, meta};
 use regex_syntax::hir::{self, Class, Hir, HirKind, Look};
@@ -15,9 +16,18 @@ const MAX_PATTERN_BYTES: usize = 8 << 10;
 /// The most characters, classes and anchors in a pattern, with its repetitions written out. At worst a search does
 /// this many steps for each byte, so this bounds the time that one chunk can take.
 const MAX_PATTERN_ITEMS: u64 = 2000;
+/// Shorter text is in too many lines to be worth looking for first.
+const MIN_REQUIRED_BYTES: usize = 3;
 
 #[derive(Clone, Debug)]
-pub struct Pattern(Arc<meta::Regex>);
+pub struct Pattern(Arc<Compiled>);
+
+#[derive(Debug)]
+struct Compiled {
+    regex: meta::Regex,
+    /// Text that every match contains. Lines without it are passed over, which is faster than the expression can be.
+    required: Option<Finder<'static>>,
+}
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct PatternOptions {
@@ -62,10 +72,11 @@ impl Pattern {
         }
         let rewritten =
             within_one_line(parsed).ok_or_else(|| PatternError::SpansLines(pattern.to_owned()))?;
-        match meta::Builder::new().build_from_hir(&rewritten) {
-            Ok(regex) => Ok(Self(Arc::new(regex))),
-            Err(_) => Err(PatternError::TooCostly(pattern.to_owned())),
-        }
+        let regex = meta::Builder::new()
+            .build_from_hir(&rewritten)
+            .map_err(|_| PatternError::TooCostly(pattern.to_owned()))?;
+        let required = required_text(&rewritten).map(|text| Finder::new(text).into_owned());
+        Ok(Self(Arc::new(Compiled { regex, required })))
     }
 
     pub fn regex(pattern: &str) -> Result<Self, PatternError> {
@@ -79,15 +90,44 @@ impl Pattern {
         let end = text.strip_suffix('\n').unwrap_or(text).len();
         let mut position = 0;
         std::iter::from_fn(move || {
-            if position >= text.len() {
-                return None;
+            while position < text.len() {
+                let mut span = position..end;
+                if let Some(required) = &self.0.required {
+                    span = line_around(bytes, position + required.find(&bytes[span])?);
+                }
+                let Some(found) = self.0.regex.search(&Input::new(text).span(span.clone())) else {
+                    position = span.end + 1;
+                    continue;
+                };
+                let line = line_around(bytes, found.start());
+                position = line.end + 1;
+                return Some(LineMatch { line, found: found.range() });
             }
-            let found = self.0.search(&Input::new(text).span(position..end))?.range();
-            let line_start = memrchr(b'\n', &bytes[..found.start]).map_or(0, |newline| newline + 1);
-            let line_end = memchr(b'\n', &bytes[found.end..]).map_or(text.len(), |length| found.end + length);
-            position = line_end + 1;
-            Some(LineMatch { line: line_start..line_end, found })
+            None
         })
+    }
+}
+
+/// The line that holds `offset`, without its newline.
+fn line_around(text: &[u8], offset: usize) -> Range<usize> {
+    let start = memrchr(b'\n', &text[..offset]).map_or(0, |newline| newline + 1);
+    let end = memchr(b'\n', &text[offset..]).map_or(text.len(), |length| offset + length);
+    start..end
+}
+
+/// The longest literal in a sequence that does not start with one. A leading literal is found fast anyway.
+fn required_text(expression: &Hir) -> Option<&[u8]> {
+    fn literal(part: &Hir) -> Option<&[u8]> {
+        match part.kind() {
+            HirKind::Literal(literal) if literal.0.len() >= MIN_REQUIRED_BYTES => Some(&literal.0),
+            _ => None,
+        }
+    }
+    match expression.kind() {
+        HirKind::Concat(parts) if literal(&parts[0]).is_none() => {
+            parts.iter().filter_map(literal).max_by_key(|text| text.len())
+        }
+        _ => None,
     }
 }
 
@@ -174,8 +214,8 @@ mod tests {
 
         #[test]
         fn a_whole_text_gives_the_same_matches_as_each_line_alone(
-            source in r"(a|é|\^|\$|\\A|\\z|\\s|\\s\+|\[\^a\]\*|\(\?s:\.\)|\\b|\|){0,4}",
-            text in "[aé \n]{0,12}",
+            source in r"(a|é|aé|\^|\$|\\A|\\z|\\s|\\s\+|\[\^a\]\*|\(\?s:\.\)|\\b|\|){0,4}",
+            text in "(a|é|aé| |\n){0,12}",
         ) {
             let by_line = regex::Regex::new(&source).unwrap();
             let expected: Vec<_> =
