@@ -4,14 +4,14 @@
 //! with the writer but the files, and segments are cut between characters.
 
 use std::cell::Cell;
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
-use super::ignore_missing;
 use crate::opencode::OutputPage;
 use crate::util::{Millis, create_private_dir, millis_of, private_file};
 
@@ -33,7 +33,8 @@ thread_local! {
 pub struct LogDir(PathBuf);
 
 /// The segments as they were at one moment.
-struct Extent {
+struct Segments {
+    /// In order. There is at least one.
     starts: Vec<u64>,
     size: u64,
 }
@@ -48,9 +49,12 @@ impl LogDir {
         self.0.join("latest.log")
     }
 
+    /// When the work last printed something.
     pub fn last_written(&self) -> Option<Millis> {
-        let file = fs::metadata(self.latest()).ok().filter(|file| file.len() > 0)?;
-        file.modified().ok().map(millis_of).filter(|&millis| millis > 0)
+        let file = fs::metadata(self.latest()).ok()?;
+        let millis = millis_of(file.modified().ok()?);
+        // A file that has only remarks is dated 0.
+        (file.len() > 0 && millis > 0).then_some(millis)
     }
 
     /// Reads about `limit` bytes from `cursor`. The page holds whole characters, at least one if any is left.
@@ -79,48 +83,51 @@ impl LogDir {
 
     /// How many bytes are on disk.
     pub fn kept(&self) -> u64 {
-        self.extent().map_or(0, |extent| extent.size - extent.starts[0])
+        self.segments().map_or(0, |segments| segments.size - segments.starts[0])
     }
 
     /// Drops the oldest segments until at most `limit` bytes, or just the newest segment, are left.
     pub fn shrink(&self, limit: u64) {
-        let Ok(Extent { starts, size }) = self.extent() else { return };
+        let Ok(Segments { starts, size }) = self.segments() else { return };
         for &start in starts[..starts.len() - 1].iter().take_while(|&&start| size - start > limit) {
-            ignore_missing(fs::remove_file(self.segment(start)), &self.0);
+            warn_unless_removed(fs::remove_file(self.segment(start)), &self.0);
         }
     }
 
     pub fn remove(&self) {
-        ignore_missing(fs::remove_dir_all(&self.0), &self.0);
+        warn_unless_removed(fs::remove_dir_all(&self.0), &self.0);
     }
 
     fn segment(&self, start: u64) -> PathBuf {
         self.0.join(segment_name(start))
     }
 
-    fn extent(&self) -> io::Result<Extent> {
-        let start =
-            |entry: fs::DirEntry| entry.file_name().to_str()?.strip_suffix(".log")?.parse::<u64>().ok();
-        let mut starts: Vec<u64> = fs::read_dir(&self.0)?.flatten().filter_map(start).collect();
+    fn segments(&self) -> io::Result<Segments> {
+        let entries = fs::read_dir(&self.0)?.flatten();
+        let mut starts: Vec<u64> = entries.filter_map(|entry| segment_start(&entry.file_name())).collect();
         starts.sort_unstable();
         let newest = *starts.last().ok_or(ErrorKind::NotFound)?;
-        Ok(Extent { starts, size: newest.saturating_add(fs::metadata(self.segment(newest))?.len()) })
+        Ok(Segments { starts, size: newest.saturating_add(fs::metadata(self.segment(newest))?.len()) })
     }
 
     fn try_page(&self, cursor: u64, limit: u64) -> io::Result<OutputPage> {
-        let extent = self.extent()?;
-        let oldest = extent.starts[0];
-        let from = cursor.clamp(oldest, extent.size);
-        let mut page =
-            OutputPage { output: String::new(), cursor: from, size: extent.size, truncated: cursor < oldest };
+        let segments = self.segments()?;
+        let oldest = segments.starts[0];
+        let from = cursor.clamp(oldest, segments.size);
+        let mut page = OutputPage {
+            output: String::new(),
+            cursor: from,
+            size: segments.size,
+            truncated: cursor < oldest,
+        };
         if limit == 0 {
             return Ok(page);
         }
         // Read enough to step over a cut character at the start, and to finish one at the end.
-        let length = (extent.size - from).min(limit + 2 * MAX_CONTINUATION as u64) as usize;
+        let length = (segments.size - from).min(limit + 2 * MAX_CONTINUATION as u64) as usize;
         let mut buffer = READ_BUFFER.take();
         buffer.resize(length, 0);
-        self.read_exact(&extent, from, &mut buffer)?;
+        self.read_exact(&segments, from, &mut buffer)?;
         let skipped = buffer.iter().take(MAX_CONTINUATION).take_while(|&&byte| byte & 0xc0 == 0x80).count();
         page.output = whole_characters(&buffer[skipped..], limit as usize);
         page.cursor += (skipped + page.output.len()) as u64;
@@ -131,10 +138,10 @@ impl LogDir {
     }
 
     /// Fills `bytes` from offset `from`, across segments.
-    fn read_exact(&self, extent: &Extent, from: u64, bytes: &mut [u8]) -> io::Result<()> {
+    fn read_exact(&self, segments: &Segments, from: u64, bytes: &mut [u8]) -> io::Result<()> {
         let to = from + bytes.len() as u64;
-        let ends = extent.starts[1..].iter().chain([&extent.size]);
-        for (&start, &end) in extent.starts.iter().zip(ends) {
+        let ends = segments.starts[1..].iter().chain([&segments.size]);
+        for (&start, &end) in segments.starts.iter().zip(ends) {
             let first = start.max(from);
             let last = end.min(to);
             if first < last {
@@ -171,8 +178,21 @@ fn repair(mut bytes: &[u8]) -> String {
     }
 }
 
+/// A file that was missing already counts as removed.
+fn warn_unless_removed(removal: io::Result<()>, path: &Path) {
+    if let Err(error) = removal
+        && error.kind() != ErrorKind::NotFound
+    {
+        tracing::warn!("could not remove {}: {error}", path.display());
+    }
+}
+
 fn segment_name(start: u64) -> String {
     format!("{start:016}.log")
+}
+
+fn segment_start(name: &OsStr) -> Option<u64> {
+    name.to_str()?.strip_suffix(".log")?.parse().ok()
 }
 
 /// The one writer of a log.
@@ -210,11 +230,12 @@ impl Appender {
 
     pub fn remark(&mut self, remark: &str) {
         self.write_gap_marker();
-        // The file's time is that of the work's last output, and a remark is not output.
-        let last_output =
-            self.dir.last_written().map_or(Duration::ZERO, |millis| Duration::from_millis(millis as u64));
+        let last_output = self.dir.last_written().unwrap_or(0);
         self.append(&self.remark_line(remark));
-        let _ = self.segment.as_ref().map(|(file, _)| file.set_modified(UNIX_EPOCH + last_output));
+        // The file's time is that of the work's last output, and a remark is not output.
+        if let Some((file, _)) = &self.segment {
+            let _ = file.set_modified(UNIX_EPOCH + Duration::from_millis(last_output as u64));
+        }
     }
 
     /// Tries to say in the log that output was discarded. Returns how many bytes it still does not mention.
@@ -274,6 +295,8 @@ impl Appender {
         create_private_dir(&self.dir.0)?;
         self.segment = Some((private_file().open(self.dir.segment(self.size))?, self.size));
         let link = self.dir.0.join("latest.new");
+        // An earlier attempt may have stopped before its rename.
+        warn_unless_removed(fs::remove_file(&link), &link);
         std::os::unix::fs::symlink(segment_name(self.size), &link)?;
         fs::rename(link, self.dir.latest())
     }

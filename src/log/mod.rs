@@ -8,8 +8,6 @@ mod pattern;
 mod reader;
 mod search;
 
-use std::io;
-use std::path::Path;
 use std::time::Instant;
 
 pub use cleaner::{Cleaner, clean};
@@ -41,7 +39,7 @@ impl LogWriter {
         self.append();
     }
 
-    /// Adds a line in backroom's own voice.
+    /// Adds a line that comes from backroom, not from the work.
     pub fn remark(&mut self, remark: &str) {
         self.cleaner.finish(&mut self.text);
         self.append();
@@ -68,13 +66,5 @@ impl LogWriter {
     fn append(&mut self) {
         self.files.append(&self.text);
         self.text.clear();
-    }
-}
-
-fn ignore_missing(result: io::Result<()>, path: &Path) {
-    if let Err(error) = result
-        && error.kind() != io::ErrorKind::NotFound
-    {
-        tracing::warn!("could not remove {}: {error}", path.display());
     }
 }

@@ -89,7 +89,9 @@ async fn next_line(app: &Services, id: &ShellId, reader: &mut Reader, foreground
         if work.ending.is_some() {
             return Ok(Followed::Ended(app.board.item(&work).into()));
         }
-        tokio::time::timeout(FOLLOW_INTERVAL, app.board.ended(id)).await.ok().transpose()?;
+        if let Ok(ended) = tokio::time::timeout(FOLLOW_INTERVAL, app.board.ended(id)).await {
+            ended?;
+        }
     }
 }
 
