@@ -183,3 +183,20 @@ fn a_bad_pattern_or_duration_on_the_command_line_is_named() {
         assert!(ran.code != 0 && ran.stderr.contains(words), "{ran:?}");
     }
 }
+
+#[test]
+fn follow_and_wait_go_on_after_their_server_is_killed() {
+    let server = Home::new().serve();
+    let id = server.shell("echo before; until [ -e go ]; do sleep 0.02; done; echo after; exit 3");
+    let printed = server.home.path("printed");
+    let mut wait = server.home.command(&["wait", &id, "--timeout", "10m"]).spawn().unwrap();
+    let output = std::fs::File::create(&printed).unwrap();
+    let mut follow = server.home.command(&["logs", "-f", &id]).stdout(output).spawn().unwrap();
+    until_true("the first line", || std::fs::read_to_string(&printed).unwrap() == "before\n");
+
+    let successor = server.end_by(Signal::KILL).serve();
+    std::fs::write(successor.home.path("project/go"), "").unwrap();
+    assert_eq!(wait.wait().unwrap().code(), Some(3));
+    assert!(follow.wait().unwrap().success());
+    assert_eq!(std::fs::read_to_string(&printed).unwrap(), "before\nafter\n");
+}

@@ -46,11 +46,12 @@ function writeSample(bench, kind) {
  * @returns {Promise<number>} The CPU time, in milliseconds, that a keeper takes to log the file.
  */
 async function keeperCpu(bench, file) {
-  const id = await bench.shell(`read -r; cat '${file}'; exec sleep 600`);
+  const go = `${bench.home}/go`;
+  const id = await bench.shell(`until [ -e '${go}' ]; do sleep 0.01; done; rm '${go}'; cat '${file}'; exec sleep 600`);
   const { pid } = await bench.json("GET", `/api/shell/${id}`);
   const keeper = Number(/^PPid:\s+(\d+)/m.exec(fs.readFileSync(`/proc/${pid}/status`, "utf8"))?.[1]);
   const cpu = await cpuDuring([keeper], async () => {
-    execFileSync(BINARY, ["send", id, "go"], { env: bench.env });
+    fs.writeFileSync(go, "");
     const lastLine = async () => JSON.parse(await bench.get(`/backroom/work/${id}/tail?lines=1`)).output;
     await until("the last line", async () => (await lastLine()) === LAST_LINE, TIMEOUT_MS);
   });

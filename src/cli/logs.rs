@@ -6,15 +6,15 @@ mod wait;
 use std::io;
 use std::process::ExitCode;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Subcommand};
 use futures_util::future::try_join_all;
 use printer::{Filter, Printer};
 pub use wait::{exit_code, parse_duration};
 
-use super::client::Client;
-use super::servers::Place;
+use super::client::{Client, is_disconnect};
+use super::servers::{Place, rediscover};
 use crate::board::Item;
 use crate::http::backroom::logs::Followed;
 use crate::json;
@@ -145,26 +145,48 @@ pub async fn follow(client: &Client, id: &ShellId) -> anyhow::Result<Item> {
     follow_from(client, id, 0, &mut Printer::new(String::new(), None)).await
 }
 
+/// If the server goes away, it goes on at the same byte with the server that has the work next.
 async fn follow_from(
     client: &Client,
     id: &ShellId,
-    cursor: u64,
+    mut cursor: u64,
     printer: &mut Printer,
 ) -> anyhow::Result<Item> {
+    let mut client = client.clone();
+    loop {
+        match follow_one_server(&client, id, &mut cursor, printer).await {
+            Ok(Some(item)) => return Ok(item),
+            Err(error) if !is_disconnect(&error) => return Err(error),
+            Ok(None) | Err(_) => client = rediscover(&client, id).await?,
+        }
+    }
+}
+
+/// `None` if the stream stops before the work ends.
+async fn follow_one_server(
+    client: &Client,
+    id: &ShellId,
+    cursor: &mut u64,
+    printer: &mut Printer,
+) -> anyhow::Result<Option<Item>> {
     let mut lines = client.lines(&format!("/backroom/work/{id}/follow?cursor={cursor}")).await?;
     while let Some(Line::Whole(line)) = lines.next().await {
+        if lines.was_cut() {
+            break;
+        }
         match json::decode(&line)? {
             Followed::Page(page) => {
                 if page.truncated {
                     printer.report_gap(&mut io::stdout())?;
                 }
                 printer.print(&page.output, &mut io::stdout())?;
+                *cursor = page.cursor;
             }
             Followed::Ended(item) | Followed::Released(item) => {
                 printer.end_line(&mut io::stdout())?;
-                return Ok(*item);
+                return Ok(Some(*item));
             }
         }
     }
-    bail!("the server went away before {id} ended")
+    Ok(None)
 }

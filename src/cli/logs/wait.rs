@@ -3,17 +3,20 @@
 use std::io::{self, Write};
 use std::num::NonZeroU16;
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use anyhow::bail;
 use clap::Args;
 
 use crate::board::Item;
-use crate::cli::servers::Target;
+use crate::cli::client::{Client, is_disconnect};
+use crate::cli::servers::{Target, rediscover};
 use crate::cli::table;
 use crate::http::backroom::logs::until::{WaitResult, Waited};
 use crate::log::Pattern;
-use crate::opencode::ShellStatus;
+use crate::opencode::{ShellId, ShellStatus};
 use crate::process::signal_number;
+use crate::util::sleep_until;
 
 /// What `timeout` exits with.
 const TIMED_OUT: u8 = 124;
@@ -58,33 +61,56 @@ pub async fn wait(options: Options) -> anyhow::Result<ExitCode> {
         query.append_pair("port", &port.to_string());
         goal = Some(format!("it listened on port {port}"));
     }
-    if let Some(timeout) = options.timeout {
-        query.append_pair("timeoutMillis", &timeout.as_millis().to_string());
-    }
-    let query = query.finish();
+    let condition = query.finish();
+    let deadline = options.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
 
-    let (client, id) = options.target.find().await?;
-    if query.is_empty() {
-        // A server of an earlier version, which may still hold the work, has only this route.
-        return Ok(exit_code(&client.post(&format!("/backroom/work/{id}/wait"), &()).await?));
-    }
-    let Waited { result, line, item } = client.get(&format!("/backroom/work/{id}/until?{query}")).await?;
-    if let Some(line) = line {
+    let (mut client, id) = options.target.find().await?;
+    let waited = loop {
+        match ask(&client, &id, &condition, deadline).await {
+            Err(error) if is_disconnect(&error) => tokio::select! {
+                successor = rediscover(&client, &id) => client = successor?,
+                () = sleep_until(deadline) => return timed_out(&id, goal),
+            },
+            waited => break waited?,
+        }
+    };
+    if let Some(line) = waited.line {
         writeln!(io::stdout(), "{}", line.text)?;
     }
-    Ok(match (result, goal) {
-        (WaitResult::Matched | WaitResult::Listening, _) => ExitCode::SUCCESS,
-        (WaitResult::Ended, None) => exit_code(&item),
-        (WaitResult::Ended, Some(goal)) => {
-            writeln!(io::stderr(), "backroom: {id} ended before {goal}: {}", table::state(&item))?;
-            ExitCode::FAILURE
-        }
-        (WaitResult::Timeout, goal) => {
-            let goal = goal.as_deref().unwrap_or("it ended");
-            writeln!(io::stderr(), "backroom: {id}: the wait timed out before {goal}")?;
-            ExitCode::from(TIMED_OUT)
-        }
-    })
+    match (waited.result, goal) {
+        (WaitResult::Matched | WaitResult::Listening, _) => Ok(ExitCode::SUCCESS),
+        (WaitResult::Ended, None) => Ok(exit_code(&waited.item)),
+        (WaitResult::Ended, Some(goal)) => bail!("{id} ended before {goal}: {}", table::state(&waited.item)),
+        (WaitResult::Timeout, goal) => timed_out(&id, goal),
+    }
+}
+
+/// Has one server wait. `condition` is a query string.
+async fn ask(
+    client: &Client,
+    id: &ShellId,
+    condition: &str,
+    deadline: Option<Instant>,
+) -> anyhow::Result<Waited> {
+    if condition.is_empty() && deadline.is_none() {
+        // A server of an earlier version has only this route.
+        let item = client.post(&format!("/backroom/work/{id}/wait"), &()).await?;
+        return Ok(Waited { result: WaitResult::Ended, line: None, item });
+    }
+    if client.is_outdated() {
+        bail!("{client} is of an earlier version, which has no --match, --port or --timeout. Restart it");
+    }
+    let mut path = format!("/backroom/work/{id}/until?{condition}");
+    if let Some(deadline) = deadline {
+        path += &format!("&timeoutMillis={}", deadline.saturating_duration_since(Instant::now()).as_millis());
+    }
+    client.get(&path).await
+}
+
+fn timed_out(id: &ShellId, goal: Option<String>) -> anyhow::Result<ExitCode> {
+    let goal = goal.as_deref().unwrap_or("it ended");
+    writeln!(io::stderr(), "backroom: {id}: the wait timed out before {goal}")?;
+    Ok(ExitCode::from(TIMED_OUT))
 }
 
 /// The work's own code, or what a shell or `timeout` would give for its ending.

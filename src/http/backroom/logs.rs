@@ -54,8 +54,11 @@ pub async fn output(State(app): App, Ids(id): Ids<ShellId>, query: Query) -> Ans
 
 /// Streams the output from `cursor` as JSON lines, and then the ending.
 pub async fn follow(State(app): App, Ids(id): Ids<ShellId>, query: Query) -> Answer<impl IntoResponse> {
-    app.board.get(&id).await?;
-    let reader = Reader::new(app.board.log(&id), query.count("cursor")?.unwrap_or(0));
+    let work = app.board.get(&id).await?;
+    let cursor = query.count("cursor")?.unwrap_or(0);
+    // Once the stream has begun, it cannot say that the log is unreadable.
+    app.board.page(&work, cursor, 1)?;
+    let reader = Reader::new(app.board.log(&id), cursor);
     let foreground = query.text("foreground").is_some();
     let lines = futures_util::stream::unfold(Some(reader), move |reader| {
         let app = app.clone();
