@@ -12,6 +12,10 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use crate::util::blocking;
+
+/// Decoding this much takes about a millisecond.
+const MAX_INLINE_BYTES: usize = 256 << 10;
 const MAX_DEPTH: usize = 128;
 /// Decoded, a small object takes a hundred times the bytes of its text, so a limit on bytes does not bound memory.
 const MAX_VALUES: usize = 500_000;
@@ -32,6 +36,11 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
         return Err(Error(format!("it has more than {MAX_VALUES} values")));
     }
     decode_within(bytes, MAX_DEPTH)
+}
+
+/// Like `decode`, but a large document is decoded off the runtime thread.
+pub async fn decode_owned<T: DeserializeOwned + Send + 'static>(bytes: Vec<u8>) -> Result<T, Error> {
+    if bytes.len() > MAX_INLINE_BYTES { blocking(move || decode(&bytes)).await } else { decode(&bytes) }
 }
 
 /// Decodes a record of our own, which may hold what `decode` accepted.

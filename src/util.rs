@@ -1,7 +1,7 @@
 //! Small helpers that every layer uses.
 
 use std::fs::{DirBuilder, OpenOptions};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -16,6 +16,21 @@ pub fn now_millis() -> Millis {
 
 pub fn millis_of(time: SystemTime) -> Millis {
     time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as Millis)
+}
+
+/// Reads a time in the form of RFC 3339.
+pub fn parse_millis(timestamp: &str) -> Option<Millis> {
+    timestamp.parse::<jiff::Timestamp>().ok().map(|time| time.as_millisecond())
+}
+
+/// Runs a call that may block, or take long, off the runtime thread. A panic in it is passed on to the caller.
+pub async fn blocking<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(call).await.map_err(|error| error.try_into_panic()) {
+        Ok(value) => value,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The call is cancelled only when the runtime shuts down, which also drops the caller.
+        Err(Err(_)) => std::future::pending().await,
+    }
 }
 
 /// Sleeps until the deadline, or for ever when there is none.
@@ -46,6 +61,22 @@ pub fn private_file() -> OpenOptions {
     let mut options = OpenOptions::new();
     options.create(true).write(true).mode(0o600);
     options
+}
+
+/// Reads a regular file of at most `limit` bytes. Anything else, such as a pipe, could keep a reader for ever.
+pub fn read_limited(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
+    if !path.metadata()?.is_file() {
+        return Err(io::Error::new(io::ErrorKind::NotFound, "it is not a regular file"));
+    }
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > limit {
+        return Err(io::Error::new(
+            io::ErrorKind::FileTooLarge,
+            format!("it is over the limit of {limit} bytes"),
+        ));
+    }
+    Ok(bytes)
 }
 
 /// Replaces a private file in one step: a reader sees the old content or the new.

@@ -1,3 +1,144 @@
-//! Coding agents, with one folder for each protocol.
+//! Coding agents behind one interface.
+//!
+//! A [`Driver`] knows one protocol. It starts an agent and returns a [`Connection`], which takes [`Request`]s and
+//! gives [`AgentEvent`]s. Nothing above this module knows how an agent speaks, apart from that agent's source of
+//! work. `process`, `replies` and `connection` hold what every driver needs, and each protocol has a folder.
 
+pub mod connection;
+mod event;
+#[cfg(test)]
+pub mod memory;
 pub mod pi;
+pub mod process;
+pub mod replies;
+mod request;
+mod session_files;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+pub use connection::{Capabilities, Connection, Started};
+pub use event::*;
+pub use request::*;
+use serde::{Deserialize, Serialize};
+pub use session_files::*;
+
+use crate::opencode::catalog::{Command, Model, Skill};
+use crate::opencode::{Location, ModelRef, SessionId};
+pub use crate::store::{AgentName, Checkpoint, ResumeToken};
+
+/// What to tell a person who has no agent.
+pub const HOW_TO_INSTALL: &str = "Install omo, senpi, pi (npm install -g @earendil-works/pi-coding-agent), claude or codex, \
+    or name one with --agent or BACKROOM_AGENT";
+
+#[async_trait]
+pub trait Driver: Send + Sync {
+    fn program(&self) -> &process::Program;
+
+    /// Starts an agent for a session, and waits until it is ready.
+    async fn start(&self, start: Start) -> Result<Connection, Error>;
+
+    /// Asks what the agent offers in a directory. This must leave no session behind.
+    async fn catalog(&self, directory: &str) -> Result<Catalogs, Error>;
+
+    /// Copies a conversation. Returns `None` if the copy would be empty. The original and its work are not touched.
+    async fn fork(&self, fork: Fork) -> Result<Option<ResumeToken>, Error>;
+
+    /// Makes one model call with no tools, which leaves no trace in any session.
+    async fn generate(&self, generate: Generate) -> Result<String, Error>;
+
+    /// Tries the agent for `backroom doctor`. Each finding has a subject of one word.
+    async fn diagnose(&self, directory: &str) -> Vec<(&'static str, Finding)>;
+
+    fn session_files(&self) -> Arc<dyn SessionFiles>;
+}
+
+pub struct Start {
+    pub session: SessionId,
+    pub location: Location,
+    /// `None` for a new conversation.
+    pub resume: Option<ResumeToken>,
+}
+
+pub struct Fork {
+    pub resume: ResumeToken,
+    /// Where the copy ends. `None` copies everything.
+    pub before: Option<Checkpoint>,
+    /// The directory of the copy. It differs from the original's when a session is moved.
+    pub directory: String,
+    pub model: Option<ModelRef>,
+}
+
+pub struct Generate {
+    pub directory: String,
+    pub prompt: String,
+    /// `None` means the agent's default.
+    pub model: Option<ModelRef>,
+    /// The conversation that the model should see first.
+    pub context: Option<ResumeToken>,
+}
+
+/// What an agent offers.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Catalog {
+    /// The agent's default comes first, since clients fall back to the first.
+    pub models: Vec<Model>,
+    pub commands: Vec<Command>,
+    pub skills: Vec<Skill>,
+    /// The modes besides the default one, such as a plan mode.
+    #[serde(default)]
+    pub modes: Vec<Mode>,
+    /// The folder in which the agent keeps its sessions.
+    pub sessions_root: Option<PathBuf>,
+}
+
+pub struct Catalogs {
+    pub in_directory: Catalog,
+    /// The same without what only that directory has.
+    pub anywhere: Catalog,
+}
+
+/// A way of working that the person can choose. Clients show it as one of OpenCode's agents.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Mode {
+    pub id: String,
+    pub name: String,
+    pub description: String,
+}
+
+/// One line of `backroom doctor`.
+pub enum Finding {
+    Fine(String),
+    /// Nothing is broken, but the person may have meant otherwise.
+    Note(String),
+    Fault {
+        what: String,
+        fix: String,
+    },
+}
+
+impl Finding {
+    pub fn fault(what: impl std::fmt::Display, fix: &str) -> Self {
+        Self::Fault { what: format!("{what:#}"), fix: fix.to_owned() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Error {
+    #[error("The agent `{command}` did not start: {reason}")]
+    DidNotStart { command: String, reason: String },
+    /// The agent or its driver would not do it. The text says why, for people.
+    #[error("{0}")]
+    Refused(String),
+    #[error("the agent did not answer within {} s", .0.as_secs())]
+    Timeout(Duration),
+    /// A connection that gives this error also gives `AgentEvent::Exited`.
+    #[error("the agent has ended")]
+    Gone,
+    #[error("too many requests are waiting for the agent")]
+    Overloaded,
+    #[error("the agent's answer has an unexpected shape: {0}")]
+    Malformed(String),
+}

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -15,17 +16,17 @@ use tokio::time::timeout;
 use tokio_util::sync::DropGuard;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::agents::{self, Wiring};
 use super::background::{Lifetime, take_place_of_background_server};
 use super::password::{given_password, secret};
 use super::settings::Settings;
 use super::upstream::Front;
-use crate::agent::pi::Launcher;
 use crate::board::{Board, WorkObserver};
 use crate::events::Bus;
 use crate::http::{self, Credentials, Services};
 use crate::opencode::SessionId;
 use crate::process::{children, keep_spare_memory, reachable_socket};
-use crate::session::Sessions;
+use crate::session::{Agents, OpenSessions, SessionServices, Sessions};
 use crate::source::command::{Commands, Keeping};
 use crate::source::recovery::{Recovery, SessionRecovery};
 use crate::store::{Health, Run, StateDir, Store};
@@ -124,11 +125,7 @@ impl Server {
         let bus = Bus::default();
         let board = Board::start(store.clone(), bus.clone(), settings.retention());
         let board_open = board.close_on_drop();
-        let (companion, socket) = (settings.companion(), state.socket(&run.name));
-        let launcher =
-            settings.agent().map(|command| Launcher { command, companion, state: state.clone(), socket });
-        let sessions =
-            Sessions::new(store.clone(), bus.clone(), board.clone(), launcher, settings.agent_limits());
+        let sessions = start_sessions(settings, &store, &bus, &board, state.socket(&run.name));
         let keeping = if lifetime.is_some() { Keeping::Always } else { settings.keeping() };
         let commands = Commands::new(board.clone(), store.clone(), settings.orphan_seconds(), keeping);
         let front = match settings.upstream()? {
@@ -144,7 +141,7 @@ impl Server {
             store: store.clone(),
             commands: commands.clone(),
             mirror: mirror.clone(),
-            sessions: sessions.clone(),
+            sessions: sessions.registry.clone(),
             leaves_upstream_work: lifetime.is_some(),
         };
         recovery.take_over().await;
@@ -179,7 +176,7 @@ impl Server {
             url,
             password,
             board,
-            sessions,
+            sessions: sessions.registry,
             commands,
             front,
             store,
@@ -220,7 +217,11 @@ impl Server {
         if timeout(SHUTDOWN_TIMEOUT, all_ended).await.is_err() {
             tracing::warn!("some work had not ended in time. Its keepers finish alone");
         }
-        let _ = timeout(FLUSH_TIMEOUT, self.store.flush()).await;
+        let stored = async {
+            self.sessions.drain().await;
+            self.store.flush().await;
+        };
+        let _ = timeout(FLUSH_TIMEOUT, stored).await;
     }
 
     async fn repair(&mut self, health: Health) -> anyhow::Result<()> {
@@ -250,19 +251,45 @@ impl Server {
     }
 }
 
+fn start_sessions(
+    settings: &Settings,
+    store: &Store,
+    bus: &Bus,
+    board: &Board,
+    socket: PathBuf,
+) -> SessionServices {
+    let open = OpenSessions::default();
+    let wiring = Wiring {
+        state: store.state.clone(),
+        companion_socket: settings.companion().then_some(socket),
+        server: Some((board.clone(), open.clone())),
+    };
+    let drivers =
+        Vec::from_iter(settings.agents().into_iter().map(|words| agents::driver(words, wiring.clone())));
+    for driver in &drivers {
+        agents::warn_if_missing(&**driver);
+    }
+    SessionServices::start(
+        store.clone(),
+        bus.clone(),
+        board.clone(),
+        Agents::new(drivers),
+        open,
+        settings.agent_limits(),
+    )
+}
+
 impl SessionRecovery for Sessions {
     async fn settle_abandoned(&self) {
-        Sessions::settle_abandoned(self).await;
+        self.recover_abandoned().await;
     }
 
     async fn observer(&self, session: &SessionId) -> Option<Arc<dyn WorkObserver>> {
-        Some(self.find(session).await.ok()??)
+        Some(self.find(session).await.ok()??.observer())
     }
 
     async fn move_to_background(&self, session: &SessionId) {
-        if let Ok(Some(session)) = self.find(session).await {
-            session.move_to_background();
-        }
+        self.release_foreground_work(session);
     }
 }
 

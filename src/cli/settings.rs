@@ -139,11 +139,6 @@ impl Settings {
         found.map(|name| vec![name.to_owned()]).into_iter().collect()
     }
 
-    /// The first agent.
-    pub fn agent(&self) -> Option<Vec<String>> {
-        self.agents().into_iter().next()
-    }
-
     pub fn wants_agent(&self) -> bool {
         self.no_agent != Some(true) && !self.chooses_upstream()
     }
@@ -376,7 +371,7 @@ mod tests {
     fn a_file_saved_on_windows_reads_like_any_other() {
         let plain = Settings::from_file(SAMPLE.as_bytes()).unwrap();
         assert_eq!((plain.port, plain.log_bytes), (Some(4200), Some(16 << 20)));
-        assert_eq!(plain.agent().unwrap(), ["omo", "--permission-preset", "workspace"]);
+        assert_eq!(plain.agents(), [["omo", "--permission-preset", "workspace"]]);
         let windows = format!("\u{feff}{}", SAMPLE.replace('\n', "\r\n"));
         let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
         for bytes in [windows.as_bytes(), &utf16] {
@@ -433,10 +428,10 @@ mod tests {
     fn the_higher_rank_chooses_the_agent() {
         let (named, none) =
             (Settings::parse("agent", "pi").unwrap(), Settings::parse("no_agent", "1").unwrap());
-        assert_eq!(named.clone().or(none.clone()).agent(), Some(vec!["pi".to_owned()]));
+        assert_eq!(named.clone().or(none.clone()).agents(), [["pi"]]);
         let front = Settings::parse("upstream", "http://127.0.0.1:1").unwrap();
         assert!(named.clone().or(front.clone()).upstream().unwrap().is_none());
         assert!(front.clone().or(named.clone()).upstream().unwrap().is_some());
-        assert_eq!((front.or(named.clone()).agent(), none.or(named).agent()), (None, None));
+        assert!(front.or(named.clone()).agents().is_empty() && none.or(named).agents().is_empty());
     }
 }

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::reply::Json;
 use crate::opencode::ApiError;
+use crate::session::{self, StartError, attachments};
 use crate::store;
 
 impl IntoResponse for ApiError {
@@ -50,5 +51,49 @@ impl From<store::Error> for ApiError {
             store::Error::Locked | store::Error::QueueFull => Self::refused(error).with_code("database-busy"),
             store::Error::Sqlite(_) | store::Error::Closed => Self::internal(error),
         }
+    }
+}
+
+impl From<session::Error> for ApiError {
+    fn from(error: session::Error) -> Self {
+        use session::Error;
+        let refused = Self::refused(&error);
+        match error {
+            Error::UnknownSession(id) => Self::no_session(&id),
+            Error::UnknownMessage(session, id) => Self::no_message(&session, &id),
+            Error::UnknownPermission(id) => Self::no_permission(&id),
+            Error::UnknownForm(id) => Self::no_form(&id),
+            Error::FormSettled(id) => Self::form_settled(&id),
+            Error::InvalidAnswer { ref form, .. } => Self::invalid_answer(form, error.to_string()),
+            Error::UnknownCommand(name) => Self::no_command(&name),
+            Error::Busy(id) => Self::busy(&id),
+            Error::IdInUse(_) => Self::conflict(error),
+            Error::InstructionTooLarge { bytes, limit } => Self::instruction_too_large(bytes, limit),
+            Error::HeldElsewhere { .. } => refused.with_code("session-elsewhere"),
+            Error::InboxFull { .. }
+            | Error::TooManyInstructions(_)
+            | Error::TooManyGenerations(_)
+            | Error::Start(StartError::TooManyAgents(_)) => refused.with_code("limit-reached"),
+            Error::Unsupported(_) => refused.with_code("unsupported"),
+            Error::NoGoalTimer | Error::ParentNotRunning | Error::Start(_) => refused.with_code("no-agent"),
+            Error::Agent(_) | Error::Failed { .. } => refused.with_code("agent-refused"),
+            Error::SubagentStillRunning(_) => refused.with_code("stop-failed"),
+            Error::UnknownMode { .. }
+            | Error::NotWaiting(_)
+            | Error::OtherAgentsModel { .. }
+            | Error::InsideTurn
+            | Error::NothingToFork
+            | Error::NoSuchSubagent(_)
+            | Error::HasAgentWork => refused,
+            Error::Store(error) => error.into(),
+            Error::Board(error) => error.into(),
+            Error::TaskEnded(_) => Self::internal(error),
+        }
+    }
+}
+
+impl From<attachments::Error> for ApiError {
+    fn from(error: attachments::Error) -> Self {
+        Self::refused(error)
     }
 }

@@ -11,9 +11,10 @@ pub async fn find(app: &Services, id: &SessionId) -> Answer<Option<Owner>> {
     let Some(mirror) = &app.mirror else {
         return Ok(app
             .sessions
+            .registry
             .find(id)
             .await?
-            .map(|session| owner(Some(session.location.clone()), session)));
+            .map(|session| owner(Some(session.location()), session.observer())));
     };
     Ok(match mirror.upstream.session_location(id).await {
         Ok(None) => None,

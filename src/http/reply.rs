@@ -3,6 +3,7 @@
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
+use tracing::Instrument;
 
 use crate::json;
 use crate::opencode::ApiError;
@@ -19,8 +20,8 @@ impl<T: Serialize> IntoResponse for Json<T> {
 }
 
 /// Finishes a change even if the client hangs up.
-pub async fn run_to_completion<T: Send + 'static>(
-    change: impl Future<Output = Answer<T>> + Send + 'static,
+pub async fn run_to_completion<T: Send + 'static, E: Into<ApiError> + Send + 'static>(
+    change: impl Future<Output = Result<T, E>> + Send + 'static,
 ) -> Answer<T> {
-    tokio::spawn(change).await.map_err(ApiError::internal)?
+    tokio::spawn(change.in_current_span()).await.map_err(ApiError::internal)?.map_err(Into::into)
 }

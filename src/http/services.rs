@@ -7,7 +7,7 @@ use axum::http::HeaderValue;
 use super::credentials::Credentials;
 use crate::board::Board;
 use crate::events::Bus;
-use crate::session::Sessions;
+use crate::session::SessionServices;
 use crate::source::command::Commands;
 use crate::source::upstream::Mirror;
 use crate::store::Store;
@@ -17,7 +17,7 @@ pub struct Services {
     pub board: Board,
     pub bus: Bus,
     pub commands: Commands,
-    pub sessions: Sessions,
+    pub sessions: SessionServices,
     /// The upstream, if we front one.
     pub mirror: Option<Mirror>,
     pub store: Store,

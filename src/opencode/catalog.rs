@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Cache, Nothing};
 
-/// The one entry of OpenCode's agent list. Here, which agent runs is a setting of the server.
+/// The entry of OpenCode's agent list that stands for a coding agent's default mode.
 pub const AGENT_ID: &str = "build";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -88,8 +88,10 @@ impl Provider {
 
 #[derive(Serialize)]
 pub struct Agent {
-    id: &'static str,
+    pub id: String,
     name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    description: Option<String>,
     request: Request,
     mode: &'static str,
     hidden: bool,
@@ -104,8 +106,8 @@ struct Request {
 }
 
 impl Agent {
-    pub fn new(name: String) -> Self {
+    pub fn new(id: String, name: String, description: Option<String>) -> Self {
         let request = Request { settings: Nothing {}, headers: Nothing {}, body: Nothing {} };
-        Self { id: AGENT_ID, name, request, mode: "primary", hidden: false, permissions: [] }
+        Self { id, name, description, request, mode: "primary", hidden: false, permissions: [] }
     }
 }

@@ -90,6 +90,13 @@ pub struct Choice {
     pub description: Option<String>,
 }
 
+impl Choice {
+    /// A choice whose value is its label.
+    pub fn new(label: &str, description: Option<String>) -> Self {
+        Self { value: label.to_owned(), label: label.to_owned(), description }
+    }
+}
+
 pub type Answers = BTreeMap<String, Answer>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -98,6 +105,17 @@ pub enum Answer {
     Text(String),
     Truth(bool),
     Several(Vec<String>),
+}
+
+impl Answer {
+    /// The options that were chosen, and any words of the person's own.
+    pub fn texts(&self) -> &[String] {
+        match self {
+            Self::Text(text) => std::slice::from_ref(text),
+            Self::Several(texts) => texts,
+            Self::Truth(_) => &[],
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -116,29 +134,29 @@ pub struct FormDetail {
 }
 
 #[skip_serializing_none]
-#[derive(Serialize)]
+#[derive(Clone, Debug, Serialize)]
 #[serde(untagged)]
-pub enum DialogEvent<'a> {
-    PermissionAsked(&'a PermissionRequest),
+pub enum DialogEvent {
+    PermissionAsked(PermissionRequest),
     PermissionReplied {
         #[serde(rename = "sessionID")]
-        session: &'a SessionId,
+        session: SessionId,
         #[serde(rename = "requestID")]
-        id: &'a PermissionId,
+        id: PermissionId,
         reply: Decision,
     },
     FormCreated {
-        form: &'a Form,
+        form: Form,
     },
     FormSettled {
-        id: &'a FormId,
+        id: FormId,
         #[serde(rename = "sessionID")]
-        session: &'a SessionId,
-        answer: Option<&'a Answers>,
+        session: SessionId,
+        answer: Option<Answers>,
     },
 }
 
-impl DialogEvent<'_> {
+impl DialogEvent {
     pub fn frame(self, location: &Location) -> Frame<'_, Self> {
         let name = match self {
             Self::PermissionAsked(_) => "permission.asked",

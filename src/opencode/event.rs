@@ -7,7 +7,7 @@ use super::{
     Boundary, CompactionReason, Content, Delivery, EventId, Failure, Finish, InboxMessage, Location,
     MessageId, ModelRef, OutputPage, Retry, Revert, SessionId, ShellId, ShellInfo, ShellStatus, Tokens,
 };
-use crate::json::Object;
+use crate::json::{Object, RawObject};
 use crate::util::{Millis, now_millis};
 
 #[skip_serializing_none]
@@ -71,7 +71,7 @@ pub struct SessionData<'a> {
 }
 
 #[skip_serializing_none]
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 #[serde(untagged)]
 pub enum SessionEvent {
     Created {
@@ -85,7 +85,7 @@ pub enum SessionEvent {
         title: Option<String>,
         agent: Option<String>,
         model: Option<ModelRef>,
-        metadata: Option<Object>,
+        metadata: Option<RawObject>,
     },
     Deleted {},
     Forked {
@@ -97,7 +97,7 @@ pub enum SessionEvent {
         title: String,
     },
     MetadataUpdated {
-        metadata: Object,
+        metadata: RawObject,
     },
     Archived {},
     Unarchived {},
@@ -136,6 +136,15 @@ pub enum SessionEvent {
     ModelSelected {
         model: ModelRef,
         previous: Option<ModelRef>,
+    },
+    AgentSelected {
+        agent: String,
+        previous: Option<String>,
+    },
+    Moved {
+        location: Location,
+        #[serde(rename = "projectID")]
+        project: String,
     },
     UsageUpdated {
         cost: f64,
@@ -176,7 +185,7 @@ pub enum SessionEvent {
 }
 
 /// What happens inside one assistant message.
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 #[serde(untagged)]
 pub enum StepEvent {
     Started {
@@ -251,6 +260,11 @@ pub struct Prose {
 type Signature = (&'static str, Option<u8>);
 
 impl SessionEvent {
+    /// Whether it is numbered and stored. The rest is only shown to clients that are watching.
+    pub fn is_durable(&self) -> bool {
+        self.signature().1.is_some()
+    }
+
     pub fn signature(&self) -> Signature {
         match self {
             Self::Created { .. } => ("session.created", Some(1)),
@@ -270,6 +284,8 @@ impl SessionEvent {
             Self::CompactionFailed { .. } => ("session.compaction.failed", Some(1)),
             Self::Viewed { .. } => ("session.viewed", Some(1)),
             Self::ModelSelected { .. } => ("session.model.selected", Some(1)),
+            Self::AgentSelected { .. } => ("session.agent.selected", Some(1)),
+            Self::Moved { .. } => ("session.moved", Some(1)),
             Self::UsageUpdated { .. } => ("session.usage.updated", None),
             Self::Enqueued { .. } => ("session.inbox.enqueued", Some(1)),
             Self::Delivered { .. } => ("session.inbox.delivered", Some(1)),

@@ -84,6 +84,11 @@ pub(super) fn stable_hash(text: &str) -> u64 {
 }
 
 impl SessionId {
+    /// The session of a subagent. `root` is the session whose agent runs it, at whatever depth.
+    pub fn of_subagent(root: &Self, subagent: &str) -> Self {
+        Self::derived(&[root, subagent])
+    }
+
     /// The same id whenever the parts are the same.
     pub fn derived(parts: &[&str; 2]) -> Self {
         Self(format!("ses_{:010x}{:016x}", stable_hash(parts[0]) >> 24, stable_hash(parts[1])))
@@ -101,6 +106,18 @@ impl EventId {
     /// The id that clients give a message which this event creates without naming one.
     pub fn message_id(&self) -> MessageId {
         MessageId(self.0.replacen("evt_", "msg_", 1))
+    }
+
+    pub fn permission_id(&self) -> PermissionId {
+        PermissionId(self.0.replacen("evt_", "per_", 1))
+    }
+
+    pub fn form_id(&self) -> FormId {
+        FormId(self.0.replacen("evt_", "frm_", 1))
+    }
+
+    pub fn shell_id(&self) -> ShellId {
+        ShellId(self.0.replacen("evt_", "sh_", 1))
     }
 }
 

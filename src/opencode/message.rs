@@ -1,9 +1,13 @@
 //! The messages of a session's history.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Created, MessageId, ModelRef, OutputPage, Payload, RunOutcome, ShellId, ShellStatus, Tokens};
+use super::{
+    Created, Location, MessageId, ModelRef, OutputPage, Payload, RunOutcome, ShellId, ShellStatus, Tokens,
+};
 use crate::json::Object;
 use crate::util::Millis;
 
@@ -19,6 +23,19 @@ pub enum Message {
         time: Created,
         model: ModelRef,
         previous: Option<ModelRef>,
+    },
+    AgentSwitched {
+        id: MessageId,
+        time: Created,
+        agent: String,
+        previous: Option<String>,
+    },
+    LocationSwitched {
+        id: MessageId,
+        time: Created,
+        location: Location,
+        #[serde(rename = "projectID")]
+        project: String,
     },
     /// A command that the person typed after `!`.
     Shell {
@@ -48,9 +65,26 @@ impl Message {
             | Self::Synthetic(Written { id, .. })
             | Self::Assistant(Assistant { id, .. })
             | Self::ModelSwitched { id, .. }
+            | Self::AgentSwitched { id, .. }
+            | Self::LocationSwitched { id, .. }
             | Self::Shell { id, .. }
             | Self::Compaction(Compaction { id, .. })
             | Self::Idle { id, .. } => id,
+        }
+    }
+
+    /// Its `type`.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::User(_) => "user",
+            Self::Synthetic(_) => "synthetic",
+            Self::Assistant(_) => "assistant",
+            Self::ModelSwitched { .. } => "model-switched",
+            Self::AgentSwitched { .. } => "agent-switched",
+            Self::LocationSwitched { .. } => "location-switched",
+            Self::Shell { .. } => "shell",
+            Self::Compaction(_) => "compaction",
+            Self::Idle { .. } => "idle",
         }
     }
 }
@@ -103,7 +137,7 @@ pub struct Assistant {
     pub time: StepTime,
     pub agent: String,
     pub model: ModelRef,
-    pub content: Vec<Part>,
+    pub content: Vec<Arc<Part>>,
     pub finish: Option<Finish>,
     pub cost: Option<f64>,
     pub tokens: Option<Tokens>,
@@ -113,7 +147,7 @@ pub struct Assistant {
 
 impl Assistant {
     pub fn cards(&self) -> impl Iterator<Item = &Card> {
-        self.content.iter().filter_map(|part| match part {
+        self.content.iter().filter_map(|part| match &**part {
             Part::Tool(card) => Some(card),
             _ => None,
         })
@@ -193,5 +227,14 @@ pub struct Failure {
 impl Failure {
     pub fn new(kind: &str, message: impl ToString) -> Self {
         Self { kind: kind.to_owned(), message: message.to_string() }
+    }
+
+    /// Clients draw this kind as an interruption, and not as an error.
+    pub fn aborted(message: impl ToString) -> Self {
+        Self::new("aborted", message)
+    }
+
+    pub fn is_aborted(&self) -> bool {
+        self.kind == "aborted"
     }
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{Location, MessageId, SessionId};
-use crate::json::Object;
+use crate::json::RawObject;
 use crate::util::Millis;
 
 #[skip_serializing_none]
@@ -19,7 +19,7 @@ pub struct SessionInfo {
     pub title: Option<String>,
     pub agent: Option<String>,
     pub model: Option<ModelRef>,
-    pub metadata: Option<Object>,
+    pub metadata: Option<RawObject>,
     pub cost: f64,
     pub tokens: Tokens,
     pub outcome: Option<RunOutcome>,
@@ -30,24 +30,21 @@ pub struct SessionInfo {
 
 impl SessionInfo {
     pub fn new(id: SessionId, location: Location, created: Millis) -> Self {
-        let (parent, title, agent, model, metadata, cost, tokens, outcome, fork, revert) = Default::default();
-        let (project, time) =
-            (location.project_id(), SessionTime { created, updated: created, ..SessionTime::default() });
         Self {
             id,
-            parent,
-            project,
+            parent: None,
+            project: location.project_id(),
             location,
-            title,
-            agent,
-            model,
-            metadata,
-            cost,
-            tokens,
-            outcome,
-            time,
-            fork,
-            revert,
+            title: None,
+            agent: None,
+            model: None,
+            metadata: None,
+            cost: 0.0,
+            tokens: Tokens::default(),
+            outcome: None,
+            time: SessionTime { created, updated: created, ..SessionTime::default() },
+            fork: None,
+            revert: None,
         }
     }
 }
@@ -144,7 +141,7 @@ pub struct InboxItem {
     pub session: SessionId,
     pub time: Created,
     #[serde(flatten)]
-    pub letter: InboxMessage,
+    pub message: InboxMessage,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -168,7 +165,7 @@ pub struct Payload {
     pub text: String,
     /// On a synthetic message, the title of its row. Without one, clients hide the message.
     pub description: Option<String>,
-    pub metadata: Option<Object>,
+    pub metadata: Option<RawObject>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub files: Vec<Attachment>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -178,7 +175,9 @@ pub struct Payload {
 impl Payload {
     /// Roughly how much it holds.
     pub fn bytes(&self) -> usize {
-        self.text.len() + self.files.iter().map(|file| file.data.len()).sum::<usize>()
+        let files: usize = self.files.iter().map(|file| file.data.len()).sum();
+        let metadata = self.metadata.as_ref().map_or(0, |metadata| metadata.text().len());
+        self.text.len() + files + metadata
     }
 }
 
@@ -192,7 +191,7 @@ pub struct Attachment {
     pub name: Option<String>,
     pub description: Option<String>,
     /// Where the prompt's text names it.
-    pub mention: Option<Object>,
+    pub mention: Option<RawObject>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

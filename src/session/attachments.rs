@@ -1,17 +1,19 @@
 //! What a prompt carries besides its text: files, images and skills, from the client's form to the agent's.
 
+use std::io;
 use std::path::Path;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use data_url::DataUrl;
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 
 use super::wording::fenced;
-use crate::agent::pi::Image;
-use crate::json::Object;
-use crate::opencode::{ApiError, Attachment, FileSource, Payload};
-use crate::workspace::files;
+use crate::agent::Image;
+use crate::json::RawObject;
+use crate::opencode::{Attachment, FileSource, Payload};
+use crate::util::read_limited;
 
 /// How much one prompt's files may hold together. Agents take a line of 16 Mi characters, and base64 adds a third.
 const MAX_ATTACHED_BYTES: usize = 10 << 20;
@@ -24,42 +26,47 @@ pub struct Named {
     uri: String,
     name: Option<String>,
     description: Option<String>,
-    mention: Option<Object>,
+    mention: Option<RawObject>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("files[{index}]: {problem}")]
+pub struct Error {
+    index: usize,
+    problem: Problem,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Problem {
+    #[error("a prompt's files may hold {} MiB together", MAX_ATTACHED_BYTES >> 20)]
+    TooLarge,
+    #[error("expected a data: or a file:// URI")]
+    UnknownScheme,
+    #[error("its base64 is not valid: {0}")]
+    InvalidBase64(#[from] data_url::forgiving_base64::InvalidBase64),
+    #[error("{path} cannot be read: {source}")]
+    Unreadable { path: String, source: io::Error },
+    #[error("the agent takes text, and PNG, JPEG, GIF and WebP images, but not {0}")]
+    UnsupportedType(String),
 }
 
 /// Reads the files now, so that history shows what the agent got. This blocks.
-pub fn load(named: Vec<Named>) -> Result<Vec<Attachment>, ApiError> {
+pub fn load(named: Vec<Named>) -> Result<Vec<Attachment>, Error> {
     let mut room = MAX_ATTACHED_BYTES;
-    let load = |(index, Named { uri, name, description, mention }): (usize, Named)| {
-        let refuse = |why: String| ApiError::refused(format!("files[{index}]: {why}"));
-        let (bytes, declared, source) = fetch(&uri).map_err(refuse)?;
-        room = room.checked_sub(bytes.len()).ok_or_else(|| refuse(too_large()))?;
-        let mime = match (image_type(&bytes), &source) {
-            (Some(image), _) => image,
-            _ if declared == DIRECTORY => DIRECTORY,
-            _ if str::from_utf8(&bytes).is_ok() && !bytes.contains(&0) => TEXT,
-            (None, FileSource::Uri { .. }) => "application/octet-stream",
-            (None, FileSource::Inline) => {
-                return Err(refuse(format!(
-                    "the agent takes text, and PNG, JPEG, GIF and WebP images, but not {declared}"
-                )));
-            }
-        };
-        Ok(Attachment {
-            data: BASE64_STANDARD.encode(bytes),
-            mime: mime.to_owned(),
-            source,
-            name,
-            description,
-            mention,
-        })
-    };
-    named.into_iter().enumerate().map(load).collect()
+    let mut attachments = Vec::new();
+    for (index, Named { uri, name, description, mention }) in named.into_iter().enumerate() {
+        let (bytes, mime, source) = fetch(uri).map_err(|problem| Error { index, problem })?;
+        room = room.checked_sub(bytes.len()).ok_or(Error { index, problem: Problem::TooLarge })?;
+        let data = BASE64_STANDARD.encode(bytes);
+        attachments.push(Attachment { data, mime: mime.to_owned(), source, name, description, mention });
+    }
+    Ok(attachments)
 }
 
 /// The message for the agent, and its images.
 pub fn for_agent(payload: &Payload) -> (String, Vec<Image>) {
-    let (mut text, mut images) = (payload.text.clone(), Vec::new());
+    let mut text = payload.text.clone();
+    let mut images = Vec::new();
     for skill in &payload.skills {
         text += &format!("\n\nFollow the skill {:?}:\n{}", skill.name, fenced(&skill.text));
     }
@@ -71,7 +78,7 @@ pub fn for_agent(payload: &Payload) -> (String, Vec<Image>) {
             FileSource::Inline => file.name.as_deref().unwrap_or("attachment").into(),
         };
         if file.mime.starts_with("image/") {
-            images.push(Image { data: file.data.clone(), mime_type: file.mime.clone() });
+            images.push(Image { data: file.data.clone(), mime: file.mime.clone() });
         } else if file.mime == TEXT {
             let content = BASE64_STANDARD.decode(&file.data).unwrap_or_default();
             text += &format!("\n\nAttached, {name:?}:\n{}", fenced(&String::from_utf8_lossy(&content)));
@@ -82,49 +89,47 @@ pub fn for_agent(payload: &Payload) -> (String, Vec<Image>) {
     (text, images)
 }
 
-fn too_large() -> String {
-    format!("a prompt's files may hold {} MiB together", MAX_ATTACHED_BYTES >> 20)
-}
-
-fn fetch(uri: &str) -> Result<(Vec<u8>, String, FileSource), String> {
-    if let Some((header, data)) = uri.strip_prefix("data:").and_then(|rest| rest.split_once(',')) {
-        let bytes = match header.ends_with(";base64") {
-            true => {
-                BASE64_STANDARD.decode(data).map_err(|error| format!("its base64 is not valid: {error}"))?
-            }
-            false => percent_decode_str(data).collect(),
-        };
-        return Ok((bytes, header.split(';').next().unwrap_or_default().to_owned(), FileSource::Inline));
+/// The content that a URI names, with its media type.
+fn fetch(uri: String) -> Result<(Vec<u8>, &'static str, FileSource), Problem> {
+    if let Ok(url) = DataUrl::process(&uri) {
+        let (bytes, _) = url.decode_to_vec()?;
+        let declared = url.mime_type();
+        let unsupported = || Problem::UnsupportedType(format!("{}/{}", declared.type_, declared.subtype));
+        let mime = media_type(&bytes).ok_or_else(unsupported)?;
+        return Ok((bytes, mime, FileSource::Inline));
     }
-    let rest = uri.strip_prefix("file://").ok_or("expected a data: or a file:// URI")?;
+    let rest = uri.strip_prefix("file://").ok_or(Problem::UnknownScheme)?;
     let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
-    let (path, source) =
-        (percent_decode_str(path).decode_utf8_lossy(), FileSource::Uri { uri: uri.to_owned() });
-    if Path::new(&*path).is_dir() {
-        return Ok((Vec::new(), DIRECTORY.to_owned(), source));
+    let path = percent_decode_str(path).decode_utf8_lossy().into_owned();
+    if Path::new(&path).is_dir() {
+        return Ok((Vec::new(), DIRECTORY, FileSource::Uri { uri }));
     }
-    let bytes = files::read(Path::new(&*path), MAX_ATTACHED_BYTES).map_err(|error| match error.kind() {
-        std::io::ErrorKind::FileTooLarge => too_large(),
-        _ => format!("{path} cannot be read: {error}"),
+    let bytes = read_limited(Path::new(&path), MAX_ATTACHED_BYTES).map_err(|source| match source.kind() {
+        io::ErrorKind::FileTooLarge => Problem::TooLarge,
+        _ => Problem::Unreadable { path, source },
     })?;
-    // A selection in an editor comes as the numbers of its first and last lines.
-    let line = |name: &str| {
-        form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == name)?.1.parse::<usize>().ok()
-    };
-    let lines = bytes.split_inclusive(|&byte| byte == b'\n').take(line("end").unwrap_or(usize::MAX));
-    Ok((
-        lines.skip(line("start").unwrap_or(1).saturating_sub(1)).flatten().copied().collect(),
-        String::new(),
-        source,
-    ))
+    let bytes = select_lines(&bytes, query);
+    let mime = media_type(&bytes).unwrap_or("application/octet-stream");
+    Ok((bytes, mime, FileSource::Uri { uri }))
 }
 
-fn image_type(bytes: &[u8]) -> Option<&'static str> {
+/// A selection in an editor comes as the numbers of its first and last lines.
+fn select_lines(bytes: &[u8], query: &str) -> Vec<u8> {
+    let number =
+        |name: &str| form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == name)?.1.parse().ok();
+    let first: usize = number("start").unwrap_or(1);
+    let lines = bytes.split_inclusive(|&byte| byte == b'\n').take(number("end").unwrap_or(usize::MAX));
+    lines.skip(first.saturating_sub(1)).collect::<Vec<_>>().concat()
+}
+
+/// `None` for content that is neither text nor an image that models take.
+fn media_type(bytes: &[u8]) -> Option<&'static str> {
     match bytes {
         [0x89, b'P', b'N', b'G', ..] => Some("image/png"),
         [0xff, 0xd8, 0xff, ..] => Some("image/jpeg"),
         [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', ..] => Some("image/gif"),
         [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => Some("image/webp"),
+        _ if str::from_utf8(bytes).is_ok() && !bytes.contains(&0) => Some(TEXT),
         _ => None,
     }
 }

@@ -1,199 +1,167 @@
-//! Fork and revert. Neither touches the project's files, and neither ends any work.
+//! Fork, revert and move. None of them touches the project's files or ends any work.
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::time::Duration;
 
-use serde::Deserialize;
+use super::agents::Agents;
+use super::error::Error;
+use super::handle::{AgentPhase, SessionHandle};
+use super::import::Importer;
+use super::machine::{Action, Change};
+use super::registry::Sessions;
+use crate::agent::{self, Checkpoint, ResumeToken};
+use crate::json::Raw;
+use crate::opencode::{Boundary, Fork, Location, MessageId, SessionEvent, SessionId, SessionInfo};
+use crate::store::{CutPoint, Instruction, SessionRecord, SessionWrite, Store};
+use crate::util::{blocking, now_millis};
 
-use super::{Session, Sessions};
-use crate::agent::pi::wire::State;
-use crate::agent::pi::{Agent, Command, Purpose, files};
-use crate::opencode::{ApiError, Boundary, Fork, MessageId, Revert, SessionEvent, SessionId, SessionInfo};
-use crate::store::{Anchor, SessionRecord};
-use crate::util::now_millis;
+/// How long a move waits for the session's idle agent to end.
+const AGENT_EXIT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Where the agent's context is to be cut.
-struct Cut {
-    /// The entry of the first prompt to go.
-    entry: String,
-    last_entry: String,
+#[derive(Clone)]
+pub struct Branches {
+    sessions: Sessions,
+    importer: Importer,
+    agents: Agents,
+    store: Store,
 }
 
-#[derive(Deserialize)]
-struct Replaced {
-    #[serde(default)]
-    cancelled: bool,
-}
+impl Branches {
+    pub(super) fn new(sessions: Sessions, importer: Importer, agents: Agents, store: Store) -> Self {
+        Self { sessions, importer, agents, store }
+    }
 
-impl Sessions {
     /// A new session with the history before `before`, or all of it.
     pub async fn fork(
         &self,
-        original: Arc<Session>,
+        original: &SessionHandle,
         before: Option<MessageId>,
-    ) -> Result<SessionInfo, ApiError> {
-        original.catch_up().await;
-        let (store, source) = (&self.0.store, original.read(|transcript| transcript.record().clone()));
-        let before = before.or(source.info.revert.as_ref().map(|revert| revert.message.clone()));
-        let (boundary, cut) = match &before {
-            Some(id) => (Boundary::Before { message: id.clone() }, original.cut_at(id).await?),
+    ) -> Result<SessionInfo, Error> {
+        self.importer.catch_up(original).await?;
+        let (source, instructions) = original
+            .query(|conversation| (conversation.record().clone(), conversation.instructions().clone()))
+            .await?;
+        let before = before.or_else(|| source.info.revert.clone().map(|revert| revert.message));
+        let (boundary, checkpoint) = match before.clone() {
+            Some(message) => {
+                let checkpoint = self.checkpoint_before(original, &message).await?;
+                (Boundary::Before { message }, checkpoint)
+            }
             None => {
-                let last = store
-                    .last_message(&original.id)
-                    .await?
-                    .ok_or_else(|| ApiError::refused("There is nothing to fork yet"))?;
-                (Boundary::Through { message: last }, None)
+                let message = self.store.last_message(original.id()).await?.ok_or(Error::NothingToFork)?;
+                (Boundary::Through { message }, None)
             }
         };
-        // The new file must not be taken for one that the person made in a terminal.
-        let _no_scan = self.0.scanning.lock().await;
-        let agent_file = match source.agent_file.as_deref().filter(|file| Path::new(file).exists()) {
-            Some(file) => self.copy_context(&original, file, cut).await?,
-            None => None,
-        };
-        let SessionInfo { title, agent, model, location, .. } = source.info;
-        let fork = Fork { session: original.id.clone(), boundary: boundary.clone() };
-        let fresh = SessionInfo::new(SessionId::mint(), location, now_millis());
+        // The new file must not be taken for one that the person made in the agent's own terminal.
+        let _no_scan = self.importer.pause_scans().await;
+        let resume = self.copy_conversation(&source, checkpoint, &source.info.location).await?;
+        let SessionInfo { title, agent, model, location, metadata, .. } = source.info.clone();
         let info = SessionInfo {
             title: title.map(|title| format!("{title} (fork)")),
             agent,
             model,
-            fork: Some(fork),
-            ..fresh
+            metadata,
+            fork: Some(Fork { session: original.id().clone(), boundary: boundary.clone() }),
+            ..SessionInfo::new(SessionId::mint(), location, now_millis())
         };
-        let mut record = SessionRecord {
-            agent_file,
-            instructions: source.instructions,
-            ..SessionRecord::new(info.clone())
-        };
-        record.instructions.values_mut().for_each(|instruction| instruction.told = false);
-        record.agent_file.iter().for_each(|file| store.register_file(file, &info.id));
-        store.copy_messages(&original.id, &info.id, before, source.open_message);
-        let session = self.add(record, false).await?;
-        session.mark_file_read();
-        session.edit(|transcript| {
-            transcript.emit(SessionEvent::Forked { parent: original.id.clone(), boundary })
-        });
+        let record = SessionRecord { agent: source.agent, resume, ..SessionRecord::new(info.clone()) };
+        let mut writes = vec![SessionWrite::CopyMessages {
+            from: original.id().clone(),
+            before,
+            open: source.open_message,
+        }];
+        writes.extend(self.importer.file_registration(&record));
+        for (key, Instruction { value, .. }) in instructions {
+            writes.push(SessionWrite::Instruction {
+                key,
+                body: Some(Raw::new(&Instruction { value, told: false })),
+            });
+        }
+        self.sessions
+            .add(record, writes, Some(SessionEvent::Forked { parent: original.id().clone(), boundary }))
+            .await?;
         Ok(info)
     }
 
-    /// The agent's own `fork` kills its background work, so a second process does it. That one gets a copy:
-    /// given the original, it would add entries of its own, and restart the session's persistent monitors.
-    async fn copy_context(
-        &self,
-        original: &Session,
-        file: &str,
-        cut: Option<Cut>,
-    ) -> Result<Option<String>, ApiError> {
-        let (file, state) = (PathBuf::from(file), self.0.store.state.path().to_owned());
-        let folder = file.parent().unwrap_or(&file).to_owned();
-        let copying = tokio::task::spawn_blocking(move || {
-            let scratch = tempfile::tempdir_in(state)?;
-            let copy = scratch.path().join("session.jsonl");
-            std::fs::copy(file, &copy).map(|_| (scratch, copy))
-        });
-        let copied = copying.await.map_err(ApiError::internal)?;
-        let (_scratch, copy) =
-            copied.map_err(|error| ApiError::refused(format!("The session was not copied: {error}")))?;
-        let starting = self
-            .launcher()?
-            .start(&original.location.directory, Purpose::Fork { copy: &copy, folder: &folder });
-        let (agent, feed) = starting.await.map_err(ApiError::refused)?;
-        feed.ignore();
-        let command = cut.as_ref().map_or(Command::Clone, |cut| Command::Fork { entry_id: &cut.entry });
-        let failed =
-            |why: &dyn std::fmt::Display| ApiError::refused(format!("The agent did not fork: {why}"));
-        if agent.call::<Replaced>(command).await.map_err(|error| failed(&error))?.cancelled {
-            return Err(failed(&"an extension cancelled it"));
-        }
-        Ok(agent.call::<State>(Command::GetState).await.map_err(|error| failed(&error))?.session_file)
-    }
-}
-
-impl Session {
     /// Marks where history will be cut. Until the next prompt or a commit, it can be taken back.
-    pub async fn stage_revert(&self, message: MessageId) -> Result<Revert, ApiError> {
-        self.cut_at(&message).await?;
-        self.ensure_idle()?;
-        let revert = Revert { message };
-        self.edit(|transcript| transcript.emit(SessionEvent::RevertStaged { revert: revert.clone() }));
-        Ok(revert)
+    pub async fn stage_revert(&self, session: &SessionHandle, message: MessageId) -> Result<(), Error> {
+        self.checkpoint_before(session, &message).await?;
+        session.change(Change::StageRevert(Some(message))).await
     }
 
-    pub fn clear_revert(&self) -> Result<(), ApiError> {
-        self.ensure_idle()?;
-        if self.staged().is_some() {
-            self.edit(|transcript| transcript.emit(SessionEvent::RevertCleared {}));
-        }
-        Ok(())
-    }
-
-    pub async fn commit_revert(self: &Arc<Self>) -> Result<(), ApiError> {
-        let _no_prompts = match self.staged() {
-            Some(_) => self.dispatching.lock().await,
-            None => return Ok(()),
+    /// Does nothing if no revert is staged.
+    pub async fn commit_revert(&self, session: &SessionHandle) -> Result<(), Error> {
+        let Some(staged) = session.query(|conversation| conversation.record().info.revert.clone()).await?
+        else {
+            return Ok(());
         };
-        let Some(to) = self.staged() else { return Ok(()) };
-        self.ensure_idle()?;
-        let agent = self.ensure_agent().await?;
-        if let Some(cut) = self.cut_at(&to).await? {
-            rewind(&agent, &cut)
-                .await
-                .map_err(|why| ApiError::refused(format!("The agent did not go back: {why}")))?;
+        // The agent cannot take its step back again, so the revert starts only if it can be stored.
+        self.store.ensure_writable().await?;
+        let checkpoint = match self.checkpoint_before(session, &staged.message).await {
+            // Another request has committed it meanwhile.
+            Err(Error::UnknownMessage(..)) => None,
+            checkpoint => checkpoint?,
+        };
+        if checkpoint.is_some() {
+            session.start_agent().await?;
         }
-        self.shared.store.delete_messages_from(&self.id, &to);
-        self.edit(|transcript| {
-            transcript.forget_told_instructions();
-            transcript.emit(SessionEvent::RevertCommitted { to });
-        });
-        Ok(())
+        session.commit_revert(staged.message, checkpoint).await
     }
 
-    fn staged(&self) -> Option<MessageId> {
-        self.read(|transcript| Some(transcript.record().info.revert.as_ref()?.message.clone()))
+    /// An agent resumes a conversation in the directory where it began, so the session gets a copy in the new one.
+    pub async fn move_to(&self, session: &SessionHandle, location: Location) -> Result<(), Error> {
+        if session.location() == location {
+            return Ok(());
+        }
+        if session.status().busy {
+            return Err(Error::Busy(session.id().clone()));
+        }
+        session.act(Action::Evict).await?;
+        if matches!(session.status().agent, AgentPhase::Live { .. }) {
+            return Err(Error::HasAgentWork);
+        }
+        let stopped = session.wait_until(|status| status.agent != AgentPhase::Stopping);
+        let _ = tokio::time::timeout(AGENT_EXIT_TIMEOUT, stopped).await;
+        self.importer.catch_up(session).await?;
+        let record = session.query(|conversation| conversation.record().clone()).await?;
+        let _no_scan = self.importer.pause_scans().await;
+        let resume = self.copy_conversation(&record, None, &location).await?;
+        let (real_directory, project) = (location.real(), location.project_id());
+        session.change(Change::Move { location, real_directory, project, resume }).await
     }
 
-    fn ensure_idle(&self) -> Result<(), ApiError> {
-        if *self.running.borrow() { Err(ApiError::busy(&self.id)) } else { Ok(()) }
+    async fn copy_conversation(
+        &self,
+        record: &SessionRecord,
+        before: Option<Checkpoint>,
+        location: &Location,
+    ) -> Result<Option<ResumeToken>, Error> {
+        let (Some(name), Some(resume)) = (&record.agent, record.resume.clone()) else { return Ok(None) };
+        let driver = self.agents.named(name)?;
+        let fork = agent::Fork {
+            resume,
+            before,
+            directory: location.directory.clone(),
+            model: record.info.model.clone(),
+        };
+        let copy = driver
+            .fork(fork)
+            .await
+            .map_err(|source| Error::Failed { action: "copy the conversation", source })?;
+        let files = driver.session_files();
+        Ok(blocking(move || copy.map(|copy| files.mark_read(&copy))).await)
     }
 
     /// `None` if the agent's context has nothing at or after this message.
-    async fn cut_at(&self, message: &MessageId) -> Result<Option<Cut>, ApiError> {
-        let timestamp = match self.shared.store.anchor(&self.id, message).await? {
-            Anchor::Unknown => return Err(ApiError::no_message(&self.id, message)),
-            Anchor::InsideTurn => {
-                return Err(ApiError::refused("The agent can only go back to just before a prompt"));
-            }
-            Anchor::End => return Ok(None),
-            Anchor::Prompt(timestamp) => timestamp,
-        };
-        let file = self.read(|transcript| transcript.record().agent_file.clone()).unwrap_or_default();
-        let located = tokio::task::spawn_blocking(move || files::locate_prompt(&file, timestamp))
-            .await
-            .map_err(ApiError::internal)?;
-        let located = located.map_err(|error| {
-            ApiError::refused(format!("The agent's session file cannot be read: {error}"))
-        })?;
-        let (entry, last_entry) =
-            located.ok_or_else(|| ApiError::refused("That prompt is no longer in the agent's context"))?;
-        Ok(Some(Cut { entry, last_entry }))
+    async fn checkpoint_before(
+        &self,
+        session: &SessionHandle,
+        message: &MessageId,
+    ) -> Result<Option<Checkpoint>, Error> {
+        match self.store.cut_point(session.id(), message).await? {
+            CutPoint::At(checkpoint) => Ok(Some(checkpoint)),
+            CutPoint::End => Ok(None),
+            CutPoint::InsideTurn => Err(Error::InsideTurn),
+            CutPoint::UnknownMessage => Err(Error::UnknownMessage(session.id().clone(), message.clone())),
+        }
     }
-}
-
-/// Moves the agent's place in its own tree, and checks that it has moved: a slash command reports no failure.
-async fn rewind(agent: &Agent, cut: &Cut) -> Result<(), String> {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Place {
-        leaf_id: Option<String>,
-    }
-    let place = async || {
-        agent
-            .call::<Place>(Command::GetEntries { since: &cut.last_entry })
-            .await
-            .map_err(|error| error.to_string())
-    };
-    let before = place().await?.leaf_id;
-    agent.rewind(&cut.entry).await.map_err(|error| error.to_string())?;
-    if place().await?.leaf_id == before { Err("an extension cancelled it".to_owned()) } else { Ok(()) }
 }

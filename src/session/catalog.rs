@@ -1,160 +1,253 @@
-//! What the agent offers: models, commands and skills. Asking takes an agent's start, so the answers are kept.
+//! What the agents offer: models, modes, commands and skills. Asking takes an agent's start, so the answers are kept.
 
-use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
+use futures_util::future::join_all;
 
-use super::Sessions;
-use crate::agent::pi::wire::{self, Offers, State};
-use crate::agent::pi::{self as agent, Launcher, Purpose};
-use crate::opencode::catalog::{Capabilities, Command, Limit, Model, Price, Released, Skill, Variant};
-use crate::opencode::{Cache, Frame, Location, ModelRef, Nothing};
+use super::agents::Agents;
+use super::error::StartError;
+use crate::agent::{AgentName, Catalog, Driver};
+use crate::events::Bus;
+use crate::opencode::{Frame, Location, ModelRef, Nothing};
+use crate::store::{SessionRecord, Store};
 use crate::util::lock;
 
-/// The thinking levels of a reasoning model whose agent does not list them.
-const USUAL_LEVELS: [&str; 5] = ["off", "minimal", "low", "medium", "high"];
-const MAX_SKILL_BYTES: usize = 256 << 10;
-/// How many directories are remembered as asked about.
-const MAX_SURVEYED: usize = 1024;
+/// How many directories are remembered as asked about, for each agent.
+const MAX_PROBED_DIRECTORIES: usize = 1024;
+/// How long an agent that failed to start is left alone.
+const RETRY_DELAY: Duration = Duration::from_secs(60);
+/// With several agents, how long a request waits for one that was never asked. Its models are announced later.
+const SLOW_AGENT_TIMEOUT: Duration = Duration::from_secs(15);
+const UPDATE_FRAMES: [&str; 5] =
+    ["provider.updated", "model.updated", "command.updated", "skill.updated", "agent.updated"];
 
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Catalog {
-    /// The agent's default comes first, since clients fall back to the first.
-    pub models: Vec<Model>,
-    pub commands: Vec<Command>,
-    pub skills: Vec<Skill>,
-    /// Where the agent keeps its sessions.
-    pub sessions_root: Option<PathBuf>,
+#[derive(Clone)]
+pub struct Catalogs {
+    agents: Agents,
+    /// One for each agent, in the same order.
+    probes: Arc<[Arc<Probe>]>,
+}
+
+/// Asks one agent.
+struct Probe {
+    driver: Arc<dyn Driver>,
+    store: Store,
+    bus: Bus,
+    state: Mutex<ProbeState>,
+    /// One process at a time is started for this.
+    running: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
-pub struct Surveys {
-    /// The directories in which this server has asked the agent.
-    done: std::sync::Mutex<HashSet<String>>,
-    /// One agent at a time is started for this.
-    turn: tokio::sync::Mutex<()>,
+struct ProbeState {
+    /// The directories in which this server has asked the agent, each with where it keeps its sessions there.
+    probed: HashMap<String, Option<PathBuf>>,
+    /// When the agent last failed, by directory. The cause may be a project's own settings.
+    failed_at: HashMap<String, Instant>,
+    /// A client was answered without this agent's catalog, and must be told when it comes.
+    was_left_out: bool,
 }
 
-impl Sessions {
-    /// Answers from what is kept, and waits only if the agent was never asked at all. Each server asks again in the
-    /// background, once, or with `per_project` once for each directory, and announces what has changed.
-    pub async fn catalog(&self, location: &Location, per_project: bool) -> Catalog {
-        let Some(launcher) = self.0.launcher.clone() else { return Catalog::default() };
-        let kept = self.kept_catalog(&launcher, location).await;
-        let due = {
-            let done = lock(&self.0.surveys.done);
-            done.is_empty() || per_project && !done.contains(&location.real())
+/// How fresh an answer must be.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scope {
+    /// Asking in any directory will do, as for models.
+    Anywhere,
+    /// The project may add its own, as for commands and skills.
+    Project,
+}
+
+impl Catalogs {
+    pub(super) fn new(agents: Agents, store: Store, bus: Bus) -> Self {
+        let probe = |driver: &Arc<dyn Driver>| {
+            Arc::new(Probe {
+                driver: driver.clone(),
+                store: store.clone(),
+                bus: bus.clone(),
+                state: Mutex::default(),
+                running: tokio::sync::Mutex::default(),
+            })
         };
-        if !due {
-            return kept.unwrap_or_default();
+        Self { probes: agents.all().iter().map(probe).collect(), agents }
+    }
+
+    /// What all agents offer together. Where two offer the same thing, the first agent's is kept.
+    ///
+    /// It answers from what is stored, and waits only for an agent that was never asked at all. Each server asks
+    /// again in the background, and announces what has changed.
+    pub async fn merged(&self, location: &Location, scope: Scope) -> Catalog {
+        let mut all = Catalog::default();
+        for catalog in self.of_each_agent(location, scope).await {
+            append_new(&mut all.models, catalog.models, |model| (model.provider.clone(), model.id.clone()));
+            append_new(&mut all.commands, catalog.commands, |command| command.name.clone());
+            append_new(&mut all.skills, catalog.skills, |skill| skill.id.clone());
+            append_new(&mut all.modes, catalog.modes, |mode| mode.id.clone());
         }
-        let survey = tokio::spawn(self.clone().survey(launcher, location.clone()));
-        match kept {
-            Some(catalog) => catalog,
-            None => survey.await.ok().flatten().unwrap_or_default(),
+        all
+    }
+
+    /// What the session's own agent offers, or all agents if it has none yet.
+    pub async fn of_session(&self, record: &SessionRecord) -> Catalog {
+        let location = &record.info.location;
+        let driver = record.agent.as_ref().and_then(|name| self.agents.named(name).ok());
+        match driver.and_then(|driver| self.probes.iter().find(|probe| Arc::ptr_eq(&probe.driver, driver))) {
+            Some(probe) => probe.catalog(location, Scope::Project, None).await,
+            None => self.merged(location, Scope::Project).await,
         }
+    }
+
+    /// Has every agent asked again, also one that has just failed.
+    pub fn forget(&self) {
+        for probe in self.probes.iter() {
+            *lock(&probe.state) = ProbeState::default();
+        }
+    }
+
+    /// The first agent that offers the model, or else the first that works.
+    pub(super) async fn agent_for(
+        &self,
+        location: &Location,
+        model: Option<&ModelRef>,
+    ) -> Result<Arc<dyn Driver>, StartError> {
+        let first = self.agents.first()?;
+        if self.probes.len() == 1 {
+            return Ok(first.clone());
+        }
+        let catalogs = self.of_each_agent(location, Scope::Anywhere).await;
+        let offering = model.and_then(|model| catalogs.iter().position(|catalog| offers(catalog, model)));
+        let place = offering.or_else(|| catalogs.iter().position(|catalog| !catalog.models.is_empty()));
+        Ok(place.map_or(first, |place| &self.probes[place].driver).clone())
+    }
+
+    /// The agent that offers the model, if `ours` does not.
+    pub(super) async fn other_agent_offering(
+        &self,
+        location: &Location,
+        ours: &AgentName,
+        model: &ModelRef,
+    ) -> Option<AgentName> {
+        let ours = self.agents.named(ours).ok();
+        if ours.is_some() && self.probes.len() == 1 {
+            return None;
+        }
+        let catalogs = self.of_each_agent(location, Scope::Anywhere).await;
+        let offering = self.agents.all().iter().zip(&catalogs).filter(|(_, catalog)| offers(catalog, model));
+        let offering: Vec<_> = offering.map(|(driver, _)| driver).collect();
+        if offering.iter().any(|driver| ours.is_some_and(|ours| Arc::ptr_eq(driver, ours))) {
+            return None;
+        }
+        offering.first().map(|driver| driver.program().name.clone())
+    }
+
+    /// The folders in which each agent keeps sessions. A project's settings may name one of its own.
+    pub(super) async fn session_folders(&self, location: &Location) -> Vec<(Arc<dyn Driver>, PathBuf)> {
+        let mut folders = Vec::new();
+        for (probe, catalog) in self.probes.iter().zip(self.of_each_agent(location, Scope::Anywhere).await) {
+            let probed: Vec<_> = lock(&probe.state).probed.values().flatten().cloned().collect();
+            let roots: HashSet<_> = probed.into_iter().chain(catalog.sessions_root).collect();
+            folders.extend(roots.into_iter().map(|root| (probe.driver.clone(), root)));
+        }
+        folders
+    }
+
+    async fn of_each_agent(&self, location: &Location, scope: Scope) -> Vec<Catalog> {
+        let timeout = (self.probes.len() > 1).then_some(SLOW_AGENT_TIMEOUT);
+        join_all(self.probes.iter().map(|probe| probe.catalog(location, scope, timeout))).await
+    }
+}
+
+impl Probe {
+    async fn catalog(
+        self: &Arc<Self>,
+        location: &Location,
+        scope: Scope,
+        timeout: Option<Duration>,
+    ) -> Catalog {
+        let directory = location.real();
+        let stored = self.stored(&directory).await;
+        if !self.is_due(&directory, scope) {
+            return stored.unwrap_or_default();
+        }
+        let probe = tokio::spawn(self.clone().probe(location.clone(), scope));
+        if let Some(stored) = stored {
+            return stored;
+        }
+        let timeout =
+            if lock(&self.state).was_left_out { Duration::ZERO } else { timeout.unwrap_or(Duration::MAX) };
+        match tokio::time::timeout(timeout, probe).await {
+            Ok(Ok(Some(catalog))) => catalog,
+            _ => {
+                lock(&self.state).was_left_out = true;
+                Catalog::default()
+            }
+        }
+    }
+
+    fn is_due(&self, directory: &str, scope: Scope) -> bool {
+        let state = lock(&self.state);
+        let has_just_failed =
+            state.failed_at.get(directory).is_some_and(|failed| failed.elapsed() < RETRY_DELAY);
+        let is_known = match scope {
+            Scope::Anywhere => !state.probed.is_empty(),
+            Scope::Project => state.probed.contains_key(directory),
+        };
+        !is_known && !has_just_failed
     }
 
     /// That of this directory, or else what holds in any directory.
-    async fn kept_catalog(&self, launcher: &Launcher, location: &Location) -> Option<Catalog> {
-        match self.0.store.cached(key(launcher, &location.real())).await {
+    async fn stored(&self, directory: &str) -> Option<Catalog> {
+        match self.store.cached(self.key(directory)).await {
             Some(catalog) => Some(catalog),
-            None => self.0.store.cached(key(launcher, "")).await,
+            None => self.store.cached(self.key("")).await,
         }
     }
 
-    async fn survey(self, launcher: Launcher, location: Location) -> Option<Catalog> {
-        let (_turn, directory) = (self.0.surveys.turn.lock().await, location.real());
-        let kept = self.kept_catalog(&launcher, &location).await;
-        if lock(&self.0.surveys.done).contains(&directory) {
-            return kept;
+    async fn probe(self: Arc<Self>, location: Location, scope: Scope) -> Option<Catalog> {
+        let _alone = self.running.lock().await;
+        let directory = location.real();
+        let stored = self.stored(&directory).await;
+        if !self.is_due(&directory, scope) {
+            return stored;
         }
-        let asked = self.0.closing.run_until_cancelled(ask(&launcher, &location)).await?;
-        let (catalog, general) = asked.inspect_err(|error| tracing::warn!("no models: {error}")).ok()?;
-        self.0.store.cache(key(&launcher, &directory), &catalog);
-        self.0.store.cache(key(&launcher, ""), &general);
-        if kept.is_some_and(|kept| kept != catalog) {
-            for name in ["provider.updated", "model.updated", "command.updated", "skill.updated"] {
-                self.0.bus.publish(&Frame::new(name, Some(&location), Nothing {}));
+        let asked = self.driver.catalog(&location.directory).await;
+        let mut state = lock(&self.state);
+        if state.probed.len() + state.failed_at.len() >= MAX_PROBED_DIRECTORIES {
+            *state = ProbeState::default();
+        }
+        let catalogs = match asked {
+            Ok(catalogs) => catalogs,
+            Err(error) => {
+                tracing::warn!("no models: {error}");
+                state.failed_at.insert(directory, Instant::now());
+                return None;
+            }
+        };
+        self.store.cache(self.key(&directory), &catalogs.in_directory);
+        self.store.cache(self.key(""), &catalogs.anywhere);
+        state.probed.insert(directory, catalogs.in_directory.sessions_root.clone());
+        if std::mem::take(&mut state.was_left_out)
+            || stored.is_some_and(|stored| stored != catalogs.in_directory)
+        {
+            for name in UPDATE_FRAMES {
+                self.bus.publish(&Frame::new(name, Some(&location), Nothing {}));
             }
         }
-        let mut done = lock(&self.0.surveys.done);
-        if done.len() >= MAX_SURVEYED {
-            done.clear();
-        }
-        done.insert(directory);
-        Some(catalog)
+        Some(catalogs.in_directory)
+    }
+
+    fn key(&self, directory: &str) -> String {
+        format!("catalog {} in {directory}", self.driver.program().command_line())
     }
 }
 
-fn key(launcher: &Launcher, directory: &str) -> String {
-    format!("catalog {} in {directory}", shell_words::join(&launcher.command))
+fn offers(catalog: &Catalog, wanted: &ModelRef) -> bool {
+    catalog.models.iter().any(|model| model.provider == wanted.provider && model.id == wanted.id)
 }
 
-/// What the agent offers in this directory, and the same without what only this project has.
-async fn ask(launcher: &Launcher, location: &Location) -> anyhow::Result<(Catalog, Catalog)> {
-    let (agent, feed) = launcher.start(&location.directory, Purpose::Survey).await?;
-    feed.ignore();
-    let mut models = agent.call::<Offers>(agent::Command::GetAvailableModels).await?.models;
-    let default = current_model(&agent.state);
-    models.sort_by_key(|model| {
-        default.as_ref().is_none_or(|it| (&it.provider, &it.id) != (&model.provider, &model.id))
-    });
-    let models: Vec<_> = models.into_iter().map(describe).collect();
-    let catalog = |with_project: bool| {
-        let offered =
-            agent.commands.iter().filter(|command| with_project || command.source_info.scope != "project");
-        let (skills, commands): (Vec<_>, Vec<_>) =
-            offered.partition(|command| command.name.starts_with("skill:"));
-        Catalog {
-            models: models.clone(),
-            commands: commands
-                .iter()
-                .map(|it| Command { name: it.name.clone(), description: it.description.clone() })
-                .collect(),
-            skills: skills.into_iter().filter_map(skill).collect(),
-            sessions_root: agent.state.session_file.as_deref().and_then(agent::files::sessions_root),
-        }
-    };
-    Ok((catalog(true), catalog(false)))
-}
-
-fn skill(command: &wire::SlashCommand) -> Option<Skill> {
-    let (name, path) = (command.name.strip_prefix("skill:")?, &command.source_info.path);
-    let content =
-        String::from_utf8_lossy(&crate::workspace::files::read(Path::new(path), MAX_SKILL_BYTES).ok()?)
-            .into_owned();
-    Some(Skill {
-        id: name.to_owned(),
-        name: name.to_owned(),
-        description: command.description.clone(),
-        path: path.clone(),
-        content,
-    })
-}
-
-/// The model that the agent is set to. With none configured, pi names one "unknown".
-pub fn current_model(state: &State) -> Option<ModelRef> {
-    let model = state.model.as_ref().filter(|model| model.id != "unknown")?;
-    let variant = state.thinking_level.clone().filter(|_| model.reasoning);
-    Some(ModelRef { id: model.id.clone(), provider: model.provider.clone(), variant })
-}
-
-fn describe(model: wire::Model) -> Model {
-    let levels = model.supported_thinking_levels.unwrap_or_else(|| USUAL_LEVELS.map(str::to_owned).into());
-    let cache = Cache { read: model.cost.cache_read, write: model.cost.cache_write };
-    Model {
-        name: model.name.unwrap_or_else(|| model.id.clone()),
-        model_id: model.id.clone(),
-        id: model.id,
-        provider: model.provider,
-        capabilities: Capabilities { tools: true, input: model.input, output: vec!["text".to_owned()] },
-        variants: levels.into_iter().filter(|_| model.reasoning).map(|id| Variant { id }).collect(),
-        time: Released { released: 0 },
-        cost: vec![Price { input: model.cost.input, output: model.cost.output, cache }],
-        status: "active".to_owned(),
-        enabled: true,
-        limit: Limit { context: model.context_window, output: model.max_tokens },
-    }
+fn append_new<T, K: Eq + std::hash::Hash>(list: &mut Vec<T>, more: Vec<T>, key: impl Fn(&T) -> K) {
+    let known: HashSet<K> = list.iter().map(&key).collect();
+    list.extend(more.into_iter().filter(|item| !known.contains(&key(item))));
 }

@@ -1,235 +1,182 @@
-//! Sessions that a person began or continued in the agent's own terminal.
-//!
-//! Their files are replayed through the same transcript as live events, so they read like any other session.
+//! Finds the sessions that a person began, continued or moved in an agent's own terminal.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::sync::mpsc;
+use tokio::sync::{Mutex, MutexGuard};
 
-use super::transcript::{Transcript, title_from};
-use super::{Session, Sessions};
-use crate::agent::pi::files;
-use crate::agent::pi::wire::{Entry, EntryBody, Event, Message};
-use crate::opencode::{
-    ApiError, Author, Delivery, InboxMessage, Location, MessageId, ModelRef, Payload, SessionId, SessionInfo,
-};
-use crate::store::{AgentFile, SessionRecord};
-use crate::util::lock;
+use super::agents::Agents;
+use super::catalog::Catalogs;
+use super::error::Error;
+use super::handle::{AgentPhase, SessionHandle};
+use super::machine::{Action, Change, Edit};
+use super::registry::{Sessions, created};
+use super::transcript::title_from;
+use crate::agent::{Driver, Summary};
+use crate::opencode::{Location, SessionId, SessionInfo};
+use crate::store::{AgentFile, SessionRecord, SessionWrite, Store};
+use crate::util::blocking;
 
-/// The least time between two looks at the agent's folder.
+/// The least time between two looks at the agents' folders.
 const SCAN_INTERVAL: Duration = Duration::from_secs(2);
 /// With more new sessions than this, clients learn of them from the list and not from frames.
 const MAX_ANNOUNCED: usize = 50;
-/// How much of a file is in memory at once, besides one long entry.
-const BATCH_BYTES: u64 = 1 << 20;
 
-impl Sessions {
+#[derive(Clone)]
+pub struct Importer {
+    sessions: Sessions,
+    catalogs: Catalogs,
+    agents: Agents,
+    store: Store,
+    /// When the last scan began. It is held during a scan.
+    last_scan: Arc<Mutex<Option<Instant>>>,
+}
+
+impl Importer {
+    pub(super) fn new(sessions: Sessions, catalogs: Catalogs, agents: Agents, store: Store) -> Self {
+        Self { sessions, catalogs, agents, store, last_scan: Arc::default() }
+    }
+
     /// Looks for new session files in the background. A list never waits for it.
     pub fn discover(&self, location: Location) {
-        if self.0.launcher.is_none()
-            || lock(&self.0.scanned_at).is_some_and(|at| at.elapsed() < SCAN_INTERVAL)
-        {
+        let Ok(mut last_scan) = self.last_scan.try_lock() else { return };
+        if self.agents.all().is_empty() || last_scan.is_some_and(|began| began.elapsed() < SCAN_INTERVAL) {
             return;
         }
-        *lock(&self.0.scanned_at) = Some(Instant::now());
-        let sessions = self.clone();
+        *last_scan = Some(Instant::now());
+        let importer = self.clone();
         tokio::spawn(async move {
-            let root = sessions.catalog(&location, false).await.sessions_root;
-            if let (Some(root), Ok(_alone)) = (root, sessions.0.scanning.try_lock())
-                && let Err(error) = sessions.scan(root).await
-            {
-                tracing::warn!("could not look for the agent's own sessions: {error}");
+            let folders = importer.catalogs.session_folders(&location).await;
+            let Ok(_alone) = importer.last_scan.try_lock() else { return };
+            for (driver, root) in folders {
+                if let Err(error) = importer.scan(&driver, root).await {
+                    tracing::warn!("could not look for the agent's own sessions: {error}");
+                }
             }
         });
     }
 
     /// Brings a session's history up to date with its file, if something else has written to that.
     pub async fn refresh(&self, record: &SessionRecord) {
-        let size =
-            record.agent_file.as_ref().and_then(|file| std::fs::metadata(file).ok()).map(|file| file.len());
-        if record.file_bytes.is_some_and(|read| size > Some(read))
-            && let Ok(session) = self.open(&record.info.id).await
+        if self.has_unread(record).await
+            && let Ok(session) = self.sessions.open(&record.info.id).await
         {
-            // A half-done import would be picked up later, but there is no reason to stop it.
-            let _ = tokio::spawn(async move { session.catch_up().await }).await;
+            let _ = self.catch_up(&session).await;
         }
     }
 
-    async fn scan(&self, root: std::path::PathBuf) -> Result<(), ApiError> {
-        let store = &self.0.store;
-        let listed =
-            tokio::task::spawn_blocking(move || files::list(&root)).await.map_err(ApiError::internal)?;
-        let changed = store.changed_files(listed).await?;
+    /// While our own agent runs, the file is its own and nothing is read.
+    pub(super) async fn catch_up(&self, session: &SessionHandle) -> Result<(), Error> {
+        session.act(Action::Refresh).await?;
+        session.wait_until(|status| status.agent != AgentPhase::Importing).await;
+        Ok(())
+    }
+
+    /// No scan runs until the guard is dropped.
+    pub(super) async fn pause_scans(&self) -> MutexGuard<'_, impl Sized> {
+        self.last_scan.lock().await
+    }
+
+    /// The write that keeps a session's file from being listed as another session.
+    pub(super) fn file_registration(&self, record: &SessionRecord) -> Option<SessionWrite> {
+        let file = self.agents.files_of(record)?.identify(record.resume.as_ref()?)?;
+        Some(SessionWrite::AgentFile { path: file.path, agent_id: file.id })
+    }
+
+    async fn has_unread(&self, record: &SessionRecord) -> bool {
+        let (Some(files), Some(resume)) = (self.agents.files_of(record), record.resume.clone()) else {
+            return false;
+        };
+        blocking(move || files.has_unread(&resume)).await
+    }
+
+    async fn scan(&self, driver: &Arc<dyn Driver>, root: PathBuf) -> Result<(), Error> {
+        let files = driver.session_files();
+        let changed = self.store.changed_files(blocking(move || files.list(&root)).await).await?;
         let announce = changed.iter().filter(|(_, session)| session.is_none()).count() <= MAX_ANNOUNCED;
-        for (file, session) in changed {
+        for (file, session) in &changed {
             match session {
-                Some(id) => self.note_activity(&id, &file).await?,
-                None => self.adopt_file(file, announce).await?,
+                Some(id) => self.note_activity(id, file).await?,
+                None => self.add_file(driver, file, announce).await?,
             }
+        }
+        if !changed.is_empty() {
+            self.store.note_file_sizes(changed.into_iter().map(|(file, _)| file).collect()).await?;
         }
         Ok(())
     }
 
     /// Moves a session up the list when someone has continued it elsewhere.
-    async fn note_activity(&self, id: &SessionId, file: &AgentFile) -> Result<(), ApiError> {
-        let behind = |record: SessionRecord| {
-            record.file_bytes.is_some_and(|read| read < file.bytes)
-                && record.info.time.updated < file.modified
-        };
-        if self.0.store.session(id).await?.is_some_and(behind)
-            && let Ok(session) = self.open(id).await
+    async fn note_activity(&self, id: &SessionId, file: &AgentFile) -> Result<(), Error> {
+        if let Some(record) = self.store.session(id).await?
+            && record.info.time.updated < file.modified
+            && self.has_unread(&record).await
+            && let Ok(session) = self.sessions.open(id).await
         {
-            session.edit(|transcript| transcript.record_mut().info.time.updated = file.modified);
+            session.change(Change::Edit(Edit::FileChanged { modified: file.modified, resume: None })).await?;
         }
         Ok(())
     }
 
     /// A file that cannot be read costs only its own session.
-    async fn adopt_file(
+    async fn add_file(
         &self,
-        AgentFile { path, modified, .. }: AgentFile,
+        driver: &Arc<dyn Driver>,
+        file: &AgentFile,
         announce: bool,
-    ) -> Result<(), ApiError> {
-        let summarized = tokio::task::spawn_blocking(move || (files::summarize(&path), path)).await;
-        let (summary, path) = match summarized.map_err(ApiError::internal)? {
-            (Ok(summary), path) => (summary, path),
-            (Err(error), path) => {
-                tracing::debug!("skipped the session file {path}: {error}");
+    ) -> Result<(), Error> {
+        let (files, path) = (driver.session_files(), file.path.clone());
+        let summary = match blocking(move || files.summarize(&path)).await {
+            Ok(summary) => summary,
+            Err(error) => {
+                tracing::debug!("skipped the session file {}: {error}", file.path);
                 return Ok(());
             }
         };
+        let registration = SessionWrite::AgentFile { path: file.path.clone(), agent_id: summary.id.clone() };
+        if let Some(id) = self.session_whose_file_moved(&summary).await? {
+            return self.follow_moved_file(driver, &id, file, registration).await;
+        }
         // The id follows from the file, so that servers which find it at the same time agree.
-        let id = SessionId::derived(&[&summary.id, &path]);
-        self.0.store.register_file(&path, &id);
-        let mut info =
-            SessionInfo::new(id, Location { directory: summary.cwd }, summary.created.unwrap_or(modified));
-        (info.title, info.time.updated) = (summary.title.as_deref().and_then(title_from), modified);
-        let record =
-            SessionRecord { agent_file: Some(path), file_bytes: Some(0), ..SessionRecord::new(info) };
-        self.add(record, announce).await.map(drop)
-    }
-}
-
-impl Session {
-    /// Imports what others have added to the agent's file. While our agent runs, the file is its own.
-    pub(super) async fn catch_up(self: &Arc<Self>) {
-        let _no_agent_starts = self.starting.lock().await;
-        if self.agent().is_none() && self.read(|transcript| transcript.record().task.is_none()) {
-            self.import(false).await;
-        }
+        let id = SessionId::derived(&[&summary.id, &file.path]);
+        let location = Location { directory: summary.directory };
+        let mut info = SessionInfo::new(id, location, summary.created.unwrap_or(file.modified));
+        info.title = summary.title.as_deref().and_then(title_from);
+        info.time.updated = file.modified;
+        let first_frame = announce.then(|| created(&info));
+        let agent = Some(driver.program().name.clone());
+        let record = SessionRecord { agent, resume: Some(summary.resume), ..SessionRecord::new(info) };
+        self.sessions.add(record, vec![registration], first_frame).await?;
+        Ok(())
     }
 
-    /// `live`: the file's writer is still at work, and clients get frames.
-    pub(super) async fn import(&self, live: bool) {
-        let known = self.read(|transcript| {
-            Some((transcript.record().agent_file.clone()?, transcript.record().file_bytes))
+    /// A file whose original is still there is a copy, and is a session of its own.
+    async fn session_whose_file_moved(&self, summary: &Summary) -> Result<Option<SessionId>, Error> {
+        let known = self.store.files_of(summary.id.clone()).await?;
+        let is_gone = |path: &str| Path::new(path).is_relative() || !Path::new(path).exists();
+        let mut moved = known.iter().map(|(_, id)| id).filter(|id| {
+            let mut own_files = known.iter().filter(|(_, session)| session == *id);
+            own_files.all(|(path, _)| is_gone(path))
         });
-        let (path, from) = match known {
-            Some((path, Some(from))) => (path, from),
-            _ => return self.mark_file_read(),
-        };
-        let (sender, mut batches) = mpsc::channel(1);
-        let reader = tokio::task::spawn_blocking(move || {
-            let (mut batch, mut sent_to) = (Vec::new(), from);
-            let end = files::read_branch(&path, from, |entry, offset| {
-                batch.push(entry);
-                offset - sent_to < BATCH_BYTES || {
-                    sent_to = offset;
-                    sender.blocking_send((std::mem::take(&mut batch), offset)).is_ok()
-                }
-            });
-            end.map(|end| drop(sender.blocking_send((batch, end))))
-        });
-        while let Some((entries, end)) = batches.recv().await {
-            self.edit(|transcript| {
-                entries.into_iter().for_each(|entry| transcript.replay(entry));
-                transcript.record_mut().file_bytes = Some(end);
-                transcript.outbox.frames.retain(|_| live);
-            });
-            self.shared.store.flush().await;
-        }
-        if let Ok(Err(error)) = reader.await
-            && error.kind() != std::io::ErrorKind::NotFound
+        Ok(moved.next().cloned())
+    }
+
+    async fn follow_moved_file(
+        &self,
+        driver: &Arc<dyn Driver>,
+        id: &SessionId,
+        file: &AgentFile,
+        registration: SessionWrite,
+    ) -> Result<(), Error> {
+        // The session may have been deleted. Its file then stays unlisted in its new place too.
+        if let Some(session) = self.sessions.find(id).await?
+            && let Some(resume) = session.query(|conversation| conversation.record().resume.clone()).await?
         {
-            tracing::warn!(session = %self.id, "could not read the agent's file: {error}");
+            let resume = Some(driver.session_files().relocate(&resume, &file.path));
+            session.change(Change::Edit(Edit::FileChanged { modified: file.modified, resume })).await?;
         }
-        if !live {
-            self.edit(|transcript| {
-                transcript.end_replayed_run();
-                transcript.outbox.frames.clear();
-            });
-        }
-    }
-
-    /// Our agent has ended, and all that it wrote to its file came to us as events.
-    pub(super) fn mark_file_read(&self) {
-        self.edit(|transcript| {
-            if transcript.record().file_bytes.is_some() {
-                return;
-            }
-            let size = transcript
-                .record()
-                .agent_file
-                .as_ref()
-                .map(|file| std::fs::metadata(file).map_or(0, |file| file.len()));
-            transcript.record_mut().file_bytes = size;
-        });
-    }
-}
-
-impl Transcript {
-    /// Plays an entry as the events that it once was. Notices in it start and end no work.
-    fn replay(&mut self, entry: Entry) {
-        if matches!(&entry.body, EntryBody::Message { message: Message::User { .. } })
-            && self.record().task.is_none()
-        {
-            self.end_replayed_run();
-        }
-        self.now =
-            entry.timestamp.as_deref().and_then(files::millis).or(self.replayed_at).unwrap_or(self.now);
-        self.replayed_at = Some(self.now);
-        match entry.body {
-            EntryBody::Message { message: Message::User { content, timestamp } } => {
-                let (id, text) = (MessageId::mint(), content.text());
-                if !self.is_note(&text) {
-                    let payload = Payload { text, files: content.images(), ..Payload::default() };
-                    self.enqueue(
-                        id.clone(),
-                        InboxMessage { author: Author::User, payload, delivery: Delivery::Steer },
-                    );
-                    self.deliver(id, timestamp);
-                }
-                self.begin_run();
-            }
-            EntryBody::Message { message: Message::ToolResult { tool_call_id, result } } => {
-                self.hear(&Event::ToolExecutionEnd {
-                    tool_call_id,
-                    tool_name: String::new(),
-                    result,
-                    is_error: false,
-                });
-            }
-            EntryBody::Message { message } => self.hear(&Event::MessageEnd { message }),
-            EntryBody::Compaction { summary } => {
-                self.end_step();
-                self.start_compaction(false);
-                self.end_compaction(Ok(summary));
-            }
-            EntryBody::ModelChange { provider, model_id } => {
-                self.record_mut().info.model = Some(ModelRef { id: model_id, provider, variant: None });
-            }
-            EntryBody::SessionInfo { name } => self.hear(&Event::SessionInfoChanged { name }),
-            body => self.hear(&Event::EntryAppended { entry: Entry { body, ..entry } }),
-        }
-    }
-
-    /// Closes the turn at the time of its last entry.
-    pub(super) fn end_replayed_run(&mut self) {
-        if let Some(at) = self.replayed_at.take() {
-            self.now = at;
-            self.end_step();
-            self.end_run();
-        }
+        self.store.save_session(id, vec![registration]);
+        Ok(())
     }
 }

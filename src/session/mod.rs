@@ -1,224 +1,100 @@
-//! Conversations, and the life of their agents.
+//! Conversations. This module knows no agent's protocol.
 //!
-//! A session is in memory, and this server is its one writer, for as long as something holds it: its agent, its
-//! running work, or a request. All other reads go to the store.
+//! Each open session has one task, which owns its state and does all of its I/O. The task drives a `Conversation`,
+//! a state machine with no I/O. Everyone else holds a [`SessionHandle`] and sends the task messages. A session is
+//! open, and this server is its one writer, for as long as a handle exists: its agent, its running work and each
+//! request hold one. The other modules are services that work through handles.
 
-mod agenda;
+mod agents;
 pub mod attachments;
-mod audience;
 mod branches;
-mod cards;
 mod catalog;
-mod chores;
-mod dialogs;
-mod eviction;
-mod history;
+mod error;
+mod generate;
+mod handle;
 mod import;
-mod inbox;
-mod life;
-mod questions;
+mod launch;
+mod machine;
+mod prompting;
 mod registry;
-mod steps;
-pub mod subagents;
-mod tools;
+mod subagents;
+mod task;
+#[cfg(test)]
+mod tests;
 mod transcript;
 mod upstream;
 mod wording;
 
-use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, Weak};
-use std::time::Instant;
-
-pub use agenda::{Goal, WakeSource};
-pub use cards::STOP_NOTE_KEY;
-pub use chores::mark_typed;
-pub use eviction::AgentLimits;
-use history::History;
-pub use registry::NewSession;
-use tokio::sync::{Semaphore, watch};
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
-use transcript::{Emitted, Transcript};
+pub use agents::{AgentLimits, Agents};
+pub use branches::Branches;
+pub use catalog::{Catalogs, Scope};
+pub use error::{Error, StartError};
+pub use generate::Generator;
+pub use handle::{OpenSessions, SessionHandle};
+pub use import::Importer;
+pub use machine::{Action, Change, Conversation, Edit, KnownSubagent, mark_user_command};
+pub use prompting::Prompting;
+pub use registry::{NewSession, Sessions};
+pub use subagents::Subagents;
 pub use upstream::UpstreamSessions;
+pub use wording::{STOP_NOTE_KEY, SUBAGENT_NOTE_KEY};
 
-use crate::agent::pi::{Command, Launcher};
 use crate::board::Board;
 use crate::events::Bus;
-use crate::opencode::{ApiError, Durable, Frame, Location, Message, SessionData, SessionEvent, SessionId};
 use crate::store::Store;
-use crate::util::{lock, now_millis};
 
-const NO_AGENT: &str = "backroom has no agent to prompt. Install omo, senpi or pi \
-    (npm install -g @earendil-works/pi-coding-agent), or name one with --agent or BACKROOM_AGENT, and restart it";
-
+/// The services of this layer, wired to one another.
 #[derive(Clone)]
-pub struct Sessions(Arc<Shared>);
-
-struct Shared {
-    store: Store,
-    bus: Bus,
-    board: Board,
-    launcher: Option<Launcher>,
-    limits: AgentLimits,
-    /// One for each agent that may still start.
-    seats: Arc<Semaphore>,
-    held: Mutex<HashMap<SessionId, Weak<Session>>>,
-    /// Keeps two requests from taking up one session twice.
-    claiming: tokio::sync::Mutex<()>,
-    surveys: catalog::Surveys,
-    /// Held while the agent's folder of sessions is searched.
-    scanning: tokio::sync::Mutex<()>,
-    scanned_at: Mutex<Option<Instant>>,
-    closing: CancellationToken,
-    /// One task for each running agent and subagent.
-    tasks: TaskTracker,
+pub struct SessionServices {
+    pub agents: Agents,
+    pub registry: Sessions,
+    pub prompting: Prompting,
+    pub branches: Branches,
+    pub catalogs: Catalogs,
+    pub importer: Importer,
+    pub subagents: Subagents,
+    pub generator: Generator,
 }
 
-pub struct Session {
-    pub id: SessionId,
-    pub location: Location,
-    shared: Arc<Shared>,
-    transcript: Mutex<Transcript>,
-    running: watch::Sender<bool>,
-    live: Mutex<Option<life::Live>>,
-    news: Mutex<audience::News>,
-    dialogs: Mutex<dialogs::Dialogs>,
-    /// Held while an agent starts or ends.
-    starting: tokio::sync::Mutex<()>,
-    /// Held while the inbox is written to the agent.
-    dispatching: tokio::sync::Mutex<()>,
-    /// Nothing more is stored or sent.
-    deleted: AtomicBool,
-}
-
-impl Sessions {
-    pub fn new(
+impl SessionServices {
+    /// The agents' sources of work find their sessions in `open`, so it is made before them.
+    pub fn start(
         store: Store,
         bus: Bus,
         board: Board,
-        launcher: Option<Launcher>,
+        agents: Agents,
+        open: OpenSessions,
         limits: AgentLimits,
     ) -> Self {
-        let seats = Arc::new(Semaphore::new(limits.count.min(Semaphore::MAX_PERMITS)));
-        let (held, claiming, surveys, scanning, scanned_at, closing, tasks) = Default::default();
-        Self(Arc::new(Shared {
-            store,
+        let catalogs = Catalogs::new(agents.clone(), store.clone(), bus.clone());
+        let launcher = launch::Launcher::new(
+            agents.clone(),
+            catalogs.clone(),
+            open.clone(),
+            board.clone(),
+            limits.count,
+        );
+        let (to_subagents, subagent_messages) = task::subagent_channel();
+        let context = task::Context {
+            store: store.clone(),
             bus,
-            board,
+            board: board.clone(),
+            agents: agents.clone(),
             launcher,
-            limits,
-            seats,
-            held,
-            claiming,
-            surveys,
-            scanning,
-            scanned_at,
-            closing,
-            tasks,
-        }))
-    }
-
-    pub fn launcher(&self) -> Result<&Launcher, ApiError> {
-        self.0.launcher.as_ref().ok_or_else(|| ApiError::refused(NO_AGENT))
-    }
-
-    /// Ends every agent, and returns once their work is settled.
-    pub async fn shut_down(&self) {
-        self.0.closing.cancel();
-        self.0.tasks.close();
-        self.0.tasks.wait().await;
-    }
-}
-
-impl Session {
-    fn new(shared: Arc<Shared>, history: History) -> Self {
-        let (id, location) = (history.record.info.id.clone(), history.record.info.location.clone());
-        let (running, transcript) =
-            (watch::Sender::new(history.record.running), Mutex::new(Transcript::new(history)));
-        let (live, news, dialogs, starting, dispatching, deleted) = Default::default();
-        Self {
-            id,
-            location,
-            shared,
-            transcript,
-            running,
-            live,
-            news,
-            dialogs,
-            starting,
-            dispatching,
-            deleted,
-        }
-    }
-
-    /// The assistant message that is being written, with the text that has streamed so far.
-    pub fn open_message(&self) -> Option<Message> {
-        self.read(|transcript| transcript.history.open.clone().map(Message::Assistant))
-    }
-
-    /// A change that is nothing but its frame, such as new metadata.
-    pub fn announce(&self, event: SessionEvent) {
-        self.edit(|transcript| transcript.emit(event));
-    }
-
-    /// A running agent is told too, so that its own list of sessions agrees.
-    pub fn rename(&self, title: String) {
-        self.edit(|transcript| {
-            transcript.record_mut().titled_by_user = true;
-            transcript.emit(SessionEvent::Renamed { title: title.clone() });
-        });
-        if let Some(agent) = self.agent() {
-            tokio::spawn(async move { agent.ask(Command::SetSessionName { name: &title }).await });
-        }
-    }
-
-    fn sessions(&self) -> Sessions {
-        Sessions(self.shared.clone())
-    }
-
-    fn read<T>(&self, look: impl FnOnce(&Transcript) -> T) -> T {
-        look(&lock(&self.transcript))
-    }
-
-    /// Changes the conversation, then stores and sends what came of it.
-    fn edit<T>(&self, change: impl FnOnce(&mut Transcript) -> T) -> T {
-        let mut transcript = lock(&self.transcript);
-        transcript.now = now_millis();
-        let result = change(&mut transcript);
-        let outbox = std::mem::take(&mut transcript.outbox);
-        let deleted = self.deleted.load(Ordering::Relaxed);
-        if !deleted {
-            self.keep(&transcript, outbox);
-        }
-        let running = transcript.record().running && !deleted;
-        self.running.send_if_modified(|was| std::mem::replace(was, running) != running);
-        result
-    }
-
-    fn keep(&self, transcript: &Transcript, outbox: transcript::Outbox) {
-        let Shared { store, bus, .. } = &*self.shared;
-        if outbox.record_changed {
-            let open = transcript.history.open.clone().map(Message::Assistant);
-            outbox.messages.iter().chain(&open).for_each(|message| store.save_message(&self.id, message));
-            outbox.anchors.into_iter().for_each(|(id, anchor)| store.save_anchor(&self.id, id, anchor));
-            store.save_session(transcript.record());
-        }
-        if outbox.bulk_changed {
-            store.save_bulk(transcript.record());
-        }
-        for Emitted { id, event, seq } in outbox.frames {
-            let (name, version) = event.signature();
-            let durable = version.map(|version| Durable { session: &self.id, seq, version });
-            let data = SessionData { session: &self.id, event: &event };
-            bus.publish(&Frame {
-                id,
-                created: Some(transcript.now),
-                name,
-                location: Some(&self.location),
-                data,
-                durable,
-            });
-        }
+            to_subagents,
+        };
+        let registry = Sessions::new(context, open, limits.idle);
+        let importer = Importer::new(registry.clone(), catalogs.clone(), agents.clone(), store.clone());
+        let subagents = Subagents::start(
+            registry.clone(),
+            importer.clone(),
+            board.clone(),
+            store.clone(),
+            subagent_messages,
+        );
+        let branches = Branches::new(registry.clone(), importer.clone(), agents.clone(), store.clone());
+        let prompting = Prompting::new(branches.clone(), subagents.clone(), catalogs.clone(), store.clone());
+        let generator = Generator::new(agents.clone(), catalogs.clone(), store);
+        Self { agents, registry, prompting, branches, catalogs, importer, subagents, generator }
     }
 }

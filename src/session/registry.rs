@@ -1,20 +1,37 @@
-//! Which sessions this server holds, and how sessions come and go.
+//! Creates, opens and deletes sessions. Of the servers that share a state directory, one at a time has each open.
 
-use std::sync::atomic::Ordering;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
+use std::time::Duration;
 
+use futures_util::future::join_all;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use tracing::Instrument;
 
-use super::history::History;
-use super::{Session, Sessions};
-use crate::json::Object;
-use crate::opencode::{ApiError, Location, Message, ModelRef, SessionEvent, SessionId, SessionInfo, VERSION};
-use crate::store::{Claim, SessionRecord};
-use crate::util::{lock, now_millis};
+use super::error::Error;
+use super::handle::{AgentPhase, OpenSessions, SessionHandle};
+use super::machine::{Action, Change, Conversation, Input};
+use super::task::{self, Context, SessionTask};
+use crate::agent::{Request, WakeSources};
+use crate::json::RawObject;
+use crate::opencode::{
+    Durable, EventId, Frame, Location, ModelRef, SessionData, SessionEvent, SessionId, SessionInfo, VERSION,
+};
+use crate::process::{Process, children};
+use crate::store::{Claim, SessionRecord, SessionWrite, StoredSession};
+use crate::util::{blocking, now_millis};
 
 /// A server that died may have sent frames that it did not get to store. `seq` skips past them.
 const SEQ_MARGIN: u64 = 10_000;
+
+#[derive(Clone)]
+pub struct Sessions {
+    context: Arc<Context>,
+    open: OpenSessions,
+    idle_timeout: Duration,
+    /// Keeps two requests from opening one session twice.
+    opening: Arc<tokio::sync::Mutex<()>>,
+}
 
 /// What a client may choose about a new session.
 #[derive(Default, Deserialize)]
@@ -25,156 +42,193 @@ pub struct NewSession {
     pub title: Option<String>,
     pub agent: Option<String>,
     pub model: Option<ModelRef>,
-    pub metadata: Option<Object>,
+    pub metadata: Option<RawObject>,
     pub location: Option<Location>,
     pub permissions: Option<Vec<IgnoredAny>>,
 }
 
 impl Sessions {
+    pub(super) fn new(context: Context, open: OpenSessions, idle_timeout: Duration) -> Self {
+        Self { context: Arc::new(context), open, idle_timeout, opening: Arc::default() }
+    }
+
     /// Creating an id that exists gives that session.
-    pub async fn create(&self, new: NewSession, location: Location) -> Result<SessionInfo, ApiError> {
+    pub async fn create(&self, new: NewSession, location: Location) -> Result<SessionInfo, Error> {
         let NewSession { id, parent, title, agent, model, metadata, .. } = new;
         if let Some(parent) = &parent {
             self.record(parent).await?;
         }
         let fresh = SessionInfo::new(id.unwrap_or_else(SessionId::mint), location, now_millis());
         let info = SessionInfo { parent, title, agent, model, metadata, ..fresh };
-        let record = SessionRecord { titled_by_user: info.title.is_some(), ..SessionRecord::new(info) };
-        Ok(self.add(record, true).await?.read(|transcript| transcript.record().info.clone()))
+        let record =
+            SessionRecord { titled_by_user: info.title.is_some(), ..SessionRecord::new(info.clone()) };
+        if self.add(record, Vec::new(), Some(created(&info))).await? {
+            return Ok(info);
+        }
+        Ok(self.record(&info.id).await?.info)
     }
 
-    /// Stores a new session, or opens the one that has its id.
-    pub(super) async fn add(&self, record: SessionRecord, announce: bool) -> Result<Arc<Session>, ApiError> {
-        let alone = self.0.claiming.lock().await;
-        if self.0.store.session(&record.info.id).await?.is_some() {
-            drop(alone);
-            return self.open(&record.info.id).await;
+    /// Stores a new session with `more` writes, and sends `first_frame` for it. Returns false if its id is taken.
+    pub(super) async fn add(
+        &self,
+        mut record: SessionRecord,
+        more: Vec<SessionWrite>,
+        first_frame: Option<SessionEvent>,
+    ) -> Result<bool, Error> {
+        record.seq = first_frame.is_some().into();
+        let (id, location) = (record.info.id.clone(), record.info.location.clone());
+        let is_new = self.context.store.create_session(record, more).await?;
+        if let (true, Some(event)) = (is_new, first_frame) {
+            let (name, version) = event.signature();
+            let durable = version.map(|version| Durable { session: &id, seq: 0, version });
+            let frame = Frame::new(name, Some(&location), SessionData { session: &id, event: &event });
+            self.context.bus.publish(&Frame { durable, ..frame });
         }
-        let SessionInfo { id, parent, project, location, title, agent, model, metadata, .. } =
-            record.info.clone();
-        let session = self.take_up(History::new(record, None));
-        session.edit(|transcript| {
-            transcript.bulk_mut();
-            if announce {
-                let (slug, version) = (id.to_string(), VERSION);
-                transcript.emit(SessionEvent::Created {
-                    project,
-                    parent,
-                    location,
-                    slug,
-                    version,
-                    title,
-                    agent,
-                    model,
-                    metadata,
-                });
-            }
-        });
-        Ok(session)
+        Ok(is_new)
     }
 
     /// Ends the agents and the work of a session and its descendants, and forgets them. The agent's files stay.
-    pub async fn delete(&self, id: &SessionId) -> Result<(), ApiError> {
-        let mut doomed = vec![self.open(id).await?];
-        for descendant in self.0.store.lineage(id).await?.iter().filter(|other| *other != id) {
-            doomed.push(self.open(descendant).await?);
+    pub async fn delete(&self, id: &SessionId) -> Result<(), Error> {
+        let mut sessions = vec![self.open(id).await?];
+        for descendant in self.context.store.lineage(id).await?.iter().filter(|other| *other != id) {
+            sessions.push(self.open(descendant).await?);
         }
-        for session in doomed.iter().rev() {
-            if let Some(link) = session.read(|transcript| transcript.record().task.clone()) {
-                let _ = session
-                    .ask_parent(&link, crate::agent::pi::Extension::CancelTask { task_id: &link.id })
-                    .await;
+        if let Some(link) = self.record(id).await?.subagent
+            && let Some(root) = self.get_open(&link.root)
+        {
+            let _ = root.call_agent(Request::StopSubagent(link.id)).await;
+        }
+        for session in sessions.iter().rev() {
+            session.change(Change::Delete).await?;
+            self.open.remove(session.id());
+        }
+        let ids: Vec<_> = sessions.iter().map(|session| session.id().clone()).collect();
+        Ok(self.context.board.stop_sessions(&ids).await?)
+    }
+
+    pub async fn record(&self, id: &SessionId) -> Result<SessionRecord, Error> {
+        self.context.store.session(id).await?.ok_or_else(|| Error::UnknownSession(id.clone()))
+    }
+
+    /// The session, if this server has it open.
+    pub fn get_open(&self, id: &SessionId) -> Option<SessionHandle> {
+        self.open.get(id)
+    }
+
+    pub fn all_open(&self) -> Vec<SessionHandle> {
+        self.open.all()
+    }
+
+    /// What will wake the session's agent. `None` unless that agent is running in this server.
+    pub async fn wake_sources(&self, id: &SessionId) -> Option<WakeSources> {
+        let session = self.get_open(id)?;
+        session.query(|conversation| Some(conversation.live_agent()?.wake_sources.clone())).await.ok()?
+    }
+
+    pub async fn open(&self, id: &SessionId) -> Result<SessionHandle, Error> {
+        self.find(id).await?.ok_or_else(|| Error::UnknownSession(id.clone()))
+    }
+
+    /// Opens the session. `None` if it is unknown, and an error if another server has it open.
+    pub async fn find(&self, id: &SessionId) -> Result<Option<SessionHandle>, Error> {
+        if let Some(session) = self.get_open(id) {
+            return Ok(Some(session));
+        }
+        // A claim must be followed by its task, also when the caller stops waiting.
+        let (sessions, claimed) = (self.clone(), id.clone());
+        let opened = tokio::spawn(async move { sessions.claim(claimed).await }).await;
+        opened.map_err(|_| Error::TaskEnded(id.clone()))?
+    }
+
+    /// Closes the runs that dead servers left open.
+    pub async fn recover_abandoned(&self) {
+        for id in self.context.store.abandoned_sessions().await.unwrap_or_default() {
+            if let Err(error) = self.find(&id).await {
+                tracing::warn!(session = %id, "could not take over the session: {error}");
             }
-            session.cancel_dialogs();
-            session.edit(|transcript| transcript.emit(SessionEvent::Deleted {}));
-            session.deleted.store(true, Ordering::Relaxed);
-            session.evict();
-            lock(&self.0.held).remove(&session.id);
-            self.0.store.delete_session(&session.id);
         }
-        let ids: Vec<_> = doomed.iter().map(|session| session.id.clone()).collect();
-        Ok(self.0.board.stop_sessions(&ids).await?)
     }
 
-    /// The session, if something holds it.
-    pub fn held(&self, id: &SessionId) -> Option<Arc<Session>> {
-        lock(&self.0.held).get(id)?.upgrade()
+    /// Lets the commands that we run for the session's tool calls go on without those calls.
+    pub fn release_foreground_work(&self, id: &SessionId) {
+        task::release_foreground_work(&self.context.board, id);
     }
 
-    pub fn all_held(&self) -> Vec<Arc<Session>> {
-        lock(&self.0.held).values().filter_map(Weak::upgrade).collect()
+    /// Ends the agents that have nothing to do: those in one directory, or all.
+    pub async fn evict_idle(&self, location: Option<&Location>) {
+        for session in self.all_open() {
+            if location.is_none_or(|location| session.location().real() == location.real()) {
+                let _ = session.act(Action::Evict).await;
+            }
+        }
     }
 
-    /// The record without its inbox and its instructions.
-    pub async fn record(&self, id: &SessionId) -> Result<SessionRecord, ApiError> {
-        self.0.store.session(id).await?.ok_or_else(|| ApiError::no_session(id))
+    /// Ends every agent, and returns once their work has ended.
+    pub async fn shut_down(&self) {
+        self.context.launcher.close();
+        let shut_down = async |session: SessionHandle| {
+            let _ = session.act(Action::Shutdown).await;
+            session
+                .wait_until(|status| matches!(status.agent, AgentPhase::Dormant | AgentPhase::Importing))
+                .await;
+        };
+        join_all(self.all_open().into_iter().map(shut_down)).await;
     }
 
-    /// The session, to be changed. `None` if it is unknown, and an error if another server holds it.
-    pub async fn find(&self, id: &SessionId) -> Result<Option<Arc<Session>>, ApiError> {
-        if let Some(session) = self.held(id) {
+    /// Waits until every open session has dealt with all that the board has told it.
+    pub async fn drain(&self) {
+        join_all(self.all_open().iter().map(|session| session.query(|_| ()))).await;
+    }
+
+    async fn claim(&self, id: SessionId) -> Result<Option<SessionHandle>, Error> {
+        let _alone = self.opening.lock().await;
+        if let Some(session) = self.get_open(&id) {
             return Ok(Some(session));
         }
-        let _alone = self.0.claiming.lock().await;
-        if let Some(session) = self.held(id) {
-            return Ok(Some(session));
-        }
-        let store = &self.0.store;
-        let (mut record, abandoned) = match store.claim_session(id).await? {
-            Claim::Granted { record, abandoned } => (*record, abandoned),
+        let store = &self.context.store;
+        let mut stored = match store.claim_session(&id).await? {
+            Claim::Granted(stored) => *stored,
             Claim::HeldBy(owner) => {
-                return Err(ApiError::refused(format!("{id} is live in {}", store.state.describe(&owner))));
+                return Err(Error::HeldElsewhere { session: id, server: store.state.describe(&owner) });
             }
             Claim::Unknown => return Ok(None),
         };
-        (record.inbox, record.instructions) = store.bulk(id).await?;
-        record.seq += if abandoned { SEQ_MARGIN } else { 0 };
-        let open = match &record.open_message {
-            Some(open) => store.message(id, open).await?,
-            None => None,
-        };
-        let open =
-            open.and_then(|message| if let Message::Assistant(open) = message { Some(open) } else { None });
-        let session = self.take_up(History::new(record, open));
+        let abandoned = stored.abandoned;
         if abandoned {
-            session.take_over();
+            self.clean_up_after_dead_server(&mut stored).await;
         }
+        let conversation = Conversation::new(stored, self.idle_timeout, EventId::mint, task::now());
+        let (session, mailbox) = self.open.insert(id.clone(), task::status_of(&conversation), store.clone());
+        let task = SessionTask::new(self.context.clone(), conversation, mailbox);
+        tokio::spawn(task.run().instrument(tracing::info_span!(parent: None, "session", %id)));
+        session.apply(Input::Opened { abandoned }).await?;
         Ok(Some(session))
     }
 
-    pub async fn open(&self, id: &SessionId) -> Result<Arc<Session>, ApiError> {
-        self.find(id).await?.ok_or_else(|| ApiError::no_session(id))
-    }
-
-    /// The sessions in which a turn is running.
-    pub fn active(&self) -> Vec<SessionId> {
-        self.all_held()
-            .iter()
-            .filter(|session| *session.running.borrow())
-            .map(|session| session.id.clone())
-            .collect()
-    }
-
-    /// Closes the turns that dead servers left open.
-    pub async fn settle_abandoned(&self) {
-        for id in self.0.store.sessions_held_elsewhere().await.unwrap_or_default() {
-            // One that a living server holds is refused, and so left alone.
-            let _ = self.find(&id).await;
+    /// Ends the session's agent in case its keeper died too.
+    async fn clean_up_after_dead_server(&self, StoredSession { record, .. }: &mut StoredSession) {
+        record.seq += SEQ_MARGIN;
+        if let (Some(files), Some(resume)) = (self.context.agents.files_of(record), record.resume.clone()) {
+            record.resume = Some(blocking(move || files.mark_read(&resume)).await);
         }
-    }
-
-    fn take_up(&self, history: History) -> Arc<Session> {
-        let session = Arc::new(Session::new(self.0.clone(), history));
-        lock(&self.0.held).insert(session.id.clone(), Arc::downgrade(&session));
-        session
+        if let Some(agent) = record.agent_process.as_deref().and_then(Process::from_identity) {
+            let id = record.info.id.clone();
+            tokio::spawn(async move { children::end_agent_remains(agent, &id).await });
+        }
     }
 }
 
-impl Drop for Session {
-    fn drop(&mut self) {
-        if !self.deleted.load(Ordering::Relaxed) {
-            lock(&self.shared.held).remove(&self.id);
-            self.shared.store.release_session(&self.id);
-        }
+pub(super) fn created(info: &SessionInfo) -> SessionEvent {
+    let SessionInfo { id, parent, project, location, title, agent, model, metadata, .. } = info.clone();
+    SessionEvent::Created {
+        project,
+        parent,
+        location,
+        slug: id.to_string(),
+        version: VERSION,
+        title,
+        agent,
+        model,
+        metadata,
     }
 }

@@ -1,235 +1,224 @@
-//! OmO's subagents as child sessions. Their status comes from the parent's events, and their transcript from a file.
+//! Subagents as child sessions. The session whose agent runs them is their root, and passes on what it learns.
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::collections::HashMap;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use tokio::sync::watch;
+use futures_util::future::join_all;
+use serde::Serialize;
+use tokio::sync::mpsc;
+use tokio::time::MissedTickBehavior;
 
-use super::Session;
-use crate::agent::pi::wire::{Block, Event, Message, Reply};
-use crate::agent::pi::{Command, Extension, files};
+use super::error::Error;
+use super::handle::SessionHandle;
+use super::import::Importer;
+use super::machine::{Action, AgentInput, ChildInput, Input, KnownSubagent, SubagentUpdate};
+use super::registry::{Sessions, created};
+use super::task::SubagentMessage;
+use crate::agent::{self, Request, Subagent, SubagentState};
+use crate::board::Board;
 use crate::json;
-use crate::opencode::{ApiError, Failure, Payload, SessionId, SessionInfo};
-use crate::store::{SessionRecord, TaskLink};
-use crate::util::{Millis, lock, now_millis};
+use crate::opencode::{Payload, SessionId, SessionInfo};
+use crate::store::{SessionRecord, Store, SubagentLink};
+use crate::util::now_millis;
+use crate::work::{Note, Stopper};
 
+/// How often the transcript file of an active subagent is read.
 const READ_INTERVAL: Duration = Duration::from_millis(500);
-const MAX_TASKS: usize = 1024;
-const MAX_RECORD_BYTES: usize = 4 << 20;
+/// How long a stop waits for the subagent to end.
+const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// The tasks of one agent process. Each has a follower, which stops when its sender is dropped.
-pub type Tasks = BTreeMap<String, watch::Sender<Task>>;
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-pub struct Task {
-    pub task_id: String,
-    pub status: String,
-    description: Option<String>,
-    task_summary: Option<String>,
-    agent_type: Option<String>,
-    category: Option<String>,
-    child_session_id: Option<String>,
-    final_response: Option<String>,
-    error_message: Option<String>,
-    #[serde(skip, default = "now_millis")]
-    pub first_seen: Millis,
+#[derive(Clone)]
+pub struct Subagents {
+    sessions: Sessions,
+    board: Board,
+    store: Store,
 }
 
-/// How a subagent is doing, as OpenCode's jobs say it.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum JobStatus {
-    Running,
-    Completed,
-    Error,
-    Cancelled,
-}
-
-#[derive(Serialize)]
-struct Completion<'a> {
-    source: &'static str,
-    #[serde(rename = "childID")]
-    child: &'a SessionId,
-    agent: String,
-    state: JobStatus,
-}
-
-pub fn child_id(parent: &SessionId, task: &str) -> SessionId {
-    SessionId::derived(&[parent, task])
-}
-
-pub fn is_live(status: &str) -> bool {
-    matches!(status, "pending" | "running")
-}
-
-impl Task {
-    pub fn title(&self) -> String {
-        self.description.clone().or_else(|| self.task_summary.clone()).unwrap_or_else(|| self.task_id.clone())
+impl Subagents {
+    pub(super) fn start(
+        sessions: Sessions,
+        importer: Importer,
+        board: Board,
+        store: Store,
+        messages: mpsc::Receiver<SubagentMessage>,
+    ) -> Self {
+        let follower =
+            Follower { sessions: sessions.clone(), importer, store: store.clone(), active: HashMap::new() };
+        tokio::spawn(follower.run(messages));
+        Self { sessions, board, store }
     }
 
-    pub fn agent(&self) -> String {
-        self.agent_type.clone().or_else(|| self.category.clone()).unwrap_or_else(|| "subagent".to_owned())
+    /// The subagents of the agents that are running in this server.
+    pub async fn list(&self) -> Vec<KnownSubagent> {
+        let mut all = Vec::new();
+        for session in self.sessions.all_open() {
+            let known = session.query(|conversation| Vec::from_iter(conversation.subagents().cloned()));
+            all.extend(known.await.unwrap_or_default());
+        }
+        all
     }
 
-    pub fn job_status(&self) -> JobStatus {
-        match &*self.status {
-            status if is_live(status) => JobStatus::Running,
-            "completed" => JobStatus::Completed,
-            "cancelled" | "interrupted" => JobStatus::Cancelled,
-            _ => JobStatus::Error,
+    /// Keeps a client's note, which was sent to `parent`, until the subagent has really stopped.
+    pub async fn hold_note(&self, parent: &SessionId, child: SessionId, note: Note) -> Result<(), Error> {
+        let record =
+            self.store.session(&child).await?.filter(|record| record.info.parent.as_ref() == Some(parent));
+        let root = record.and_then(|record| self.sessions.get_open(&record.subagent?.root));
+        let root = root.ok_or_else(|| Error::NoSuchSubagent(child.clone()))?;
+        root.act(Action::HoldSubagentNote { child, note }).await
+    }
+
+    pub(super) async fn send(&self, link: &SubagentLink, text: String) -> Result<(), Error> {
+        self.ask_root(link, Request::SendToSubagent { id: link.id.clone(), text }).await?;
+        Ok(())
+    }
+
+    /// Returns when the subagent and its work are gone. Only then is the stop put in history and told to the model.
+    pub(super) async fn stop(&self, child: &SessionHandle, link: SubagentLink) -> Result<(), Error> {
+        let root = self.ask_root(&link, Request::StopSubagent(link.id.clone())).await?;
+        let ended = tokio::time::timeout(STOP_TIMEOUT, child.wait_until(|status| !status.busy)).await;
+        ended.map_err(|_| Error::SubagentStillRunning(child.id().clone()))?;
+        let lineage = self.store.lineage(child.id()).await?;
+        let works = self.board.running(|work| work.session.as_ref().is_some_and(|id| lineage.contains(id)));
+        let stops = join_all(works.iter().map(|work| self.board.stop(&work.id, Stopper::User))).await;
+        root.act(Action::SubagentStopped(child.id().clone())).await?;
+        Ok(stops.into_iter().collect::<Result<(), _>>()?)
+    }
+
+    async fn ask_root(&self, link: &SubagentLink, request: Request) -> Result<SessionHandle, Error> {
+        let root = self.sessions.get_open(&link.root).ok_or(Error::ParentNotRunning)?;
+        match root.call_agent(request).await {
+            Ok(()) => Ok(root),
+            Err(agent::Error::Gone) => Err(Error::ParentNotRunning),
+            Err(error) => Err(error.into()),
         }
     }
 }
 
-impl Session {
-    pub fn tasks(&self) -> Vec<Task> {
-        lock(&self.live)
-            .iter()
-            .flat_map(|live| live.tasks.values())
-            .map(|task| task.borrow().clone())
-            .collect()
-    }
+/// Passes the root sessions' messages on to the child sessions, in order, and creates those that are new.
+struct Follower {
+    sessions: Sessions,
+    importer: Importer,
+    store: Store,
+    /// The sessions of active subagents stay open. Each comes with whether it has a transcript file to follow.
+    active: HashMap<SessionId, (SessionHandle, bool)>,
+}
 
-    /// Takes a snapshot of the session's tasks. One of an unexpected shape costs only itself.
-    pub(super) fn hear_tasks(self: &Arc<Self>, snapshot: &Value) {
-        let mut live = lock(&self.live);
-        let Some(live) = live.as_mut() else { return };
-        for task in
-            snapshot["tasks"].as_array().into_iter().flatten().filter_map(|task| Task::deserialize(task).ok())
-        {
-            if let Some(known) = live.tasks.get(&task.task_id) {
-                known.send_modify(|known| *known = Task { first_seen: known.first_seen, ..task });
-            } else if live.tasks.len() < MAX_TASKS {
-                let (updates, watched) = watch::channel(task.clone());
-                live.tasks.insert(task.task_id, updates);
-                self.shared.tasks.spawn(self.clone().follow(watched, live.agent.state.session_file.clone()));
-            }
-        }
-    }
-
-    async fn follow(self: Arc<Self>, mut updates: watch::Receiver<Task>, parent_file: Option<String>) {
-        let mut task = updates.borrow_and_update().clone();
-        let mut info =
-            SessionInfo::new(child_id(&self.id, &task.task_id), self.location.clone(), task.first_seen);
-        (info.parent, info.title, info.agent) =
-            (Some(self.id.clone()), Some(task.title()), Some(task.agent()));
-        let link = TaskLink { parent: self.id.clone(), id: task.task_id.clone() };
-        let record = SessionRecord { task: Some(link), file_bytes: Some(0), ..SessionRecord::new(info) };
-        let Ok(child) = self.sessions().add(record, true).await else { return };
-        // A resumed agent lists its old tasks again.
-        let mut settled = child.read(|transcript| transcript.record().info.outcome.is_some());
+impl Follower {
+    async fn run(mut self, mut messages: mpsc::Receiver<SubagentMessage>) {
+        let mut reads = tokio::time::interval(READ_INTERVAL);
+        reads.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
-            let live = is_live(&task.status);
-            if live || !settled {
-                child.edit(|transcript| transcript.begin_run());
-                child.read_transcript(&task, parent_file.clone()).await;
-            }
-            if !live && !settled {
-                self.settle_child(&child, &task);
-            }
-            settled = !live;
-            let pause =
-                tokio::time::timeout(if live { READ_INTERVAL } else { Duration::MAX }, updates.changed());
-            if let Ok(Err(_)) = pause.await {
-                let unseen = Failure::new(
-                    "agent-exit",
-                    "The agent that started this subagent has ended. Its fate was not seen",
-                );
-                return child.edit(|transcript| transcript.cut(unseen));
-            }
-            task = updates.borrow_and_update().clone();
-        }
-    }
-
-    async fn read_transcript(&self, task: &Task, parent_file: Option<String>) {
-        if self.read(|transcript| transcript.record().agent_file.is_none()) {
-            let task = task.clone();
-            let found = tokio::task::spawn_blocking(move || find_transcript(&parent_file?, &task)).await;
-            let Ok(Some(file)) = found else { return };
-            self.shared.store.register_file(&file, &self.id);
-            self.edit(|transcript| transcript.record_mut().agent_file = Some(file));
-        }
-        self.import(true).await;
-    }
-
-    fn settle_child(&self, child: &Session, task: &Task) {
-        let (state, result) =
-            (task.job_status(), task.final_response.clone().or_else(|| task.error_message.clone()));
-        child.edit(|transcript| {
-            // With no transcript to be found, its answer is all that we have.
-            if let Some(text) =
-                task.final_response.clone().filter(|_| transcript.record().agent_file.is_none())
-            {
-                let reply = Reply { content: vec![Block::Text { text }], ..Reply::default() };
-                transcript.hear(&Event::MessageEnd { message: Message::Assistant(reply) });
-            }
-            transcript.end_step();
-            transcript.set_failure(match state {
-                JobStatus::Error => {
-                    Some(Failure::new("subagent", task.error_message.as_ref().unwrap_or(&task.status)))
+            tokio::select! {
+                Some(message) = messages.recv() => match self.pass_on(message).await {
+                    // The person has deleted the child session.
+                    Ok(()) | Err(Error::UnknownSession(_)) => {}
+                    Err(error) => tracing::warn!("could not update a subagent's session: {error}"),
+                },
+                _ = reads.tick(), if self.active.values().any(|(_, has_file)| *has_file) => {
+                    for (child, _) in self.active.values().filter(|(_, has_file)| *has_file) {
+                        let _ = self.importer.catch_up(child).await;
+                    }
                 }
-                JobStatus::Cancelled => Some(Failure::new("aborted", "Cancelled")),
-                JobStatus::Running | JobStatus::Completed => None,
-            });
-            transcript.end_run();
-        });
-        let metadata =
-            json::object(&Completion { source: "subagent", child: &child.id, agent: task.agent(), state });
-        let text = format!(
-            "<subagent sessionID=\"{}\">\n{}\n</subagent>",
-            child.id,
-            result.unwrap_or_else(|| task.status.clone())
-        );
-        let payload =
-            Payload { text, description: Some(task.title()), metadata: Some(metadata), ..Payload::default() };
-        self.edit(|transcript| transcript.post(None, payload));
+                else => return,
+            }
+        }
     }
 
-    /// Has the parent's agent do something to this subagent.
-    pub(super) async fn ask_parent(&self, link: &TaskLink, request: Extension<'_>) -> Result<(), ApiError> {
-        let agent = self.sessions().held(&link.parent).and_then(|parent| parent.agent());
-        let agent =
-            agent.ok_or_else(|| ApiError::refused("The agent that started this subagent is not running"))?;
-        let answer: Value =
-            agent.call(Command::ExtensionRequest(request)).await.map_err(ApiError::refused)?;
-        match answer["kind"].as_str() {
-            Some(kind @ ("not_found" | "invalid_arguments" | "unavailable")) => {
-                Err(ApiError::refused(format!("The agent refused: {kind}")))
+    async fn pass_on(&mut self, message: SubagentMessage) -> Result<(), Error> {
+        match message {
+            SubagentMessage::Work { child, work, event } => {
+                self.sessions.open(&child).await?.send_work(work, event)
             }
-            _ => Ok(()),
+            SubagentMessage::Update { root, update: SubagentUpdate { child, input } } => match input {
+                ChildInput::State(subagent) => self.update(&root, child, subagent).await?,
+                input => {
+                    let session = self.sessions.open(&child).await;
+                    if matches!(input, ChildInput::Lost) {
+                        self.active.remove(&child);
+                    }
+                    session?.apply(Input::Child(input)).await?;
+                }
+            },
         }
+        Ok(())
+    }
+
+    async fn update(&mut self, root: &SessionHandle, id: SessionId, subagent: Subagent) -> Result<(), Error> {
+        let was_active = self.active.remove(&id).map(|(child, _)| child);
+        let child = match (self.sessions.find(&id).await?, was_active) {
+            (Some(child), _) => child,
+            // The person has deleted it, which is why it has stopped.
+            (None, Some(_)) => return Ok(()),
+            (None, None) => self.create(root, id, &subagent).await?,
+        };
+        let record = child.query(|conversation| conversation.record().clone()).await?;
+        let had_ended = record.subagent.as_ref().is_some_and(|link| link.ended);
+        if let (None, Some(resume)) = (&record.resume, subagent.transcript.clone()) {
+            child.apply(Input::Agent(AgentInput::ResumeChanged(resume))).await?;
+        }
+        let has_file = subagent.transcript.is_some();
+        let has_ended = subagent.state.has_ended();
+        // The transcript belongs inside the run, so it is read after the run has started and before it ends.
+        if has_file && !had_ended && has_ended {
+            let running = Subagent { state: SubagentState::Running, ..subagent.clone() };
+            child.apply(Input::Child(ChildInput::State(running))).await?;
+            self.importer.catch_up(&child).await?;
+        }
+        child.apply(Input::Child(ChildInput::State(subagent.clone()))).await?;
+        if subagent.state.is_active() {
+            self.active.insert(child.id().clone(), (child, has_file));
+        } else if let (true, false, Some(parent)) = (has_ended, had_ended, &record.info.parent) {
+            self.sessions.open(parent).await?.act(Action::Post(completion(child.id(), subagent))).await?;
+        }
+        Ok(())
+    }
+
+    async fn create(
+        &self,
+        root: &SessionHandle,
+        id: SessionId,
+        subagent: &Subagent,
+    ) -> Result<SessionHandle, Error> {
+        let of_root =
+            self.store.session(root.id()).await?.ok_or_else(|| Error::UnknownSession(root.id().clone()))?;
+        let parent = subagent.parent.as_ref().map(|parent| SessionId::of_subagent(root.id(), parent));
+        let info = SessionInfo {
+            parent: Some(parent.unwrap_or_else(|| root.id().clone())),
+            title: Some(subagent.title.clone()),
+            agent: Some(subagent.kind.clone()),
+            ..SessionInfo::new(id.clone(), of_root.info.location, now_millis())
+        };
+        let first_frame = created(&info);
+        let link = SubagentLink { root: root.id().clone(), id: subagent.id.clone(), ended: false };
+        let record = SessionRecord { agent: of_root.agent, subagent: Some(link), ..SessionRecord::new(info) };
+        self.sessions.add(record, Vec::new(), Some(first_frame)).await?;
+        self.sessions.open(&id).await
     }
 }
 
-/// Looks in each of the agent's task stores.
-fn find_transcript(parent_file: &str, task: &Task) -> Option<String> {
-    let id = Some(&task.task_id)
-        .filter(|id| id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte)))?;
-    let home = files::sessions_root(parent_file)?.parent()?.to_owned();
-    let read = |path: PathBuf| {
-        json::decode::<Value>(&crate::workspace::files::read(&path, MAX_RECORD_BYTES).ok()?).ok()
+/// The message that tells clients how a subagent ended.
+fn completion(child: &SessionId, subagent: Subagent) -> Payload {
+    #[derive(Serialize)]
+    struct Metadata<'a> {
+        source: &'static str,
+        #[serde(rename = "childID")]
+        child: &'a SessionId,
+        agent: &'a str,
+        state: &'static str,
+    }
+    let state = match subagent.state {
+        SubagentState::Failed => "error",
+        SubagentState::Cancelled => "cancelled",
+        _ => "completed",
     };
-    let entries =
-        |folder: PathBuf| std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    let registered = read(home.join("rpc/task-stores.json")).unwrap_or_default();
-    let registered =
-        registered["stores"].as_object().into_iter().flat_map(|stores| stores.keys()).map(PathBuf::from);
-    let mut stores =
-        entries(home.join("projects")).map(|project| project.join("senpi-task")).chain(registered);
-    let ending =
-        task.child_session_id.as_ref().map_or(".jsonl".to_owned(), |child| format!("_{child}.jsonl"));
-    stores.find_map(|store| {
-        let hosted = read(store.join(format!("tasks/{id}.json")))
-            .and_then(|record| Some(record["host_session"]["session_path"].as_str()?.to_owned()));
-        let own = entries(store.join(format!("children/{id}/sessions/{id}")))
-            .filter_map(|path| path.into_os_string().into_string().ok());
-        hosted
-            .into_iter()
-            .chain(own.filter(|path| path.ends_with(&ending)))
-            .find(|path| Path::new(path).is_file())
-    })
+    let metadata = json::object(&Metadata { source: "subagent", child, agent: &subagent.kind, state });
+    Payload {
+        text: format!(
+            "<subagent sessionID=\"{child}\">\n{}\n</subagent>",
+            subagent.result.as_deref().unwrap_or(state)
+        ),
+        description: Some(subagent.title),
+        metadata: Some(metadata.into()),
+        ..Payload::default()
+    }
 }

@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::{STOP_NOTE_KEY, wording};
+use super::wording;
 use crate::board::{Board, WorkEvent, WorkObserver};
 use crate::events::Bus;
-use crate::opencode::{Durable, Frame, MessageId, SessionId};
+use crate::opencode::{Durable, Frame, MessageId, Payload, SessionId};
 use crate::upstream::{Synthetic, Upstream};
-use crate::work::{Note, Origin, Role, Work};
+use crate::work::{Origin, Role, Work};
 
 pub struct UpstreamSessions {
     pub upstream: Upstream,
@@ -20,9 +20,9 @@ pub struct UpstreamSessions {
 }
 
 impl WorkObserver for UpstreamSessions {
-    fn notify(self: Arc<Self>, work: &Work, notice: WorkEvent) {
+    fn notify(self: Arc<Self>, work: &Work, event: WorkEvent) {
         let Some(session) = work.session.clone() else { return };
-        let (message, told) = match notice {
+        let (message, told) = match event {
             WorkEvent::Listed if work.origin != Origin::Upstream && work.role != Role::Foreground => {
                 return self.mark(&session, work);
             }
@@ -58,10 +58,10 @@ impl WorkObserver for UpstreamSessions {
 impl UpstreamSessions {
     /// One message serves as the agent's note and as the stop note in history.
     fn stop_note(&self, work: &Work) -> Synthetic {
-        let Note { id, description, mut metadata } = self.board.stop_note(&work.id).unwrap_or_default();
-        metadata.insert(STOP_NOTE_KEY.to_owned(), json!({"shellIDs": [work.id]}));
-        let description = description.or_else(|| Some("Background command stopped by the user".to_owned()));
-        Synthetic { id, text: wording::stopped(work), description, metadata: Some(metadata), resume: false }
+        let note = self.board.stop_note(&work.id).unwrap_or_default();
+        let id = note.id.clone();
+        let Payload { text, description, metadata, .. } = wording::stop_note(work, note);
+        Synthetic { id, text, description, metadata, resume: false }
     }
 
     /// Sends the marker that puts our work in OpenChamber's strip. It names a call that no card has.

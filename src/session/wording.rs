@@ -1,7 +1,50 @@
 //! What we say about work, to the agent and to people.
 
-use crate::opencode::ShellId;
-use crate::work::{Kind, NotStopped, Outcome, Work};
+use serde_json::json;
+
+use crate::agent::Subagent;
+use crate::json::Raw;
+use crate::opencode::{Payload, SessionId, ShellId};
+use crate::work::{Kind, NotStopped, Note, Outcome, Work};
+
+/// The keys by which a synthetic message's metadata makes it the stop note of shells, or of a subagent.
+pub const STOP_NOTE_KEY: &str = "openchamberShellCancellation";
+pub const SUBAGENT_NOTE_KEY: &str = "openchamberSubagentCancellation";
+
+/// What history keeps of a person's stop. Its text is ours, because the client's may name other work.
+pub fn stop_note(work: &Work, note: Note) -> Payload {
+    Payload {
+        text: stopped(work),
+        description: Some(
+            note.description.unwrap_or_else(|| "Background command stopped by the user".to_owned()),
+        ),
+        metadata: Some(note.metadata.with(STOP_NOTE_KEY, &json!({"shellIDs": [work.id]}))),
+        ..Payload::default()
+    }
+}
+
+pub fn subagent_stop_note(child: &SessionId, subagent: &Subagent, note: Note) -> Payload {
+    let advice = "It is not a failure. Do not start it again unless the user asks.";
+    Payload {
+        text: format!(
+            "The user stopped the subagent {} and its work. {advice}\n{}",
+            subagent.id,
+            fenced(&subagent.title)
+        ),
+        description: Some(note.description.unwrap_or_else(|| "Subagent stopped by the user".to_owned())),
+        metadata: Some(note.metadata.with(SUBAGENT_NOTE_KEY, &json!({"sessionID": child}))),
+        ..Payload::default()
+    }
+}
+
+/// The title and the text of the row that says that the model does not have the history on screen.
+pub fn lost_context(reason: &str) -> (String, String) {
+    let title = "The agent has lost this conversation".to_owned();
+    let text = format!(
+        "The agent could not resume the conversation: {reason}. The model does not know the messages above."
+    );
+    (title, text)
+}
 
 pub fn stopped(work: &Work) -> String {
     let kernel = match (work.kind, work.details.language.as_deref()) {
@@ -71,12 +114,12 @@ pub fn matched(work: &Work, lines: &str) -> String {
     format!("The monitor {}{name} printed:\n{}", work.id, fenced(lines.trim_end()))
 }
 
-pub fn typed(work: &Work, output: &str, truncated: bool) -> String {
+pub fn user_command(work: &Work, output: &str, truncated: bool) -> String {
     format!("The user ran this command:\n{}\n{}", quoted(work), fenced(&result(work, output, truncated)))
 }
 
-pub fn instruction(key: &str, value: Option<&serde_json::Value>) -> String {
-    match value.map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned)) {
+pub fn instruction(key: &str, value: Option<&Raw>) -> String {
+    match value.map(|value| value.decode::<String>().unwrap_or_else(|_| value.text().to_owned())) {
         Some(text) => format!(
             "A standing instruction from the user's client, {key:?}. It replaces any earlier one of that name:\n{text}"
         ),

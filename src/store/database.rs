@@ -78,6 +78,11 @@ impl Store {
         let _ = self.writer.progress().wait_for(|progress| progress.bytes <= MAX_QUEUED_BYTES).await;
     }
 
+    /// Fails if the writes that are queued cannot be committed now.
+    pub async fn ensure_writable(&self) -> Result<(), Error> {
+        self.commit(Vec::new()).await
+    }
+
     /// Queues writes that belong together. They are committed in one transaction, however long that takes.
     pub(super) fn queue(&self, writes: impl IntoIterator<Item = Write>) {
         self.writer.queue(writes);
@@ -111,6 +116,11 @@ impl Store {
         let reading = tokio::task::spawn_blocking(move || run(&*connection.transaction()?));
         Ok(reading.await.map_err(|_| Error::Closed)??)
     }
+}
+
+pub(super) fn execute(db: &Connection, sql: &str, params: impl rusqlite::Params) -> rusqlite::Result<()> {
+    db.prepare_cached(sql)?.execute(params)?;
+    Ok(())
 }
 
 /// A column that holds JSON.

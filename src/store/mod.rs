@@ -5,8 +5,10 @@ mod cache;
 mod database;
 mod journal;
 mod messages;
+mod record;
 mod run;
 mod schema;
+mod session_write;
 mod sessions;
 mod work;
 mod write;
@@ -20,10 +22,14 @@ use std::path::{Path, PathBuf};
 pub use agent_files::AgentFile;
 pub use database::{Error, Store};
 pub use journal::JournalPage;
-pub use messages::{Anchor, MessageQuery};
+pub use messages::{CutPoint, MessageQuery};
+pub use record::{
+    AgentName, Checkpoint, InboxEntry, Instruction, Instructions, ResumeToken, SessionRecord, SubagentLink,
+};
 pub use run::{Health, Run, RunRecord, ServerName};
 pub use schema::inspect;
-pub use sessions::{Claim, Direction, Instruction, SessionKey, SessionQuery, SessionRecord, TaskLink};
+pub use session_write::SessionWrite;
+pub use sessions::{Claim, Direction, SessionKey, SessionQuery, StoredSession};
 
 use crate::log::LogDir;
 use crate::opencode::ShellId;

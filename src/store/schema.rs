@@ -10,7 +10,7 @@ use super::StateDir;
 use crate::util::{now_millis, private_file};
 
 /// Applied in order. `PRAGMA user_version` counts how many a database has had.
-const MIGRATIONS: [&str; 1] = [include_str!("schema-1.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("schema-1.sql"), include_str!("schema-2.sql")];
 /// How long opening waits for another process that holds the write lock.
 const OPEN_TIMEOUT: Duration = Duration::from_secs(5);
 

@@ -1,89 +1,31 @@
-//! The `sessions` and `bulk` tables.
+//! The `sessions` table, with each session's metadata, inbox and instructions.
 
-use std::collections::BTreeMap;
-
-use rusqlite::{OptionalExtension, named_params};
+use rusqlite::{Connection, OptionalExtension, named_params};
 use serde::{Deserialize, Serialize};
-use serde_with::skip_serializing_none;
 
-use super::database::{Body, bodies};
-use super::{Error, ServerName, Store};
+use super::database::{Body, bodies, execute};
+use super::write::Write;
+use super::{Error, InboxEntry, Instructions, ServerName, SessionRecord, SessionWrite, Store, messages};
 use crate::json;
-use crate::opencode::{InboxItem, MessageId, SessionId, SessionInfo};
+use crate::opencode::{Assistant, Message, SessionId};
 use crate::util::Millis;
-use crate::work::todo::Phase;
 
-/// All that is kept of a session besides its messages.
-#[skip_serializing_none]
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct SessionRecord {
-    pub info: SessionInfo,
-    /// Its directory with symlinks resolved: what it is listed under.
-    pub real_directory: String,
-    pub titled_by_user: bool,
-    /// The `seq` of its next durable frame.
-    pub seq: u64,
-    /// A turn is in progress.
-    pub running: bool,
-    /// The assistant message that is being written.
-    pub open_message: Option<MessageId>,
-    /// This and `instructions` are stored apart, and are empty in a record that was only read.
-    #[serde(skip)]
-    pub inbox: Vec<InboxItem>,
-    #[serde(skip)]
+const SELECT_RECORD: &str =
+    "SELECT body, (SELECT body FROM session_metadata WHERE session = id) FROM sessions";
+
+/// All that the server which holds a session needs of it.
+pub struct StoredSession {
+    pub record: SessionRecord,
+    /// Oldest first, each with its place.
+    pub inbox: Vec<(u64, InboxEntry)>,
     pub instructions: Instructions,
-    /// The agent's own file for the session, from which it resumes.
-    pub agent_file: Option<String>,
-    /// The identity of its latest agent's process.
-    pub agent_process: Option<String>,
-    /// How much of that file history reflects. `None` while our own agent writes it.
-    pub file_bytes: Option<u64>,
-    pub task: Option<TaskLink>,
-    /// What the agent must hear before its next prompt.
-    pub untold: Vec<String>,
-    pub todo: Vec<Phase>,
-}
-
-pub type Instructions = BTreeMap<String, Instruction>;
-
-/// A client's standing instruction. With no value, it was removed and the agent does not know yet.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Instruction {
-    pub value: Option<serde_json::Value>,
-    pub told: bool,
-}
-
-/// Links a child session to a subagent of its parent's agent.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct TaskLink {
-    pub parent: SessionId,
-    pub id: String,
-}
-
-impl SessionRecord {
-    pub fn new(info: SessionInfo) -> Self {
-        Self {
-            real_directory: info.location.real(),
-            info,
-            titled_by_user: false,
-            seq: 0,
-            running: false,
-            open_message: None,
-            inbox: Vec::new(),
-            instructions: Instructions::new(),
-            agent_file: None,
-            agent_process: None,
-            file_bytes: None,
-            task: None,
-            untold: Vec::new(),
-            todo: Vec::new(),
-        }
-    }
+    pub open_message: Option<Assistant>,
+    /// The server that held it before has died.
+    pub abandoned: bool,
 }
 
 pub enum Claim {
-    Granted { record: Box<SessionRecord>, abandoned: bool },
+    Granted(Box<StoredSession>),
     HeldBy(ServerName),
     Unknown,
 }
@@ -127,32 +69,50 @@ pub struct SessionQuery {
 }
 
 impl Store {
-    /// Saves a session that this server holds.
-    pub fn save_session(&self, record: &SessionRecord) {
-        let SessionInfo { id, parent, time, .. } = &record.info;
-        let (id, parent, updated) = (id.clone(), parent.clone(), time.updated);
-        let (directory, owner, body) =
-            (record.real_directory.clone(), self.server.0.clone(), json::encode(record));
-        self.write(body.len(), move |db| {
-            let row = (&*id, parent.as_deref(), &directory, updated, &owner, &body);
-            db.prepare_cached("REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, ?)")?.execute(row)
-        });
+    /// Queues writes to a session that this server holds.
+    pub fn save_session(&self, id: &SessionId, writes: Vec<SessionWrite>) {
+        self.queue(self.of_session(id, writes));
+    }
+
+    /// Stores all of the writes now, or fails and stores none of them.
+    pub async fn commit_session(&self, id: &SessionId, writes: Vec<SessionWrite>) -> Result<(), Error> {
+        self.commit(self.of_session(id, writes)).await
+    }
+
+    /// Stores a new session that no server holds yet, with `more` writes. Returns false if the id is taken.
+    pub async fn create_session(
+        &self,
+        record: SessionRecord,
+        more: Vec<SessionWrite>,
+    ) -> Result<bool, Error> {
+        let id = record.info.id.clone();
+        let mut writes = Vec::from_iter(record.info.metadata.clone().map(SessionWrite::Metadata));
+        writes.push(SessionWrite::Record(Box::new(record)));
+        writes.extend(more);
+        let writes = self.of_session(&id, writes);
+        self.transact(move |db| {
+            if db.prepare_cached("SELECT 1 FROM sessions WHERE id = ?")?.exists([&*id])? {
+                return Ok(false);
+            }
+            writes.iter().try_for_each(|write| write.run(db))?;
+            Ok(true)
+        })
+        .await
     }
 
     pub async fn session(&self, id: &SessionId) -> Result<Option<SessionRecord>, Error> {
         let id = id.clone();
-        self.read(move |db| Ok(bodies(db, "SELECT body FROM sessions WHERE id = ?", [&*id])?.pop())).await
+        self.read(move |db| record(db, &id)).await
     }
 
     pub async fn sessions(&self, query: SessionQuery, limit: u32) -> Result<Vec<SessionRecord>, Error> {
         let (order, later) = query.order.sql();
         // A condition that is left out still names its parameter, so that one list of values fits all.
-        let filter = |given: bool, condition: &str, name: &str| match given {
-            true => condition.to_owned(),
-            false => format!("{name} IS NULL"),
+        let filter = |given: bool, condition: &str, name: &str| {
+            if given { condition.to_owned() } else { format!("{name} IS NULL") }
         };
         let sql = format!(
-            "SELECT body FROM sessions WHERE {} AND {} AND {} AND (NOT :roots OR parent IS NULL)
+            "{SELECT_RECORD} WHERE {} AND {} AND {} AND (NOT :roots OR parent IS NULL)
              AND (:search IS NULL OR instr(lower(body ->> '$.info.title'), lower(:search)))
              AND (:archived IS NULL OR (body ->> '$.info.time.archived' IS NOT NULL) = :archived)
              AND (:project IS NULL OR body ->> '$.info.projectID' = :project)
@@ -177,7 +137,7 @@ impl Store {
                 ":id": query.after.as_ref().map(|key| &*key.id),
                 ":limit": limit,
             };
-            bodies(db, &sql, params)
+            records(db, &sql, params)
         })
         .await
     }
@@ -194,49 +154,55 @@ impl Store {
 
     /// Makes this server the session's one writer, unless another living server is.
     pub async fn claim_session(&self, id: &SessionId) -> Result<Claim, Error> {
+        // Looking needs no write, so an unknown session is reported as such on a full disk too.
+        if self.session(id).await?.is_none() {
+            return Ok(Claim::Unknown);
+        }
         let (id, state, server) = (id.clone(), self.state.clone(), self.server.clone());
         self.transact(move |db| {
-            let read =
-                |row: &rusqlite::Row| Ok((row.get::<_, Body<_>>(0)?.0, row.get::<_, Option<String>>(1)?));
-            let found =
-                db.query_row("SELECT body, owner FROM sessions WHERE id = ?", [&*id], read).optional()?;
-            let Some((record, owner)) = found else { return Ok(Claim::Unknown) };
-            match owner.map(ServerName).filter(|owner| *owner != server) {
-                Some(owner) if state.is_alive(&owner) => Ok(Claim::HeldBy(owner)),
-                owner => {
-                    db.execute("UPDATE sessions SET owner = ? WHERE id = ?", (&server.0, &*id))?;
-                    Ok(Claim::Granted { record, abandoned: owner.is_some() })
-                }
-            }
+            let Some(record) = record(db, &id)? else { return Ok(Claim::Unknown) };
+            let owner = db.query_row("SELECT owner FROM sessions WHERE id = ?", [&*id], |row| row.get(0));
+            let other = owner.optional()?.flatten().map(ServerName).filter(|owner| *owner != server);
+            let abandoned = match other {
+                Some(owner) if state.is_alive(&owner) => return Ok(Claim::HeldBy(owner)),
+                other => other.is_some(),
+            };
+            execute(db, "UPDATE sessions SET owner = ? WHERE id = ?", (&server.0, &*id))?;
+            let open_message = match &record.open_message {
+                Some(open) => assistant_message(db, &id, open)?,
+                None => None,
+            };
+            let (inbox, instructions) = (inbox(db, &id)?, instructions(db, &id)?);
+            Ok(Claim::Granted(Box::new(StoredSession {
+                record,
+                inbox,
+                instructions,
+                open_message,
+                abandoned,
+            })))
         })
         .await
     }
 
-    pub fn release_session(&self, id: &SessionId) {
-        let (id, server) = (id.clone(), self.server.clone());
-        let sql = "UPDATE sessions SET owner = NULL WHERE id = ? AND owner = ?";
-        self.write(0, move |db| db.prepare_cached(sql)?.execute((&*id, &server.0)));
-    }
-
-    /// The sessions that other servers hold, or held when they died.
-    pub async fn sessions_held_elsewhere(&self) -> Result<Vec<SessionId>, Error> {
-        let (sql, server) = ("SELECT json_quote(id) FROM sessions WHERE owner != ?", self.server.clone());
-        self.read(move |db| bodies(db, sql, [&server.0])).await
-    }
-
-    pub fn save_bulk(&self, record: &SessionRecord) {
-        let (id, body) = (record.info.id.clone(), json::encode(&(&record.inbox, &record.instructions)));
-        self.write(body.len(), move |db| {
-            db.prepare_cached("REPLACE INTO bulk VALUES (?, ?)")?.execute((&*id, &body))
-        });
-    }
-
-    pub async fn bulk(&self, id: &SessionId) -> Result<(Vec<InboxItem>, Instructions), Error> {
-        let id = id.clone();
+    /// The sessions that dead servers held.
+    pub async fn abandoned_sessions(&self) -> Result<Vec<SessionId>, Error> {
+        let sql = "SELECT json_array(id, owner) FROM sessions WHERE owner != ?";
+        let (state, server) = (self.state.clone(), self.server.clone());
         self.read(move |db| {
-            Ok(bodies(db, "SELECT body FROM bulk WHERE session = ?", [&*id])?.pop().unwrap_or_default())
+            let held: Vec<(SessionId, ServerName)> = bodies(db, sql, [&server.0])?;
+            Ok(held.into_iter().filter(|(_, owner)| !state.is_alive(owner)).map(|(id, _)| id).collect())
         })
         .await
+    }
+
+    pub async fn inbox(&self, id: &SessionId) -> Result<Vec<(u64, InboxEntry)>, Error> {
+        let id = id.clone();
+        self.read(move |db| inbox(db, &id)).await
+    }
+
+    pub async fn instructions(&self, id: &SessionId) -> Result<Instructions, Error> {
+        let id = id.clone();
+        self.read(move |db| instructions(db, &id)).await
     }
 
     /// Each directory that has sessions, and when its first and its last were updated. Newest first.
@@ -246,12 +212,54 @@ impl Store {
         self.read(move |db| bodies(db, sql, [limit])).await
     }
 
-    pub fn delete_session(&self, id: &SessionId) {
-        for rows in
-            ["sessions WHERE id", "bulk WHERE session", "messages WHERE session", "journal WHERE session"]
-        {
-            let id = id.clone();
-            self.write(0, move |db| db.execute(&format!("DELETE FROM {rows} = ?"), [&*id]));
+    fn of_session(&self, id: &SessionId, writes: Vec<SessionWrite>) -> Vec<Write> {
+        writes
+            .into_iter()
+            .map(|write| Write::Session { id: id.clone(), server: self.server.clone(), write })
+            .collect()
+    }
+}
+
+fn record(db: &Connection, id: &str) -> rusqlite::Result<Option<SessionRecord>> {
+    Ok(records(db, &format!("{SELECT_RECORD} WHERE id = ?"), [id])?.pop())
+}
+
+/// A row that cannot be decoded costs only itself.
+fn records(
+    db: &Connection,
+    sql: &str,
+    params: impl rusqlite::Params,
+) -> rusqlite::Result<Vec<SessionRecord>> {
+    let decode = |row: &rusqlite::Row| -> rusqlite::Result<SessionRecord> {
+        let Body(mut record): Body<SessionRecord> = row.get(0)?;
+        record.info.metadata = row.get::<_, Option<_>>(1)?.map(|Body(metadata)| metadata);
+        Ok(record)
+    };
+    let mut statement = db.prepare_cached(sql)?;
+    let mut rows = statement.query(params)?;
+    let mut records = Vec::new();
+    while let Some(row) = rows.next()? {
+        match decode(row) {
+            Ok(record) => records.push(record),
+            Err(error) => tracing::warn!("skipped an unreadable session: {error}"),
         }
     }
+    Ok(records)
+}
+
+fn assistant_message(db: &Connection, session: &str, id: &str) -> rusqlite::Result<Option<Assistant>> {
+    let body = messages::body(db, session, id)?;
+    Ok(match body.and_then(|body| json::decode_record(body.get().as_bytes()).ok()) {
+        Some(Message::Assistant(message)) => Some(message),
+        _ => None,
+    })
+}
+
+fn inbox(db: &Connection, id: &str) -> rusqlite::Result<Vec<(u64, InboxEntry)>> {
+    bodies(db, "SELECT '[' || place || ',' || body || ']' FROM inbox WHERE session = ? ORDER BY place", [id])
+}
+
+fn instructions(db: &Connection, id: &str) -> rusqlite::Result<Instructions> {
+    let sql = "SELECT json_array(key, json(body)) FROM instructions WHERE session = ?";
+    Ok(Instructions::from_iter(bodies::<(_, _)>(db, sql, [id])?))
 }

@@ -3,6 +3,8 @@
 use rusqlite::Connection;
 
 use super::ServerName;
+use super::database::execute;
+use super::session_write::{SessionRow, SessionWrite};
 use crate::log::LogDir;
 use crate::opencode::{SessionId, ShellId};
 use crate::util::Millis;
@@ -25,7 +27,11 @@ pub enum Write {
         key: String,
         body: String,
     },
-    Statement(usize, Box<dyn Fn(&Connection) -> rusqlite::Result<usize> + Send>),
+    Session {
+        id: SessionId,
+        server: ServerName,
+        write: SessionWrite,
+    },
 }
 
 pub struct WorkRow {
@@ -45,6 +51,7 @@ pub struct WorkRow {
 pub enum Key {
     Work(ShellId),
     Cache(String),
+    Session(SessionId, SessionRow),
 }
 
 impl Write {
@@ -52,13 +59,14 @@ impl Write {
         match self {
             Self::Work(WorkRow { id, .. }) | Self::DeleteWork(id) => Some(Key::Work(id.clone())),
             Self::Cache { key, .. } => Some(Key::Cache(key.clone())),
-            Self::Journal { .. } | Self::PruneJournals(_) | Self::Statement(..) => None,
+            Self::Session { id, write, .. } => Some(Key::Session(id.clone(), write.row()?)),
+            Self::Journal { .. } | Self::PruneJournals(_) => None,
         }
     }
 
     /// Whether it reads or removes rows that other writes make, so that no later write may move ahead of it.
     pub fn depends_on_order(&self) -> bool {
-        matches!(self, Self::Statement(..))
+        matches!(self, Self::Session { write, .. } if write.row().is_none())
     }
 
     pub fn bytes(&self) -> usize {
@@ -67,7 +75,7 @@ impl Write {
                 body.len()
             }
             Self::DeleteWork(_) | Self::PruneJournals(_) => 0,
-            Self::Statement(bytes, _) => *bytes,
+            Self::Session { write, .. } => write.body_bytes(),
         };
         body + OVERHEAD_BYTES
     }
@@ -96,22 +104,7 @@ impl Write {
                 execute(db, prune, [since])
             }
             Self::Cache { key, body } => execute(db, "REPLACE INTO cache VALUES (?, ?)", (key, body)),
-            Self::Statement(_, run) => run(db).map(drop),
+            Self::Session { id, server, write } => write.run(db, id, server),
         }
-    }
-}
-
-pub fn execute(db: &Connection, sql: &str, params: impl rusqlite::Params) -> rusqlite::Result<()> {
-    db.prepare_cached(sql)?.execute(params)?;
-    Ok(())
-}
-
-impl super::Store {
-    pub(super) fn write(
-        &self,
-        bytes: usize,
-        run: impl Fn(&Connection) -> rusqlite::Result<usize> + Send + 'static,
-    ) {
-        self.queue([Write::Statement(bytes, Box::new(run))]);
     }
 }

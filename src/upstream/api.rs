@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{Error, Fault, Upstream};
-use crate::json::{self, Object};
+use crate::json::{self, Object, RawObject};
 use crate::opencode::{Data, Located, Location, MessageId, OutputPage, SessionId, ShellId, ShellInfo};
 
 /// Short enough for a stop to make two calls and still end the processes itself.
@@ -30,7 +30,7 @@ pub struct Synthetic {
     pub id: Option<MessageId>,
     pub text: String,
     pub description: Option<String>,
-    pub metadata: Option<Object>,
+    pub metadata: Option<RawObject>,
     /// Whether it starts a turn.
     pub resume: bool,
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use crate::json::Object;
+use crate::json::RawObject;
 use crate::opencode::{MessageId, ShellId};
 
 const HOLD_TIME: Duration = Duration::from_secs(30);
@@ -18,7 +18,7 @@ pub struct Note {
     /// The id that the client was answered with. Of several shells, only the first has it.
     pub id: Option<MessageId>,
     pub description: Option<String>,
-    pub metadata: Object,
+    pub metadata: RawObject,
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]

@@ -11,6 +11,10 @@ use serde_with::skip_serializing_none;
 #[serde(tag = "type", rename_all = "snake_case", rename_all_fields = "camelCase")]
 pub enum Command<'a> {
     GetState,
+    SetClientInfo {
+        width: u16,
+        capabilities: &'a [&'a str],
+    },
     GetProtocolInfo,
     GetCommands,
     GetAvailableModels,
@@ -24,15 +28,18 @@ pub enum Command<'a> {
     /// The behaviour is harmless when the agent is idle, and saves knowing whether it is.
     Prompt {
         message: &'a str,
-        #[serde(skip_serializing_if = "<[_]>::is_empty")]
-        images: &'a [Image],
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        images: Vec<Image<'a>>,
         streaming_behavior: &'static str,
+        /// Without this, newer agents refuse a prompt that starts with a slash and a word that is no command.
+        unknown_command_as_text: bool,
     },
     /// Only queues: on an idle agent it starts no turn.
     Steer {
         message: &'a str,
     },
     Abort,
+    ClearQueue,
     Compact,
     SetSessionName {
         name: &'a str,
@@ -40,10 +47,6 @@ pub enum Command<'a> {
     GetEntries {
         since: &'a str,
     },
-    Fork {
-        entry_id: &'a str,
-    },
-    Clone,
     NavigateTree {
         entry_id: &'a str,
     },
@@ -94,9 +97,9 @@ pub enum Extension<'a> {
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "image", rename_all = "camelCase")]
-pub struct Image {
-    pub data: String,
-    pub mime_type: String,
+pub struct Image<'a> {
+    pub data: &'a str,
+    pub mime_type: &'a str,
 }
 
 #[derive(Serialize)]
@@ -107,10 +110,6 @@ pub enum DialogReply {
     Confirmed(bool),
     /// By the id of each question.
     Answers(BTreeMap<String, Selection>),
-}
-
-impl DialogReply {
-    pub const CANCELLED: Self = Self::Cancelled(true);
 }
 
 #[skip_serializing_none]
@@ -129,8 +128,8 @@ impl Command<'_> {
             Self::Prompt { .. } | Self::Compact => 1800,
             // This is the first command, so its answer waits for the agent's start.
             Self::GetState => 60,
-            // These load the session anew.
-            Self::Fork { .. } | Self::Clone | Self::NavigateTree { .. } => 60,
+            // This loads the session anew.
+            Self::NavigateTree { .. } => 60,
             _ => 9,
         })
     }

@@ -1,166 +1,258 @@
-//! The agent's session files. We only ever read them. These calls block.
+//! The format of the agent's session files. These calls block.
 //!
-//! A file is a header and then a tree of entries, one a line. The conversation is the branch that ends at the last.
+//! A file is a header and then a tree of entries, one a line. The conversation is the branch that ends at the last
+//! entry. In the first format entries have no ids, and each one follows the line above it.
 
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
 
 use super::wire::{Entry, EntryBody, Message};
+use crate::agent::{Checkpoint, Error, ResumeToken, list_jsonl_files};
 use crate::json;
-use crate::store::AgentFile;
-use crate::util::{Millis, millis_of};
+use crate::util::Millis;
 
 /// A longer line is skipped.
 const MAX_LINE_BYTES: u64 = 64 << 20;
-/// How much of each end of a file is read to find its title.
-const SUMMARY_BYTES: u64 = 128 << 10;
-const MAX_FILES: usize = 100_000;
 
-/// What a list of sessions needs to know of a file.
-pub struct Summary {
-    pub id: String,
-    pub cwd: String,
-    pub created: Option<Millis>,
-    /// Its name, or else its first prompt.
-    pub title: Option<String>,
+/// What our resume token holds. Stored sessions have these names.
+#[skip_serializing_none]
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Resume {
+    pub file: String,
+    /// The file is known to have existed. The agent creates it only with the first turn.
+    pub written: bool,
+    /// How much of the file history shows. `None` while our own agent writes it.
+    pub read_bytes: Option<u64>,
+    /// How many entries those bytes hold, in a file of the first format. The agent rewrites such a file when it
+    /// opens it, which moves every entry.
+    pub read_entries: Option<u64>,
+}
+
+impl Resume {
+    pub fn in_use(file: &Path, written: bool) -> Self {
+        Self { file: file.to_string_lossy().into_owned(), written, read_bytes: None, read_entries: None }
+    }
+
+    pub fn unread(file: &str) -> Self {
+        Self { file: file.to_owned(), written: true, read_bytes: Some(0), read_entries: None }
+    }
+
+    pub fn decode(token: &ResumeToken) -> Option<Self> {
+        token.0.decode().ok()
+    }
+
+    pub fn token(&self) -> ResumeToken {
+        ResumeToken(json::Raw::new(self))
+    }
+}
+
+/// What our checkpoint holds: the timestamp of the message to cut before. Events carry no entry ids.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Cut {
+    Prompt(Millis),
+    /// A message of an extension's that started a run.
+    Notice(Millis),
+}
+
+impl Cut {
+    pub fn decode(checkpoint: &Checkpoint) -> Result<Self, Error> {
+        checkpoint.0.decode().map_err(|error| Error::Malformed(error.to_string()))
+    }
+
+    pub fn checkpoint(&self) -> Checkpoint {
+        Checkpoint(json::Raw::new(self))
+    }
+
+    fn is_at(self, entry: &Entry) -> bool {
+        match (self, &entry.body) {
+            (Self::Prompt(time), EntryBody::Message { message: Message::User { timestamp, .. } }) => {
+                *timestamp == Some(time)
+            }
+            // Its entry has only the time at which it was written, which can be later.
+            (Self::Notice(time), EntryBody::CustomMessage { .. }) => entry.time() >= Some(time),
+            _ => false,
+        }
+    }
 }
 
 #[derive(Deserialize)]
-struct Header {
-    id: String,
-    cwd: String,
-    timestamp: Option<String>,
+pub struct Header {
+    pub id: String,
+    pub cwd: String,
+    pub timestamp: Option<String>,
+    /// The first format has none.
+    pub version: Option<u32>,
 }
 
 /// An entry's place in the tree.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Node {
-    id: String,
+    #[serde(rename = "type")]
+    kind: String,
+    id: Option<String>,
     parent_id: Option<String>,
-    /// Only the header has this.
-    cwd: Option<serde::de::IgnoredAny>,
 }
 
 /// The folder that holds all sessions, given one. Unless the user chose it, it has a subfolder for each project.
-pub fn sessions_root(session_file: &str) -> Option<PathBuf> {
-    let folder = Path::new(session_file).parent()?;
+pub fn sessions_root(session_file: &Path) -> Option<PathBuf> {
+    let folder = session_file.parent()?;
     let of_one_project = folder.file_name()?.to_string_lossy().starts_with("--");
     Some(if of_one_project { folder.parent()? } else { folder }.to_owned())
 }
 
-pub fn list(root: &Path) -> Vec<AgentFile> {
-    let entries = |folder: &Path| std::fs::read_dir(folder).into_iter().flatten().flatten();
-    let describe = |entry: std::fs::DirEntry| {
-        let path =
-            entry.path().into_os_string().into_string().ok().filter(|path| path.ends_with(".jsonl"))?;
-        let file = entry.metadata().ok().filter(|file| file.is_file())?;
-        Some(AgentFile { path, bytes: file.len(), modified: millis_of(file.modified().ok()?) })
-    };
-    entries(root)
-        .chain(entries(root).flat_map(|project| entries(&project.path())))
-        .filter_map(describe)
-        .take(MAX_FILES)
-        .collect()
-}
-
-pub fn summarize(path: &str) -> io::Result<Summary> {
-    let mut file = File::open(path)?;
-    let (mut head, mut tail) = (Vec::new(), Vec::new());
-    (&mut file).take(SUMMARY_BYTES).read_to_end(&mut head)?;
-    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(SUMMARY_BYTES).max(head.len() as u64)))?;
-    file.take(SUMMARY_BYTES).read_to_end(&mut tail)?;
-    let mut lines = [&head, &tail].into_iter().flat_map(|bytes| bytes.split(|&byte| byte == b'\n'));
-    let header: Header = json::decode(lines.next().unwrap_or_default()).map_err(io::Error::other)?;
-    let (mut name, mut prompt) = (None, None);
-    for line in lines {
-        let worth_reading = prompt.is_none() || memchr::memmem::find(line, b"session_info").is_some();
-        match worth_reading.then(|| json::decode::<Entry>(line).ok()).flatten().map(|entry| entry.body) {
-            Some(EntryBody::SessionInfo { name: given }) => name = given,
-            Some(EntryBody::Message { message: Message::User { content, .. } }) => {
-                prompt = prompt.or(Some(content.text()))
-            }
-            _ => {}
-        }
+/// Finds a session file where it was, or else under its name in the folder of sessions that holds `neighbour`.
+pub fn find(file: &Path, neighbour: &Path) -> Option<PathBuf> {
+    if file.exists() {
+        return Some(file.to_owned());
     }
-    Ok(Summary {
-        id: header.id,
-        cwd: header.cwd,
-        created: header.timestamp.as_deref().and_then(millis),
-        title: name.or(prompt),
-    })
+    let others = list_jsonl_files(&sessions_root(neighbour)?, 1);
+    others
+        .into_iter()
+        .map(|other| PathBuf::from(other.path))
+        .find(|path| path.file_name() == file.file_name())
 }
 
-pub fn millis(timestamp: &str) -> Option<Millis> {
-    timestamp.parse::<jiff::Timestamp>().ok().map(|time| time.as_millisecond())
+pub fn header(path: &Path) -> io::Result<Header> {
+    let mut line = Vec::new();
+    next_line(&mut BufReader::new(File::open(path)?), &mut line)?;
+    json::decode(&line).map_err(io::Error::other)
+}
+
+pub struct BranchEnd {
+    /// The offset after the last whole line. A torn line may still be being written.
+    pub offset: u64,
+    /// How many lines could not be read.
+    pub skipped: usize,
 }
 
 /// Visits the entries of the conversation that lie past `from`, oldest first, each with the offset after it.
-/// Returns the offset after the last whole line: a torn one may still be being written.
-pub fn read_branch(path: &str, from: u64, mut visit: impl FnMut(Entry, u64) -> bool) -> io::Result<u64> {
+/// Stops early when `visit` returns false.
+pub fn read_branch(
+    path: &Path,
+    from: u64,
+    mut visit: impl FnMut(Entry, u64) -> bool,
+) -> io::Result<BranchEnd> {
     let mut reader = BufReader::with_capacity(1 << 16, File::open(path)?);
-    let (mut nodes, mut order, mut line, mut end) = (HashMap::new(), Vec::new(), Vec::new(), from);
-    reader.seek(SeekFrom::Start(from))?;
-    while let Some(length) = next_line(&mut reader, &mut line)? {
-        if let Ok(Node { id, parent_id, cwd: None }) = json::decode(&line) {
-            nodes.insert(id, order.len());
-            order.push((parent_id, end));
-        }
-        end += length;
-    }
-    let mut branch = Vec::new();
-    let mut at = order.len().checked_sub(1);
-    while let Some(index) = at {
-        let (parent, offset) = &order[index];
-        branch.push(*offset);
-        // A parent on a damaged line must not hide all that came before it, so the line above stands in.
-        at = parent.as_ref().and_then(|parent| {
-            nodes.get(parent).copied().filter(|&above| above < index).or(index.checked_sub(1))
-        });
-    }
+    let (branch, mut end) = find_branch(&mut reader, from)?;
     reader.seek(SeekFrom::Start(from))?;
     let mut position = from;
-    for offset in branch.into_iter().rev() {
-        reader.seek_relative((offset - position) as i64)?;
+    let mut line = Vec::new();
+    for offset in branch {
+        reader.seek_relative(offset as i64 - position as i64)?;
         position = offset + next_line(&mut reader, &mut line)?.unwrap_or(0);
-        if json::decode(&line).is_ok_and(|entry| !visit(entry, position)) {
-            return Ok(position);
+        match json::decode(&line).map(|entry| visit(entry, position)) {
+            Ok(true) => {}
+            Ok(false) => return Ok(BranchEnd { offset: position, ..end }),
+            Err(_) => end.skipped += 1,
         }
     }
     Ok(end)
 }
 
-/// The entry of the prompt that has this timestamp, and the last entry.
-pub fn locate_prompt(path: &str, timestamp: Millis) -> io::Result<Option<(String, String)>> {
-    let (mut found, mut last) = (None, String::new());
-    read_branch(path, 0, |entry, _| {
-        if matches!(entry.body, EntryBody::Message { message: Message::User { timestamp: at, .. } } if at == Some(timestamp))
-        {
-            found.get_or_insert(entry.id.clone());
+/// The offsets of the entries that lead to the last one, oldest first.
+fn find_branch(reader: &mut BufReader<File>, from: u64) -> io::Result<(Vec<u64>, BranchEnd)> {
+    struct Line {
+        offset: u64,
+        /// Its place in `lines`.
+        parent: Option<usize>,
+    }
+    let mut lines: Vec<Line> = Vec::new();
+    let mut places = HashMap::new();
+    let mut end = BranchEnd { offset: from, skipped: 0 };
+    let mut text = Vec::new();
+    reader.seek(SeekFrom::Start(from))?;
+    while let Some(length) = next_line(reader, &mut text)? {
+        match json::decode::<Node>(&text) {
+            Ok(Node { kind, .. }) if kind == "session" => {}
+            Ok(Node { id, parent_id, .. }) => {
+                let line_above = lines.len().checked_sub(1);
+                let parent = match (&id, parent_id) {
+                    (None, _) => line_above,
+                    (_, None) => None,
+                    // A parent on a damaged line must not hide all that came before it.
+                    (_, Some(parent)) => places.get(&parent).copied().or(line_above),
+                };
+                places.extend(id.map(|id| (id, lines.len())));
+                lines.push(Line { offset: end.offset, parent });
+            }
+            Err(_) if length <= MAX_LINE_BYTES && text.trim_ascii().is_empty() => {}
+            Err(_) => end.skipped += 1,
         }
-        last = entry.id;
-        true
-    })?;
-    Ok(found.map(|found| (found, last)))
+        end.offset += length;
+    }
+    let newest_first = std::iter::successors(lines.last(), |line| Some(&lines[line.parent?]));
+    let mut branch: Vec<_> = newest_first.map(|line| line.offset).collect();
+    branch.reverse();
+    Ok((branch, end))
 }
 
-/// Reads a whole line, and returns its length in the file. An oversized one is left empty.
+/// Where a cut lies in a file.
+pub struct Place {
+    /// The id of the first entry to go.
+    pub entry: String,
+    /// The offset after the last entry to stay, if any message stays.
+    kept_bytes: Option<u64>,
+    pub last_entry: String,
+}
+
+pub fn locate(path: &Path, cut: Cut) -> Result<Place, Error> {
+    let mut found = None;
+    let mut kept_bytes = None;
+    let mut last_entry = String::new();
+    let visit = |entry: Entry, end| {
+        if found.is_none() && cut.is_at(&entry) {
+            found = Some(entry.id.clone());
+        }
+        let is_prompt = matches!(entry.body, EntryBody::Message { message: Message::User { .. } });
+        if found.is_none() && (is_prompt || kept_bytes.is_some()) {
+            kept_bytes = Some(end);
+        }
+        last_entry = entry.id;
+        true
+    };
+    read_branch(path, 0, visit).map_err(unreadable)?;
+    let entry = found.ok_or_else(|| Error::Refused("that prompt is no longer in its context".to_owned()))?;
+    Ok(Place { entry, kept_bytes, last_entry })
+}
+
+/// Copies a file up to the cut. Returns false, and copies nothing, if no message comes before the cut.
+pub fn copy(from: &Path, to: &Path, cut: Option<Cut>) -> Result<bool, Error> {
+    let kept_bytes = match cut {
+        Some(cut) => locate(from, cut)?.kept_bytes,
+        None => Some(u64::MAX),
+    };
+    let Some(kept_bytes) = kept_bytes else { return Ok(false) };
+    let mut source = File::open(from).map_err(unreadable)?.take(kept_bytes);
+    let copied = File::create(to).and_then(|mut copy| io::copy(&mut source, &mut copy));
+    copied.map_err(|error| Error::Refused(format!("its session file was not copied: {error}")))?;
+    Ok(true)
+}
+
+pub fn unreadable(error: io::Error) -> Error {
+    Error::Refused(format!("its session file cannot be read: {error}"))
+}
+
+/// Reads a whole line, and returns its length in the file. An oversized line is left empty. The last line counts
+/// without a newline if it is complete JSON.
 fn next_line(reader: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<Option<u64>> {
-    let mut length = 0;
-    loop {
-        line.clear();
-        let read = reader.take(MAX_LINE_BYTES).read_until(b'\n', line)? as u64;
-        length += read;
-        if line.ends_with(b"\n") {
-            line.truncate(if length > read { 0 } else { line.len() });
-            return Ok(Some(length));
-        }
-        if read < MAX_LINE_BYTES {
-            return Ok(None);
-        }
+    line.clear();
+    let length = reader.take(MAX_LINE_BYTES).read_until(b'\n', line)? as u64;
+    if line.ends_with(b"\n") {
+        return Ok(Some(length));
     }
+    if length == MAX_LINE_BYTES {
+        line.clear();
+        return Ok(Some(length + reader.skip_until(b'\n')? as u64));
+    }
+    let is_complete = line.trim_ascii_end().ends_with(b"}") && json::decode::<IgnoredAny>(line).is_ok();
+    Ok(is_complete.then_some(length))
 }

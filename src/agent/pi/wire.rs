@@ -5,12 +5,15 @@ use serde_json::Value;
 
 use crate::json::{Object, lenient};
 use crate::opencode::{Attachment, FileSource};
-use crate::util::Millis;
+use crate::util::{Millis, parse_millis};
 
 #[derive(Debug, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case", rename_all_fields = "camelCase")]
 pub enum Event {
     Response(Response),
+    /// The prompt with this id was a command, and the agent is done with it. We make this from the response.
+    #[serde(skip)]
+    Handled(String),
     AgentStart,
     /// The run is over, with its retries and its compaction.
     AgentSettled,
@@ -87,6 +90,12 @@ pub struct Response {
     pub error: String,
 }
 
+impl Response {
+    pub fn is_handled(&self) -> bool {
+        self.success && self.data["disposition"] == "handled" && self.data["heldAsNotice"] != true
+    }
+}
+
 #[derive(Debug, Deserialize)]
 #[serde(tag = "role", rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Message {
@@ -101,11 +110,24 @@ pub enum Message {
         result: ToolResult,
     },
     Assistant(Reply),
+    /// An extension's message to the model. The second format of session files has the other name.
+    #[serde(alias = "hookMessage")]
     Custom {
         custom_type: String,
         content: Content,
+        #[serde(default, deserialize_with = "lenient")]
+        display: bool,
+        #[serde(default, deserialize_with = "lenient")]
+        timestamp: Option<Millis>,
         #[serde(default)]
         details: Value,
+    },
+    /// A command that the person ran in the agent's own terminal.
+    BashExecution {
+        command: String,
+        #[serde(default)]
+        output: String,
+        exit_code: Option<i32>,
     },
     #[serde(other)]
     Other,
@@ -120,6 +142,12 @@ pub struct Entry {
     pub timestamp: Option<String>,
     #[serde(flatten)]
     pub body: EntryBody,
+}
+
+impl Entry {
+    pub fn time(&self) -> Option<Millis> {
+        self.timestamp.as_deref().and_then(parse_millis)
+    }
 }
 
 #[derive(Debug, Deserialize)]
@@ -137,6 +165,14 @@ pub enum EntryBody {
     },
     Compaction {
         summary: String,
+    },
+    BranchSummary {
+        summary: String,
+    },
+    CustomMessage {
+        content: Content,
+        #[serde(default, deserialize_with = "lenient")]
+        display: bool,
     },
     /// An extension's own data, which the model never sees.
     Custom {

@@ -13,8 +13,9 @@ use crate::http::query::Query;
 use crate::http::reply::{Answer, Json};
 use crate::http::services::{App, Services};
 use crate::opencode::catalog::{AGENT_ID, Agent, Provider};
-use crate::opencode::{ApiError, Data, Located, Nothing, VERSION};
+use crate::opencode::{ApiError, Data, Located, Location, Nothing, VERSION};
 use crate::process::own_pid;
+use crate::session::Scope;
 
 /// This is the health check, so it waits on nothing.
 pub async fn info(State(app): App) -> impl IntoResponse {
@@ -25,7 +26,7 @@ pub async fn info(State(app): App) -> impl IntoResponse {
 }
 
 pub async fn agents(State(app): App, Place(location): Place) -> impl IntoResponse {
-    Json(Located { location, data: [only_agent(&app)] })
+    Json(Located { data: modes(&app, &location).await, location })
 }
 
 pub async fn agent(
@@ -33,40 +34,51 @@ pub async fn agent(
     Place(location): Place,
     Ids(id): Ids<String>,
 ) -> Answer<impl IntoResponse> {
-    if id != AGENT_ID {
-        return Err(ApiError::no_agent(&id));
-    }
-    Ok(Json(Located { location, data: only_agent(&app) }))
+    let found = modes(&app, &location).await.into_iter().find(|mode| mode.id == id);
+    Ok(Json(Located { location, data: found.ok_or_else(|| ApiError::no_agent(&id))? }))
 }
 
-fn only_agent(app: &Services) -> Agent {
-    Agent::new(app.sessions.launcher().map_or("No agent".to_owned(), |launcher| launcher.name()))
+/// OpenCode's agents are the coding agents' modes. The default mode is named after the agent, if there is just one.
+async fn modes(app: &Services, location: &Location) -> Vec<Agent> {
+    let name = match app.sessions.agents.all() {
+        [] => "No agent".to_owned(),
+        [only] => only.program().name.to_string(),
+        _ => "Build".to_owned(),
+    };
+    let others = app.sessions.catalogs.merged(location, Scope::Anywhere).await.modes.into_iter();
+    let mut modes = vec![Agent::new(AGENT_ID.to_owned(), name, None)];
+    modes.extend(others.map(|mode| Agent::new(mode.id, mode.name, Some(mode.description))));
+    modes
 }
 
 /// An agent's models are all of the type `chat`, which is also the default.
 pub async fn models(State(app): App, Place(location): Place, query: Query) -> impl IntoResponse {
     let wants_chat = query.text("types").is_none() || query.all("types").any(|kind| kind == "chat");
-    let data = if wants_chat { app.sessions.catalog(&location, false).await.models } else { Vec::new() };
+    let data = if wants_chat {
+        app.sessions.catalogs.merged(&location, Scope::Anywhere).await.models
+    } else {
+        Vec::new()
+    };
     Json(Located { location, data })
 }
 
 pub async fn providers(State(app): App, Place(location): Place) -> impl IntoResponse {
-    let models = app.sessions.catalog(&location, false).await.models;
+    let models = app.sessions.catalogs.merged(&location, Scope::Anywhere).await.models;
     let ids: BTreeSet<_> = models.iter().map(|model| &*model.provider).collect();
     Json(Located { location, data: ids.into_iter().map(Provider::new).collect::<Vec<_>>() })
 }
 
 pub async fn default_model(State(app): App, Place(location): Place) -> Answer<impl IntoResponse> {
-    let first = app.sessions.catalog(&location, false).await.models.into_iter().next();
+    let first = app.sessions.catalogs.merged(&location, Scope::Anywhere).await.models.into_iter().next();
     Ok(Json(Located { location, data: first.ok_or_else(|| ApiError::refused("The agent has no model"))? }))
 }
 
 pub async fn commands(State(app): App, Place(location): Place) -> impl IntoResponse {
-    Json(Located { data: app.sessions.catalog(&location, true).await.commands, location })
+    Json(Located { data: app.sessions.catalogs.merged(&location, Scope::Project).await.commands, location })
 }
 
 pub async fn skills(State(app): App, Place(location): Place) -> impl IntoResponse {
-    Json(Located { data: app.sessions.catalog(&location, true).await.skills, location })
+    Json(Located { data: app.sessions.catalogs.merged(&location, Scope::Project).await.skills, location })
 }
 
 pub async fn config(_: Place) -> impl IntoResponse {

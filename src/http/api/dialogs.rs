@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use axum::Router;
 use axum::extract::State;
 use axum::http::StatusCode;
+use axum::routing::{get, post};
 use serde::Deserialize;
 
 use crate::http::extract::{Ids, Place};
@@ -13,96 +15,127 @@ use crate::opencode::{
     Answers, ApiError, Data, Decision, Form, FormDetail, FormId, Located, Location, PermissionId,
     PermissionRequest, SessionId,
 };
-use crate::session::Session;
+use crate::session::{Action, Conversation};
 
-fn held_at(app: &Services, location: &Location) -> Vec<Arc<Session>> {
-    let (mut held, real) = (app.sessions.all_held(), location.real());
-    held.retain(|session| session.location.real() == real);
-    held
+pub fn routes() -> Router<Arc<Services>> {
+    Router::new()
+        .route("/api/permission/request", get(permissions))
+        .route("/api/session/{id}/permission", get(session_permissions))
+        .route("/api/session/{id}/permission/{request}", get(permission))
+        .route("/api/session/{id}/permission/{request}/reply", post(decide))
+        .route("/api/form", get(forms))
+        .route("/api/session/{id}/form", get(session_forms))
+        .route("/api/session/{id}/form/{form}", get(form).delete(dismiss))
+        .route("/api/session/{id}/form/{form}/reply", post(answer))
 }
 
-/// A session that nothing holds has no dialogs.
-async fn held(app: &Services, id: &SessionId) -> Answer<Option<Arc<Session>>> {
-    app.sessions.record(id).await.map(|_| app.sessions.held(id))
+fn open_permissions(conversation: &Conversation) -> Vec<PermissionRequest> {
+    conversation.dialogs().permissions().cloned().collect()
 }
 
-pub async fn permissions(State(app): App, Place(location): Place) -> Json<Located<Vec<PermissionRequest>>> {
-    Json(Located {
-        data: held_at(&app, &location).iter().flat_map(|session| session.permissions()).collect(),
-        location,
-    })
+fn open_forms(conversation: &Conversation) -> Vec<Form> {
+    conversation.dialogs().forms().cloned().collect()
 }
 
-pub async fn session_permissions(
+async fn of_location<T: Send + 'static>(
+    app: &Services,
+    location: Location,
+    look: fn(&Conversation) -> Vec<T>,
+) -> Answer<Json<Located<Vec<T>>>> {
+    let real = location.real();
+    let mut data = Vec::new();
+    for session in app.sessions.registry.all_open().iter().filter(|session| session.location().real() == real)
+    {
+        data.extend(session.query(look).await?);
+    }
+    Ok(Json(Located { location, data }))
+}
+
+/// A session that is not open has no dialogs.
+async fn of_session<T: Default + Send + 'static>(
+    app: &Services,
+    id: &SessionId,
+    look: impl FnOnce(&Conversation) -> T + Send + 'static,
+) -> Answer<T> {
+    app.sessions.registry.record(id).await?;
+    match app.sessions.registry.get_open(id) {
+        Some(session) => Ok(session.query(look).await?),
+        None => Ok(T::default()),
+    }
+}
+
+async fn act(app: &Services, session: &SessionId, action: Action) -> Answer<StatusCode> {
+    app.sessions.registry.open(session).await?.act(action).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+async fn permissions(
+    State(app): App,
+    Place(location): Place,
+) -> Answer<Json<Located<Vec<PermissionRequest>>>> {
+    of_location(&app, location, open_permissions).await
+}
+
+async fn session_permissions(
     State(app): App,
     Ids(id): Ids<SessionId>,
 ) -> Answer<Json<Data<Vec<PermissionRequest>>>> {
-    Ok(Json(Data { data: held(&app, &id).await?.map(|session| session.permissions()).unwrap_or_default() }))
+    Ok(Json(Data { data: of_session(&app, &id, open_permissions).await? }))
 }
 
-pub async fn permission(
-    app: App,
+async fn permission(
+    State(app): App,
     Ids((session, id)): Ids<(SessionId, PermissionId)>,
 ) -> Answer<Json<Data<PermissionRequest>>> {
-    let Json(Data { data: open }) = session_permissions(app, Ids(session)).await?;
-    Ok(Json(Data {
-        data: open
-            .into_iter()
-            .find(|request| request.id == id)
-            .ok_or_else(|| ApiError::no_permission(&id))?,
-    }))
+    let found =
+        of_session(&app, &session, open_permissions).await?.into_iter().find(|request| request.id == id);
+    Ok(Json(Data { data: found.ok_or_else(|| ApiError::no_permission(&id))? }))
 }
 
 #[derive(Deserialize)]
-pub struct Verdict {
+struct PermissionReply {
     decision: Decision,
     message: Option<String>,
 }
 
-pub async fn decide(
+async fn decide(
     State(app): App,
     Ids((session, id)): Ids<(SessionId, PermissionId)>,
-    Json(verdict): Json<Verdict>,
+    Json(PermissionReply { decision, message }): Json<PermissionReply>,
 ) -> Answer<StatusCode> {
-    app.sessions
-        .open(&session)
-        .await?
-        .decide(&id, verdict.decision, verdict.message)
-        .map(|()| StatusCode::NO_CONTENT)
+    act(&app, &session, Action::Decide { id, decision, message }).await
 }
 
-pub async fn forms(State(app): App, Place(location): Place) -> Json<Located<Vec<Form>>> {
-    Json(Located {
-        data: held_at(&app, &location).iter().flat_map(|session| session.forms()).collect(),
-        location,
-    })
+async fn forms(State(app): App, Place(location): Place) -> Answer<Json<Located<Vec<Form>>>> {
+    of_location(&app, location, open_forms).await
 }
 
-pub async fn session_forms(State(app): App, Ids(id): Ids<SessionId>) -> Answer<Json<Data<Vec<Form>>>> {
-    Ok(Json(Data { data: held(&app, &id).await?.map(|session| session.forms()).unwrap_or_default() }))
+async fn session_forms(State(app): App, Ids(id): Ids<SessionId>) -> Answer<Json<Data<Vec<Form>>>> {
+    Ok(Json(Data { data: of_session(&app, &id, open_forms).await? }))
 }
 
-pub async fn form(
+async fn form(
     State(app): App,
     Ids((session, id)): Ids<(SessionId, FormId)>,
 ) -> Answer<Json<Data<FormDetail>>> {
-    let found = held(&app, &session).await?.and_then(|session| session.form(&id));
+    let wanted = id.clone();
+    let found = of_session(&app, &session, move |conversation| conversation.dialogs().form(&wanted)).await?;
     Ok(Json(Data { data: found.ok_or_else(|| ApiError::no_form(&id))? }))
 }
 
 #[derive(Deserialize)]
-pub struct Filled {
+struct FormReply {
     answer: Answers,
 }
 
-pub async fn answer(
+async fn answer(
     State(app): App,
     Ids((session, id)): Ids<(SessionId, FormId)>,
-    Json(filled): Json<Filled>,
+    Json(reply): Json<FormReply>,
 ) -> Answer<StatusCode> {
-    app.sessions.open(&session).await?.answer_form(&id, Some(filled.answer)).map(|()| StatusCode::NO_CONTENT)
+    act(&app, &session, Action::AnswerForm { id, answers: Some(reply.answer) }).await
 }
 
-pub async fn dismiss(State(app): App, Ids((session, id)): Ids<(SessionId, FormId)>) -> Answer<StatusCode> {
-    app.sessions.open(&session).await?.answer_form(&id, None).map(|()| StatusCode::NO_CONTENT)
+async fn dismiss(State(app): App, Ids((session, id)): Ids<(SessionId, FormId)>) -> Answer<StatusCode> {
+    act(&app, &session, Action::AnswerForm { id, answers: None }).await
 }

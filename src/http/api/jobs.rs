@@ -6,16 +6,16 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
 
+use crate::agent::SubagentState;
 use crate::http::extract::Ids;
 use crate::http::query::Query;
 use crate::http::reply::{Answer, Json, run_to_completion};
 use crate::http::services::{App, Services};
 use crate::opencode::{ApiError, Data, Payload, RequestPart, SessionId, ShellId, ShellStatus, ShellTime};
-use crate::session::subagents::{JobStatus, Task, child_id};
+use crate::session::{KnownSubagent, SUBAGENT_NOTE_KEY};
 use crate::work::{Outcome, Role, Stopper, Work};
 
 const LISTED_ENDINGS: u32 = 100;
-const SUBAGENT_NOTE_KEY: &str = "openchamberSubagentCancellation";
 
 /// A job has the id of its shell, or of its subagent's session.
 pub enum JobId {
@@ -27,6 +27,15 @@ impl JobId {
     pub fn parse(id: &str) -> Option<Self> {
         id.parse().map(Self::Shell).or_else(|_| id.parse().map(Self::Subagent)).ok()
     }
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum JobStatus {
+    Running,
+    Completed,
+    Error,
+    Cancelled,
 }
 
 #[derive(Serialize)]
@@ -59,8 +68,10 @@ enum Subject {
 pub async fn list(State(app): App, query: Query) -> Answer<Json<Data<Vec<Job>>>> {
     let (kind, status) = (query.text("kind"), query.choice::<JobStatus>("status")?);
     let sessions = match (query.parse::<SessionId>("sessionID")?, query.parse("descendants")?) {
-        (Some(id), Some(true)) => Some(app.store.lineage(&app.sessions.record(&id).await?.info.id).await?),
-        (Some(id), _) => Some(vec![app.sessions.record(&id).await?.info.id]),
+        (Some(id), Some(true)) => {
+            Some(app.store.lineage(&app.sessions.registry.record(&id).await?.info.id).await?)
+        }
+        (Some(id), _) => Some(vec![app.sessions.registry.record(&id).await?.info.id]),
         (None, _) => None,
     };
     let mut jobs = Vec::new();
@@ -75,9 +86,7 @@ pub async fn list(State(app): App, query: Query) -> Answer<Json<Data<Vec<Job>>>>
         );
     }
     if kind.is_none_or(|kind| kind == "subagent") {
-        for session in app.sessions.all_held() {
-            jobs.extend(session.tasks().iter().map(|task| of_task(&session.id, task)));
-        }
+        jobs.extend(app.sessions.subagents.list().await.into_iter().map(of_subagent));
     }
     jobs.retain(|job| {
         status.is_none_or(|status| status == job.status)
@@ -91,11 +100,11 @@ pub async fn cancel(State(app): App, Ids(id): Ids<String>) -> Answer<StatusCode>
     match JobId::parse(&id) {
         Some(JobId::Shell(shell)) => stop_shell(&app, &app.board.get(&shell).await?.id).await,
         Some(JobId::Subagent(child)) => {
-            if app.sessions.record(&child).await?.info.parent.is_none() {
+            if app.sessions.registry.record(&child).await?.info.parent.is_none() {
                 return Err(ApiError::refused(format!("{child} is not a subagent's session")));
             }
-            let session = app.sessions.open(&child).await?;
-            run_to_completion(async move { session.interrupt().await }).await?;
+            let session = app.sessions.registry.open(&child).await?;
+            run_to_completion(async move { app.sessions.prompting.interrupt(&session, false).await }).await?;
             Ok(StatusCode::NO_CONTENT)
         }
         None => {
@@ -116,7 +125,9 @@ pub fn stopped_subagent(payload: &Payload) -> Answer<Option<SessionId>> {
         #[serde(rename = "sessionID")]
         child: SessionId,
     }
-    let Some(named) = payload.metadata.as_ref().and_then(|metadata| metadata.get(SUBAGENT_NOTE_KEY)) else {
+    let Some(named) =
+        payload.metadata.as_ref().and_then(|metadata| metadata.get::<serde_json::Value>(SUBAGENT_NOTE_KEY))
+    else {
         return Ok(None);
     };
     match Named::deserialize(named) {
@@ -140,9 +151,20 @@ fn of_work(work: &Work) -> Option<Job> {
     Some(Job { id: work.id.to_string(), session: work.session.clone()?, status, time, subject })
 }
 
-fn of_task(session: &SessionId, task: &Task) -> Job {
-    let child = child_id(session, &task.task_id);
-    let time = ShellTime { started: task.first_seen, completed: None };
-    let subject = Subject::Subagent { child: child.clone(), agent: task.agent(), description: task.title() };
-    Job { id: child.to_string(), session: session.clone(), status: task.job_status(), time, subject }
+/// Jobs have no paused state. A paused subagent has done what it will do by itself, so it counts as completed.
+fn of_subagent(known: KnownSubagent) -> Job {
+    let status = match known.subagent.state {
+        SubagentState::Pending | SubagentState::Running => JobStatus::Running,
+        SubagentState::Paused | SubagentState::Completed => JobStatus::Completed,
+        SubagentState::Failed => JobStatus::Error,
+        SubagentState::Cancelled => JobStatus::Cancelled,
+    };
+    let id = known.session.to_string();
+    let time = ShellTime { started: known.started_at, completed: known.ended_at };
+    let subject = Subject::Subagent {
+        child: known.session,
+        agent: known.subagent.kind,
+        description: known.subagent.title,
+    };
+    Job { id, session: known.parent, status, time, subject }
 }

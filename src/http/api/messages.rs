@@ -1,27 +1,41 @@
-//! Writing to a session, stop notes among it, and reading its history.
+//! Writing to a session: prompts, commands, notes and compactions, and the inbox in which they wait.
 
 use std::sync::Arc;
 
+use axum::Router;
 use axum::extract::State;
 use axum::http::StatusCode;
-use serde::{Deserialize, Serialize};
-use serde_json::value::{RawValue, to_raw_value};
+use axum::response::IntoResponse;
+use axum::routing::{delete, get, post};
+use serde::Deserialize;
+use serde_json::{Value, json};
 
-use super::sessions::{Cursors, Page, page_size};
+use super::{jobs, shells};
 use crate::board::MAX_RUNNING;
 use crate::http::extract::Ids;
-use crate::http::query::Query;
 use crate::http::reply::{Answer, Json, run_to_completion};
 use crate::http::services::{App, Services};
-use crate::json::{Object, encode_cursor};
+use crate::json::RawObject;
 use crate::opencode::{
-    ApiError, AttachedSkill, Author, Created, Data, Delivery, InboxItem, InboxMessage, Message, MessageId,
-    Payload, RequestPart, SessionId, ShellId,
+    ApiError, AttachedSkill, Author, Created, Data, Delivery, InboxItem, InboxMessage, MessageId, Payload,
+    RequestPart, SessionId, ShellId,
 };
-use crate::session::{STOP_NOTE_KEY, Session, attachments};
-use crate::store::{Direction, MessageQuery};
-use crate::util::now_millis;
-use crate::work::Note;
+use crate::session::{Change, STOP_NOTE_KEY, SessionHandle, attachments, mark_user_command};
+use crate::source::command::{Invocation, new_command};
+use crate::store::InboxEntry;
+use crate::util::{blocking, now_millis};
+use crate::work::{Kind, Note};
+
+pub fn routes() -> Router<Arc<Services>> {
+    Router::new()
+        .route("/api/session/{id}/prompt", post(prompt))
+        .route("/api/session/{id}/command", post(command))
+        .route("/api/session/{id}/synthetic", post(synthetic))
+        .route("/api/session/{id}/shell", post(user_command))
+        .route("/api/session/{id}/compact", post(compact))
+        .route("/api/session/{id}/inbox", get(inbox))
+        .route("/api/session/{id}/inbox/{message}", delete(take_back).patch(change_delivery))
+}
 
 #[derive(Deserialize)]
 pub struct Submission {
@@ -30,7 +44,7 @@ pub struct Submission {
     name: Option<String>,
     text: String,
     description: Option<String>,
-    metadata: Option<Object>,
+    metadata: Option<RawObject>,
     delivery: Option<Delivery>,
     resume: Option<bool>,
     files: Option<Vec<attachments::Named>>,
@@ -43,67 +57,86 @@ struct NamedSkill {
 }
 
 impl Submission {
+    /// The message's id, the message, and whether it starts a run.
     pub fn into_parts(self, author: Author) -> (MessageId, InboxMessage, bool) {
-        let description = self.description.filter(|_| author == Author::Synthetic);
+        let description = if author == Author::Synthetic { self.description } else { None };
         let payload = Payload { text: self.text, description, metadata: self.metadata, ..Payload::default() };
-        let letter = InboxMessage { author, payload, delivery: self.delivery.unwrap_or_default() };
-        (self.id.unwrap_or_else(MessageId::mint), letter, self.resume.unwrap_or(true))
+        let message = InboxMessage { author, payload, delivery: self.delivery.unwrap_or_default() };
+        (self.id.unwrap_or_else(MessageId::mint), message, self.resume.unwrap_or(true))
     }
 }
 
-pub async fn prompt(
+async fn prompt(
     State(app): App,
     Ids(id): Ids<SessionId>,
     Json(body): Json<Submission>,
-) -> Answer<Json<Data<InboxItem>>> {
-    Ok(Json(Data { data: submit_prompt(&app, app.sessions.open(&id).await?, body).await? }))
+) -> Answer<Json<Data<Arc<InboxItem>>>> {
+    let session = app.sessions.registry.open(&id).await?;
+    Ok(Json(Data { data: submit_prompt(app, session, body).await? }))
 }
 
-pub async fn command(
+async fn command(
     State(app): App,
     Ids(id): Ids<SessionId>,
     Json(mut body): Json<Submission>,
 ) -> Answer<StatusCode> {
     let name =
         body.name.take().ok_or_else(|| ApiError::malformed(RequestPart::Payload, "missing field `name`"))?;
-    let session = app.sessions.open(&id).await?;
-    session.ensure_command(&name).await?;
+    let session = app.sessions.registry.open(&id).await?;
     body.text = format!("/{name} {}", body.text).trim_end().to_owned();
-    submit_prompt(&app, session, body).await.map(|_| StatusCode::NO_CONTENT)
+    app.sessions.prompting.ensure_command(&session, name).await?;
+    submit_prompt(app, session, body).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
-async fn submit_prompt(app: &Services, session: Arc<Session>, mut body: Submission) -> Answer<InboxItem> {
-    let (files, skills) = (body.files.take().unwrap_or_default(), body.skills.take().unwrap_or_default());
-    let (id, mut letter, resume) = body.into_parts(Author::User);
+async fn submit_prompt(
+    app: Arc<Services>,
+    session: SessionHandle,
+    mut body: Submission,
+) -> Answer<Arc<InboxItem>> {
+    let files = body.files.take().unwrap_or_default();
+    let skills = body.skills.take().unwrap_or_default();
+    let (id, mut message, starts_run) = body.into_parts(Author::User);
     if !files.is_empty() {
-        letter.payload.files =
-            tokio::task::spawn_blocking(|| attachments::load(files)).await.map_err(ApiError::internal)??;
+        message.payload.files = blocking(|| attachments::load(files)).await?;
     }
     for NamedSkill { id } in skills {
-        let known = app
-            .sessions
-            .catalog(&session.location, true)
-            .await
-            .skills
-            .into_iter()
-            .find(|skill| skill.id == id);
-        // OpenChamber looks for these words, and then sends the prompt again without its skills.
-        let skill = known.ok_or_else(|| ApiError::refused(format!("Skill not found: {id}")))?;
-        let text = format!("Its file is {}.\n\n{}", skill.path, skill.content);
-        letter.payload.skills.push(AttachedSkill { id, name: skill.name, text });
+        message.payload.skills.push(find_skill(&app, session.id(), id).await?);
     }
-    run_to_completion(async move { session.submit(id, letter, resume).await }).await
+    run_to_completion(async move { app.sessions.prompting.submit(&session, id, message, starts_run).await })
+        .await
 }
 
-pub async fn synthetic(
+async fn find_skill(app: &Services, session: &SessionId, id: String) -> Answer<AttachedSkill> {
+    let catalog = app.sessions.catalogs.of_session(&app.sessions.registry.record(session).await?).await;
+    // OpenChamber looks for these words, and then sends the prompt again without its skills.
+    let not_found = || ApiError::refused(format!("Skill not found: {id}"));
+    let skill = catalog.skills.into_iter().find(|skill| skill.id == id).ok_or_else(not_found)?;
+    Ok(AttachedSkill {
+        id,
+        name: skill.name,
+        text: format!("Its file is {}.\n\n{}", skill.path, skill.content),
+    })
+}
+
+async fn synthetic(
     State(app): App,
     Ids(id): Ids<SessionId>,
     Json(body): Json<Submission>,
-) -> Answer<Json<Data<InboxItem>>> {
-    let (session, (id, letter, resume)) = (app.sessions.open(&id).await?, body.into_parts(Author::Synthetic));
-    let data = match stopped_shells(&letter.payload)? {
-        Some(shells) => hold_stop_note(&app, &session.id, &shells, id, letter).await?,
-        None => run_to_completion(async move { session.submit(id, letter, resume).await }).await?,
+) -> Answer<Json<Data<Arc<InboxItem>>>> {
+    let session = app.sessions.registry.open(&id).await?;
+    let (id, message, starts_run) = body.into_parts(Author::Synthetic);
+    let data = if let Some(shells) = stopped_shells(&message.payload)? {
+        Arc::new(hold_stop_note(&app, session.id(), &shells, id, message).await?)
+    } else if let Some(child) = jobs::stopped_subagent(&message.payload)? {
+        let note = stop_note(&app, session.id(), &id, &message.payload).await?;
+        app.sessions.subagents.hold_note(session.id(), child, note).await?;
+        Arc::new(held_item(session.id(), id, message))
+    } else {
+        run_to_completion(
+            async move { app.sessions.prompting.submit(&session, id, message, starts_run).await },
+        )
+        .await?
     };
     Ok(Json(Data { data }))
 }
@@ -117,7 +150,8 @@ pub fn stopped_shells(payload: &Payload) -> Answer<Option<Vec<ShellId>>> {
         #[serde(rename = "shellID")]
         one: Option<String>,
     }
-    let Some(named) = payload.metadata.as_ref().and_then(|metadata| metadata.get(STOP_NOTE_KEY)) else {
+    let Some(named) = payload.metadata.as_ref().and_then(|metadata| metadata.get::<Value>(STOP_NOTE_KEY))
+    else {
         return Ok(None);
     };
     let malformed = |reason: String| {
@@ -140,108 +174,97 @@ pub async fn hold_stop_note(
     session: &SessionId,
     shells: &[ShellId],
     id: MessageId,
-    letter: InboxMessage,
+    message: InboxMessage,
 ) -> Answer<InboxItem> {
-    let Payload { description, metadata, .. } = letter.payload.clone();
-    let mut metadata = metadata.unwrap_or_default();
-    metadata.remove(STOP_NOTE_KEY);
-    if app.store.message(session, &id).await?.is_some() {
+    app.board.hold_note(session, shells, stop_note(app, session, &id, &message.payload).await?).await?;
+    Ok(held_item(session, id, message))
+}
+
+/// What is kept of a client's stop note.
+async fn stop_note(app: &Services, session: &SessionId, id: &MessageId, payload: &Payload) -> Answer<Note> {
+    if app.store.message(session, id).await?.is_some() {
         return Err(ApiError::conflict(format!("The id {id} is already in history")));
     }
-    app.board.hold_note(session, shells, Note { id: Some(id.clone()), description, metadata }).await?;
-    Ok(InboxItem { id, session: session.clone(), time: Created { created: now_millis() }, letter })
+    let metadata = payload.metadata.clone().unwrap_or_default().without(STOP_NOTE_KEY);
+    Ok(Note { id: Some(id.clone()), description: payload.description.clone(), metadata })
 }
 
-pub async fn inbox(State(app): App, Ids(id): Ids<SessionId>) -> Answer<Json<Data<Vec<InboxItem>>>> {
-    app.sessions.record(&id).await?;
-    Ok(Json(Data { data: app.store.bulk(&id).await?.0 }))
-}
-
-pub async fn take_back(
-    State(app): App,
-    Ids((session, id)): Ids<(SessionId, MessageId)>,
-) -> Answer<StatusCode> {
-    app.sessions.open(&session).await?.amend(id, None).map(|()| StatusCode::NO_CONTENT)
+fn held_item(session: &SessionId, id: MessageId, message: InboxMessage) -> InboxItem {
+    InboxItem { id, session: session.clone(), time: Created { created: now_millis() }, message }
 }
 
 #[derive(Deserialize)]
-pub struct Redelivery {
+struct UserCommand {
+    id: Option<MessageId>,
+    command: String,
+}
+
+/// Runs a command that the person typed after `!`, and answers once it has ended.
+async fn user_command(
+    State(app): App,
+    Ids(id): Ids<SessionId>,
+    Json(body): Json<UserCommand>,
+) -> Answer<StatusCode> {
+    let session = app.sessions.registry.open(&id).await?;
+    let invocation = Invocation::in_shell(&body.command, None);
+    let mut work = new_command(Kind::Command, body.command, session.location());
+    work.session = Some(id);
+    mark_user_command(&mut work, body.id.unwrap_or_else(MessageId::mint));
+    app.sessions.branches.commit_revert(&session).await?;
+    let work = shells::start(app.clone(), work, invocation).await?;
+    app.board.ended(&work.id).await?;
+    // Its result is in history when this returns.
+    session.query(|_| ()).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+#[derive(Deserialize)]
+struct Compact {
+    id: Option<MessageId>,
+}
+
+async fn compact(
+    State(app): App,
+    Ids(id): Ids<SessionId>,
+    Json(body): Json<Compact>,
+) -> Answer<impl IntoResponse> {
+    let session = app.sessions.registry.open(&id).await?;
+    let message = body.id.unwrap_or_else(MessageId::mint);
+    let time = Created { created: now_millis() };
+    let item = json!({"id": message, "sessionID": id, "time": time, "type": "compaction", "payload": {}, "delivery": "queue"});
+    run_to_completion(async move { app.sessions.prompting.compact(&session, message).await }).await?;
+    Ok(Json(Data { data: item }))
+}
+
+async fn inbox(State(app): App, Ids(id): Ids<SessionId>) -> Answer<Json<Data<Vec<Arc<InboxItem>>>>> {
+    app.sessions.registry.record(&id).await?;
+    let messages = app.store.inbox(&id).await?.into_iter().filter_map(|(_, entry)| match entry {
+        InboxEntry::Message(item) => Some(item),
+        InboxEntry::Compaction(_) => None,
+    });
+    Ok(Json(Data { data: messages.collect() }))
+}
+
+async fn take_back(State(app): App, Ids((session, id)): Ids<(SessionId, MessageId)>) -> Answer<StatusCode> {
+    app.sessions.registry.open(&session).await?.change(Change::Amend { id, delivery: None }).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+#[derive(Deserialize)]
+struct NewDelivery {
     delivery: Delivery,
 }
 
-pub async fn redeliver(
+async fn change_delivery(
     State(app): App,
     Ids((session, id)): Ids<(SessionId, MessageId)>,
-    Json(body): Json<Redelivery>,
+    Json(body): Json<NewDelivery>,
 ) -> Answer<StatusCode> {
-    app.sessions.open(&session).await?.amend(id, Some(body.delivery)).map(|()| StatusCode::NO_CONTENT)
-}
-
-/// OpenChamber builds these itself, so the form is fixed.
-#[derive(Serialize, Deserialize)]
-struct Cursor {
-    id: MessageId,
-    order: Direction,
-    direction: Way,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Way {
-    Next,
-    Previous,
-}
-
-pub async fn list(
-    State(app): App,
-    Ids(session): Ids<SessionId>,
-    query: Query,
-) -> Answer<Json<Page<Box<RawValue>>>> {
-    app.sessions.refresh(&app.sessions.record(&session).await?).await;
-    let (after, order, way) = match query.cursor::<Cursor>()? {
-        Some(Cursor { id, order, direction }) => (Some(id), order, direction),
-        None => (None, query.choice("order")?.unwrap_or_default(), Way::Next),
-    };
-    let scan = if way == Way::Next { order } else { order.reversed() };
-    let asked = MessageQuery {
-        session: session.clone(),
-        kind: query.parse("type")?,
-        order: scan,
-        after,
-        limit: page_size(&query)?,
-    };
-    let mut messages = app.store.messages(asked).await?.ok_or_else(ApiError::invalid_cursor)?;
-    if way == Way::Previous {
-        messages.reverse();
-    }
-    // Streamed text is stored only when its part ends.
-    if let Some(open) = open_message(&app, &session)
-        && let Some((_, stored)) = messages.iter_mut().find(|(id, _)| id == open.id())
-    {
-        *stored = to_raw_value(&open).map_err(ApiError::internal)?;
-    }
-    let cursor =
-        |(id, _): &(MessageId, _), direction| encode_cursor(&Cursor { id: id.clone(), order, direction });
-    let (previous, next) = (
-        messages.first().map(|first| cursor(first, Way::Previous)),
-        messages.last().map(|last| cursor(last, Way::Next)),
-    );
-    Ok(Json(Page {
-        data: messages.into_iter().map(|(_, body)| body).collect(),
-        cursor: Cursors { previous, next },
-    }))
-}
-
-pub async fn get(
-    State(app): App,
-    Ids((session, id)): Ids<(SessionId, MessageId)>,
-) -> Answer<Json<Data<Message>>> {
-    app.sessions.record(&session).await?;
-    let stored = app.store.message(&session, &id).await?;
-    let data = open_message(&app, &session).filter(|open| *open.id() == id).or(stored);
-    Ok(Json(Data { data: data.ok_or_else(|| ApiError::no_message(&session, &id))? }))
-}
-
-fn open_message(app: &Services, session: &SessionId) -> Option<Message> {
-    app.sessions.held(session)?.open_message()
+    app.sessions
+        .registry
+        .open(&session)
+        .await?
+        .change(Change::Amend { id, delivery: Some(body.delivery) })
+        .await?;
+    Ok(StatusCode::NO_CONTENT)
 }

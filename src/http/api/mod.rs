@@ -1,10 +1,13 @@
 //! The routes of OpenCode's API that stand on our own agent. `docs/api.md` describes them.
 
+mod branches;
 pub(super) mod catalog;
-mod chores;
 mod dialogs;
 pub(super) mod events;
 mod files;
+mod generate;
+mod history;
+mod instructions;
 pub(super) mod jobs;
 pub(super) mod messages;
 mod projects;
@@ -16,7 +19,7 @@ mod workspace;
 use std::sync::Arc;
 
 use axum::extract::Request;
-use axum::routing::{delete, get, post, put};
+use axum::routing::{get, post};
 use axum::{Extension, Router};
 
 use super::services::Services;
@@ -55,6 +58,13 @@ const OPENCODE_GROUPS: [&str; 27] = [
 
 pub fn routes() -> Router<Arc<Services>> {
     Router::new()
+        .merge(sessions::routes())
+        .merge(branches::routes())
+        .merge(messages::routes())
+        .merge(history::routes())
+        .merge(instructions::routes())
+        .merge(dialogs::routes())
+        .merge(generate::routes())
         .merge(shells::routes())
         .merge(files::routes())
         .merge(vcs::routes())
@@ -82,41 +92,6 @@ pub fn routes() -> Router<Arc<Services>> {
         .route("/api/experimental/migration/v1", get(catalog::migration))
         .route("/api/experimental/job", get(jobs::list))
         .route("/api/experimental/job/{id}/cancel", post(jobs::cancel))
-        .route("/api/session", get(sessions::list).post(sessions::create))
-        .route("/api/session/active", get(sessions::active))
-        .route("/api/session/{id}", get(sessions::get).patch(sessions::update).delete(sessions::delete))
-        .route("/api/session/{id}/model", post(sessions::select_model))
-        .route("/api/session/{id}/agent", post(sessions::select_agent))
-        .route("/api/session/{id}/view", post(sessions::view))
-        .route("/api/session/{id}/interrupt", post(sessions::interrupt))
-        .route("/api/session/{id}/background", post(sessions::background))
-        .route("/api/session/{id}/fork", post(sessions::fork))
-        .route("/api/session/{id}/revert", delete(sessions::clear_revert))
-        .route("/api/session/{id}/revert/stage", post(sessions::stage_revert))
-        .route("/api/session/{id}/revert/commit", post(sessions::commit_revert))
-        .route("/api/experimental/session/{id}/wait", post(sessions::wait))
-        .route("/api/session/{id}/prompt", post(messages::prompt))
-        .route("/api/session/{id}/command", post(messages::command))
-        .route("/api/session/{id}/synthetic", post(messages::synthetic))
-        .route("/api/session/{id}/inbox", get(messages::inbox))
-        .route("/api/session/{id}/inbox/{message}", delete(messages::take_back).patch(messages::redeliver))
-        .route("/api/session/{id}/message", get(messages::list))
-        .route("/api/session/{id}/message/{message}", get(messages::get))
-        .route("/api/session/{id}/shell", post(chores::shell))
-        .route("/api/session/{id}/compact", post(chores::compact))
-        .route("/api/experimental/session/{id}/instructions/entries", get(chores::instructions))
-        .route(
-            "/api/experimental/session/{id}/instructions/entries/{key}",
-            put(chores::instruct).delete(chores::retract),
-        )
-        .route("/api/permission/request", get(dialogs::permissions))
-        .route("/api/session/{id}/permission", get(dialogs::session_permissions))
-        .route("/api/session/{id}/permission/{request}", get(dialogs::permission))
-        .route("/api/session/{id}/permission/{request}/reply", post(dialogs::decide))
-        .route("/api/form", get(dialogs::forms))
-        .route("/api/session/{id}/form", get(dialogs::session_forms))
-        .route("/api/session/{id}/form/{form}", get(dialogs::form).delete(dialogs::dismiss))
-        .route("/api/session/{id}/form/{form}/reply", post(dialogs::answer))
         .layer(Extension(workspace::Workspace::new()))
 }
 

@@ -98,15 +98,17 @@ async fn leave(
     Extension(workspace): Extension<Workspace>,
     Named(location): Named,
 ) -> StatusCode {
-    app.sessions.rest(&location);
+    app.sessions.registry.evict_idle(Some(&location)).await;
     workspace.close(&location);
     StatusCode::NO_CONTENT
 }
 
 /// Ends idle agents, so that their next start reads their settings again. Turns and work go on.
 async fn reload(State(app): App, Extension(workspace): Extension<Workspace>) -> StatusCode {
-    for location in locations_in_use(&app, &workspace) {
-        app.sessions.rest(&location);
+    let locations = locations_in_use(&app, &workspace);
+    app.sessions.registry.evict_idle(None).await;
+    app.sessions.catalogs.forget();
+    for location in locations {
         app.bus.publish(&Frame::new("location.shutdown", Some(&location), Nothing {}));
     }
     StatusCode::NO_CONTENT
@@ -137,7 +139,7 @@ async fn worktrees(
 /// The locations that a client has opened, or that have an open session or running work.
 fn locations_in_use(app: &Services, workspace: &Workspace) -> Vec<Location> {
     let mut directories: BTreeSet<_> = workspace.opened().into_keys().collect();
-    directories.extend(app.sessions.all_held().iter().map(|session| session.location.directory.clone()));
+    directories.extend(app.sessions.registry.all_open().iter().map(|session| session.location().directory));
     directories.extend(app.board.running(|_| true).iter().map(|work| work.location.directory.clone()));
     directories.into_iter().map(|directory| Location { directory }).collect()
 }

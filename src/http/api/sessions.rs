@@ -1,11 +1,14 @@
-//! Sessions and their turns.
+//! Sessions and their runs.
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
+use axum::Router;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
+use axum::routing::{self, post};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -14,13 +17,10 @@ use serde_with::skip_serializing_none;
 use crate::http::extract::{Ids, Named, resolve};
 use crate::http::query::Query;
 use crate::http::reply::{Answer, Json, run_to_completion};
-use crate::http::services::App;
-use crate::json::{Object, encode_cursor};
-use crate::opencode::catalog::AGENT_ID;
-use crate::opencode::{
-    ApiError, Data, Location, MessageId, ModelRef, Revert, SessionEvent, SessionId, SessionInfo,
-};
-use crate::session::NewSession;
+use crate::http::services::{App, Services};
+use crate::json::{RawObject, encode_cursor};
+use crate::opencode::{ApiError, Data, Location, ModelRef, SessionId, SessionInfo};
+use crate::session::{Change, Edit, NewSession};
 use crate::store::{SessionKey, SessionQuery};
 
 const DEFAULT_PAGE_ITEMS: u64 = 100;
@@ -43,27 +43,42 @@ pub fn page_size(query: &Query) -> Answer<u32> {
     Ok(query.count("limit")?.unwrap_or(DEFAULT_PAGE_ITEMS).clamp(1, MAX_PAGE_ITEMS) as u32)
 }
 
-pub async fn create(
+pub fn routes() -> Router<Arc<Services>> {
+    Router::new()
+        .route("/api/session", routing::get(list).post(create))
+        .route("/api/session/active", routing::get(active))
+        .route("/api/session/{id}", routing::get(get).patch(update).delete(delete))
+        .route("/api/session/{id}/model", post(select_model))
+        .route("/api/session/{id}/agent", post(select_agent))
+        .route("/api/session/{id}/view", post(view))
+        .route("/api/session/{id}/interrupt", post(interrupt))
+        .route("/api/session/{id}/background", post(background))
+        .route("/api/experimental/session/{id}/wait", post(wait))
+}
+
+/// `path` from `base`. A refusal names `field`.
+pub fn existing_directory(base: &str, path: &str, field: &str) -> Answer<Location> {
+    let directory = resolve(base, path);
+    if !Path::new(&directory).is_dir() {
+        return Err(ApiError::refused(format!("{field}: {directory} is not a directory")));
+    }
+    Ok(Location { directory })
+}
+
+async fn create(
     State(app): App,
     Named(named): Named,
     Json(mut new): Json<NewSession>,
 ) -> Answer<Json<Data<SessionInfo>>> {
-    let location = new
-        .location
-        .take()
-        .map_or(named, |given| Location { directory: resolve(&app.directory, &given.directory) });
     refuse_rules(new.permissions.as_deref())?;
-    if !Path::new(&location.directory).is_dir() {
-        return Err(ApiError::refused(format!(
-            "location.directory: {} is not a directory",
-            location.directory
-        )));
-    }
-    Ok(Json(Data { data: app.sessions.create(new, location).await? }))
+    let given = new.location.take().unwrap_or(named);
+    let location = existing_directory(&app.directory, &given.directory, "location.directory")?;
+    let data = run_to_completion(async move { app.sessions.registry.create(new, location).await }).await?;
+    Ok(Json(Data { data }))
 }
 
-pub async fn list(State(app): App, query: Query) -> Answer<Json<Page<SessionInfo>>> {
-    app.sessions.discover(Location { directory: app.directory.clone() });
+async fn list(State(app): App, query: Query) -> Answer<Json<Page<SessionInfo>>> {
+    app.sessions.importer.discover(Location { directory: app.directory.clone() });
     let roots_only = query.text("parentID") == Some("null");
     let asked = match query.cursor()? {
         Some(asked) => asked,
@@ -83,42 +98,40 @@ pub async fn list(State(app): App, query: Query) -> Answer<Json<Page<SessionInfo
     let limit = page_size(&query)?;
     let data: Vec<_> =
         app.store.sessions(asked.clone(), limit).await?.into_iter().map(|record| record.info).collect();
-    let last = data.last().filter(|_| data.len() == limit as usize);
+    let last = if data.len() == limit as usize { data.last() } else { None };
     let after = last.map(|last| SessionKey { updated: last.time.updated, id: last.id.clone() });
     let next = after.is_some().then(|| encode_cursor(&SessionQuery { after, ..asked }));
     Ok(Json(Page { data, cursor: Cursors { previous: None, next } }))
 }
 
-pub async fn active(State(app): App) -> impl IntoResponse {
-    let running = app.sessions.active().into_iter().map(|id| (id, json!({"type": "running"})));
-    Json(Data { data: running.collect::<BTreeMap<_, _>>() })
+async fn active(State(app): App) -> impl IntoResponse {
+    let busy = app.sessions.registry.all_open().into_iter().filter(|session| session.status().busy);
+    let data: BTreeMap<_, _> =
+        busy.map(|session| (session.id().clone(), json!({"type": "running"}))).collect();
+    Json(Data { data })
 }
 
-pub async fn get(State(app): App, Ids(id): Ids<SessionId>) -> Answer<Json<Data<SessionInfo>>> {
-    Ok(Json(Data { data: app.sessions.record(&id).await?.info }))
+async fn get(State(app): App, Ids(id): Ids<SessionId>) -> Answer<Json<Data<SessionInfo>>> {
+    Ok(Json(Data { data: app.sessions.registry.record(&id).await?.info }))
 }
 
 #[derive(Deserialize)]
-pub struct Changes {
+struct Update {
     title: Option<String>,
-    metadata: Option<Object>,
+    metadata: Option<RawObject>,
     archived: Option<bool>,
     permissions: Option<Vec<IgnoredAny>>,
 }
 
-pub async fn update(
-    State(app): App,
-    Ids(id): Ids<SessionId>,
-    Json(changes): Json<Changes>,
-) -> Answer<StatusCode> {
-    refuse_rules(changes.permissions.as_deref())?;
-    let session = app.sessions.open(&id).await?;
-    changes.title.into_iter().for_each(|title| session.rename(title));
-    let metadata = changes.metadata.map(|metadata| SessionEvent::MetadataUpdated { metadata });
-    let archived = changes
-        .archived
-        .map(|archived| if archived { SessionEvent::Archived {} } else { SessionEvent::Unarchived {} });
-    metadata.into_iter().chain(archived).for_each(|event| session.announce(event));
+async fn update(State(app): App, Ids(id): Ids<SessionId>, Json(update): Json<Update>) -> Answer<StatusCode> {
+    let Update { title, metadata, archived, permissions } = update;
+    refuse_rules(permissions.as_deref())?;
+    let session = app.sessions.registry.open(&id).await?;
+    let needs_title = title.as_ref().is_some_and(String::is_empty);
+    session.change(Change::Edit(Edit::Update { title, metadata, archived })).await?;
+    if needs_title {
+        tokio::spawn(async move { app.sessions.generator.regenerate_title(&session).await });
+    }
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -132,97 +145,68 @@ fn refuse_rules(rules: Option<&[IgnoredAny]>) -> Answer<()> {
     }
 }
 
-pub async fn delete(State(app): App, Ids(id): Ids<SessionId>) -> Answer<StatusCode> {
-    run_to_completion(async move { app.sessions.delete(&id).await }).await.map(|()| StatusCode::NO_CONTENT)
+async fn delete(State(app): App, Ids(id): Ids<SessionId>) -> Answer<StatusCode> {
+    run_to_completion(async move { app.sessions.registry.delete(&id).await }).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 #[derive(Deserialize)]
-pub struct ForkPoint {
-    before: Option<MessageId>,
-}
-
-pub async fn fork(
-    State(app): App,
-    Ids(id): Ids<SessionId>,
-    Json(point): Json<ForkPoint>,
-) -> Answer<Json<Data<SessionInfo>>> {
-    let original = app.sessions.open(&id).await?;
-    Ok(Json(Data {
-        data: run_to_completion(async move { app.sessions.fork(original, point.before).await }).await?,
-    }))
-}
-
-pub async fn stage_revert(
-    State(app): App,
-    Ids(id): Ids<SessionId>,
-    Json(revert): Json<Revert>,
-) -> Answer<Json<Data<Revert>>> {
-    Ok(Json(Data { data: app.sessions.open(&id).await?.stage_revert(revert.message).await? }))
-}
-
-pub async fn clear_revert(State(app): App, Ids(id): Ids<SessionId>) -> Answer<StatusCode> {
-    app.sessions.open(&id).await?.clear_revert().map(|()| StatusCode::NO_CONTENT)
-}
-
-pub async fn commit_revert(State(app): App, Ids(id): Ids<SessionId>) -> Answer<StatusCode> {
-    let session = app.sessions.open(&id).await?;
-    run_to_completion(async move { session.commit_revert().await }).await.map(|()| StatusCode::NO_CONTENT)
-}
-
-#[derive(Deserialize)]
-pub struct AgentChoice {
+struct AgentChoice {
     agent: String,
 }
 
-/// There is one agent, so choosing it changes nothing.
-pub async fn select_agent(
+/// What clients call an agent is a mode of the session's coding agent.
+async fn select_agent(
     State(app): App,
     Ids(id): Ids<SessionId>,
     Json(choice): Json<AgentChoice>,
 ) -> Answer<StatusCode> {
-    let current = app.sessions.record(&id).await?.info.agent;
-    match choice.agent == AGENT_ID || current.as_ref() == Some(&choice.agent) {
-        true => Ok(StatusCode::NO_CONTENT),
-        false => Err(ApiError::refused(format!(
-            "agent: {} is unknown. The only agent is {AGENT_ID}",
-            choice.agent
-        ))),
-    }
+    let session = app.sessions.registry.open(&id).await?;
+    app.sessions.prompting.select_mode(&session, choice.agent).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 #[derive(Deserialize)]
-pub struct ModelChoice {
+struct ModelChoice {
     model: ModelRef,
 }
 
-pub async fn select_model(
+async fn select_model(
     State(app): App,
     Ids(id): Ids<SessionId>,
     Json(choice): Json<ModelChoice>,
 ) -> Answer<StatusCode> {
-    app.sessions.open(&id).await?.select_model(choice.model);
+    let session = app.sessions.registry.open(&id).await?;
+    app.sessions.prompting.select_model(&session, choice.model).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 #[derive(Deserialize)]
-pub struct View {
+struct View {
     idle: f64,
 }
 
-pub async fn view(State(app): App, Ids(id): Ids<SessionId>, Json(view): Json<View>) -> Answer<StatusCode> {
-    app.sessions.open(&id).await?.announce(SessionEvent::Viewed { idle: view.idle as _ });
+async fn view(State(app): App, Ids(id): Ids<SessionId>, Json(view): Json<View>) -> Answer<StatusCode> {
+    app.sessions.registry.open(&id).await?.change(Change::Edit(Edit::Viewed(view.idle as _))).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-pub async fn interrupt(State(app): App, Ids(id): Ids<SessionId>) -> Answer<impl IntoResponse> {
-    Ok(Json(json!({"interrupted": app.sessions.open(&id).await?.interrupt().await?})))
+async fn interrupt(State(app): App, Ids(id): Ids<SessionId>, query: Query) -> Answer<impl IntoResponse> {
+    let resume = query.parse("resume")?.unwrap_or(false);
+    let session = app.sessions.registry.open(&id).await?;
+    let interrupted =
+        run_to_completion(async move { app.sessions.prompting.interrupt(&session, resume).await }).await?;
+    Ok(Json(json!({"interrupted": interrupted})))
 }
 
-pub async fn background(State(app): App, Ids(id): Ids<SessionId>) -> Answer<StatusCode> {
-    app.sessions.open(&id).await?.release_foreground().map(|()| StatusCode::NO_CONTENT)
+async fn background(State(app): App, Ids(id): Ids<SessionId>) -> Answer<StatusCode> {
+    let session = app.sessions.registry.open(&id).await?;
+    app.sessions.prompting.move_to_background(&session).await?;
+    app.sessions.registry.release_foreground_work(&id);
+    Ok(StatusCode::NO_CONTENT)
 }
 
-pub async fn wait(State(app): App, Ids(id): Ids<SessionId>) -> Answer<StatusCode> {
-    app.sessions.open(&id).await?.idle().await;
+async fn wait(State(app): App, Ids(id): Ids<SessionId>) -> Answer<StatusCode> {
+    app.sessions.registry.open(&id).await?.wait_until(|status| !status.busy).await;
     Ok(StatusCode::NO_CONTENT)
 }

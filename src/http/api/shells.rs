@@ -67,7 +67,7 @@ pub async fn start(app: Arc<Services>, mut work: Work, invocation: Invocation) -
             None => None,
         };
         let observer = owner.map(|owner| owner.take_on(&mut work));
-        Ok(app.commands.start(work, invocation, observer).await?)
+        Answer::Ok(app.commands.start(work, invocation, observer).await?)
     })
     .await
 }

@@ -8,6 +8,7 @@ use axum::http::StatusCode;
 use axum::routing::{get, post};
 use serde::Serialize;
 
+use crate::agent::{Goal, WakeSource};
 use crate::board::Item;
 use crate::http::api::shells;
 use crate::http::extract::Ids;
@@ -16,7 +17,6 @@ use crate::http::query::Query;
 use crate::http::reply::{Answer, Json};
 use crate::http::services::{App, Services};
 use crate::opencode::{ApiError, OutputPage, SessionId, ShellId};
-use crate::session::{Goal, WakeSource};
 use crate::source::upstream::Mirror;
 use crate::store::JournalPage;
 use crate::util::{Millis, now_millis};
@@ -63,15 +63,17 @@ pub async fn snapshot(State(app): App, Ids(session): Ids<SessionId>) -> Answer<J
     let work = app.board.sampled_items(works).await;
     let of_kind = |kind| work.iter().filter(|item| item.kind == kind).cloned().collect();
     let todo = app.store.session(&session).await?.map(|record| record.todo).unwrap_or_default();
-    let (live, agenda) = app.sessions.agenda(&session).map_or_else(Default::default, |agenda| (true, agenda));
+    let wake_sources = app.sessions.registry.wake_sources(&session).await;
+    let live = wake_sources.is_some();
+    let wake_sources = wake_sources.unwrap_or_default();
     Ok(Json(Snapshot {
         version: 1,
         session,
         live: live || app.mirror.as_ref().is_some_and(Mirror::is_connected),
         generated_at: now_millis(),
         todo,
-        goal: agenda.goal,
-        wake_sources: agenda.wake_sources.into_values().collect(),
+        goal: wake_sources.goal,
+        wake_sources: wake_sources.sources,
         monitors: of_kind(Kind::Monitor),
         eval_cells: of_kind(Kind::Eval),
         background: of_kind(Kind::Terminal),
@@ -110,7 +112,8 @@ pub async fn fire_goal(State(app): App, Ids(session): Ids<SessionId>) -> Answer<
         lineage(&app, &session).await?;
         return Err(ApiError::refused("A session of the upstream OpenCode has no goal timer to fire"));
     }
-    app.sessions.open(&session).await?.fire_goal().await.map(|()| StatusCode::NO_CONTENT)
+    app.sessions.prompting.fire_goal(&app.sessions.registry.open(&session).await?).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 async fn ensure_within(app: &Services, session: &SessionId, id: &ShellId) -> Answer<()> {

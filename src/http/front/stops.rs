@@ -41,7 +41,7 @@ pub async fn synthetic(
             let Payload { text, description, metadata, .. } = message.payload.clone();
             let note = Synthetic { id: Some(id.clone()), text, description, metadata, resume: false };
             mirror.upstream.hold_subagent_note(&session, child, note).await?;
-            let data = InboxItem { id, session, time: Created { created: now_millis() }, letter: message };
+            let data = InboxItem { id, session, time: Created { created: now_millis() }, message };
             return Ok(Json(Data { data }).into_response());
         }
     }

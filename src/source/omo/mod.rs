@@ -18,13 +18,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use async_trait::async_trait;
 use facts::{Fact, Feed, NativeId, Observation};
 use scanner::{Scan, Scanner};
 use tokio::task::JoinSet;
 use tracker::{Action, Presence, Tracker};
 
 use crate::agent::pi::wire::Event;
-use crate::agent::pi::{Agent, Host};
+use crate::agent::pi::{Agent, Host, WorkSource};
 use crate::board::{Board, Control, TypedInput, WorkEvent, WorkHandle, WorkObserver, next_control};
 use crate::opencode::{Location, SessionId};
 use crate::process::{Process, Reach};
@@ -235,7 +236,7 @@ impl Watcher {
         let timeout = if row.root.is_some() { ASK_TIMEOUT } else { KILL_TIMEOUT };
         self.replies.spawn(async move {
             let answer = tokio::time::timeout(timeout, requests::stop(&agent, &id, kind)).await;
-            let answer = answer.unwrap_or(Err(crate::agent::pi::Error::Silent(timeout)));
+            let answer = answer.unwrap_or(Err(crate::agent::pi::Error::Timeout(timeout)));
             (id, Reply::Stopped(answer.map_err(|error| error.to_string())))
         });
     }
@@ -382,5 +383,20 @@ impl Row {
 
     fn peek_due(&self) -> Option<Instant> {
         self.peek_at.filter(|_| self.known.feed == Feed::Peeks)
+    }
+}
+
+#[async_trait]
+impl WorkSource for Watcher {
+    fn observe(&mut self, event: &Event) {
+        self.hear(event);
+    }
+
+    async fn step(&mut self) {
+        Watcher::step(self).await;
+    }
+
+    fn finish(self: Box<Self>, outcome: &Outcome) {
+        Watcher::finish(*self, outcome);
     }
 }

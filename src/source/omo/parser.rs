@@ -167,7 +167,7 @@ fn notice(message: &Message) -> Vec<Fact> {
         monitors: Vec<Item>,
     }
     let (kind, text, details) = match message {
-        Message::Custom { custom_type, content, details } => (&**custom_type, content.text(), details),
+        Message::Custom { custom_type, content, details, .. } => (&**custom_type, content.text(), details),
         Message::User { content, .. } => ("senpi-codemode:notification", content.text(), &Value::Null),
         _ => return Vec::new(),
     };

@@ -10,6 +10,7 @@ use futures_util::{StreamExt, stream};
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 
+use crate::agent::{Goal, WakeSource};
 use crate::board::Item;
 use crate::http::api::events;
 use crate::http::backroom::work;
@@ -18,7 +19,6 @@ use crate::http::reply::{Answer, Json};
 use crate::http::services::{App, Services};
 use crate::json;
 use crate::opencode::SessionId;
-use crate::session::{Goal, WakeSource};
 use crate::store::{SessionQuery, SessionRecord};
 use crate::util::{Millis, now_millis};
 use crate::work::todo::Phase;
@@ -62,25 +62,32 @@ pub async fn overview(State(app): App, query: Query) -> Answer<Json<Overview>> {
     let revision = *app.board.revision().borrow();
     let Json(work) = work::list(State(app.clone()), query).await?;
     let recent = app.store.sessions(SessionQuery::default(), RECENT_SESSIONS).await?;
-    let mut sessions: BTreeMap<_, _> = recent.into_iter().map(|record| plans(&app, record)).collect();
+    let mut sessions = BTreeMap::new();
+    for record in recent {
+        sessions.extend([plans(&app, record).await]);
+    }
     sessions.retain(|_, plans| plans.live);
     for id in work.iter().filter_map(|item| item.session.as_ref()) {
-        if !sessions.contains_key(id) {
-            sessions.extend(app.store.session(id).await?.map(|record| plans(&app, record)));
+        if !sessions.contains_key(id)
+            && let Some(record) = app.store.session(id).await?
+        {
+            sessions.extend([plans(&app, record).await]);
         }
     }
     Ok(Json(Overview { revision, generated_at: now_millis(), work, sessions }))
 }
 
-fn plans(app: &Services, SessionRecord { info, todo, .. }: SessionRecord) -> (SessionId, Plans) {
-    let (live, agenda) = app.sessions.agenda(&info.id).map_or_else(Default::default, |agenda| (true, agenda));
+async fn plans(app: &Services, SessionRecord { info, todo, .. }: SessionRecord) -> (SessionId, Plans) {
+    let wake_sources = app.sessions.registry.wake_sources(&info.id).await;
+    let live = wake_sources.is_some();
+    let wake_sources = wake_sources.unwrap_or_default();
     let plans = Plans {
         title: info.title,
         directory: info.location.directory,
         live,
         todo,
-        goal: agenda.goal,
-        wake_sources: agenda.wake_sources.into_values().collect(),
+        goal: wake_sources.goal,
+        wake_sources: wake_sources.sources,
     };
     (info.id, plans)
 }

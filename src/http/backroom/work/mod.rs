@@ -146,7 +146,7 @@ pub async fn restart(
         }
         let observer = owner.map(|owner| owner.observer);
         let restarted = app.commands.restart(&command, stop.stopper(&command), observer).await?;
-        Ok(Json(app.board.item(&restarted)))
+        Answer::Ok(Json(app.board.item(&restarted)))
     })
     .await
 }

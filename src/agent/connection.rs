@@ -1,0 +1,157 @@
+//! A session's connection to a running agent, and the task that serves it.
+
+use std::collections::VecDeque;
+
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
+use tracing::Instrument;
+
+use super::process::Output;
+use super::{AgentEvent, Error, Request, ResumeToken};
+use crate::opencode::ModelRef;
+use crate::work::Outcome;
+
+/// How many requests may wait for the driver to take them.
+const MAX_QUEUED_REQUESTS: usize = 256;
+
+pub struct Connection {
+    pub requests: mpsc::Sender<Call>,
+    /// Each batch is what one frame of the agent's gave.
+    pub events: mpsc::Receiver<Vec<AgentEvent>>,
+    /// Ends the agent, and gives its work this outcome. Dropping it does the same with `Outcome::AgentExit`.
+    pub stop: oneshot::Sender<Outcome>,
+    pub started: Started,
+}
+
+pub struct Call {
+    pub request: Request,
+    pub reply: Reply,
+}
+
+/// The session gets it after the events of all frames that had come by then. Dropping it unanswered means `Error::Gone`, so do that only when the agent is ending.
+pub type Reply = oneshot::Sender<Result<(), Error>>;
+
+/// What is known of an agent once it is ready.
+#[derive(Clone, Debug, Default)]
+pub struct Started {
+    pub capabilities: Capabilities,
+    /// `None` until the agent has a conversation to resume. `AgentEvent::ResumeChanged` then gives it.
+    pub resume: Option<ResumeToken>,
+    /// The model that the agent is set to.
+    pub model: Option<ModelRef>,
+    /// The names of the slash commands that people may use.
+    pub commands: Vec<String>,
+    /// The identity of its process, so that a later server can end what a crash leaves.
+    pub process: Option<String>,
+    /// Why the agent could not resume the conversation, and has started an empty one.
+    pub lost_context: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Capabilities {
+    /// It takes `Request::Rewind`.
+    pub rewind: bool,
+    /// It takes `Request::MoveToBackground`.
+    pub background: bool,
+    /// It tells its model when a person stops work or a subagent of its own, so we send no note.
+    pub announces_stops: bool,
+}
+
+/// One protocol's side of a connection. The methods add their events to `events`, and never wait for the agent.
+pub trait Protocol: Send + 'static {
+    type Frame: Send;
+
+    /// Work that the frame starts must be put on the board here, so that the session knows of it before it gets
+    /// the frame's events. A card can then carry its shell's marker.
+    fn on_frame(&mut self, frame: Self::Frame, events: &mut Vec<AgentEvent>);
+
+    fn on_call(&mut self, call: Call, events: &mut Vec<AgentEvent>);
+
+    /// Waits for one of the protocol's own timers, calls or pieces of work, and deals with it. It must be safe to
+    /// cancel.
+    fn step(&mut self, events: &mut Vec<AgentEvent>) -> impl Future<Output = ()> + Send;
+
+    /// We are about to end the agent. What it says of its work from now on is only the effect of that.
+    fn on_terminate(&mut self) {}
+
+    /// The agent and all that it started are gone. `outcome` is that of the work which was still running.
+    fn finish(self, outcome: Outcome) -> impl Future<Output = ()> + Send;
+}
+
+impl Connection {
+    pub fn open<P: Protocol>(protocol: P, output: Output<P::Frame>, started: Started) -> Self {
+        let (requests, calls) = mpsc::channel(MAX_QUEUED_REQUESTS);
+        let (batches, events) = mpsc::channel(1);
+        let (stop, stop_requested) = oneshot::channel();
+        tokio::spawn(serve(protocol, output, calls, batches, stop_requested).in_current_span());
+        Self { requests, events, stop, started }
+    }
+}
+
+/// A reply that waits for the session to get the events of this many frames.
+struct HeldReply {
+    after_frames: usize,
+    reply: Reply,
+    result: Result<(), Error>,
+}
+
+/// A frame is read only when the session has taken the events of the one before. That pauses the agent when the
+/// session cannot keep up, and keeps the board's events about work in order with the agent's own.
+async fn serve<P: Protocol>(
+    mut protocol: P,
+    mut output: Output<P::Frame>,
+    mut calls: mpsc::Receiver<Call>,
+    batches: mpsc::Sender<Vec<AgentEvent>>,
+    mut stop_requested: oneshot::Receiver<Outcome>,
+) {
+    let mut events = Vec::new();
+    let mut permit: Option<mpsc::Permit<_>> = None;
+    let mut frames_read = 0;
+    let mut unanswered = JoinSet::new();
+    let mut held = VecDeque::<HeldReply>::new();
+    let mut stopped_with = None;
+    loop {
+        if let Some(permit) = permit.take_if(|_| !events.is_empty()) {
+            permit.send(std::mem::take(&mut events));
+        }
+        while let Some(due) = held.pop_front_if(|held| permit.is_some() && held.after_frames <= frames_read) {
+            let _ = due.reply.send(due.result);
+        }
+        tokio::select! {
+            reserved = batches.reserve(), if permit.is_none() => match reserved {
+                Ok(reserved) => permit = Some(reserved),
+                Err(_) => {
+                    output.terminate();
+                    break;
+                }
+            },
+            frame = output.next(), if permit.is_some() => match frame {
+                Some(frame) => {
+                    frames_read += 1;
+                    protocol.on_frame(frame, &mut events);
+                }
+                None => break,
+            },
+            Some(Call { request, reply }) = calls.recv() => {
+                let (protocols_reply, result) = oneshot::channel();
+                protocol.on_call(Call { request, reply: protocols_reply }, &mut events);
+                unanswered.spawn(async move { (reply, result.await.unwrap_or(Err(Error::Gone))) });
+            }
+            Some(Ok((reply, result))) = unanswered.join_next() => {
+                held.push_back(HeldReply { after_frames: frames_read + output.unread_frames(), reply, result });
+            }
+            () = protocol.step(&mut events) => {}
+            outcome = &mut stop_requested, if stopped_with.is_none() => {
+                stopped_with = Some(outcome.unwrap_or(Outcome::AgentExit));
+                protocol.on_terminate();
+                output.terminate();
+            }
+        }
+    }
+    drop(permit);
+    let exit = output.exit().await;
+    let outcome = if exit.keeper_lost { Outcome::Lost } else { stopped_with.unwrap_or(Outcome::AgentExit) };
+    protocol.finish(outcome).await;
+    events.push(AgentEvent::Exited(exit.account));
+    let _ = batches.send(events).await;
+}

@@ -1,0 +1,248 @@
+//! Calls to a running OmO, senpi or pi, in whichever way this agent's dialect has.
+
+use std::process::Command as ProcessCommand;
+
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
+
+use super::commands::{Command, DialogReply, Extension, Image};
+use super::wire::{self, Event, Offers, Response};
+use crate::agent::process::{AgentProcess, Output, Program};
+use crate::agent::replies::{self, Replies};
+use crate::agent::{self, Error};
+use crate::json;
+use crate::opencode::ModelRef;
+use crate::process::Process;
+use crate::util::{Millis, now_millis};
+
+/// The slash commands through which the companion takes requests.
+pub const COMPANION_COMMAND_PREFIX: &str = "backroom-";
+const MESSAGE_COMMAND: &str = "backroom-message";
+const REWIND_COMMAND: &str = "backroom-rewind";
+/// `interactive_user` says that we speak for a person. Only `set_client_info` can claim it.
+const CAPABILITIES: [&str; 4] = ["extension_events", "question", "auto_title_sessions", "interactive_user"];
+const TERMINAL_WIDTH: u16 = 120;
+
+/// Dropping it ends the agent.
+pub struct Agent {
+    process: AgentProcess,
+    replies: Replies<Response>,
+    pub keeper: Process,
+    pub started_at: Millis,
+    /// As it was when the agent became ready.
+    pub state: wire::State,
+    pub commands: Vec<wire::SlashCommand>,
+    /// Which side of the companion is running, if any.
+    pub companion: Option<Host>,
+    /// It has the `eval_cells.*` commands.
+    pub eval_cells: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Host {
+    Omo,
+    Pi,
+}
+
+#[derive(Serialize)]
+struct Numbered<'a> {
+    id: &'a str,
+    #[serde(flatten)]
+    command: &'a Command<'a>,
+}
+
+impl Agent {
+    /// Starts `command` in RPC mode, and waits until the agent is ready.
+    pub async fn start(
+        program: &Program,
+        mut command: ProcessCommand,
+    ) -> Result<(Self, Output<Event>), Error> {
+        command.args(["--mode", "rpc"]);
+        // Under OmO, the OMO_ twin of a variable wins.
+        for variable in ["SENPI_RPC_CLIENT_CAPABILITIES", "OMO_RPC_CLIENT_CAPABILITIES"] {
+            command.env(variable, CAPABILITIES[..3].join(","));
+        }
+        let (replies, router) = replies::channel();
+        let mut unknown = 0u64;
+        let route = move |event| match event {
+            Event::Response(response) => {
+                // That a prompt was a command must be learned after the command's own events, so it goes with them.
+                let handled = response.is_handled().then(|| Event::Handled(response.id.clone()));
+                router.resolve(&response.id.clone(), response);
+                handled
+            }
+            Event::Unknown => {
+                unknown += 1;
+                tracing::trace!("skipped an event that we do not use ({unknown} so far)");
+                None
+            }
+            event => Some(event),
+        };
+        let (process, output) = program.spawn(command, route)?;
+        let agent = Self {
+            keeper: process.keeper,
+            process,
+            replies,
+            started_at: now_millis(),
+            state: wire::State::default(),
+            commands: Vec::new(),
+            companion: None,
+            eval_cells: false,
+        };
+        program.handshake(output, agent.discover_dialect()).await
+    }
+
+    /// Finds out what the agent can do. An older agent refuses some of these commands, which is an answer too.
+    async fn discover_dialect(mut self) -> Result<Self, Error> {
+        self.state = self.call(Command::GetState).await?;
+        let (_, protocol, hello, commands) = tokio::join!(
+            self.ask(Command::SetClientInfo { width: TERMINAL_WIDTH, capabilities: &CAPABILITIES }),
+            self.call::<Offers>(Command::GetProtocolInfo),
+            self.ask(Command::ExtensionRequest(Extension::Hello {})),
+            self.call::<Offers>(Command::GetCommands),
+        );
+        self.eval_cells = protocol.unwrap_or_default().capabilities.iter().any(|name| name == "eval_cells");
+        self.commands = commands.unwrap_or_default().commands;
+        if hello.is_ok() {
+            self.companion = Some(Host::Omo);
+        } else if self.commands.iter().any(|command| command.name == MESSAGE_COMMAND) {
+            self.companion = Some(Host::Pi);
+        }
+        Ok(self)
+    }
+
+    pub async fn root(&self) -> Option<Process> {
+        self.process.root().await
+    }
+
+    pub async fn call<T: DeserializeOwned>(&self, command: Command<'_>) -> Result<T, Error> {
+        self.call_as(&self.replies.next_id().to_string(), command).await
+    }
+
+    /// A call whose answer says only yes or no.
+    pub async fn ask(&self, command: Command<'_>) -> Result<(), Error> {
+        self.call::<IgnoredAny>(command).await?;
+        Ok(())
+    }
+
+    /// `id` comes back in `Event::Handled` if the agent deals with the prompt as a command.
+    pub async fn prompt(&self, id: &str, message: &str, images: &[agent::Image]) -> Result<(), Error> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Receipt {
+            #[serde(default)]
+            held_as_notice: bool,
+        }
+        let images = images.iter().map(|image| Image { data: &image.data, mime_type: &image.mime }).collect();
+        let prompt =
+            Command::Prompt { message, images, streaming_behavior: "steer", unknown_command_as_text: true };
+        match self.call_as(id, prompt).await? {
+            Some(Receipt { held_as_notice: true }) => Err(Error::Refused(
+                "The agent's session is paused, and it put this prompt aside. Resume it in the agent's own terminal"
+                    .to_owned(),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// Switches from the `current` model, sending only what differs.
+    pub async fn switch_model(&self, current: Option<&ModelRef>, wanted: &ModelRef) -> Result<(), Error> {
+        if current == Some(wanted) {
+            return Ok(());
+        }
+        if current.is_none_or(|current| (&current.provider, &current.id) != (&wanted.provider, &wanted.id)) {
+            self.ask(Command::SetModel { provider: &wanted.provider, model_id: &wanted.id }).await?;
+        }
+        match wanted.variant.as_deref() {
+            None | Some("default") => Ok(()),
+            Some(level) => self.ask(Command::SetThinkingLevel { level }).await,
+        }
+    }
+
+    /// Makes the context end just before `entry`. The process, and so its work, goes on. `last_entry` is the
+    /// newest entry of the session file.
+    pub async fn rewind(&self, entry: &str, last_entry: &str) -> Result<(), Error> {
+        let leaf_before = self.leaf(last_entry).await?;
+        match (self.ask(Command::NavigateTree { entry_id: entry }).await, self.companion) {
+            (Err(Error::Refused(_)), Some(_)) => {
+                self.send_text(&format!("/{REWIND_COMMAND} {entry}")).await?
+            }
+            (Err(Error::Refused(why)), None) => {
+                return Err(Error::Refused(format!("this agent needs the companion for that ({why})")));
+            }
+            (answer, _) => answer?,
+        }
+        // A slash command reports no failure, so the result is checked.
+        if self.leaf(last_entry).await? == leaf_before {
+            return Err(Error::Refused("an extension cancelled it".to_owned()));
+        }
+        Ok(())
+    }
+
+    /// Puts a note in the agent's context, ahead of any later notice of its own. It starts no turn.
+    pub async fn note(&self, text: &str) -> Result<(), Error> {
+        if self.companion == Some(Host::Pi) {
+            return self.message_through_companion(text, false).await;
+        }
+        let native = Command::SendCustomMessage {
+            custom_type: "backroom:note",
+            content: text,
+            display: false,
+            deliver_as: "steer",
+        };
+        match (self.ask(native).await, self.companion) {
+            (Err(Error::Refused(_)), Some(_)) => {
+                self.ask(Command::ExtensionRequest(Extension::Note { text })).await
+            }
+            // This is the last resort. It arrives as the user's own words, and after a notice that comes while idle.
+            (Err(Error::Refused(_)), None) => self.ask(Command::Steer { message: text }).await,
+            (answer, _) => answer,
+        }
+    }
+
+    /// Gives the agent news, and starts a turn if it is idle.
+    pub async fn wake(&self, text: &str) -> Result<(), Error> {
+        match self.companion {
+            Some(Host::Pi) => self.message_through_companion(text, true).await,
+            _ => self.send_text(text).await,
+        }
+    }
+
+    pub async fn answer_dialog(&self, id: &str, reply: DialogReply) -> Result<(), Error> {
+        self.process.write(&Numbered { id, command: &Command::ExtensionUiResponse(reply) }).await
+    }
+
+    /// Sends a prompt that is not in any inbox.
+    pub async fn send_text(&self, text: &str) -> Result<(), Error> {
+        self.prompt(&self.replies.next_id().to_string(), text, &[]).await
+    }
+
+    async fn call_as<T: DeserializeOwned>(&self, id: &str, command: Command<'_>) -> Result<T, Error> {
+        let numbered = Numbered { id, command: &command };
+        match self.replies.call(id, command.timeout(), self.process.write(&numbered)).await? {
+            Response { success: true, data, .. } => {
+                T::deserialize(data).map_err(|error| Error::Malformed(error.to_string()))
+            }
+            Response { error, .. } => Err(Error::Refused(error)),
+        }
+    }
+
+    /// The entry at which the context ends.
+    async fn leaf(&self, since: &str) -> Result<Option<String>, Error> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Entries {
+            leaf_id: Option<String>,
+        }
+        Ok(self.call::<Entries>(Command::GetEntries { since }).await?.leaf_id)
+    }
+
+    async fn message_through_companion(&self, text: &str, wake: bool) -> Result<(), Error> {
+        #[derive(Serialize)]
+        struct Message<'a> {
+            text: &'a str,
+            wake: bool,
+        }
+        self.send_text(&format!("/{MESSAGE_COMMAND} {}", json::encode(&Message { text, wake }))).await
+    }
+}

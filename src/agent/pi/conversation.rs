@@ -1,0 +1,390 @@
+//! Serves a session's connection: the session's requests become calls, and the agent's events become ours.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use serde::Deserialize;
+use tokio::task::JoinSet;
+
+use super::catalog::current_model;
+use super::client::Agent;
+use super::commands::{Command, Extension};
+use super::dialogs::Dialogs;
+use super::files::{self, Cut, Resume};
+use super::prompts::{Echo, Prompts};
+use super::steps::Steps;
+use super::tasks::{self, Tasks};
+use super::wake_sources::WakeSourceTracker;
+use super::wire::{self, Dialog, Event, Message, Method, State};
+use crate::agent::connection::{Call, Protocol, Reply};
+use crate::agent::{AgentEvent, Checkpoint, Content, Error, Prompt, Request};
+use crate::opencode::{MessageId, ModelRef, Payload};
+use crate::util::{Millis, blocking, sleep_until};
+use crate::work::Outcome;
+
+/// How long after a prompt we ask an agent that has started no run whether it means to.
+const RUN_TIMEOUT: Duration = Duration::from_secs(2);
+/// Starts a run for a prompt that is already in the agent's queue.
+const CONTINUE: &str =
+    "<system-reminder>The user interrupted you. Their next message follows.</system-reminder>";
+
+/// Lists the background work of one agent process.
+#[async_trait]
+pub trait WorkSource: Send {
+    fn observe(&mut self, event: &Event);
+
+    /// Waits for the next thing to do, and does it. It must be safe to cancel.
+    async fn step(&mut self);
+
+    /// The agent is gone, and so is all that it started.
+    fn finish(self: Box<Self>, outcome: &Outcome);
+}
+
+pub struct Conversation {
+    agent: Arc<Agent>,
+    source: Box<dyn WorkSource>,
+    resume: Option<Resume>,
+    /// The model that the agent is set to.
+    model: Option<ModelRef>,
+    run: Run,
+    prompts: Prompts,
+    steps: Steps,
+    dialogs: Dialogs,
+    wake_sources: WakeSourceTracker,
+    tasks: Tasks,
+    calls: JoinSet<Finished>,
+    /// The slash command whose output is being shown.
+    running_command: Option<MessageId>,
+    /// When to ask the agent whether the waiting prompts will run.
+    probe_at: Option<Instant>,
+    /// How many frames have come, to tell whether the agent did anything during a probe.
+    frames: u64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Run {
+    Idle,
+    /// `has_checkpoint` says whether the session has a way to cut before this run.
+    Running {
+        has_checkpoint: bool,
+    },
+    /// We have sent `abort`.
+    Aborting,
+}
+
+/// The result of a call that runs beside the connection's loop.
+enum Finished {
+    Prompt {
+        id: MessageId,
+        model: Option<ModelRef>,
+        result: Result<(), Error>,
+        reply: Reply,
+    },
+    Probe {
+        frames: u64,
+        idle: bool,
+    },
+    QueueCleared(Result<(), Error>),
+    /// The call has answered its request itself.
+    Other,
+}
+
+impl Protocol for Conversation {
+    type Frame = Event;
+
+    fn on_frame(&mut self, event: Event, events: &mut Vec<AgentEvent>) {
+        self.frames += 1;
+        if !self.is_echo(&event) {
+            self.source.observe(&event);
+        }
+        events.extend(self.wake_sources.observe(&event).map(AgentEvent::WakeSources));
+        if let Event::MessageEnd { message: Message::Custom { content, timestamp, .. } } = &event {
+            self.prompts.mark_note_entered(&content.text());
+            self.offer_checkpoint(timestamp.map(Cut::Notice), events);
+        }
+        match event {
+            Event::AgentStart => {
+                if self.run == Run::Idle {
+                    self.run = Run::Running { has_checkpoint: self.prompts.any_waiting() };
+                }
+                events.push(AgentEvent::TurnStarted);
+            }
+            Event::AgentSettled => self.end_run(events),
+            Event::MessageEnd { message: Message::User { content, timestamp } } => {
+                self.on_user_message(content, timestamp, events);
+            }
+            Event::Handled(id) => {
+                self.running_command.take_if(|command| **command == *id);
+                events.extend(self.prompts.remove(&id).map(accepted));
+            }
+            Event::ExtensionUiRequest(dialog) => self.on_dialog(*dialog, events),
+            Event::QuestionResolved { id } => events.push(AgentEvent::AskWithdrawn(id)),
+            Event::Extension { name, data } if name == "omo.task.updated" => self.tasks.update(&data, events),
+            event => events.extend(self.steps.translate(event).into_iter().map(AgentEvent::Content)),
+        }
+    }
+
+    fn on_call(&mut self, Call { request, reply }: Call, _: &mut Vec<AgentEvent>) {
+        let agent = self.agent.clone();
+        match request {
+            Request::Prompt(prompt) => self.prompt(prompt, reply),
+            Request::Note(text) => {
+                self.prompts.add_note(&text);
+                self.answer(reply, async move { agent.note(&text).await });
+            }
+            Request::Wake(text) => {
+                self.prompts.add_note(&text);
+                self.answer(reply, async move { agent.wake(&text).await });
+            }
+            Request::Interrupt => {
+                if self.run != Run::Idle {
+                    self.run = Run::Aborting;
+                }
+                self.answer(reply, async move { agent.ask(Command::Abort).await });
+            }
+            Request::Compact => self.answer(reply, async move { agent.ask(Command::Compact).await }),
+            Request::Rewind(checkpoint) => {
+                let file = self.resume.as_ref().map(|resume| resume.file.clone()).unwrap_or_default();
+                self.answer(reply, rewind(agent, file.into(), checkpoint));
+            }
+            Request::Answer { id, answer } => {
+                let answer = self.dialogs.reply(&id, answer);
+                self.answer(reply, async move { agent.answer_dialog(&id, answer).await });
+            }
+            Request::Rename(name) => {
+                self.answer(reply, async move { agent.ask(Command::SetSessionName { name: &name }).await });
+            }
+            // pi's commands run in backroom, so the session moves them itself.
+            Request::MoveToBackground => self.answer(reply, async { Ok(()) }),
+            Request::FireGoal => self.answer(reply, fire_goal(agent)),
+            Request::StopSubagent(id) => self.answer(reply, async move { tasks::cancel(&agent, &id).await }),
+            Request::SendToSubagent { id, text } => {
+                self.answer(reply, async move { tasks::send(&agent, &id, &text).await });
+            }
+        }
+    }
+
+    async fn step(&mut self, events: &mut Vec<AgentEvent>) {
+        tokio::select! {
+            () = self.source.step() => {}
+            () = self.tasks.step(events) => {}
+            Some(Ok(finished)) = self.calls.join_next() => self.on_finished(finished, events),
+            () = sleep_until(self.probe_at) => self.probe(),
+        }
+    }
+
+    async fn finish(self, outcome: Outcome) {
+        self.source.finish(&outcome);
+    }
+}
+
+impl Conversation {
+    pub fn new(
+        agent: Arc<Agent>,
+        source: Box<dyn WorkSource>,
+        resume: Option<Resume>,
+        directory: String,
+    ) -> Self {
+        Self {
+            model: current_model(&agent.state),
+            tasks: Tasks::new(&directory, resume.as_ref().map(|resume| &*resume.file)),
+            agent,
+            source,
+            resume,
+            run: Run::Idle,
+            prompts: Prompts::default(),
+            steps: Steps::default(),
+            dialogs: Dialogs::default(),
+            wake_sources: WakeSourceTracker::default(),
+            calls: JoinSet::new(),
+            running_command: None,
+            probe_at: None,
+            frames: 0,
+        }
+    }
+
+    fn answer(&mut self, reply: Reply, call: impl Future<Output = Result<(), Error>> + Send + 'static) {
+        self.calls.spawn(async move {
+            let _ = reply.send(call.await);
+            Finished::Other
+        });
+    }
+
+    fn prompt(&mut self, Prompt { id, text, images, model, .. }: Prompt, reply: Reply) {
+        let is_new = self.prompts.add(&id, &text);
+        let needs_run = self.run == Run::Idle;
+        let (agent, current) = (self.agent.clone(), self.model.clone());
+        self.calls.spawn(async move {
+            let send = async {
+                if let Some(model) = &model {
+                    agent.switch_model(current.as_ref(), model).await?;
+                }
+                if is_new {
+                    agent.prompt(&id, &text, &images).await?;
+                } else if needs_run {
+                    agent.wake(CONTINUE).await?;
+                }
+                Ok(())
+            };
+            let result = send.await;
+            Finished::Prompt { id, model, result, reply }
+        });
+    }
+
+    fn on_finished(&mut self, finished: Finished, events: &mut Vec<AgentEvent>) {
+        match finished {
+            Finished::Prompt { id, model, result, reply } => {
+                if result.is_ok() {
+                    self.model = model.or(self.model.take());
+                    self.probe_at = Some(Instant::now() + RUN_TIMEOUT);
+                } else {
+                    // The switch may have been made in part, so the next prompt makes it again.
+                    self.model = None;
+                    self.prompts.remove(&id);
+                }
+                let _ = reply.send(result);
+            }
+            // The agent took the prompts and ran nothing, as older ones do for a slash command.
+            Finished::Probe { frames, idle: true } if frames == self.frames && self.run == Run::Idle => {
+                self.running_command = None;
+                events.extend(self.prompts.take_waiting().into_iter().map(accepted));
+            }
+            Finished::Probe { .. } => self.probe_at = Some(Instant::now() + RUN_TIMEOUT),
+            Finished::QueueCleared(Ok(())) => {
+                events.extend(self.prompts.take_waiting().into_iter().map(AgentEvent::Returned));
+            }
+            Finished::QueueCleared(Err(_)) => {
+                events.extend(self.prompts.strand_waiting().into_iter().map(AgentEvent::Returned));
+            }
+            Finished::Other => {}
+        }
+    }
+
+    /// An agent can accept a prompt and run nothing. Without this check the session would be busy for ever.
+    fn probe(&mut self) {
+        self.probe_at = None;
+        if self.prompts.any_waiting() {
+            let (agent, frames) = (self.agent.clone(), self.frames);
+            self.calls.spawn(async move {
+                let state = agent.call::<State>(Command::GetState).await;
+                Finished::Probe {
+                    frames,
+                    idle: state.is_ok_and(|state| !state.is_streaming && !state.is_compacting),
+                }
+            });
+        }
+    }
+
+    fn end_run(&mut self, events: &mut Vec<AgentEvent>) {
+        // The agent keeps its queue through an abort, and would deliver it after the person's next prompt.
+        if std::mem::replace(&mut self.run, Run::Idle) == Run::Aborting && self.prompts.any_waiting() {
+            self.probe_at = None;
+            self.calls.spawn(clear_queue(self.agent.clone(), self.prompts.waiting_notes()));
+        }
+        if let Some(resume) = &mut self.resume
+            && !resume.written
+            && Path::new(&resume.file).exists()
+        {
+            resume.written = true;
+            events.push(AgentEvent::ResumeChanged(resume.token()));
+        }
+        events.push(AgentEvent::TurnEnded(self.steps.take_ending()));
+    }
+
+    fn on_user_message(
+        &mut self,
+        content: wire::Content,
+        timestamp: Option<Millis>,
+        events: &mut Vec<AgentEvent>,
+    ) {
+        let text = content.text();
+        let cut = timestamp.map(Cut::Prompt);
+        let checkpoint = cut.as_ref().map(Cut::checkpoint);
+        match self.prompts.match_echo(&text) {
+            Echo::Prompt(id) => events.push(AgentEvent::Accepted { id, checkpoint }),
+            // The model has it although the session took it back, so history must show it.
+            Echo::Stranded(id) => {
+                let payload = Payload { text, files: content.images(), ..Payload::default() };
+                events.push(AgentEvent::AcceptedAfterAll { id, payload, checkpoint });
+            }
+            Echo::Other => self.offer_checkpoint(cut, events),
+        }
+    }
+
+    /// A run that no prompt started can be cut before the notice that started it.
+    fn offer_checkpoint(&mut self, cut: Option<Cut>, events: &mut Vec<AgentEvent>) {
+        if let (Run::Running { has_checkpoint: false }, Some(cut)) = (self.run, cut) {
+            self.run = Run::Running { has_checkpoint: true };
+            events.push(AgentEvent::Content(Content::Checkpoint(cut.checkpoint())));
+        }
+    }
+
+    fn on_dialog(&mut self, dialog: Dialog, events: &mut Vec<AgentEvent>) {
+        if let Some(feedback) = self.dialogs.take_feedback(&dialog) {
+            let agent = self.agent.clone();
+            tokio::spawn(async move { agent.answer_dialog(&dialog.id, feedback).await });
+            return;
+        }
+        match dialog.method {
+            Method::Other => {}
+            Method::Notify => {
+                // A command enters history before its output does.
+                if let Some(command) = self.prompts.running_command() {
+                    events.extend(self.prompts.remove(&command).map(accepted));
+                    self.running_command = Some(command);
+                }
+                // Routine notices, such as a turn's speed, would drown the conversation.
+                if self.running_command.is_some() || matches!(&*dialog.notify_type, "warning" | "error") {
+                    let notice = Content::Notice { title: dialog.message.clone(), text: dialog.message };
+                    events.push(AgentEvent::Content(notice));
+                }
+            }
+            _ => events.push(AgentEvent::Ask(self.dialogs.ask(dialog))),
+        }
+    }
+
+    /// Words that we gave the agent must not be read as its notices about work.
+    fn is_echo(&self, event: &Event) -> bool {
+        matches!(event, Event::MessageEnd { message: Message::User { content, .. } }
+            if self.prompts.is_ours(&content.text()))
+    }
+}
+
+fn accepted(id: MessageId) -> AgentEvent {
+    AgentEvent::Accepted { id, checkpoint: None }
+}
+
+/// Clearing the queue also drops the `notes` that were in it, so they are sent again.
+async fn clear_queue(agent: Arc<Agent>, notes: Vec<String>) -> Finished {
+    let cleared = agent.ask(Command::ClearQueue).await;
+    if cleared.is_ok() {
+        for note in notes {
+            let _ = agent.note(&note).await;
+        }
+    }
+    Finished::QueueCleared(cleared)
+}
+
+async fn rewind(agent: Arc<Agent>, file: PathBuf, checkpoint: Checkpoint) -> Result<(), Error> {
+    let cut = Cut::decode(&checkpoint)?;
+    let place = blocking(move || files::locate(&file, cut)).await?;
+    agent.rewind(&place.entry, &place.last_entry).await
+}
+
+async fn fire_goal(agent: Arc<Agent>) -> Result<(), Error> {
+    #[derive(Deserialize)]
+    struct Answer {
+        fired: bool,
+        #[serde(default)]
+        reason: String,
+    }
+    let refusal = match agent.call(Command::ExtensionRequest(Extension::FireGoal {})).await {
+        Ok(Answer { fired: true, .. }) => return Ok(()),
+        Ok(Answer { reason, .. }) if reason == "not_armed" => "No goal timer is armed".to_owned(),
+        Ok(Answer { reason, .. }) => format!("The agent did not fire its goal timer: {reason}"),
+        Err(error) => format!("This agent cannot fire its goal timer: {error}"),
+    };
+    Err(Error::Refused(refusal))
+}

@@ -1,0 +1,248 @@
+//! Starts an OmO, senpi or pi for each purpose: a session, the catalog, a fork, generated text or a diagnosis.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tempfile::TempDir;
+
+use super::client::{Agent, COMPANION_COMMAND_PREFIX, Host};
+use super::commands::Command;
+use super::conversation::{Conversation, WorkSource};
+use super::files::{self, Cut, Resume};
+use super::replay::PiSessionFiles;
+use super::wire::{Content, Event, Message, Offers, StopReason};
+use super::{catalog, companion};
+use crate::agent::process::{Output, Program};
+use crate::agent::{
+    Capabilities, Catalogs, Connection, Driver, Error, Finding, Fork, Generate, ResumeToken, SessionFiles,
+    Start, Started,
+};
+use crate::opencode::{Location, SessionId};
+use crate::util::blocking;
+
+/// How long the model may take to generate a text.
+const GENERATE_TIMEOUT: Duration = Duration::from_secs(180);
+
+/// Makes the source that lists the background work of a new agent.
+type SourceFactory = Box<dyn Fn(Arc<Agent>, &Start) -> Box<dyn WorkSource> + Send + Sync>;
+
+pub struct PiDriver {
+    pub program: Program,
+    /// `None` if the person has turned the companion off.
+    pub companion: Option<Companion>,
+    pub source: SourceFactory,
+}
+
+pub struct Companion {
+    /// Where the companion reaches this server.
+    pub socket: PathBuf,
+}
+
+#[async_trait]
+impl Driver for PiDriver {
+    fn program(&self) -> &Program {
+        &self.program
+    }
+
+    async fn start(&self, start: Start) -> Result<Connection, Error> {
+        let directory = Path::new(&start.location.directory);
+        let earlier = start.resume.as_ref().and_then(Resume::decode);
+        let earlier_file = earlier.as_ref().map(|earlier| directory.join(&earlier.file));
+        let found = find_file(earlier_file.as_deref(), earlier_file.as_deref()).await;
+        let (mut agent, mut output) = self.start_for_session(&start, found.as_deref()).await?;
+        let mut resumed = found.is_some();
+        // The folder of sessions may have moved. Only a running agent knows where it is now.
+        if !resumed
+            && let Some(moved) =
+                find_file(earlier_file.as_deref(), file_of(&agent, directory).as_deref()).await
+        {
+            drop(agent);
+            output.exit().await;
+            (agent, output) = self.start_for_session(&start, Some(&moved)).await?;
+            resumed = true;
+        }
+        let lost = earlier.filter(|earlier| earlier.written && !resumed);
+        let resume = file_of(&agent, directory).map(|file| Resume::in_use(&file, resumed));
+        let commands = agent.commands.iter().map(|command| command.name.clone());
+        let started = Started {
+            capabilities: Capabilities {
+                rewind: true,
+                background: agent.companion == Some(Host::Pi),
+                announces_stops: false,
+            },
+            resume: resume.as_ref().map(Resume::token),
+            model: catalog::current_model(&agent.state),
+            commands: commands.filter(|name| !name.starts_with(COMPANION_COMMAND_PREFIX)).collect(),
+            process: agent.root().await.map(|process| process.identity()),
+            lost_context: lost.map(|lost| format!("its session file {} is gone", lost.file)),
+        };
+        let agent = Arc::new(agent);
+        let source = (self.source)(agent.clone(), &start);
+        let conversation = Conversation::new(agent, source, resume, start.location.directory);
+        Ok(Connection::open(conversation, output, started))
+    }
+
+    async fn catalog(&self, directory: &str) -> Result<Catalogs, Error> {
+        // An agent that is never prompted leaves no session behind.
+        let (agent, output) = Agent::start(&self.program, self.program.command(directory, None)?).await?;
+        tokio::spawn(output.exit());
+        catalog::ask(&agent, directory).await
+    }
+
+    /// The agent's own `fork` command kills its background work, so a second process does it. That one gets a copy:
+    /// given the original, it would add entries of its own, and restart the session's persistent monitors.
+    async fn fork(&self, fork: Fork) -> Result<Option<ResumeToken>, Error> {
+        let cut = fork.before.as_ref().map(Cut::decode).transpose()?;
+        let Some((_scratch, copy)) = self.copy_file(&fork.resume, &fork.directory, cut).await? else {
+            return Ok(None);
+        };
+        let mut command = self.program.command(&fork.directory, None)?;
+        command.arg("--fork").arg(copy);
+        let (agent, output) = Agent::start(&self.program, command).await?;
+        let file = file_of(&agent, Path::new(&fork.directory));
+        drop(agent);
+        output.exit().await;
+        Ok(file.map(|file| Resume::in_use(&file, true).token()))
+    }
+
+    async fn generate(&self, generate: Generate) -> Result<String, Error> {
+        let mut command = self.program.command(&generate.directory, None)?;
+        command.arg("--no-tools");
+        let copy = match &generate.context {
+            Some(resume) => self.copy_file(resume, &generate.directory, None).await?,
+            None => None,
+        };
+        match &copy {
+            Some((scratch, copy)) => command.arg("--fork").arg(copy).arg("--session-dir").arg(scratch.path()),
+            None => command.arg("--no-session"),
+        };
+        let (agent, mut output) = Agent::start(&self.program, command).await?;
+        let prompt = async {
+            if let Some(model) = &generate.model {
+                agent.switch_model(catalog::current_model(&agent.state).as_ref(), model).await?;
+            }
+            // The space keeps a prompt that starts with a slash from being run as a command.
+            let separator = if generate.prompt.starts_with('/') { " " } else { "" };
+            agent.send_text(&format!("{separator}{}", generate.prompt)).await
+        };
+        let exchange = async { tokio::try_join!(prompt, read_answer(&mut output)) };
+        let answer = tokio::time::timeout(GENERATE_TIMEOUT, exchange).await;
+        drop(agent);
+        output.exit().await;
+        let ((), text) = answer.map_err(|_| Error::Timeout(GENERATE_TIMEOUT))??;
+        Ok(text)
+    }
+
+    async fn diagnose(&self, directory: &str) -> Vec<(&'static str, Finding)> {
+        let location = Location { directory: directory.to_owned() };
+        let start = Start { session: SessionId::mint(), location, resume: None };
+        let (agent, output) = match self.start_for_session(&start, None).await {
+            Ok(started) => started,
+            Err(error) => {
+                let fix = "Run it in a terminal to see why, or set BACKROOM_AGENT. \
+                           To install pi: npm install -g @earendil-works/pi-coding-agent";
+                return vec![("agent", Finding::fault(error, fix))];
+            }
+        };
+        tokio::spawn(output.exit());
+        let name = &self.program.name.program;
+        let models = agent.call::<Offers>(Command::GetAvailableModels).await.unwrap_or_default().models;
+        let models = match models.len() {
+            0 => Finding::fault(
+                format!("{name} starts, but has no model"),
+                &format!("Run `{name}` in a terminal, and use /login."),
+            ),
+            count => Finding::Fine(format!("{name} starts; models: {count}")),
+        };
+        let companion = match agent.companion {
+            Some(Host::Omo) => Finding::Fine("it is loaded, for live output and Stop".to_owned()),
+            Some(Host::Pi) => Finding::Fine("it is loaded, and gives pi background tools".to_owned()),
+            None if self.companion.is_none() => {
+                Finding::Note("it is turned off, so some work has no live output and no Stop".to_owned())
+            }
+            None => Finding::fault(
+                "the agent did not load it",
+                "Let the agent's command pass on `-e FILE`, or set BACKROOM_NO_COMPANION=1.",
+            ),
+        };
+        vec![("agent", models), ("companion", companion)]
+    }
+
+    fn session_files(&self) -> Arc<dyn SessionFiles> {
+        Arc::new(PiSessionFiles)
+    }
+}
+
+impl PiDriver {
+    async fn start_for_session(
+        &self,
+        start: &Start,
+        file: Option<&Path>,
+    ) -> Result<(Agent, Output<Event>), Error> {
+        let mut command = self.program.command(&start.location.directory, Some(&start.session))?;
+        if let Some(file) = file {
+            command.arg("--session").arg(file);
+        }
+        if let Some(Companion { socket }) = &self.companion {
+            let entry = companion::install(&self.program.state).map_err(|error| {
+                self.program.start_error(format!("its companion was not written: {error}"))
+            })?;
+            command.arg("-e").arg(entry).env("BACKROOM_SOCKET", socket);
+        }
+        Agent::start(&self.program, command).await
+    }
+
+    /// Copies a session file, up to the cut, into a folder that is removed when it is dropped.
+    async fn copy_file(
+        &self,
+        resume: &ResumeToken,
+        directory: &str,
+        cut: Option<Cut>,
+    ) -> Result<Option<(TempDir, PathBuf)>, Error> {
+        let Some(resume) = Resume::decode(resume) else { return Ok(None) };
+        let file = Path::new(directory).join(&resume.file);
+        let Some(file) = find_file(Some(&file), Some(&file)).await else {
+            let gone = Error::Refused(format!("its session file {} is gone", resume.file));
+            return if resume.written { Err(gone) } else { Ok(None) };
+        };
+        let state = self.program.state.clone();
+        blocking(move || {
+            let scratch = tempfile::tempdir_in(state.path()).map_err(files::unreadable)?;
+            let copy = scratch.path().join("session.jsonl");
+            Ok(files::copy(&file, &copy, cut)?.then_some((scratch, copy)))
+        })
+        .await
+    }
+}
+
+/// The agent resolves a relative path against its own directory.
+fn file_of(agent: &Agent, directory: &Path) -> Option<PathBuf> {
+    agent.state.session_file.as_ref().map(|file| directory.join(file))
+}
+
+/// Finds a session file where it was, or else under its name in the folder of sessions that holds `neighbour`.
+async fn find_file(file: Option<&Path>, neighbour: Option<&Path>) -> Option<PathBuf> {
+    let (file, neighbour) = (file?.to_owned(), neighbour?.to_owned());
+    blocking(move || files::find(&file, &neighbour)).await
+}
+
+/// The text of the last reply of the next run.
+async fn read_answer(output: &mut Output<Event>) -> Result<String, Error> {
+    let mut answer = Err(Error::Refused("the model gave no answer".to_owned()));
+    loop {
+        match output.next().await.ok_or(Error::Gone)? {
+            Event::MessageEnd { message: Message::Assistant(reply) } => {
+                answer = match reply.stop_reason {
+                    StopReason::Error | StopReason::Aborted => Err(Error::Refused(
+                        reply.error_message.unwrap_or_else(|| "the model failed".to_owned()),
+                    )),
+                    _ => Ok(Content::Blocks(reply.content).text()),
+                };
+            }
+            Event::AgentSettled => return answer,
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! The files in which an agent keeps its own sessions. We only ever read them.
+
+use std::io;
+use std::path::Path;
+
+use super::Content;
+use crate::store::{AgentFile, ResumeToken};
+use crate::util::{Millis, millis_of};
+
+/// More files than this in one agent's folder are not listed.
+const MAX_FILES: usize = 100_000;
+
+/// A resume token also records how much of its file our history shows. Every method but `identify` may block.
+pub trait SessionFiles: Send + Sync {
+    /// The session files beneath a catalog's `sessions_root`.
+    fn list(&self, root: &Path) -> Vec<AgentFile>;
+
+    /// Reads what a list of sessions needs. The token that it gives has read nothing yet.
+    fn summarize(&self, path: &str) -> io::Result<Summary>;
+
+    /// The file that a token stands for, so that it is not listed as another session.
+    fn identify(&self, resume: &ResumeToken) -> Option<FileIdentity>;
+
+    /// The same token for a file that has moved.
+    fn relocate(&self, resume: &ResumeToken, path: &str) -> ResumeToken;
+
+    /// Whether something other than our agent has added to the file.
+    fn has_unread(&self, resume: &ResumeToken) -> bool;
+
+    /// Passes on what is unread, oldest first, in batches of about a MiB. It stops when `send` returns false.
+    fn read(&self, resume: &ResumeToken, send: &mut dyn FnMut(Batch) -> bool) -> io::Result<()>;
+
+    /// Our agent has ended, and all that it wrote came to us as events. A token that was not last given by a
+    /// running agent or by a fork is returned as it is.
+    fn mark_read(&self, resume: &ResumeToken) -> ResumeToken;
+}
+
+pub struct FileIdentity {
+    pub path: String,
+    /// The agent's own id for the session. It stays the same when the file moves.
+    pub id: String,
+}
+
+pub struct Summary {
+    pub id: String,
+    pub directory: String,
+    pub created: Option<Millis>,
+    /// Its name, or else the person's first words.
+    pub title: Option<String>,
+    pub resume: ResumeToken,
+}
+
+#[derive(Debug)]
+pub struct Batch {
+    pub entries: Vec<StoredEntry>,
+    /// The token that has read up to here.
+    pub resume: ResumeToken,
+}
+
+/// A turn begins at each prompt, and ends at the next prompt or at the end of the file.
+#[derive(Debug)]
+pub struct StoredEntry {
+    /// `None` means the time of the entry before it.
+    pub time: Option<Millis>,
+    pub content: Content,
+}
+
+/// The `.jsonl` files in a folder and in its subfolders down to `depth`.
+pub fn list_jsonl_files(root: &Path, depth: usize) -> Vec<AgentFile> {
+    let describe = |entry: ignore::DirEntry| {
+        let path = entry.path().to_str()?;
+        let file = entry.metadata().ok()?;
+        let modified = millis_of(file.modified().ok()?);
+        let is_session = file.is_file() && path.ends_with(".jsonl");
+        is_session.then(|| AgentFile { path: path.to_owned(), bytes: file.len(), modified })
+    };
+    let mut walk = ignore::WalkBuilder::new(root);
+    walk.standard_filters(false).follow_links(true).max_depth(Some(depth + 1));
+    walk.build().flatten().filter_map(describe).take(MAX_FILES).collect()
+}

@@ -1,0 +1,110 @@
+//! Reading a session's history.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::State;
+use axum::routing;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::sessions::{Cursors, Page, page_size};
+use crate::http::extract::Ids;
+use crate::http::query::Query;
+use crate::http::reply::{Answer, Json};
+use crate::http::services::{App, Services};
+use crate::json::{self, encode_cursor};
+use crate::opencode::{ApiError, Data, Message, MessageId, SessionId};
+use crate::store::{Direction, MessageQuery};
+use crate::util::blocking;
+
+pub fn routes() -> Router<Arc<Services>> {
+    Router::new()
+        .route("/api/session/{id}/message", routing::get(list))
+        .route("/api/session/{id}/message/{message}", routing::get(get))
+}
+
+/// OpenChamber builds these itself, so the form is fixed.
+#[derive(Serialize, Deserialize)]
+struct Cursor {
+    id: MessageId,
+    order: Direction,
+    direction: PageDirection,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum PageDirection {
+    Next,
+    Previous,
+}
+
+async fn list(
+    State(app): App,
+    Ids(session): Ids<SessionId>,
+    query: Query,
+) -> Answer<Json<Page<Box<RawValue>>>> {
+    app.sessions.importer.refresh(&app.sessions.registry.record(&session).await?).await;
+    wait_for_session(&app, &session).await?;
+    let (after, order, way) = match query.cursor::<Cursor>()? {
+        Some(Cursor { id, order, direction }) => (Some(id), order, direction),
+        None => (None, query.choice("order")?.unwrap_or_default(), PageDirection::Next),
+    };
+    let scan = if way == PageDirection::Next { order } else { order.reversed() };
+    let asked = MessageQuery {
+        session: session.clone(),
+        kind: query.parse("type")?,
+        order: scan,
+        after,
+        limit: page_size(&query)?,
+    };
+    let mut messages = app.store.messages(asked).await?.ok_or_else(ApiError::invalid_cursor)?;
+    if way == PageDirection::Previous {
+        messages.reverse();
+    }
+    // Streamed text is stored only when its part ends.
+    if let Some(open) = open_message(&app, &session).await?
+        && let Some((_, stored)) = messages.iter_mut().find(|(id, _)| id == open.id())
+    {
+        *stored = blocking(move || json::raw(&open)).await;
+    }
+    let cursor =
+        |(id, _): &(MessageId, _), direction| encode_cursor(&Cursor { id: id.clone(), order, direction });
+    let (previous, next) = (
+        messages.first().map(|first| cursor(first, PageDirection::Previous)),
+        messages.last().map(|last| cursor(last, PageDirection::Next)),
+    );
+    Ok(Json(Page {
+        data: messages.into_iter().map(|(_, body)| body).collect(),
+        cursor: Cursors { previous, next },
+    }))
+}
+
+async fn get(
+    State(app): App,
+    Ids((session, id)): Ids<(SessionId, MessageId)>,
+) -> Answer<Json<Data<Box<RawValue>>>> {
+    app.sessions.registry.record(&session).await?;
+    let data = match open_message(&app, &session).await?.filter(|open| *open.id() == id) {
+        Some(open) => Some(blocking(move || json::raw(&open)).await),
+        None => app.store.message(&session, &id).await?,
+    };
+    Ok(Json(Data { data: data.ok_or_else(|| ApiError::no_message(&session, &id))? }))
+}
+
+/// A shell's completion is in history as soon as its `shell.exited` is sent, so the session must have dealt with it.
+async fn wait_for_session(app: &Services, id: &SessionId) -> Answer<()> {
+    if let Some(session) = app.sessions.registry.get_open(id) {
+        session.query(|_| ()).await?;
+    }
+    Ok(())
+}
+
+/// The assistant message that is being written, with the text that has streamed so far.
+async fn open_message(app: &Services, id: &SessionId) -> Answer<Option<Message>> {
+    let Some(session) = app.sessions.registry.get_open(id) else { return Ok(None) };
+    Ok(session
+        .query(|conversation| conversation.transcript().open_message().cloned())
+        .await?
+        .map(Message::Assistant))
+}

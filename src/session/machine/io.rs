@@ -1,0 +1,227 @@
+//! What goes into a conversation, and what comes out.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use crate::agent::{
+    self, AgentEvent, AgentName, Batch, Checkpoint, Content, Request, ResumeToken, Started, Subagent,
+};
+use crate::json::{Raw, RawObject};
+use crate::opencode::{
+    Answers, Decision, Delivery, DialogEvent, FormId, InboxItem, Location, MessageId, ModelRef, OutputPage,
+    Payload, PermissionId, SessionId, ShellId, ShellInfo,
+};
+use crate::session::error::StartError;
+use crate::session::transcript::{SessionFrame, SubagentCard};
+use crate::store::SessionWrite;
+use crate::util::Millis;
+use crate::work::{NotStopped, Note, Outcome, Work};
+
+/// The time of an input: by the calendar for history, and by a steady clock for deadlines.
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    pub millis: Millis,
+    pub instant: Instant,
+}
+
+/// Names one request to one agent. It is never used twice, so a reply from an earlier agent matches nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct CallId(pub u64);
+
+#[derive(Debug)]
+pub enum Input {
+    /// The first input. `abandoned` says that the server which held the session has died.
+    Opened {
+        abandoned: bool,
+    },
+    /// It must be stored before it takes effect or is answered.
+    Change(Change),
+    Action(Action),
+    Agent(AgentInput),
+    Work(Arc<Work>, WorkUpdate),
+    /// For the session of a subagent.
+    Child(ChildInput),
+    /// A deadline has come. `has_work` says whether any work of the session or of its subagents is running.
+    Tick {
+        has_work: bool,
+    },
+}
+
+/// What a client changes.
+#[derive(Clone, Debug)]
+pub enum Change {
+    Submit {
+        item: Arc<InboxItem>,
+        starts_run: bool,
+    },
+    /// Changes when a waiting message goes to the agent, or with no `delivery` takes it back.
+    Amend {
+        id: MessageId,
+        delivery: Option<Delivery>,
+    },
+    Compact(MessageId),
+    /// Sets a standing instruction, or with no value removes it.
+    Instruct {
+        key: String,
+        value: Option<Raw>,
+    },
+    Edit(Edit),
+    /// `agent` is the one that offers the model, if that is not the session's own.
+    SelectModel {
+        model: ModelRef,
+        agent: Option<AgentName>,
+    },
+    /// With no message, takes a staged revert back.
+    StageRevert(Option<MessageId>),
+    /// `resume` stands for the copy of the conversation in the new directory.
+    Move {
+        location: Location,
+        real_directory: String,
+        project: String,
+        resume: Option<ResumeToken>,
+    },
+    Delete,
+}
+
+/// A change that concerns nothing but the session's record and history.
+#[derive(Clone, Debug)]
+pub enum Edit {
+    /// What is `None` stays as it is.
+    Update {
+        title: Option<String>,
+        metadata: Option<RawObject>,
+        archived: Option<bool>,
+    },
+    /// A title that a later one from the agent may replace.
+    SuggestTitle(String),
+    Viewed(Millis),
+    SelectMode(String),
+    /// The agent's file has changed at this time, or has moved.
+    FileChanged {
+        modified: Millis,
+        resume: Option<ResumeToken>,
+    },
+}
+
+/// What a client or the server asks for that must work even when nothing can be stored.
+#[derive(Debug)]
+pub enum Action {
+    /// It is answered by `Effect::AgentReady`.
+    StartAgent,
+    /// Shows what others have added to the agent's session file.
+    Refresh,
+    /// With `resume`, waiting messages then start a new run.
+    Interrupt {
+        resume: bool,
+    },
+    Decide {
+        id: PermissionId,
+        decision: Decision,
+        message: Option<String>,
+    },
+    /// With no answers, dismisses the form.
+    AnswerForm {
+        id: FormId,
+        answers: Option<Answers>,
+    },
+    /// Carries out the staged revert. It is answered by `Effect::Reverted`. `checkpoint` is `None` if the agent's
+    /// context has nothing at or after the message.
+    CommitRevert {
+        message: MessageId,
+        checkpoint: Option<Checkpoint>,
+    },
+    /// Keeps a client's note until the subagent has really stopped.
+    HoldSubagentNote {
+        child: SessionId,
+        note: Note,
+    },
+    /// A person's stop of this subagent is over.
+    SubagentStopped(SessionId),
+    /// Adds a message for people alone.
+    Post(Payload),
+    /// Ends the agent if it has nothing to do. It must not be sent while the session has running work.
+    Evict,
+    Shutdown,
+}
+
+#[derive(Debug)]
+pub enum AgentInput {
+    Imported(Batch),
+    ImportEnded,
+    Started(Result<(AgentName, Started), StartError>),
+    Event(AgentEvent),
+    Replied(CallId, Result<(), agent::Error>),
+    /// The token has changed while no agent is running.
+    ResumeChanged(ResumeToken),
+}
+
+/// The board's `WorkEvent`, with what the session needs from the board and from the log.
+#[derive(Debug)]
+pub enum WorkUpdate {
+    Listed(Box<ShellInfo>),
+    Unlisted,
+    Unstoppable,
+    /// It is answered by `Effect::StopAnnounced`.
+    Stopping,
+    NotStopped(NotStopped),
+    EndedAfterFailedStop,
+    /// It takes the place of the work that had this id.
+    Restarted(ShellId),
+    Stopped(Note),
+    /// `output` is the end of the log.
+    Ended {
+        info: Box<ShellInfo>,
+        output: OutputPage,
+    },
+    Matched(String),
+}
+
+#[derive(Clone, Debug)]
+pub enum ChildInput {
+    State(Subagent),
+    Content(Content),
+    /// It has started a subagent of its own, or that one's state has changed.
+    Card {
+        card: SubagentCard,
+        is_new: bool,
+    },
+    /// The agent that ran it has ended.
+    Lost,
+}
+
+/// What the root session passes on to the session of one of its subagents.
+#[derive(Clone, Debug)]
+pub struct SubagentUpdate {
+    pub child: SessionId,
+    pub input: ChildInput,
+}
+
+/// The writes are stored first, and the rest is then carried out in order.
+#[derive(Debug, Default)]
+pub struct Output {
+    pub writes: Vec<SessionWrite>,
+    pub effects: Vec<Effect>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Effect {
+    Frame(Box<SessionFrame>),
+    DialogFrame(Box<DialogEvent>),
+    /// Read what is unread in the agent's file. Answer with `Imported` inputs and then `ImportEnded`.
+    Import(ResumeToken),
+    /// Answer with `Started`.
+    StartAgent,
+    /// Answer with `Replied`.
+    Call(CallId, Request),
+    /// End the agent, and give its work this outcome. `AgentEvent::Exited` follows.
+    StopAgent(Outcome),
+    /// The agent is gone. The commands that its tool calls were waiting for run on without them.
+    AgentGone,
+    /// The session has a new resume token, whose file must not be listed as another session.
+    RegisterFile(ResumeToken),
+    AgentReady(Result<(), StartError>),
+    Reverted(Result<(), agent::Error>),
+    /// The agent knows that this work is being stopped, or will be told before its next prompt.
+    StopAnnounced(ShellId),
+    Subagent(SubagentUpdate),
+}

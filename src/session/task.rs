@@ -1,0 +1,423 @@
+//! The task that owns one open session. It feeds the conversation its inputs, and carries out what comes back.
+//!
+//! What an input changes is stored before its frames are sent, unless the database cannot be written. Slow calls
+//! to the agent run beside the loop, so that Stop and interrupt never wait behind them.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
+use tokio::task::JoinSet;
+
+use super::agents::Agents;
+use super::error::{Error, StartError};
+use super::handle::{AgentPhase, Control, Mailbox, Reply, SessionHandle, Status};
+use super::launch::{Launched, Launcher};
+use super::machine::{
+    Action, AgentInput, AgentState, CallId, Conversation, Effect, Input, Now, Output, SubagentUpdate,
+    WorkUpdate, user_command_message,
+};
+use super::transcript::SessionFrame;
+use crate::agent::connection::Call;
+use crate::agent::{self, AgentEvent, Batch, Request, ResumeToken};
+use crate::board::{Board, WorkEvent};
+use crate::events::Bus;
+use crate::opencode::{Durable, Frame, SessionData, SessionId, ShellId};
+use crate::store::{SessionWrite, Store};
+use crate::util::{blocking, now_millis, sleep_until};
+use crate::work::{Outcome, Role, Work};
+
+/// How much of a log's end a completion message holds.
+const COMPLETION_BYTES: u64 = 64 << 10;
+/// How many messages may wait for the service that follows subagents. Past that, their root sessions wait.
+const MAX_QUEUED_SUBAGENT_MESSAGES: usize = 256;
+
+/// What every session's task works with.
+pub struct Context {
+    pub store: Store,
+    pub bus: Bus,
+    pub board: Board,
+    pub agents: Agents,
+    pub launcher: Launcher,
+    pub to_subagents: mpsc::Sender<SubagentMessage>,
+}
+
+/// What a root session has for the session of one of its subagents.
+pub enum SubagentMessage {
+    Update { root: SessionHandle, update: SubagentUpdate },
+    Work { child: SessionId, work: Arc<Work>, event: WorkEvent },
+}
+
+pub fn subagent_channel() -> (mpsc::Sender<SubagentMessage>, mpsc::Receiver<SubagentMessage>) {
+    mpsc::channel(MAX_QUEUED_SUBAGENT_MESSAGES)
+}
+
+pub fn now() -> Now {
+    Now { millis: now_millis(), instant: Instant::now() }
+}
+
+pub fn status_of(conversation: &Conversation) -> Status {
+    let agent = match conversation.agent_state() {
+        AgentState::Dormant => AgentPhase::Dormant,
+        AgentState::Importing => AgentPhase::Importing,
+        AgentState::Starting => AgentPhase::Starting,
+        AgentState::Live(_) => AgentPhase::Live { idle_since: conversation.idle_since() },
+        AgentState::Stopping => AgentPhase::Stopping,
+    };
+    let info = &conversation.record().info;
+    Status { location: info.location.clone(), busy: conversation.is_busy(), last_idle: info.time.idle, agent }
+}
+
+pub struct SessionTask {
+    id: SessionId,
+    context: Arc<Context>,
+    conversation: Conversation,
+    mailbox: Mailbox,
+    /// The task's own handle, for as long as it has an agent or a deadline.
+    keep_open: Option<SessionHandle>,
+    agent: Option<RunningAgent>,
+    import: Option<mpsc::Receiver<Batch>>,
+    launch: JoinSet<Result<Launched, StartError>>,
+    /// Each of these ends with an input.
+    pending: JoinSet<AgentInput>,
+    waiting_for_agent: Vec<Reply>,
+    waiting_for_revert: Vec<Reply>,
+    /// The board kills each of these when its sender is dropped.
+    stops: HashMap<ShellId, oneshot::Sender<()>>,
+}
+
+struct RunningAgent {
+    requests: mpsc::Sender<Call>,
+    events: mpsc::Receiver<Vec<AgentEvent>>,
+    stop: Option<oneshot::Sender<Outcome>>,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl SessionTask {
+    pub fn new(context: Arc<Context>, conversation: Conversation, mailbox: Mailbox) -> Self {
+        Self {
+            id: conversation.record().info.id.clone(),
+            context,
+            conversation,
+            mailbox,
+            keep_open: None,
+            agent: None,
+            import: None,
+            launch: JoinSet::new(),
+            pending: JoinSet::new(),
+            waiting_for_agent: Vec::new(),
+            waiting_for_revert: Vec::new(),
+            stops: HashMap::new(),
+        }
+    }
+
+    /// Returns when the last handle is gone.
+    pub async fn run(mut self) {
+        let store = self.context.store.clone();
+        loop {
+            // While the queue of writes is full, the agent's events and its file are left unread.
+            let has_room = store.has_room();
+            tokio::select! {
+                // Work comes first: a card must be linked to its shell before the agent's next event ends that card.
+                biased;
+                Some((_open, work, event)) = self.mailbox.work.recv() => self.on_work(work, event).await,
+                control = self.mailbox.controls.recv() => match control {
+                    Some((_open, control)) => self.on_control(control).await,
+                    None => return,
+                },
+                () = sleep_until(self.conversation.deadline()) => self.feed([Input::Tick { has_work: self.has_work() }]).await,
+                Some(Ok(input)) = self.pending.join_next() => self.feed([Input::Agent(input)]).await,
+                Some(launched) = self.launch.join_next() => {
+                    self.on_launched(launched.unwrap_or(Err(StartError::ShuttingDown))).await;
+                }
+                events = receive(self.agent.as_mut().map(|agent| &mut agent.events)), if has_room => {
+                    self.on_events(events).await;
+                }
+                batch = receive(self.import.as_mut()), if has_room => self.on_imported(batch).await,
+                () = store.room(), if !has_room => {}
+            }
+        }
+    }
+
+    async fn on_control(&mut self, control: Control) {
+        match control {
+            Control::Input(input, reply) => {
+                let _ = reply.send(self.apply(input).await);
+            }
+            Control::StartAgent(reply) => {
+                match self.conversation.apply(Input::Action(Action::StartAgent), now()) {
+                    Ok(output) => {
+                        self.waiting_for_agent.push(reply);
+                        self.store_and_carry_out(output).await;
+                    }
+                    Err(error) => {
+                        let _ = reply.send(Err(error));
+                    }
+                }
+            }
+            Control::CommitRevert { message, checkpoint, reply } => {
+                match self
+                    .conversation
+                    .apply(Input::Action(Action::CommitRevert { message, checkpoint }), now())
+                {
+                    Ok(output) => {
+                        self.waiting_for_revert.push(reply);
+                        self.store_and_carry_out(output).await;
+                    }
+                    Err(error) => {
+                        let _ = reply.send(Err(error));
+                    }
+                }
+            }
+            Control::Call(request, reply) => {
+                let call = self.call(request);
+                tokio::spawn(async move { reply.send(call.await) });
+            }
+            Control::Query(look) => look(&self.conversation),
+        }
+    }
+
+    /// A client's change is tried on a copy, which becomes the conversation once the change is stored.
+    async fn apply(&mut self, input: Input) -> Result<(), Error> {
+        match input {
+            Input::Change(_) => {
+                let mut changed = self.conversation.clone();
+                let Output { writes, effects } = changed.apply(input, now())?;
+                if !writes.is_empty() {
+                    self.context.store.commit_session(&self.id, writes).await?;
+                }
+                self.conversation = changed;
+                self.carry_out(effects).await;
+            }
+            Input::Action(Action::Evict) if self.has_work() => {}
+            input => {
+                let output = self.conversation.apply(input, now())?;
+                self.store_and_carry_out(output).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// For inputs that nobody waits for. They are stored together.
+    async fn feed(&mut self, inputs: impl IntoIterator<Item = Input>) {
+        let mut all = Output::default();
+        for input in inputs {
+            if let Ok(Output { writes, effects }) = self.conversation.apply(input, now()) {
+                all.writes.extend(writes);
+                all.effects.extend(effects);
+            }
+        }
+        self.store_and_carry_out(all).await;
+    }
+
+    async fn store_and_carry_out(&mut self, Output { writes, effects }: Output) {
+        if !writes.is_empty() {
+            self.context.store.save_session(&self.id, writes);
+            self.context.store.flush().await;
+        }
+        self.carry_out(effects).await;
+    }
+
+    async fn on_work(&mut self, work: Arc<Work>, event: WorkEvent) {
+        if let Some(child) = work.session.clone().filter(|session| *session != self.id) {
+            let _ = self.context.to_subagents.send(SubagentMessage::Work { child, work, event }).await;
+            return;
+        }
+        let board = &self.context.board;
+        // The board sends `shell.exited` when this is dropped, which is after the note's frame.
+        let mut _note_recorded = None;
+        let update = match event {
+            WorkEvent::Listed => WorkUpdate::Listed(Box::new(board.info(&work))),
+            WorkEvent::Unlisted => WorkUpdate::Unlisted,
+            WorkEvent::Unstoppable => WorkUpdate::Unstoppable,
+            WorkEvent::Stopping(told) => {
+                self.stops.insert(work.id.clone(), told);
+                WorkUpdate::Stopping
+            }
+            WorkEvent::NotStopped(why) => WorkUpdate::NotStopped(why),
+            WorkEvent::EndedAfterFailedStop => WorkUpdate::EndedAfterFailedStop,
+            WorkEvent::Restarted(previous) => WorkUpdate::Restarted(previous),
+            WorkEvent::Stopped(note, recorded) => {
+                _note_recorded = Some(recorded);
+                WorkUpdate::Stopped(note)
+            }
+            WorkEvent::Ended => {
+                self.stops.remove(&work.id);
+                let log = board.log(&work.id);
+                let output = blocking(move || log.tail(COMPLETION_BYTES)).await.unwrap_or_default();
+                WorkUpdate::Ended { info: Box::new(board.info(&work)), output }
+            }
+            WorkEvent::Matched(lines) => WorkUpdate::Matched(lines),
+        };
+        self.feed([Input::Work(work, update)]).await;
+    }
+
+    async fn on_launched(&mut self, launched: Result<Launched, StartError>) {
+        let started = launched.map(|Launched { name, connection, permit }| {
+            let agent::Connection { requests, events, stop, started } = connection;
+            self.agent = Some(RunningAgent { requests, events, stop: Some(stop), _permit: permit });
+            (name, started)
+        });
+        self.feed([Input::Agent(AgentInput::Started(started))]).await;
+    }
+
+    async fn on_events(&mut self, events: Option<Vec<AgentEvent>>) {
+        let events = events.unwrap_or_else(|| vec![AgentEvent::Exited("was lost".to_owned())]);
+        let mut inputs = Vec::new();
+        for event in events {
+            if let AgentEvent::Exited(account) = &event {
+                tracing::info!("the agent {account}");
+                self.agent = None;
+                inputs.extend(self.mark_file_read().await.map(AgentInput::ResumeChanged));
+            }
+            inputs.push(AgentInput::Event(event));
+        }
+        self.feed(inputs.into_iter().map(Input::Agent)).await;
+    }
+
+    async fn on_imported(&mut self, batch: Option<Batch>) {
+        if batch.is_none() {
+            self.import = None;
+        }
+        self.feed([Input::Agent(batch.map_or(AgentInput::ImportEnded, AgentInput::Imported))]).await;
+    }
+
+    async fn carry_out(&mut self, effects: Vec<Effect>) {
+        let status = status_of(&self.conversation);
+        let is_active = status.agent != AgentPhase::Dormant || self.conversation.deadline().is_some();
+        // The handle that is let go here may be the last, so it is dropped only when the effects are done.
+        let own = self.keep_open.take().or_else(|| self.mailbox.own.upgrade());
+        self.mailbox.status.send_if_modified(|old| std::mem::replace(old, status) != *old);
+        for effect in effects {
+            match effect {
+                Effect::Frame(frame) => self.publish(*frame),
+                Effect::DialogFrame(event) => {
+                    self.context.bus.publish(&event.frame(&self.conversation.record().info.location));
+                }
+                Effect::Import(resume) => self.start_import(resume),
+                Effect::StartAgent => {
+                    let launch = self.context.launcher.clone().launch(self.conversation.record().clone());
+                    self.launch.spawn(tracing::Instrument::in_current_span(launch));
+                }
+                Effect::Call(id, request) => self.start_call(id, request),
+                Effect::StopAgent(outcome) => {
+                    self.launch.abort_all();
+                    if let Some(stop) = self.agent.as_mut().and_then(|agent| agent.stop.take()) {
+                        let _ = stop.send(outcome);
+                    }
+                }
+                Effect::AgentGone => release_foreground_work(&self.context.board, &self.id),
+                Effect::RegisterFile(resume) => self.register_file(&resume),
+                Effect::AgentReady(result) => {
+                    for reply in self.waiting_for_agent.drain(..) {
+                        let _ = reply.send(result.clone().map_err(Error::from));
+                    }
+                }
+                Effect::Reverted(result) => {
+                    for reply in self.waiting_for_revert.drain(..) {
+                        let _ = reply.send(
+                            result.clone().map_err(|source| Error::Failed { action: "go back", source }),
+                        );
+                    }
+                }
+                Effect::StopAnnounced(work) => {
+                    self.stops.remove(&work);
+                }
+                Effect::Subagent(update) => {
+                    if let Some(root) = own.clone() {
+                        let _ =
+                            self.context.to_subagents.send(SubagentMessage::Update { root, update }).await;
+                    }
+                }
+            }
+        }
+        if is_active {
+            self.keep_open = own;
+        }
+    }
+
+    fn publish(&self, SessionFrame { id, created, seq, event }: SessionFrame) {
+        let (name, version) = event.signature();
+        self.context.bus.publish(&Frame {
+            id,
+            created: Some(created),
+            name,
+            location: Some(&self.conversation.record().info.location),
+            data: SessionData { session: &self.id, event: &event },
+            durable: version.map(|version| Durable { session: &self.id, seq, version }),
+        });
+    }
+
+    fn start_call(&mut self, id: CallId, request: Request) {
+        let call = self.call(request);
+        self.pending.spawn(async move { AgentInput::Replied(id, call.await) });
+    }
+
+    /// The request is queued now, so requests reach the agent in order. The future waits for its reply.
+    fn call(&self, request: Request) -> impl Future<Output = Result<(), agent::Error>> + use<> {
+        let (reply, answer) = oneshot::channel();
+        let queued = match self.agent.as_ref().map(|agent| agent.requests.try_send(Call { request, reply })) {
+            Some(Err(mpsc::error::TrySendError::Full(_))) => Err(agent::Error::Overloaded),
+            _ => Ok(()),
+        };
+        async move {
+            queued?;
+            answer.await.unwrap_or(Err(agent::Error::Gone))
+        }
+    }
+
+    fn start_import(&mut self, resume: ResumeToken) {
+        let (sender, batches) = mpsc::channel(1);
+        self.import = Some(batches);
+        let Some(files) = self.context.agents.files_of(self.conversation.record()) else { return };
+        let span = tracing::Span::current();
+        tokio::task::spawn_blocking(move || {
+            if files.has_unread(&resume)
+                && let Err(error) = files.read(&resume, &mut |batch| sender.blocking_send(batch).is_ok())
+            {
+                tracing::warn!(parent: span, "could not read the agent's session file: {error}");
+            }
+        });
+    }
+
+    async fn mark_file_read(&self) -> Option<ResumeToken> {
+        let record = self.conversation.record();
+        let (files, resume) = (self.context.agents.files_of(record)?, record.resume.clone()?);
+        Some(blocking(move || files.mark_read(&resume)).await)
+    }
+
+    fn register_file(&self, resume: &ResumeToken) {
+        let files = self.context.agents.files_of(self.conversation.record());
+        if let Some(file) = files.and_then(|files| files.identify(resume)) {
+            let write = SessionWrite::AgentFile { path: file.path, agent_id: file.id };
+            self.context.store.save_session(&self.id, vec![write]);
+        }
+    }
+
+    fn has_work(&self) -> bool {
+        let children = self.conversation.subagents().map(|known| known.session.clone());
+        self.context.launcher.has_work(&Vec::from_iter(children.chain([self.id.clone()])))
+    }
+}
+
+/// Lets the commands that we run for a session's tool calls go on without those calls.
+pub fn release_foreground_work(board: &Board, session: &SessionId) {
+    let is_awaited = |work: &Work| {
+        work.session.as_ref() == Some(session)
+            && work.role == Role::Foreground
+            && work.keeper().is_some()
+            && user_command_message(work).is_none()
+    };
+    for work in board.running(is_awaited) {
+        board.release(&work.id);
+    }
+}
+
+/// With no channel, waits for ever.
+async fn receive<T>(channel: Option<&mut mpsc::Receiver<T>>) -> Option<T> {
+    match channel {
+        Some(channel) => channel.recv().await,
+        None => std::future::pending().await,
+    }
+}

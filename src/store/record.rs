@@ -1,0 +1,123 @@
+//! What is stored of a session besides its messages.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use crate::json::Raw;
+use crate::opencode::{InboxItem, MessageId, SessionId, SessionInfo};
+use crate::work::todo::Phase;
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SessionRecord {
+    /// Its metadata is stored in a row of its own.
+    pub info: SessionInfo,
+    /// Its directory with symlinks resolved: what it is listed under.
+    pub real_directory: String,
+    pub titled_by_user: bool,
+    /// The `seq` of its next durable frame.
+    pub seq: u64,
+    /// Clients have been told that a run started, and not yet that it ended.
+    pub running: bool,
+    /// The assistant message that is being written.
+    pub open_message: Option<MessageId>,
+    /// The agent that it belongs to. `None` until one has started for it.
+    pub agent: Option<AgentName>,
+    pub resume: Option<ResumeToken>,
+    /// The identity of its latest agent's process.
+    pub agent_process: Option<String>,
+    #[serde(rename = "task")]
+    pub subagent: Option<SubagentLink>,
+    /// What the agent must be told before its next prompt.
+    #[serde(rename = "untold")]
+    pub pending_notes: Vec<String>,
+    pub todo: Vec<Phase>,
+}
+
+impl SessionRecord {
+    pub fn new(info: SessionInfo) -> Self {
+        Self {
+            real_directory: info.location.real(),
+            info,
+            titled_by_user: false,
+            seq: 0,
+            running: false,
+            open_message: None,
+            agent: None,
+            resume: None,
+            agent_process: None,
+            subagent: None,
+            pending_notes: Vec::new(),
+            todo: Vec::new(),
+        }
+    }
+}
+
+/// Names one of the configured agents.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AgentName {
+    /// Any agent of this protocol can resume the session.
+    pub protocol: String,
+    /// The program's file name, for people. It is empty for a session from format 1.
+    pub program: String,
+}
+
+impl fmt::Display for AgentName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.program.is_empty() { &self.protocol } else { &self.program })
+    }
+}
+
+/// All that a driver needs to find a conversation again. It means nothing outside that driver.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct ResumeToken(pub Raw);
+
+/// A place at which a driver can cut a conversation. It means nothing outside that driver.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Checkpoint(pub Raw);
+
+/// Makes a session the child session of a subagent.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SubagentLink {
+    /// The session whose agent runs the subagent.
+    #[serde(rename = "parent")]
+    pub root: SessionId,
+    /// The agent's own id for it.
+    pub id: String,
+    /// Its ending was seen.
+    #[serde(default)]
+    pub ended: bool,
+}
+
+pub type Instructions = BTreeMap<String, Instruction>;
+
+/// A client's standing instruction. With no value, it was removed and the agent does not know yet.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Instruction {
+    pub value: Option<Raw>,
+    pub told: bool,
+}
+
+/// Something that a client has asked for and that waits for the agent.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum InboxEntry {
+    Message(Arc<InboxItem>),
+    Compaction(MessageId),
+}
+
+impl InboxEntry {
+    pub fn id(&self) -> &MessageId {
+        match self {
+            Self::Message(item) => &item.id,
+            Self::Compaction(id) => id,
+        }
+    }
+}
