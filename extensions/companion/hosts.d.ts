@@ -92,6 +92,7 @@ export interface PiPackage {
 /** A piece of work, as the server describes it. */
 export interface Item {
   id: string;
+  name?: string;
   sessionID?: string;
   command: string;
   status: "running" | "exited" | "timeout" | "killed";

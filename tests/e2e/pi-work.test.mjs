@@ -43,10 +43,7 @@ check("the agent reads, answers and stops its own work, and no other", pi, async
   const [session, nap] = [await s.session(), sleeper()];
   await s.turn(session, background(`printf 'Name? '; read name; echo "hi $name"; ${nap}`));
   const { id } = await s.created(nap);
-  const use = async (tool, args) => {
-    await s.turn(session, call(tool, args));
-    return model.requests.at(-1).at(-1);
-  };
+  const use = (tool, args) => result(s, model, session, tool, args);
   await s.shows(id, "Name? ");
   assert.match(await use("work_output", { id }), /waiting for input.*\nBytes 0 to 6 of 6:\nName\?/);
   await use("work_send", { id, text: "there" });
@@ -55,6 +52,42 @@ check("the agent reads, answers and stops its own work, and no other", pi, async
   assert.match(await use("monitor", { command: "true", filter: "(" }), /filter: regex parse error/);
   assert.match(await use("work_stop", { id }), /killed, agent/);
   assert.deepEqual([alive(nap), heard(model, "The user stopped")], [false, []]);
+});
+
+/** Has the model call one tool, and gives the result that it read. */
+async function result(s, model, session, tool, args) {
+  await s.turn(session, call(tool, args));
+  return model.requests.at(-1).at(-1);
+}
+
+check("the agent waits for, searches and restarts a command on a terminal", pi, async (s, { model }) => {
+  const [session, nap] = [await s.session(), sleeper()];
+  const use = (tool, args) => result(s, model, session, tool, args);
+  await use("bash", { command: `seq 50000; test -t 1 && echo on a $((1 + 1))ty; ${nap}`, background: true, tty: true });
+  const { id } = await s.created(nap);
+  assert.match(await use("work_wait", { id, match: "^on a" }), /^It printed: on a 2ty\n/);
+  assert.match(await use("work_wait", { id, port: 9, timeout: 0.05 }), /^Gave up after 0.05 s/);
+  assert.equal(await use("work_search", { id, pattern: "^7$", context: 1 }), "10- 6\n12: 7\n14- 8");
+  assert.match(await use("work_search", { id, pattern: "1" }), /Search on with cursor \d+\.$/);
+
+  const [, restarted] = (await use("work_restart", { id })).match(/^It now runs as (sh_\w+) \(running/);
+  await s.shows(restarted, "on a 2ty");
+  assert.deepEqual([(await s.info(id)).metadata.backroom.cause, heard(model, "The user")], ["agent", []]);
+});
+
+check("the agent reads the person's work in its project, and cannot change it", pi, async (s, { model }) => {
+  const session = await s.session();
+  const use = (tool, args) => result(s, model, session, tool, args);
+  const run = (name, cwd) =>
+    s.ok("POST", "/backroom/work", { name, cwd, argv: ["/bin/sh", "-c", `echo $((6 * 7)); ${sleeper()}`] });
+  const { id } = await run("web", s.directory);
+  await run("private", "/");
+  await s.shows(id, "42");
+  const listed = await use("work_output", {});
+  assert.ok(listed.includes(`${id} (running, named web, the user's own)`) && !listed.includes("private"), listed);
+  assert.match(await use("work_output", { id: "web" }), /\n42\n$/);
+  assert.match(await use("work_search", { id: "private", pattern: "4" }), /nor to the user in this project/);
+  assert.match(await use("work_restart", { id: "web" }), /does not belong to this session/);
 });
 
 check("a foreground command is a shell with live output, and leaves no row", pi, async (s, { model }) => {

@@ -5,7 +5,7 @@ import os from "node:os";
 /** @typedef {{ filter?: string, description?: string }} Watch */
 
 /** Thrown through pi's tool to end the call while its command runs on. */
-class RunsOn extends Error {
+class StillRunning extends Error {
   /** @param {Item} item @param {string} how */
   constructor(item, how) {
     super(`${how} (ID: ${item.id}).`);
@@ -30,9 +30,19 @@ export function bashTool(pi, library, server, sessionID, watches) {
       "Return at once and let the command run on, as for a server or a long build. " +
       "You are woken with its output when it ends, so do not poll.",
   };
+  const tty = {
+    type: "boolean",
+    description:
+      "Run it on a terminal, for a program that holds its output back, does not watch, or does not prompt without " +
+      "one. If it may ask a question, set `background` too, and answer with work_send.",
+  };
   return {
     ...builtIn,
-    parameters: { type: "object", properties: { ...builtIn.parameters.properties, background }, required: ["command"] },
+    parameters: {
+      type: "object",
+      properties: { ...builtIn.parameters.properties, background, tty },
+      required: ["command"],
+    },
     async execute(call, args, signal, onUpdate, context) {
       const { shellPath, shellCommandPrefix } = pi.getSettings();
       const { shell, args: flags } = library.getShellConfig(shellPath?.replace(/^~(?=\/)/, os.homedir()));
@@ -50,11 +60,12 @@ export function bashTool(pi, library, server, sessionID, watches) {
           sessionID,
           timeoutMillis: options.timeout ? Math.ceil(options.timeout * 1000) : undefined,
           role: args.background ? "delegated" : "foreground",
+          tty: Boolean(args.tty),
           monitor,
         });
         if (args.background)
-          throw new RunsOn(item, monitor ? "The monitor is running" : "The command is running in the background");
-        return attend(server, item, options);
+          throw new StillRunning(item, monitor ? "The monitor is running" : "The command is running in the background");
+        return streamUntilDone(server, item, options);
       };
 
       try {
@@ -64,8 +75,8 @@ export function bashTool(pi, library, server, sessionID, watches) {
         });
         return await tool.execute(call, args, signal, onUpdate, context);
       } catch (error) {
-        if (!(error instanceof RunsOn)) throw error;
-        const text = `${error.message}\n\nYou will be notified automatically. Use work_output, work_send and work_stop if you need to.`;
+        if (!(error instanceof StillRunning)) throw error;
+        const text = `${error.message}\n\nYou will be notified automatically. Use work_output, work_wait, work_send and work_stop if you need to.`;
         return { content: [{ type: "text", text }], details: { id: error.id } };
       }
     },
@@ -76,7 +87,7 @@ export function bashTool(pi, library, server, sessionID, watches) {
  * Streams a foreground command until it ends or is moved to the background. The errors are those that pi expects.
  * @param {import("./server.mjs").Server} server @param {Item} item @param {import("../hosts.js").ExecOptions} options
  */
-async function attend(server, { id, sessionID }, { onData, signal, timeout }) {
+async function streamUntilDone(server, { id, sessionID }, { onData, signal, timeout }) {
   const stop = () => void server.post(`/${id}/stop`, { sessionID }).catch(() => {});
   signal?.addEventListener("abort", stop);
   if (signal?.aborted) stop();
@@ -84,7 +95,7 @@ async function attend(server, { id, sessionID }, { onData, signal, timeout }) {
     for await (const { page, released, ended } of server.lines(`/${id}/follow?foreground`)) {
       if (page) onData(Buffer.from(`${page.truncated ? "[some output was dropped here]\n" : ""}${page.output}`));
       else if (released)
-        throw new RunsOn(released, "The user moved the command to the background, where it is still running");
+        throw new StillRunning(released, "The user moved the command to the background, where it is still running");
       else if (signal?.aborted) throw new Error("aborted");
       else if (ended.status === "timeout") throw new Error(`timeout:${timeout}`);
       else return { exitCode: exitCodeOf(ended) };

@@ -1,14 +1,7 @@
-// The companion inside pi: background commands, monitors, and the tools to read, answer and stop them.
+// The companion inside pi: background commands, monitors, and the tools that go with them.
 import { bashTool } from "./bash.mjs";
 import { Server } from "./server.mjs";
-
-/** How much output one `work_output` call gives. */
-const OUTPUT_BYTES = 16 * 1024;
-
-/** @param {string} description */
-const string = (description) => ({ type: "string", description });
-/** @param {string} text */
-const say = (text) => ({ content: [{ type: "text", text }], details: {} });
+import { string, workTools } from "./work.mjs";
 
 /** @param {import("../hosts.js").Pi} pi @param {import("../hosts.js").PiPackage} library @param {string} socket */
 export function joinPi(pi, library, socket) {
@@ -38,21 +31,6 @@ export function joinPi(pi, library, socket) {
 function tools(pi, library, server, sessionID) {
   /** @type {Map<string, import("./bash.mjs").Watch>} */
   const watches = new Map();
-  const id = string("The ID of a background command or monitor");
-
-  /** The model may reach the work of its own session only. @param {string} given */
-  const own = async (given) => {
-    /** @type {{ item: import("../hosts.js").Item }} */
-    const { item } = await server.get(`/${encodeURIComponent(given)}`);
-    if (item.sessionID !== sessionID) throw new Error(`${given} does not belong to this session`);
-    return item;
-  };
-  /** @param {import("../hosts.js").Item} item */
-  const describe = ({ id, status, exit, signal, cause, waitingForInput, ports, command }) => {
-    const ending = exit === undefined ? (signal ?? cause) : `code ${exit}`;
-    const facts = [status, ending, waitingForInput && "waiting for input", ports?.length && `ports ${ports}`];
-    return `${id} (${facts.filter(Boolean).join(", ")}): ${command}`;
-  };
 
   return [
     bashTool(pi, library, server, sessionID, watches),
@@ -81,57 +59,6 @@ function tools(pi, library, server, sessionID) {
         }
       },
     },
-    {
-      name: "work_output",
-      label: "work_output",
-      description:
-        "Read the state and latest output of a background command or monitor. With no ID, list this session's work.",
-      parameters: {
-        type: "object",
-        properties: {
-          id,
-          cursor: { type: "integer", description: "Read on from this byte, as given by an earlier call" },
-        },
-      },
-      async execute(_call, args) {
-        /** @type {import("../hosts.js").Item[]} */
-        const items = await server.get(`?session=${sessionID}&ended=10`);
-        if (!args.id) return say(items.map(describe).join("\n") || "This session has no background work.");
-        const item = await own(args.id);
-        const { size } = await server.get(`/${item.id}/output?limit=0`);
-        const from = args.cursor ?? Math.max(0, size - OUTPUT_BYTES);
-        /** @type {import("../hosts.js").Page} */
-        const page = await server.get(`/${item.id}/output?cursor=${from}&limit=${OUTPUT_BYTES}`);
-        const range = `Bytes ${from} to ${page.cursor} of ${page.size}${page.truncated ? ", of which some were dropped" : ""}:`;
-        return say([describe(items.find((listed) => listed.id === item.id) ?? item), range, page.output].join("\n"));
-      },
-    },
-    {
-      name: "work_send",
-      label: "work_send",
-      description: "Type a line into a background command.",
-      parameters: {
-        type: "object",
-        properties: {
-          id,
-          text: string("The line, without its newline"),
-          eof: { type: "boolean", description: "Then end its input" },
-        },
-        required: ["id"],
-      },
-      async execute(_call, args) {
-        const text = typeof args.text === "string" ? `${args.text}\n` : "";
-        await server.post(`/${(await own(args.id)).id}/input`, { text, close: Boolean(args.eof) });
-        return say("Sent.");
-      },
-    },
-    {
-      name: "work_stop",
-      label: "work_stop",
-      description: "Stop a background command or monitor, with all that it started.",
-      parameters: { type: "object", properties: { id }, required: ["id"] },
-      execute: async (_call, args) =>
-        say(describe(await server.post(`/${(await own(args.id)).id}/stop`, { sessionID }))),
-    },
+    ...workTools(server, sessionID),
   ];
 }

@@ -16,8 +16,8 @@ export class Server {
     this.#socketPath = fits ? socket : `/proc/self/fd/${openSync(path.dirname(socket), "r")}/${path.basename(socket)}`;
   }
 
-  /** @param {string} route Under `/backroom/work`. @returns {Promise<any>} */
-  get = async (route) => decode(await this.#send("GET", route));
+  /** @param {string} route Under `/backroom/work`. @param {AbortSignal} [signal] @returns {Promise<any>} */
+  get = async (route, signal) => decode(await this.#send("GET", route, undefined, signal));
 
   /** @param {string} route @param {object} body @returns {Promise<any>} */
   post = async (route, body) => decode(await this.#send("POST", route, body));
@@ -32,8 +32,11 @@ export class Server {
     }
   }
 
-  /** A refusal becomes an error with the server's own words. @param {string} method @param {string} route @param {object} [body] */
-  async #send(method, route, body) {
+  /**
+   * A refusal becomes an error with the server's own words.
+   * @param {string} method @param {string} route @param {object} [body] @param {AbortSignal} [signal]
+   */
+  async #send(method, route, body, signal) {
     const headers = { "content-type": "application/json" };
     const request = http.request({
       socketPath: this.#socketPath,
@@ -41,6 +44,7 @@ export class Server {
       path: `/backroom/work${route}`,
       headers,
       agent: false,
+      signal,
     });
     const [response] = /** @type {[http.IncomingMessage]} */ (
       await once(request.end(JSON.stringify(body)), "response")
