@@ -221,7 +221,7 @@ pub fn cursor(data: &[u8]) {
 pub fn report(data: &[u8]) {
     use report_wire::{Entry, Event, Progress};
     match (Entry::parse(data), decode::<Value>(data)) {
-        (Err(reason), _) => assert!(!reason.is_empty()),
+        (Err(reason), _) => assert!(!reason.to_string().is_empty()),
         (Ok(Entry { kind, execution, event }), Ok(line)) => {
             assert!(line["kind"] == kind && line["execution_id"] == execution);
             match event {

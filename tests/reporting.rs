@@ -228,3 +228,48 @@ fn a_report_with_a_bad_query_or_from_a_foreign_page_is_refused_whole() {
         .assert_refused(403, "another site");
     assert_eq!(listed(&server), json!([]));
 }
+
+#[test]
+fn deleting_a_session_asks_its_reported_work_to_stop_and_does_not_wait_for_what_takes_no_stops() {
+    let server = Home::new().serve();
+    let session = server.session();
+    let mut stoppable = Reporter::start(&server, &["--stoppable", "--session", &session]);
+    let mut unstoppable = Reporter::start(&server, &["--session", &session]);
+    stoppable.send("ExecutionStarted", json!({"code_preview": "build"}));
+    unstoppable.send("ExecutionStarted", json!({"code_preview": "deploy"}));
+    let (build, deploy) = (server.created(&"build"), server.created(&"deploy"));
+    std::thread::scope(|both| {
+        both.spawn(|| server.ok(&format!("DELETE /api/session/{session}"), Value::Null));
+        BufReader::new(stoppable.0.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
+        stoppable.send("ExecutionFinished", json!({"exit_code": 143}));
+    });
+    assert_eq!(
+        (server.cause(&build), text(&server.info(&deploy)["status"])),
+        ("user".into(), "running".into())
+    );
+}
+
+#[test]
+fn an_agent_that_was_told_of_a_failed_stop_hears_when_the_work_ends_after_all() {
+    let server = Home::new().serve();
+    let session = server.session();
+    server.turn(&session, "hello");
+    let mut reporter = Reporter::start(&server, &["--stoppable", "--session", &session]);
+    reporter.send("ExecutionStarted", json!({"code_preview": "slow"}));
+    server.stop(&server.created(&"slow")).assert_refused(400, "still running after 10 s");
+    reporter.send("ExecutionFinished", json!({"exit_code": 143}));
+    let note = until("a third note", || {
+        server.heard(&session).into_iter().filter(|(kind, _)| kind == "note").nth(2)
+    });
+    assert!(note.1.contains("has ended after all"), "{note:?}");
+}
+
+#[test]
+fn a_report_in_utf_16_with_its_byte_order_mark_reads_like_any_other() {
+    let server = Home::new().serve();
+    let mut reporter = Reporter::start(&server, &["--session", &server.session()]);
+    let bytes: Vec<u8> = format!("\u{feff}{SAMPLE}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    reporter.0.stdin.as_mut().unwrap().write_all(&bytes).unwrap();
+    assert_eq!(reporter.end(), (0, Vec::new()));
+    assert_eq!(server.output(&server.created(&"pip install")), SAMPLE_LOG);
+}

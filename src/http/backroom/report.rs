@@ -16,7 +16,7 @@ use crate::http::reply::Answer;
 use crate::http::services::{App, Services};
 use crate::json;
 use crate::lines::Lines;
-use crate::opencode::SessionId;
+use crate::opencode::{ApiError, SessionId};
 use crate::source::Owner;
 use crate::source::report::{self, MAX_LINE_BYTES, Owners, Terms};
 
@@ -37,7 +37,7 @@ pub async fn receive(
         // Reading sends "100 Continue". A client that gets our answer first may never send its body.
         std::pin::Pin::new(&mut chunks).peek().await;
     }
-    let lines = Lines::of_body(Body::from_stream(chunks), MAX_LINE_BYTES);
+    let lines = Lines::of_body(Body::from_stream(report::decode(chunks)), MAX_LINE_BYTES);
     let mut replies = report::follow(app.board.clone(), app, Terms { owner, location, stoppable }, lines);
     let answer = stream::poll_fn(move |context| replies.poll_recv(context));
     let answer = answer.map(|reply| Ok::<_, Infallible>(json::line(&reply)));
@@ -45,6 +45,8 @@ pub async fn receive(
 }
 
 impl Owners for Arc<Services> {
+    type Error = ApiError;
+
     async fn open(&self, session: &SessionId) -> Answer<Owner> {
         owners::open(self, session).await
     }

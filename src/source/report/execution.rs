@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::rejection::{MAX_LISTED, MAX_NAME_BYTES, Rejection};
 use super::wire::{Finished, Generated, Progress, Started, Telemetry};
 use crate::board::{self, Board, OWN_ENTRY_KINDS, WorkHandle, WorkObserver};
 use crate::json::{self, Object};
@@ -13,10 +14,6 @@ use crate::work::{Artifact, Details, KILL_TIMEOUT, Kind, Origin, Outcome, Work};
 
 /// The command, and each other text of a start, is cut here.
 const MAX_PREVIEW_CHARS: usize = 2000;
-/// How many packages, and how many artifacts, one piece of work lists.
-const MAX_LISTED: usize = 500;
-/// The longest name of a package, and the longest path or media type of an artifact.
-const MAX_NAME_BYTES: usize = 1024;
 /// Telemetry comes often, and would push all else out of the journal.
 const TELEMETRY_JOURNAL_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -58,7 +55,7 @@ impl Execution {
         Ok(Self { board, work, handle, stopping: None, telemetry_journalled_at: None, unkept: 0 })
     }
 
-    pub fn advance(&mut self, kind: &str, progress: Progress) -> Result<(), String> {
+    pub fn advance(&mut self, kind: &str, progress: Progress) -> Result<(), Rejection> {
         match progress {
             Progress::Output(output) => self.handle.write(output.chunk.as_bytes()),
             Progress::Truncated => {
@@ -76,7 +73,7 @@ impl Execution {
             }
             Progress::Telemetry(telemetry) => self.measure(kind, &telemetry),
             Progress::Other(_) if OWN_ENTRY_KINDS.contains(&kind) => {
-                return Err(format!("kind: {kind:?} is one of the journal's own"));
+                return Err(Rejection::ReservedKind(kind.to_owned()));
             }
             Progress::Other(_) if self.work.session.is_none() => self.unkept += 1,
             Progress::Other(fields) => self.journal(kind, fields),
@@ -90,12 +87,12 @@ impl Execution {
     }
 
     /// Ends the work, even if not all of its artifacts can be listed.
-    pub fn finish(mut self, finished: Finished) -> Result<(), String> {
+    pub fn finish(mut self, finished: Finished) -> Result<(), Rejection> {
         let paths = finished.artifacts.into_iter().flatten();
         let listed = self.list(paths.map(|path| Artifact { path, ..Artifact::default() }), add_artifact);
         let stop = self.stopping.take().filter(|(_, given_up_at)| Instant::now() < *given_up_at);
         self.end(stop.map_or(Outcome::Exit(finished.exit_code), |(outcome, _)| outcome));
-        listed.map_err(|reason| format!("{reason}. The work has ended all the same"))
+        listed.map_err(|reason| Rejection::EndedAnyway(Box::new(reason)))
     }
 
     pub fn end(mut self, outcome: Outcome) {
@@ -111,8 +108,8 @@ impl Execution {
     fn list<T>(
         &self,
         items: impl IntoIterator<Item = T>,
-        add: fn(&mut Details, T) -> Result<(), String>,
-    ) -> Result<(), String> {
+        add: fn(&mut Details, T) -> Result<(), Rejection>,
+    ) -> Result<(), Rejection> {
         let mut refusal = None;
         self.handle.change(|work| {
             refusal = items.into_iter().filter_map(|item| add(&mut work.details, item).err()).last();
@@ -134,7 +131,7 @@ impl Execution {
     }
 }
 
-fn add_package(details: &mut Details, package: String) -> Result<(), String> {
+fn add_package(details: &mut Details, package: String) -> Result<(), Rejection> {
     let packages = details.packages.get_or_insert_default();
     if !packages.contains(&package) {
         ensure_room("packages", packages.len(), &package)?;
@@ -144,7 +141,7 @@ fn add_package(details: &mut Details, package: String) -> Result<(), String> {
 }
 
 /// What is said of a path later adds to what was said before.
-fn add_artifact(details: &mut Details, new: Artifact) -> Result<(), String> {
+fn add_artifact(details: &mut Details, new: Artifact) -> Result<(), Rejection> {
     ensure_room("mime_type", 0, new.mime_type.as_deref().unwrap_or_default())?;
     let artifacts = details.artifacts.get_or_insert_default();
     match artifacts.iter_mut().find(|known| known.path == new.path) {
@@ -160,10 +157,12 @@ fn add_artifact(details: &mut Details, new: Artifact) -> Result<(), String> {
     Ok(())
 }
 
-fn ensure_room(field: &str, listed: usize, name: &str) -> Result<(), String> {
-    match (listed, name.len()) {
-        (MAX_LISTED.., _) => Err(format!("{field}: only the first {MAX_LISTED} are listed")),
-        (_, ..=MAX_NAME_BYTES) => Ok(()),
-        _ => Err(format!("{field}: a name of more than {MAX_NAME_BYTES} bytes is not listed")),
+fn ensure_room(field: &'static str, listed: usize, name: &str) -> Result<(), Rejection> {
+    if listed >= MAX_LISTED {
+        return Err(Rejection::ListFull(field));
     }
+    if name.len() > MAX_NAME_BYTES {
+        return Err(Rejection::NameTooLong(field));
+    }
+    Ok(())
 }

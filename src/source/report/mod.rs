@@ -1,11 +1,15 @@
 //! Work that another program tells us about, as a stream of execution events.
 
 mod execution;
+mod rejection;
 pub mod wire;
 
 use std::collections::HashMap;
 
+use bytes::Bytes;
 use execution::Execution;
+use futures_util::{Stream, TryStreamExt};
+use rejection::Rejection;
 use tokio::sync::mpsc;
 pub use wire::Reply;
 use wire::{Entry, Event, Started};
@@ -13,7 +17,7 @@ use wire::{Entry, Event, Started};
 use super::Owner;
 use crate::board::{Board, Control, MAX_RUNNING, next_control};
 use crate::lines::{BodyLines, Line};
-use crate::opencode::{ApiError, Location, SessionId};
+use crate::opencode::{Location, SessionId};
 use crate::work::Outcome;
 
 pub const MAX_LINE_BYTES: usize = 1 << 20;
@@ -33,7 +37,9 @@ pub struct Terms {
 
 /// Finds the session that a start names.
 pub trait Owners: Send + Sync + 'static {
-    fn open(&self, session: &SessionId) -> impl Future<Output = Result<Owner, ApiError>> + Send;
+    type Error: std::error::Error + Send + Sync;
+
+    fn open(&self, session: &SessionId) -> impl Future<Output = Result<Owner, Self::Error>> + Send;
 }
 
 struct Report<O> {
@@ -44,6 +50,17 @@ struct Report<O> {
     open: HashMap<String, Execution>,
     /// The first line whose rejection found no room, and how many there were.
     unanswered: Option<(u64, u64)>,
+}
+
+/// Turns a report's bytes into UTF-8. They are that already, unless they start with a byte-order mark of UTF-16.
+pub fn decode<E>(chunks: impl Stream<Item = Result<Bytes, E>>) -> impl Stream<Item = Result<Bytes, E>> {
+    let mut decoder = encoding_rs::UTF_8.new_decoder();
+    chunks.map_ok(move |chunk| {
+        let capacity = decoder.max_utf8_buffer_length(chunk.len()).expect("a chunk fits in memory");
+        let mut text = String::with_capacity(capacity);
+        let _ = decoder.decode_to_string(&chunk, &mut text, false);
+        text.into()
+    })
 }
 
 /// Follows a report to its end, and gives the replies to it. Reading never waits for them to be taken.
@@ -66,15 +83,17 @@ impl<O: Owners> Report<O> {
                 line = next_line => {
                     let Some(line) = line else { break };
                     number += 1;
-                    if let Err(message) = self.read(line).await {
-                        self.reject(number, message);
+                    if let Err(rejection) = self.read(line).await {
+                        self.reject(number, &rejection);
                     }
                     tokio::task::consume_budget().await;
                 }
                 (name, control) = next_control(&mut self.open) => self.obey(name, control),
             }
         }
-        self.open.into_values().for_each(|execution| execution.end(Outcome::Lost));
+        for execution in self.open.into_values() {
+            execution.end(Outcome::Lost);
+        }
         if let Some((line, count)) = self.unanswered {
             let message =
                 format!("{count} rejections, from this line on, were left out: the answer was not read");
@@ -82,16 +101,17 @@ impl<O: Owners> Report<O> {
         }
     }
 
-    async fn read(&mut self, line: Line) -> Result<(), String> {
+    async fn read(&mut self, line: Line) -> Result<(), Rejection> {
         let Line::Whole(line) = line else {
-            return Err(format!("a line may have {MAX_LINE_BYTES} bytes"));
+            return Err(Rejection::TooLong);
         };
+        // Files that were joined may each start with a byte-order mark.
         let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii_end();
         if line.is_empty() {
             return Ok(());
         }
         let Entry { kind, execution: name, event } = Entry::parse(line)?;
-        let not_open = || format!("execution_id: {name:?} has not started, or has finished");
+        let not_open = || Rejection::NotOpen(name.clone());
         match event {
             Event::Started(started) => self.start(name, started).await,
             Event::Progress(progress) => {
@@ -101,25 +121,25 @@ impl<O: Owners> Report<O> {
         }
     }
 
-    async fn start(&mut self, name: String, started: Started) -> Result<(), String> {
+    async fn start(&mut self, name: String, started: Started) -> Result<(), Rejection> {
         if self.open.contains_key(&name) {
-            return Err(format!("execution_id: {name:?} has already started"));
+            return Err(Rejection::AlreadyStarted(name));
         }
         let owner = match started.owner_session_id.as_deref() {
             None | Some("") => self.terms.owner.clone(),
-            Some(id) => Some(self.owner(id).await.map_err(|error| format!("owner_session_id: {error}"))?),
+            Some(id) => Some(self.owner(id).await?),
         };
         let mut work = execution::describe(started, self.terms.location.clone());
         work.unstoppable = (!self.terms.stoppable).then(|| "its reporter takes no stops".to_owned());
         let observer = owner.map(|owner| owner.take_on(&mut work));
-        let execution = Execution::open(self.board.clone(), work, observer)
-            .map_err(|_| format!("at most {MAX_RUNNING} pieces of work may run at once"))?;
+        let execution = Execution::open(self.board.clone(), work, observer).map_err(|_| Rejection::Full)?;
         self.open.insert(name, execution);
         Ok(())
     }
 
-    async fn owner(&self, id: &str) -> Result<Owner, ApiError> {
-        self.owners.open(&id.parse().map_err(ApiError::refused)?).await
+    async fn owner(&self, id: &str) -> Result<Owner, Rejection> {
+        let id = id.parse().map_err(|error| Rejection::Owner(Box::new(error)))?;
+        self.owners.open(&id).await.map_err(|error| Rejection::Owner(Box::new(error)))
     }
 
     fn obey(&mut self, name: String, control: Control) {
@@ -137,7 +157,8 @@ impl<O: Owners> Report<O> {
         }
     }
 
-    fn reject(&mut self, line: u64, mut message: String) {
+    fn reject(&mut self, line: u64, rejection: &Rejection) {
+        let mut message = rejection.to_string();
         message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
         // The rest of the room is kept for stops.
         if self.replies.capacity() > MAX_RUNNING {

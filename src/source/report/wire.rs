@@ -4,9 +4,9 @@ use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Number, Value};
 
+use super::rejection::{MAX_EXECUTION_ID_BYTES, Rejection};
 use crate::json::{self, Object};
 
-const MAX_EXECUTION_ID_BYTES: usize = 256;
 const KINDS: [&str; 8] = [
     "ExecutionStarted",
     "ExecutionFinished",
@@ -100,34 +100,30 @@ pub enum Reply {
 }
 
 impl Entry {
-    /// The error is for the reporter.
-    pub fn parse(line: &[u8]) -> Result<Self, String> {
+    pub fn parse(line: &[u8]) -> Result<Self, Rejection> {
         #[derive(Deserialize)]
         struct Head {
             kind: String,
             execution_id: String,
         }
-        if line.contains(&0) {
-            return Err("it holds a NUL byte. Send UTF-8, not UTF-16".to_owned());
-        }
         if !line.trim_ascii_start().starts_with(b"{") {
-            return Err("expected one JSON object on each line".to_owned());
+            return Err(Rejection::NotAnObject);
         }
-        let Head { kind, execution_id: execution } = fields(line)?;
+        let Head { kind, execution_id: execution } = json::decode(line)?;
         if execution.len() > MAX_EXECUTION_ID_BYTES {
-            return Err(format!("execution_id: it may have {MAX_EXECUTION_ID_BYTES} bytes"));
+            return Err(Rejection::IdTooLong);
         }
         let event = match &*kind {
-            "ExecutionStarted" => Event::Started(fields(line)?),
-            "ExecutionFinished" => Event::Finished(fields(line)?),
-            "Stdout" | "Stderr" => Event::Progress(Progress::Output(fields(line)?)),
+            "ExecutionStarted" => Event::Started(json::decode(line)?),
+            "ExecutionFinished" => Event::Finished(json::decode(line)?),
+            "Stdout" | "Stderr" => Event::Progress(Progress::Output(json::decode(line)?)),
             "OutputTruncated" => Event::Progress(Progress::Truncated),
-            "PackageInstalled" => Event::Progress(Progress::Packages(fields(line)?)),
-            "ArtifactGenerated" => Event::Progress(Progress::Artifact(fields(line)?)),
-            "ProcessTelemetry" => Event::Progress(Progress::Telemetry(fields(line)?)),
+            "PackageInstalled" => Event::Progress(Progress::Packages(json::decode(line)?)),
+            "ArtifactGenerated" => Event::Progress(Progress::Artifact(json::decode(line)?)),
+            "ProcessTelemetry" => Event::Progress(Progress::Telemetry(json::decode(line)?)),
             _ => match misspelled(&kind) {
-                Some(meant) => return Err(format!("kind: {kind:?} is spelled {meant:?}")),
-                None => Event::Progress(Progress::Other(fields(line)?)),
+                Some(meant) => return Err(Rejection::Misspelled { kind, meant }),
+                None => Event::Progress(Progress::Other(json::decode(line)?)),
             },
         };
         Ok(Self { kind, execution, event })
@@ -145,9 +141,4 @@ fn whole<'de, D: Deserializer<'de>, T: DeserializeOwned>(field: D) -> Result<T, 
     let value = Value::deserialize(field)?;
     let integer = value.as_f64().filter(|number| value.is_f64() && *number == *number as i64 as f64);
     T::deserialize(integer.map_or(value, |number| (number as i64).into())).map_err(D::Error::custom)
-}
-
-/// The decoder sees one line at a time, so its own line number would mislead.
-fn fields<T: DeserializeOwned>(line: &[u8]) -> Result<T, String> {
-    json::decode(line).map_err(|error| error.to_string().replace(" at line 1 column ", " at column "))
 }
