@@ -7,15 +7,6 @@ use std::process::{Command, Stdio};
 
 use support::*;
 
-fn run(home: &Home, command: &[&str]) -> String {
-    home.cli(&[&["run", "--"], command].concat()).stdout.trim().to_owned()
-}
-
-fn item(home: &Home, id: &str) -> Value {
-    let items: Vec<Value> = serde_json::from_str(&home.cli(&["ps", "--all", "--json"]).stdout).unwrap();
-    items.into_iter().find(|item| item["id"] == id).unwrap()
-}
-
 #[test]
 fn run_takes_the_callers_words_place_and_environment_and_gives_the_exit_code() {
     let server = Home::new().serve();
@@ -32,7 +23,7 @@ fn run_takes_the_callers_words_place_and_environment_and_gives_the_exit_code() {
     ]);
     assert_eq!((ran.code, &*ran.stdout), (5, "hello a  $b project\n"));
     assert_eq!(caller.cli(&["run", "--wait", "echo one | tr a-z A-Z"]).stdout, "ONE\n");
-    assert_eq!(caller.cli(&["wait", &run(&caller, &["sh", "-c", "kill -9 $$"])]).code, 137);
+    assert_eq!(caller.cli(&["wait", &caller.run(&["sh", "-c", "kill -9 $$"])]).code, 137);
     let missing = caller.cli(&["run", "no-such-program"]);
     assert!(missing.code == 1 && missing.stderr.contains("cannot run no-such-program"), "{missing:?}");
 }
@@ -41,13 +32,12 @@ fn run_takes_the_callers_words_place_and_environment_and_gives_the_exit_code() {
 fn a_prompt_is_marked_and_can_be_answered_but_a_sleep_is_not() {
     let (server, nap) = (Home::new().serve(), Sleeper::new());
     let home = &server.home;
-    let id =
-        run(home, &["bash", "-c", &format!("printf 'Name? '; read name; echo \"hi $name\"; cat; {nap}")]);
-    until_true("the mark", || item(home, &id)["waitingForInput"] == true);
+    let id = home.run(&["bash", "-c", &format!("printf 'Name? '; read name; echo \"hi $name\"; cat; {nap}")]);
+    until_true("the mark", || home.item(&id)["waitingForInput"] == true);
     assert!(home.cli(&["ps"]).stdout.contains("needs input"));
     assert_eq!(home.cli(&["send", &id, "--eof", "-n there"]).code, 0);
     nap.started();
-    assert_eq!(item(home, &id)["waitingForInput"], false);
+    assert_eq!(home.item(&id)["waitingForInput"], false);
     assert_eq!(home.cli(&["logs", &id]).stdout, "Name? hi -n there\n");
     assert!(home.cli(&["send", &id, "more"]).stderr.contains("its input is closed"));
     assert!(home.cli(&["send", &server.shell(&nap.to_string()), "x"]).stderr.contains("it has no input"));
@@ -56,7 +46,7 @@ fn a_prompt_is_marked_and_can_be_answered_but_a_sleep_is_not() {
 #[test]
 fn unread_input_has_a_limit() {
     let server = Home::new().serve();
-    let input = format!("POST /backroom/work/{}/input", run(&server.home, &["sleep", "120"]));
+    let input = format!("POST /backroom/work/{}/input", server.home.run(&["sleep", "120"]));
     server.ok(&input, json!({"text": "x".repeat(1 << 20)}));
     server
         .ask(&input, json!({"text": "x".repeat(1 << 19)}))
@@ -71,7 +61,7 @@ fn signs_of_life_cover_the_whole_tree() {
     server.shows(&id, "\n");
     let port: u64 = server.output(&id).trim().rsplit(':').next().unwrap().parse().unwrap();
     let item = until("CPU use", || {
-        Some(item(&server.home, &id)).filter(|item| item["cpuPercent"].as_f64() > Some(1.0))
+        Some(server.home.item(&id)).filter(|item| item["cpuPercent"].as_f64() > Some(1.0))
     });
     assert!(
         item["ports"] == json!([port])
@@ -107,7 +97,7 @@ fn a_stop_from_the_works_own_session_is_the_agents_and_sends_no_note() {
     let session = server.session();
     server.turn(&session, "hello");
     let agent = server.home.clone().with("BACKROOM_SESSION", &session);
-    let id = run(&agent, &["sleep", "120"]);
+    let id = agent.run(&["sleep", "120"]);
     assert_eq!(server.info(&id)["metadata"]["sessionID"], session);
     assert_eq!((agent.cli(&["stop", &id]).code, server.cause(&id)), (0, "agent".into()));
     server.turn(&session, "again");

@@ -143,30 +143,44 @@ async fn post_to_owner<T: serde::de::DeserializeOwned>(
     client.post(&format!("/backroom/work/{id}/{action}"), body).await
 }
 
-/// Sends standard input to the command, as fast as the command reads it, and then ends the command's input.
+/// Sends standard input to the command, and then ends the command's input.
 async fn pass_input(mut client: Client, id: ShellId) {
-    let (sender, mut chunks) = mpsc::channel(1);
+    let mut chunks = stdin_chunks();
+    loop {
+        let chunk = chunks.recv().await;
+        let input =
+            Typed { close: chunk.is_none(), text: Some(chunk.unwrap_or_default()), ..Typed::default() };
+        match offer_input(&mut client, &id, &input).await {
+            Ok(()) if input.close => return,
+            Ok(()) => {}
+            // The command has ended or closed its input, as `head` does.
+            Err(error) if refusal_code(&error) == Some("input-refused") => return,
+            Err(error) => return complain(&error.context("the rest of standard input was not sent")),
+        }
+    }
+}
+
+/// Sends input, and waits while the command has too much that it has not read.
+pub async fn offer_input(client: &mut Client, id: &ShellId, input: &Typed) -> anyhow::Result<()> {
+    loop {
+        match post_to_owner(client, id, "input", input).await {
+            Err(error) if refusal_code(&error) == Some("input-full") => {
+                tokio::time::sleep(INPUT_RETRY_INTERVAL).await
+            }
+            result => return result,
+        }
+    }
+}
+
+/// Reads standard input on a thread of its own. The channel closes at the end of the input.
+pub fn stdin_chunks() -> mpsc::Receiver<String> {
+    let (sender, chunks) = mpsc::channel(1);
     std::thread::spawn(move || {
         if let Err(error) = read_input(&sender) {
             complain(&error);
         }
     });
-    loop {
-        let chunk = chunks.recv().await;
-        let input =
-            Typed { close: chunk.is_none(), text: Some(chunk.unwrap_or_default()), ..Typed::default() };
-        while let Err(error) = post_to_owner::<()>(&mut client, &id, "input", &input).await {
-            match refusal_code(&error) {
-                Some("input-full") => tokio::time::sleep(INPUT_RETRY_INTERVAL).await,
-                // The command has ended or closed its input, as `head` does.
-                Some("input-refused") => return,
-                _ => return complain(&error.context("the rest of standard input was not sent")),
-            }
-        }
-        if input.close {
-            return;
-        }
-    }
+    chunks
 }
 
 fn read_input(chunks: &mpsc::Sender<String>) -> anyhow::Result<()> {

@@ -156,6 +156,21 @@ impl Home {
         Ran { code: output.status.code().unwrap(), stdout, stderr }
     }
 
+    /// Calls `backroom run`, which must succeed, and gives the id.
+    #[track_caller]
+    pub fn run(&self, arguments: &[&str]) -> String {
+        let ran = self.cli(&[&["run"], arguments].concat());
+        assert_eq!(ran.code, 0, "{ran:?}");
+        ran.stdout.trim().to_owned()
+    }
+
+    /// The work as `ps` lists it.
+    #[track_caller]
+    pub fn item(&self, id: &str) -> Value {
+        let items: Vec<Value> = serde_json::from_str(&self.cli(&["ps", "--all", "--json"]).stdout).unwrap();
+        items.into_iter().find(|item| item["id"] == id).unwrap()
+    }
+
     /// Starts a server whose default location is `project`, and subscribes to its frames.
     pub fn serve(&self) -> Server {
         let mut child = self.command(&["serve", "--port", "0"]).stdout(Stdio::piped()).spawn().unwrap();

@@ -1,6 +1,5 @@
 //! Replays agents' traffic through `Parser` and the `Tracker`, as for an agent with no companion.
 
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use serde::Deserialize;
@@ -94,20 +93,17 @@ fn starts_output_and_endings_come_from_results_and_notices() {
     assert_eq!(shells[4].known.details.queued, Some(true));
 }
 
-/// Recordings of a real senpi hold its wording, so they are kept beside the project and not in it.
+/// Recordings of a real senpi hold its wording, so they are not kept in the project.
 #[test]
+#[ignore = "needs SENPI_RECORDINGS, a folder of recordings of senpi 2026.8.22"]
 fn recordings_of_senpi_give_the_right_shells_and_endings() {
     use Kind::{Eval, Monitor, Terminal};
     use Outcome::{Agent, Exit, Timeout};
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/recordings/senpi-2026.8.22");
-    let Ok(files) = std::fs::read_dir(&folder) else {
-        return eprintln!("no recordings in {}", folder.display());
-    };
-    for path in files
-        .flatten()
-        .map(|file| file.path())
-        .filter(|path| path.extension().is_some_and(|it| it == "jsonl"))
-    {
+    let folder = std::env::var_os("SENPI_RECORDINGS").expect("SENPI_RECORDINGS is set");
+    let mut paths: Vec<_> = std::fs::read_dir(folder).unwrap().map(|file| file.unwrap().path()).collect();
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == "jsonl"));
+    assert!(!paths.is_empty(), "the folder has no recordings");
+    for path in paths {
         let name = path.file_stem().unwrap().to_str().unwrap();
         let expected: &[(Kind, Option<Outcome>)] = match name {
             "background-exit-0" | "bash-auto-detach" => &[(Terminal, Some(Exit(0)))],
@@ -200,4 +196,14 @@ fn an_ending_that_nobody_explains_is_lost_but_a_busy_agent_gets_time() {
     stage.tracker.set_busy(false);
     stage.at(68_000, Vec::new());
     assert_eq!(stage.outcome(), Some(Outcome::Lost));
+}
+
+#[test]
+fn work_that_there_is_no_room_to_track_is_handed_back() {
+    let mut stage = Stage::new(false);
+    let terminal = |number| Observation::new(format!("bash_{number}"), Kind::Terminal).into();
+    stage.at(0, (1..=1024).map(terminal).collect());
+    assert_eq!(stage.tracker.take_untracked(), None);
+    stage.at(1, vec![terminal(1025)]);
+    assert_eq!(stage.tracker.take_untracked().unwrap().id, "bash_1025");
 }
