@@ -27,7 +27,9 @@ fn knobs<const N: usize>(data: &[u8]) -> ([usize; N], &[u8]) {
 }
 
 fn cleaned<'a>(chunks: impl IntoIterator<Item = &'a [u8]>, pause: Duration) -> String {
-    let (mut now, mut cleaner, mut out) = (Instant::now(), Cleaner::default(), String::new());
+    let mut now = Instant::now();
+    let mut cleaner = Cleaner::default();
+    let mut out = String::new();
     for chunk in chunks {
         cleaner.push(chunk, now, &mut out);
         now += pause;
@@ -97,8 +99,10 @@ pub fn lines(data: &[u8]) {
 /// Whatever an agent says, each piece of work is listed before anything else is said of it, and ends once.
 pub fn events(data: &[u8]) {
     let ([mode], traffic) = knobs(data);
-    let (mut parser, mut tracker) = (Parser::default(), Tracker::new(mode & 1 != 0, mode & 2 != 0));
-    let (mut now, mut listed) = (Instant::now(), HashSet::new());
+    let mut parser = Parser::default();
+    let mut tracker = Tracker::new(mode & 1 != 0, mode & 2 != 0);
+    let mut now = Instant::now();
+    let mut listed = HashSet::new();
     let mut check = |actions: Vec<(String, Action)>| {
         for (id, action) in actions {
             match action {
@@ -113,11 +117,15 @@ pub fn events(data: &[u8]) {
     };
     for line in traffic.split(|&byte| byte == b'\n') {
         match decode::<Event>(line) {
-            Ok(event) => parser.facts(&event).into_iter().for_each(|fact| tracker.learn(fact, now)),
+            Ok(event) => {
+                for fact in parser.facts(&event) {
+                    tracker.learn(fact, now);
+                }
+            }
             // Any other line lets time pass.
             Err(_) => now += Duration::from_millis(100 * line.len() as u64),
         }
-        check(tracker.settle(now));
+        check(tracker.actions(now));
         assert!(tracker.deadline().is_none_or(|deadline| deadline > now), "the watcher would spin");
     }
     check(tracker.finish(&Outcome::Lost));
@@ -127,12 +135,14 @@ pub fn events(data: &[u8]) {
 /// Stitching adds only the end of a window, and rebuilds exactly a stream whose windows are all of it.
 pub fn windows(data: &[u8]) {
     let ([step], rest) = knobs(data);
-    let (text, mut stitcher) = (String::from_utf8_lossy(rest), Stitcher::default());
+    let text = String::from_utf8_lossy(rest);
+    let mut stitcher = Stitcher::default();
     for window in text.split('\0') {
         let (_, new) = stitcher.advance(window, window.len() % 2 == 1);
         assert!(window.ends_with(new));
     }
-    let (mut stitcher, mut rebuilt) = (Stitcher::default(), String::new());
+    let mut stitcher = Stitcher::default();
+    let mut rebuilt = String::new();
     for end in (0..text.len() + step).step_by(step).map(|end| text.floor_char_boundary(end)) {
         let (doubt, new) = stitcher.advance(&text[..end], false);
         rebuilt += new;
@@ -180,7 +190,9 @@ pub fn session_file(data: &[u8]) {
 pub fn log_pages(data: &[u8]) {
     let ([size, kept, limit, stray], raw) = knobs(data);
     let folder = tempfile::tempdir().expect("a scratch folder");
-    let (dir, kept, now) = (LogDir::new(folder.path().join("log")), 512 + 4 * kept, Instant::now());
+    let dir = LogDir::new(folder.path().join("log"));
+    let kept = 512 + 4 * kept;
+    let now = Instant::now();
     let mut writer = LogWriter::create(dir.clone(), kept as u64);
     raw.chunks(size).for_each(|chunk| writer.write(chunk, now));
     assert_eq!(writer.finish(), 0);
@@ -189,7 +201,8 @@ pub fn log_pages(data: &[u8]) {
 
     let dropped = text.len() - dir.kept() as usize;
     assert!(text.len() - dropped <= kept && (dropped == 0 || text.len() - dropped > kept / 2));
-    let (mut cursor, mut joined) = (0, String::new());
+    let mut cursor = 0;
+    let mut joined = String::new();
     while cursor < text.len() as u64 {
         let page = page(cursor);
         assert!(page.cursor > cursor && page.size == text.len() as u64);

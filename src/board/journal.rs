@@ -27,7 +27,9 @@ struct Fields<'a> {
 impl Board {
     /// Adds an entry for work that has a session and is not in the foreground.
     pub fn journal(&self, work: &Work, kind: &str, fields: Object) {
-        if let Some(session) = work.session.as_ref().filter(|_| work.role != Role::Foreground) {
+        if let Some(session) = &work.session
+            && work.role != Role::Foreground
+        {
             self.0.store.journal(session, kind, &work.id, fields);
         }
     }

@@ -10,7 +10,7 @@ use crate::util::{Millis, now_millis};
 
 const MAX_ENDED_WORK: u32 = 10_000;
 /// The least time between two passes.
-const REST: Duration = Duration::from_secs(1);
+const MIN_INTERVAL: Duration = Duration::from_secs(1);
 /// The most time between two passes: while logs may be growing, and while none is.
 const BUSY_INTERVAL: Duration = Duration::from_secs(10);
 const IDLE_INTERVAL: Duration = Duration::from_secs(3600);
@@ -27,18 +27,19 @@ pub struct Retention {
 
 impl Retention {
     pub(super) async fn enforce(self, board: Board) {
-        tokio::time::sleep(REST).await;
+        tokio::time::sleep(MIN_INTERVAL).await;
         let mut revision = board.revision();
-        let mut swept = sweep(&board).await;
+        if let Err(error) = remove_unrecorded_folders(&board).await {
+            tracing::warn!("could not remove unrecorded folders: {error}");
+        }
         board.0.store.prune_journals(self.kept_since());
         loop {
-            if let Err(error) = swept.and(self.prune(&board).await) {
+            if let Err(error) = self.prune(&board).await {
                 tracing::warn!("could not remove old work: {error}");
             }
-            swept = Ok(());
             let interval = if board.state().links.is_empty() { IDLE_INTERVAL } else { BUSY_INTERVAL };
             let _ = tokio::time::timeout(interval, revision.changed()).await;
-            tokio::time::sleep(REST).await;
+            tokio::time::sleep(MIN_INTERVAL).await;
         }
     }
 
@@ -76,7 +77,7 @@ fn fair_share(mut sizes: Vec<u64>, mut total: u64) -> Option<u64> {
 }
 
 /// Removes the folders of work whose record was never written, as can happen in a crash.
-async fn sweep(board: &Board) -> Result<(), Error> {
+async fn remove_unrecorded_folders(board: &Board) -> Result<(), Error> {
     let store = &board.0.store;
     for parent in [store.state.logs(), store.state.keepers()] {
         let listed = parent.clone();
@@ -91,7 +92,7 @@ async fn sweep(board: &Board) -> Result<(), Error> {
 fn old_folders(parent: &Path) -> Vec<ShellId> {
     let old = |entry: std::fs::DirEntry| {
         let age = entry.metadata().ok()?.modified().ok()?.elapsed().ok()?;
-        entry.file_name().to_str()?.parse().ok().filter(|_| age > UNRECORDED_AGE)
+        if age > UNRECORDED_AGE { entry.file_name().to_str()?.parse().ok() } else { None }
     };
     std::fs::read_dir(parent).into_iter().flatten().flatten().filter_map(old).collect()
 }

@@ -1,5 +1,6 @@
-//! Work as clients see it: OpenCode's `Shell.Info`, and our own item with its signs of life.
+//! Work as clients see it: OpenCode's `Shell.Info`, and our own item with its CPU, memory and ports.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -8,6 +9,7 @@ use serde_with::skip_serializing_none;
 
 use super::Board;
 use crate::json;
+use crate::log::LogDir;
 use crate::opencode::{SessionId, ShellId, ShellInfo, ShellStatus, ShellTime};
 use crate::process::Usage;
 use crate::util::{Millis, lock};
@@ -42,12 +44,16 @@ pub struct Item {
 }
 
 /// An encoded list of shells, with the revision and the directory that it was made for.
-pub(super) type Listing = ((u64, String), Arc<RawValue>);
+pub(super) struct Listing {
+    revision: u64,
+    real_directory: String,
+    shells: Arc<RawValue>,
+}
 
 /// `metadata.backroom`
 #[skip_serializing_none]
 #[derive(Serialize)]
-struct Ours {
+struct OwnMetadata {
     kind: Kind,
     stoppable: bool,
     cause: Option<&'static str>,
@@ -55,7 +61,7 @@ struct Ours {
 
 impl Board {
     pub fn info(&self, work: &Work) -> ShellInfo {
-        let ours = Ours {
+        let ours = OwnMetadata {
             kind: work.kind,
             stoppable: is_stoppable(work),
             cause: work.outcome().map(Outcome::cause),
@@ -84,23 +90,75 @@ impl Board {
 
     /// The `Shell.Info` of all running work in a directory, encoded. It is kept until any work changes.
     pub fn listing(&self, real_directory: String) -> Arc<RawValue> {
-        let (key, mut kept) = ((*self.0.revision.borrow(), real_directory), lock(&self.0.listing));
-        kept.take_if(|(made_for, _)| *made_for != key);
-        let encode = || {
-            let infos: Vec<_> = self
-                .running(|work| work.real_directory == key.1)
-                .iter()
-                .map(|work| self.info(work))
-                .collect();
-            (key.clone(), json::raw(&infos).into())
-        };
-        kept.get_or_insert_with(encode).1.clone()
+        let revision = *self.0.revision.borrow();
+        let mut cached = lock(&self.0.listing);
+        if let Some(listing) = &*cached
+            && listing.revision == revision
+            && listing.real_directory == real_directory
+        {
+            return listing.shells.clone();
+        }
+        let works = self.running(|work| work.real_directory == real_directory);
+        let infos: Vec<_> = works.iter().map(|work| self.info(work)).collect();
+        let shells: Arc<RawValue> = json::raw(&infos).into();
+        *cached = Some(Listing { revision, real_directory, shells: shells.clone() });
+        shells
     }
 
     pub fn item(&self, work: &Work) -> Item {
+        Item { last_output_at: self.log(&work.id).last_written(), ..Item::of(work) }
+    }
+
+    /// Items with their usage. Processes are sampled here and nowhere else, so only while someone asks.
+    pub async fn sampled_items(&self, mut works: Vec<Arc<Work>>) -> Vec<Item> {
+        // Work that ended while the list was gathered is in it twice.
+        let mut seen = HashSet::new();
+        works.retain(|work| seen.insert(work.id.clone()));
+        let reaches: Vec<_> = {
+            let state = self.state();
+            works
+                .iter()
+                .filter_map(|work| Some((work.id.clone(), state.links.get(&work.id)?.reach?)))
+                .collect()
+        };
+        let logs: Vec<_> = works.iter().map(|work| self.log(&work.id)).collect();
+        let shared = self.0.clone();
+        let sample = move || {
+            let usages =
+                if reaches.is_empty() { HashMap::new() } else { lock(&shared.sampler).sample(&reaches) };
+            (usages, logs.iter().map(LogDir::last_written).collect::<Vec<_>>())
+        };
+        let (mut usages, output_times) = tokio::task::spawn_blocking(sample).await.unwrap_or_default();
+
+        let mut items = Vec::with_capacity(works.len());
+        for (index, mut work) in works.into_iter().enumerate() {
+            let mut usage = Usage::default();
+            if work.ending.is_none() {
+                // It may have ended during the sampling, and a read must reflect every frame sent.
+                work = self.known(&work.id).unwrap_or(work);
+            }
+            if work.ending.is_none() {
+                let reported = || self.state().links.get(&work.id)?.reported_usage.clone();
+                usage = usages.remove(&work.id).or_else(reported).unwrap_or_default();
+            }
+            if work.details.takes_input != Some(true) {
+                usage.waiting_for_input = None;
+            }
+            let last_output_at = output_times.get(index).copied().flatten();
+            items.push(Item { usage, last_output_at, ..Item::of(&work) });
+        }
+        items
+    }
+}
+
+impl Item {
+    /// The item without what has to be read from the disk or from processes.
+    fn of(work: &Work) -> Self {
         let mut details = work.details.clone();
-        details.takes_input.take_if(|_| work.ending.is_some());
-        Item {
+        if work.ending.is_some() {
+            details.takes_input = None;
+        }
+        Self {
             id: work.id.clone(),
             session: work.session.clone(),
             kind: work.kind,
@@ -114,40 +172,11 @@ impl Board {
             exit: work.exit(),
             signal: work.signal(),
             cause: work.outcome().map(|outcome| outcome.cause().to_owned()),
-            last_output_at: self.log(&work.id).last_written(),
+            last_output_at: None,
             server: None,
             details,
             usage: Usage::default(),
         }
-    }
-
-    /// Items with their signs of life. Processes are sampled here and nowhere else, so only while someone asks.
-    pub async fn sampled_items(&self, mut works: Vec<Arc<Work>>) -> Vec<Item> {
-        // Work that ended while the list was gathered is in it twice.
-        let mut seen = std::collections::HashSet::new();
-        works.retain(|work| seen.insert(work.id.clone()));
-        let wanted: Vec<_> = {
-            let state = self.state();
-            works
-                .iter()
-                .filter_map(|work| Some((work.id.clone(), state.links.get(&work.id)?.reach?)))
-                .collect()
-        };
-        let shared = self.0.clone();
-        let sample = move || {
-            if wanted.is_empty() { Default::default() } else { lock(&shared.sampler).sample(&wanted) }
-        };
-        let mut usages = tokio::task::spawn_blocking(sample).await.unwrap_or_default();
-        let item = |work: &Arc<Work>| {
-            // It may have ended during the sampling, and a read must reflect every frame sent.
-            let work = self.state().ledger.get(&work.id).unwrap_or(work).clone();
-            let usage =
-                usages.remove(&work.id).or_else(|| self.state().links.get(&work.id)?.reported_usage.clone());
-            let mut usage = usage.filter(|_| work.ending.is_none()).unwrap_or_default();
-            usage.waiting_for_input.take_if(|_| work.details.takes_input != Some(true));
-            Item { usage, ..self.item(&work) }
-        };
-        works.iter().map(item).collect()
     }
 }
 

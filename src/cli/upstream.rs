@@ -62,7 +62,7 @@ impl Front {
         let _ = tokio::time::timeout(CONTACT_TIMEOUT, self.mirror.start()).await;
     }
 
-    /// Lets go of the upstream's work at once. The future is ready when an upstream that we started is gone.
+    /// Stops following the upstream's work at once. The future is ready when an upstream that we started is gone.
     pub fn shut_down(&mut self) -> impl Future<Output = Option<()>> + use<> {
         self.mirror.shut_down();
         OptionFuture::from(self.supervisor.take().map(Supervisor::shut_down))

@@ -35,7 +35,7 @@ pub async fn lineage(app: &Services, id: &SessionId) -> Answer<Vec<SessionId>> {
             lineage => lineage?,
         },
     };
-    Some(lineage).filter(|lineage| !lineage.is_empty()).ok_or_else(|| ApiError::no_session(id))
+    if lineage.is_empty() { Err(ApiError::no_session(id)) } else { Ok(lineage) }
 }
 
 async fn has_work(app: &Services, id: &SessionId) -> Answer<bool> {

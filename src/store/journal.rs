@@ -28,8 +28,9 @@ impl Store {
         if json::encode(&fields).len() > MAX_ENTRY_BYTES {
             fields = Object::from_iter([("shortened".to_owned(), true.into())]);
         }
-        let (session, time, kind) =
-            (session.clone(), now_millis(), &kind[..kind.floor_char_boundary(MAX_KIND_BYTES)]);
+        let session = session.clone();
+        let time = now_millis();
+        let kind = &kind[..kind.floor_char_boundary(MAX_KIND_BYTES)];
         let ours = [("time", time.into()), ("kind", kind.into()), ("id", work.to_string().into())];
         fields.extend(ours.map(|(key, value)| (key.to_owned(), value)));
         self.queue([Write::Journal { session, time, body: json::encode(&fields) }]);

@@ -48,7 +48,7 @@ impl Stopper {
     }
 }
 
-/// To be carried out in order.
+/// What the board must do. Effects are carried out in order.
 #[derive(Debug, PartialEq)]
 pub enum Effect {
     Created(Arc<Work>),
@@ -164,24 +164,36 @@ impl Ledger {
                     effects.push(Effect::Changed(entry.work.clone()));
                 }
             }
-            Input::Over(id) => self.running.get_mut(&id).into_iter().for_each(|entry| entry.over = true),
+            Input::Over(id) => {
+                if let Some(entry) = self.running.get_mut(&id) {
+                    entry.over = true;
+                }
+            }
             Input::Ended(id, ending) => self.end(&id, ending, now, &mut effects),
             Input::Stop(id, by) => match self.running.get_mut(&id) {
                 Some(entry) => entry.begin_stop(by, self.notes.take(&id, now), now, &mut effects),
                 None => effects.push(Effect::Answer(id, Ok(()))),
             },
             Input::Told(id) => {
-                self.running.get_mut(&id).into_iter().for_each(|entry| entry.kill(now, &mut effects))
+                if let Some(entry) = self.running.get_mut(&id) {
+                    entry.kill(now, &mut effects);
+                }
             }
             Input::KillFailed(id, reason) => {
-                self.running.get_mut(&id).into_iter().for_each(|entry| entry.fail(&reason, &mut effects));
+                if let Some(entry) = self.running.get_mut(&id) {
+                    entry.fail(&reason, &mut effects);
+                }
             }
-            Input::Tick => self.running.values_mut().for_each(|entry| entry.tick(now, &mut effects)),
+            Input::Tick => {
+                for entry in self.running.values_mut() {
+                    entry.tick(now, &mut effects);
+                }
+            }
         }
         effects
     }
 
-    /// Judges a client's stop note, and holds it if it is fit. `stored` is what the database has on `ids`.
+    /// Holds a client's stop note if all the work that it names can be stopped. `stored` is what the database has on `ids`.
     pub fn hold_note(
         &mut self,
         session: &SessionId,
@@ -190,7 +202,9 @@ impl Ledger {
         note: Note,
         now: Instant,
     ) -> (Result<(), NoteRefusal>, Vec<Effect>) {
-        let (mut live, mut unfit, mut effects) = (Vec::new(), Vec::new(), Vec::new());
+        let mut live = Vec::new();
+        let mut unfit = Vec::new();
+        let mut effects = Vec::new();
         for id in ids {
             let Some(work) = self.get(id).or_else(|| stored.iter().find(|work| work.id == *id)) else {
                 unfit.push((id.clone(), "is unknown".to_owned()));
@@ -211,10 +225,12 @@ impl Ledger {
                 (Some(_), None) => live.push(id.clone()),
             }
         }
-        let verdict = match (unfit.is_empty(), live.is_empty()) {
-            (false, _) => Err(NoteRefusal::Unfit(unfit)),
-            (true, true) => Err(NoteRefusal::AllEnded),
-            (true, false) => self.notes.hold(live, note, now),
+        let verdict = if !unfit.is_empty() {
+            Err(NoteRefusal::Unfit(unfit))
+        } else if live.is_empty() {
+            Err(NoteRefusal::AllEnded)
+        } else {
+            self.notes.hold(live, note, now)
         };
         (verdict, effects)
     }
@@ -235,7 +251,9 @@ impl Ledger {
             effects.push(Effect::Correct(work.clone(), NotStopped::EndedFirst(outcome)));
         }
         effects.push(Effect::Exited(work.clone()));
-        effects.extend(stop.map(|_| Effect::Answer(id.clone(), Ok(()))));
+        if stop.is_some() {
+            effects.push(Effect::Answer(id.clone(), Ok(())));
+        }
         self.recent.truncate(RECENT_ENDINGS - 1);
         self.recent.push_front(work);
     }
@@ -250,9 +268,11 @@ impl Entry {
                 effects.push(Effect::Kill(id, Outcome::Shutdown));
             }
             (Some(_), _) => {}
-            // In a shutdown, the source of unstoppable work still has to let go of it.
+            // In a shutdown, the source of unstoppable work still has to end its record.
             (None, Some(why)) if !self.over && by != Stopper::Shutdown => {
-                effects.extend((by == Stopper::User).then(|| Effect::Refused(self.work.clone())));
+                if by == Stopper::User {
+                    effects.push(Effect::Refused(self.work.clone()));
+                }
                 let error = StopError::Unstoppable { id: id.clone(), reason: why.clone() };
                 effects.push(Effect::Answer(id, Err(error)));
             }

@@ -1,4 +1,4 @@
-//! Pieces of background work, and the ledger that decides their fate. No I/O and no clock.
+//! Pieces of background work, and the ledger that decides when each has ended. There is no I/O and no clock here.
 
 mod ledger;
 mod name;
@@ -209,7 +209,7 @@ pub struct Artifact {
 pub struct Ending {
     pub at: Millis,
     pub outcome: Outcome,
-    /// Bytes at the end of its output that a full disk refused.
+    /// Bytes at the end of its output that could not be written.
     pub discarded: u64,
 }
 

@@ -91,8 +91,8 @@ pub async fn output(
 }
 
 pub async fn page(app: &Services, id: &ShellId, query: &Query) -> Answer<OutputPage> {
-    let (cursor, limit) =
-        (query.count("cursor")?.unwrap_or(0), query.count("limit")?.unwrap_or(DEFAULT_PAGE_BYTES));
+    let cursor = query.count("cursor")?.unwrap_or(0);
+    let limit = query.count("limit")?.unwrap_or(DEFAULT_PAGE_BYTES);
     Ok(app.board.page(&*app.board.get(id).await?, cursor, limit)?)
 }
 

@@ -40,7 +40,7 @@ pub enum Fact {
         from: Option<Feed>,
     },
     /// It cannot be peeked at after all.
-    Blind(NativeId),
+    CannotPeek(NativeId),
     /// A new cell has this id, which an earlier one may have had.
     Reused(NativeId),
 }
@@ -63,7 +63,7 @@ pub enum Feed {
     Tap,
 }
 
-/// Something learned of a running piece. Sightings of one piece add up.
+/// Something learned of a running piece. Observations of one piece add up.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Observation {
     pub id: NativeId,
@@ -97,7 +97,8 @@ impl Observation {
 
     /// Keeps what identifies the piece as first learned, and takes what can change from `later`.
     pub fn merged(self, later: Self) -> Self {
-        let (known, new) = (self.details, later.details);
+        let known = self.details;
+        let new = later.details;
         Self {
             command: self.command.or(later.command),
             cwd: self.cwd.or(later.cwd),
@@ -128,7 +129,7 @@ impl Observation {
 }
 
 impl From<Observation> for Fact {
-    fn from(sighting: Observation) -> Self {
-        Self::Seen(Box::new(sighting))
+    fn from(observation: Observation) -> Self {
+        Self::Seen(Box::new(observation))
     }
 }

@@ -81,7 +81,7 @@ impl Manifest {
         {
             let argv = terminal.runtime.as_ref().map_or(&[][..], |runtime| &runtime.argv);
             let description = Some(terminal.command).filter(|text| argv.last() != Some(text));
-            let sighting = Observation {
+            let observation = Observation {
                 command: argv.last().cloned(),
                 shell: argv.first().cloned(),
                 started_at: Some(terminal.started_at_ms),
@@ -89,7 +89,7 @@ impl Manifest {
                 details: Details { description, ..Details::default() },
                 ..Observation::new(&terminal.id, Kind::Terminal)
             };
-            facts.push(sighting.into());
+            facts.push(observation.into());
             listed.push(terminal.id);
         }
         facts.push(Fact::Listed(List::Manifest, listed));

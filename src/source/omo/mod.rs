@@ -1,7 +1,7 @@
 //! The background work of one OmO or senpi process: terminal sessions, monitors and eval cells.
 //!
-//! `parser`, `notices` and `manifest` turn what the agent says into facts, and `tracker` weighs them. The
-//! `Watcher` here does the I/O: logs, polls, processes and the board.
+//! `parser`, `notices` and `manifest` turn what the agent says into facts, and `tracker` decides what follows from
+//! them. `scanner` looks at processes. The `Watcher` here does the rest of the I/O: logs, polls and the board.
 
 mod facts;
 mod manifest;
@@ -55,7 +55,7 @@ pub struct Watcher {
     waiting_stops: Vec<WaitingStop>,
     read_manifest_at: Instant,
     /// The session has been told that the board has no room, and nothing was listed since.
-    crowded_out: bool,
+    reported_unlisted: bool,
 }
 
 /// A piece of work that is on the board.
@@ -94,7 +94,7 @@ impl Watcher {
         let companion = agent.companion == Some(Host::Omo);
         Self {
             tracker: Tracker::new(companion, companion || agent.eval_cells),
-            manifest: manifest::Manifest::of(&agent).filter(|_| agent.companion != Some(Host::Pi)),
+            manifest: if agent.companion == Some(Host::Pi) { None } else { manifest::Manifest::of(&agent) },
             scanner: Scanner::new(agent.keeper),
             agent,
             board,
@@ -106,7 +106,7 @@ impl Watcher {
             replies: JoinSet::new(),
             waiting_stops: Vec::new(),
             read_manifest_at: Instant::now(),
-            crowded_out: false,
+            reported_unlisted: false,
         }
     }
 
@@ -127,7 +127,7 @@ impl Watcher {
             if eventful && self.rows.keys().any(|id| self.tracker.is_in_doubt(id)) {
                 self.scanner.scan_now();
             }
-            self.settle();
+            self.apply_actions();
         }
     }
 
@@ -136,26 +136,26 @@ impl Watcher {
         let of_rows = self.rows.values().map(Row::peek_due);
         let deadline = of_rows.chain([self.tracker.deadline(), Some(self.read_manifest_at)]).flatten().min();
         tokio::select! {
-                    (id, control) = next_control(&mut self.rows) => self.obey(id, control),
-                    Some(Ok((id, reply))) = self.replies.join_next() => {
-        self.take_reply(&id, reply);
-        while let Some(Ok((id, reply))) = self.replies.try_join_next() { self.take_reply(&id, reply); }
-        self.settle();
+            (id, control) = next_control(&mut self.rows) => self.handle_control(id, control),
+            Some(Ok((id, reply))) = self.replies.join_next() => self.take_replies(&id, reply),
+            scan = self.scanner.next() => self.take_scan(scan),
+            () = sleep_until(deadline) => self.tick(),
         }
-                    scan = self.scanner.next() => self.take_scan(scan),
-                    () = sleep_until(deadline) => self.tick(),
-                }
     }
 
     /// The agent is gone, and so is all that it started.
     pub fn finish(mut self, outcome: &Outcome) {
         let tracker = std::mem::replace(&mut self.tracker, Tracker::new(false, false));
-        tracker.finish(outcome).into_iter().for_each(|(id, action)| self.act(id, action));
+        for (id, action) in tracker.finish(outcome) {
+            self.act(id, action);
+        }
     }
 
     fn learn(&mut self, facts: Vec<Fact>) {
         let now = Instant::now();
-        facts.into_iter().for_each(|fact| self.tracker.learn(fact, now));
+        for fact in facts {
+            self.tracker.learn(fact, now);
+        }
     }
 
     fn read_manifest(&mut self) {
@@ -170,7 +170,9 @@ impl Watcher {
             }
             if row.peek_due().is_some_and(|at| at <= now) {
                 row.peek_at = None;
-                let (agent, id, kind) = (self.agent.clone(), id.clone(), row.known.kind);
+                let agent = self.agent.clone();
+                let id = id.clone();
+                let kind = row.known.kind;
                 self.replies.spawn(async move {
                     (id.clone(), Reply::Peeked(requests::peek(&agent, &id, kind).await))
                 });
@@ -180,11 +182,11 @@ impl Watcher {
             self.read_manifest_at = now + MANIFEST_INTERVAL;
             self.read_manifest();
         }
-        self.settle();
+        self.apply_actions();
     }
 
-    fn settle(&mut self) {
-        for (id, action) in self.tracker.settle(Instant::now()) {
+    fn apply_actions(&mut self) {
+        for (id, action) in self.tracker.actions(Instant::now()) {
             self.act(id, action);
         }
         if let Some(untracked) = self.tracker.take_untracked() {
@@ -204,10 +206,10 @@ impl Watcher {
         for stop in ready {
             self.stop(stop.id, stop.outcome);
         }
-        self.settle();
+        self.apply_actions();
     }
 
-    fn obey(&mut self, native: NativeId, control: Control) {
+    fn handle_control(&mut self, native: NativeId, control: Control) {
         match control {
             // The agent's keeper is ending everything.
             Control::Stop(Outcome::Shutdown) => self.tracker.mark_shutdown(&native, Outcome::Shutdown),
@@ -232,13 +234,23 @@ impl Watcher {
         if !self.can_ask_to_stop(&row.known) {
             return self.take_reply(&id, Reply::Stopped(Err("the agent has no way to stop it".to_owned())));
         }
-        let (agent, kind) = (self.agent.clone(), row.known.kind);
+        let agent = self.agent.clone();
+        let kind = row.known.kind;
         let timeout = if row.root.is_some() { ASK_TIMEOUT } else { KILL_TIMEOUT };
         self.replies.spawn(async move {
             let answer = tokio::time::timeout(timeout, requests::stop(&agent, &id, kind)).await;
             let answer = answer.unwrap_or(Err(crate::agent::pi::Error::Timeout(timeout)));
             (id, Reply::Stopped(answer.map_err(|error| error.to_string())))
         });
+    }
+
+    /// Takes a reply, and all others that are ready.
+    fn take_replies(&mut self, id: &str, reply: Reply) {
+        self.take_reply(id, reply);
+        while let Some(Ok((id, reply))) = self.replies.try_join_next() {
+            self.take_reply(&id, reply);
+        }
+        self.apply_actions();
     }
 
     fn take_reply(&mut self, id: &str, reply: Reply) {
@@ -330,7 +342,7 @@ impl Watcher {
             let Ok(work) = self.board.open(work, Some(self.observer.clone())) else {
                 return self.report_unlisted(&known);
             };
-            self.crowded_out = false;
+            self.reported_unlisted = false;
             self.rows.insert(known.id.clone(), Row::new(work, known.clone()));
         }
         let row = self.rows.get_mut(&known.id).expect("the row was found or inserted above");
@@ -345,8 +357,8 @@ impl Watcher {
 
     /// Tells the session that there is no room for a piece of work, once until there is room again.
     fn report_unlisted(&mut self, known: &Observation) {
-        if !self.crowded_out {
-            self.crowded_out = true;
+        if !self.reported_unlisted {
+            self.reported_unlisted = true;
             self.observer.clone().notify(&self.new_work(known), WorkEvent::Unlisted);
         }
     }
@@ -382,7 +394,7 @@ impl Row {
     }
 
     fn peek_due(&self) -> Option<Instant> {
-        self.peek_at.filter(|_| self.known.feed == Feed::Peeks)
+        if self.known.feed == Feed::Peeks { self.peek_at } else { None }
     }
 }
 

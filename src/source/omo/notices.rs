@@ -44,7 +44,8 @@ pub fn cell(notice: &str) -> Option<Vec<Fact>> {
     let (headline, rest) = notice.split_once('\n').unwrap_or((notice, ""));
     let found = pattern!(r"^Detached eval cell (.+) \([^ ()]+\) (completed|failed|cancelled|was killed)")
         .captures(headline)?;
-    let (id, outcome) = (found[1].to_owned(), cell_state(&found[2]).unwrap_or(Outcome::Timeout));
+    let id = found[1].to_owned();
+    let outcome = cell_state(&found[2]).unwrap_or(Outcome::Timeout);
     let capped = rest.strip_prefix("Buffered output tail:\n");
     // The last line is a note on the kernel, and a stopped cell's output follows two lines of status.
     let output = capped.unwrap_or(rest).rsplit_once('\n').map_or("", |(output, _)| output);
@@ -115,7 +116,10 @@ pub fn monitor_events<'a>(notice: &str, descriptions: &[&'a str]) -> Vec<Monitor
                 line = first;
             }
         }
-        let Some(event) = events.last_mut().filter(|_| ours) else { continue };
+        if !ours {
+            continue;
+        }
+        let Some(event) = events.last_mut() else { continue };
         match pattern!(r"^watcher (?:killed at deadline \()?(completed|killed|timed_out|exited[0-9_]*|signal_[0-9A-Z]+)\)?(?: \(exit code (-?[0-9]+)\))?$").captures(line) {
             Some(found) => event.outcome = Some(status(&found[1], code(&found, 2))),
             None => event.lines.extend([line, "\n"]),

@@ -64,7 +64,7 @@ struct Arguments {
 }
 
 impl Arguments {
-    fn sighting(self, id: &str, tool: &str) -> Observation {
+    fn observation(self, id: &str, tool: &str) -> Observation {
         let kind = if tool == "monitor" { Kind::Monitor } else { Kind::Terminal };
         let details = Details { description: self.description, filter: self.filter, ..Details::default() };
         Observation { command: self.command, details, ..Observation::new(id, kind) }
@@ -80,7 +80,7 @@ fn terminal_result(tool: &str, arguments: Arguments, result: &ToolResult) -> Opt
     }
     let id = shape::<Started>(&result.details).filter(|started| started.background)?.bash_id;
     let early = notices::early_output(&id, &result.content.text());
-    Some([arguments.sighting(&id, tool).into()].into_iter().chain(early).collect())
+    Some([arguments.observation(&id, tool).into()].into_iter().chain(early).collect())
 }
 
 /// The `details` of an `eval` result, which is also what the companion answers a peek with.
@@ -149,11 +149,12 @@ fn eval_result(call: &str, result: &ToolResult) -> Option<Vec<Fact>> {
     // A newer monitor's result gives an id that nothing else uses. Its state event covers it.
     let nested = |call: NestedCall| {
         let id = notices::started_id(&call.result_preview).filter(|id| !id.starts_with("mon_"))?;
-        Some(call.args.sighting(id, &call.name).into())
+        Some(call.args.observation(id, &call.name).into())
     };
     let mut facts: Vec<Fact> = details.tool_calls.into_iter().filter_map(nested).collect();
     // The model's own peek at a cell has the same details, but its text names that other cell.
-    let (text, cell) = (result.content.text(), details.cells.into_iter().next());
+    let text = result.content.text();
+    let cell = details.cells.into_iter().next();
     let of_another = text.strip_prefix("Eval cell ").is_some_and(|rest| rest.split(' ').next() != Some(call));
     if let Some(cell) = cell.filter(|cell| !of_another && matches!(&*cell.status, "detached" | "queued")) {
         facts.extend(cell.facts(call, Feed::Notices));
@@ -204,8 +205,13 @@ fn listing(list: List, kind: Kind, items: Vec<Item>) -> Vec<Fact> {
             Kind::Eval => (item.description, None),
             _ => (item.command, item.description),
         };
-        let (filter, deadline_at, match_count) = (item.filter, item.deadline_ms, item.fire_count);
-        let details = Details { description, filter, deadline_at, match_count, ..Details::default() };
+        let details = Details {
+            description,
+            filter: item.filter,
+            deadline_at: item.deadline_ms,
+            match_count: item.fire_count,
+            ..Details::default()
+        };
         Observation { command, started_at: item.started_at_ms, details, ..Observation::new(item.id, kind) }
             .into()
     };

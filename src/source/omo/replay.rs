@@ -26,21 +26,23 @@ struct Shell {
     outcome: Option<Outcome>,
 }
 
-struct Stage {
+struct Replay {
     tracker: Tracker,
     start: Instant,
     shells: Vec<Shell>,
 }
 
-impl Stage {
+impl Replay {
     fn new(companion: bool) -> Self {
         Self { tracker: Tracker::new(companion, false), start: Instant::now(), shells: Vec::new() }
     }
 
     fn at(&mut self, millis: u64, facts: Vec<Fact>) {
         let now = self.start + Duration::from_millis(millis);
-        facts.into_iter().for_each(|fact| self.tracker.learn(fact, now));
-        for (id, action) in self.tracker.settle(now) {
+        for fact in facts {
+            self.tracker.learn(fact, now);
+        }
+        for (id, action) in self.tracker.actions(now) {
             match (
                 self.shells.iter_mut().find(|shell| shell.known.id == id && shell.outcome.is_none()),
                 action,
@@ -65,14 +67,14 @@ impl Stage {
 }
 
 fn replay(traffic: &str) -> Vec<Shell> {
-    let (mut stage, mut parser) = (Stage::new(false), Parser::default());
+    let (mut replayed, mut parser) = (Replay::new(false), Parser::default());
     for line in traffic.lines().map(|line| crate::json::decode::<Recorded>(line.as_bytes()).unwrap()) {
         if line.dir == "out" {
-            stage.at(line.t, parser.facts(&Event::deserialize(line.msg).unwrap()));
+            replayed.at(line.t, parser.facts(&Event::deserialize(line.msg).unwrap()));
         }
     }
-    stage.at(3_600_000, Vec::new());
-    stage.shells
+    replayed.at(3_600_000, Vec::new());
+    replayed.shells
 }
 
 #[test]
@@ -135,13 +137,13 @@ fn recordings_of_senpi_give_the_right_shells_and_endings() {
     }
 }
 
-fn tapped_terminal() -> Stage {
-    let mut stage = Stage::new(true);
-    let sighting =
+fn tapped_terminal() -> Replay {
+    let mut replayed = Replay::new(true);
+    let observation =
         Observation { feed: Feed::Tap, announced: true, ..Observation::new("bash_1", Kind::Terminal) };
-    stage.at(0, vec![sighting.into(), Fact::Listed(List::Terminals, vec!["bash_1".into()])]);
-    stage.tracker.set_presence("bash_1", Presence::Root);
-    stage
+    replayed.at(0, vec![observation.into(), Fact::Listed(List::Terminals, vec!["bash_1".into()])]);
+    replayed.tracker.set_presence("bash_1", Presence::Root);
+    replayed
 }
 
 fn exit(outcome: Outcome) -> Vec<Fact> {
@@ -153,57 +155,57 @@ fn exit(outcome: Outcome) -> Vec<Fact> {
 
 #[test]
 fn the_agents_word_ends_nothing_while_the_process_lives() {
-    let mut stage = tapped_terminal();
-    stage.at(60_000, exit(Outcome::Agent));
-    assert_eq!(stage.outcome(), None);
-    stage.tracker.set_presence("bash_1", Presence::DescendantsOnly);
-    stage.at(60_001, Vec::new());
-    assert_eq!(stage.outcome(), Some(Outcome::Agent));
+    let mut replayed = tapped_terminal();
+    replayed.at(60_000, exit(Outcome::Agent));
+    assert_eq!(replayed.outcome(), None);
+    replayed.tracker.set_presence("bash_1", Presence::DescendantsOnly);
+    replayed.at(60_001, Vec::new());
+    assert_eq!(replayed.outcome(), Some(Outcome::Agent));
 }
 
 #[test]
 fn a_stop_ends_only_when_the_descendants_are_gone_too() {
-    let mut stage = tapped_terminal();
-    assert!(stage.tracker.begin_stop("bash_1", Outcome::User));
-    stage.tracker.stop_answered("bash_1", true);
-    stage.tracker.set_presence("bash_1", Presence::DescendantsOnly);
-    stage.at(5000, exit(Outcome::Agent));
-    assert_eq!(stage.outcome(), None);
-    stage.tracker.set_presence("bash_1", Presence::Nobody);
-    stage.at(5001, Vec::new());
-    assert_eq!(stage.outcome(), Some(Outcome::User));
+    let mut replayed = tapped_terminal();
+    assert!(replayed.tracker.begin_stop("bash_1", Outcome::User));
+    replayed.tracker.stop_answered("bash_1", true);
+    replayed.tracker.set_presence("bash_1", Presence::DescendantsOnly);
+    replayed.at(5000, exit(Outcome::Agent));
+    assert_eq!(replayed.outcome(), None);
+    replayed.tracker.set_presence("bash_1", Presence::Nobody);
+    replayed.at(5001, Vec::new());
+    assert_eq!(replayed.outcome(), Some(Outcome::User));
 }
 
 #[test]
 fn work_that_ends_just_before_its_stop_keeps_its_own_outcome() {
-    let mut stage = tapped_terminal();
-    stage.tracker.begin_stop("bash_1", Outcome::User);
-    stage.tracker.set_presence("bash_1", Presence::Nobody);
-    stage.at(1, exit(Outcome::Exit(4)));
-    stage.tracker.stop_answered("bash_1", false);
-    stage.at(2, Vec::new());
-    assert_eq!(stage.outcome(), Some(Outcome::Exit(4)));
+    let mut replayed = tapped_terminal();
+    replayed.tracker.begin_stop("bash_1", Outcome::User);
+    replayed.tracker.set_presence("bash_1", Presence::Nobody);
+    replayed.at(1, exit(Outcome::Exit(4)));
+    replayed.tracker.stop_answered("bash_1", false);
+    replayed.at(2, Vec::new());
+    assert_eq!(replayed.outcome(), Some(Outcome::Exit(4)));
 }
 
 #[test]
 fn an_ending_that_nobody_explains_is_lost_but_a_busy_agent_gets_time() {
-    let mut stage = tapped_terminal();
-    stage.tracker.set_busy(true);
-    stage.tracker.set_presence("bash_1", Presence::Nobody);
-    stage.at(0, Vec::new());
-    stage.at(60_000, Vec::new());
-    assert_eq!(stage.outcome(), None);
-    stage.tracker.set_busy(false);
-    stage.at(68_000, Vec::new());
-    assert_eq!(stage.outcome(), Some(Outcome::Lost));
+    let mut replayed = tapped_terminal();
+    replayed.tracker.set_busy(true);
+    replayed.tracker.set_presence("bash_1", Presence::Nobody);
+    replayed.at(0, Vec::new());
+    replayed.at(60_000, Vec::new());
+    assert_eq!(replayed.outcome(), None);
+    replayed.tracker.set_busy(false);
+    replayed.at(68_000, Vec::new());
+    assert_eq!(replayed.outcome(), Some(Outcome::Lost));
 }
 
 #[test]
 fn work_that_there_is_no_room_to_track_is_handed_back() {
-    let mut stage = Stage::new(false);
+    let mut replayed = Replay::new(false);
     let terminal = |number| Observation::new(format!("bash_{number}"), Kind::Terminal).into();
-    stage.at(0, (1..=1024).map(terminal).collect());
-    assert_eq!(stage.tracker.take_untracked(), None);
-    stage.at(1, vec![terminal(1025)]);
-    assert_eq!(stage.tracker.take_untracked().unwrap().id, "bash_1025");
+    replayed.at(0, (1..=1024).map(terminal).collect());
+    assert_eq!(replayed.tracker.take_untracked(), None);
+    replayed.at(1, vec![terminal(1025)]);
+    assert_eq!(replayed.tracker.take_untracked().unwrap().id, "bash_1025");
 }

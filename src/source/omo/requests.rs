@@ -15,7 +15,7 @@ struct Screen {
 }
 
 #[derive(Deserialize)]
-struct Struck {
+struct StopAnswer {
     running: bool,
 }
 
@@ -30,7 +30,7 @@ pub async fn peek(agent: &Agent, id: &str, kind: Kind) -> Vec<Fact> {
     };
     facts.unwrap_or_else(|error| {
         tracing::debug!("a peek at {id} failed: {error}");
-        Vec::from_iter(matches!(error, Error::Refused(_)).then(|| Fact::Blind(id.to_owned())))
+        if matches!(error, Error::Refused(_)) { vec![Fact::CannotPeek(id.to_owned())] } else { Vec::new() }
     })
 }
 
@@ -40,7 +40,8 @@ pub async fn stop(agent: &Agent, id: &str, kind: Kind) -> Result<(bool, Vec<Fact
         let cell = cell(agent, Command::StopCell { cell_id: id }, Extension::StopCell { id }).await?;
         Ok((cell.outcome().is_none_or(|outcome| outcome == Outcome::Agent), cell.facts(id, Feed::Peeks)))
     } else {
-        let answer: Struck = agent.call(Command::ExtensionRequest(Extension::StopTerminal { id })).await?;
+        let answer: StopAnswer =
+            agent.call(Command::ExtensionRequest(Extension::StopTerminal { id })).await?;
         Ok((answer.running, Vec::new()))
     }
 }

@@ -1,6 +1,6 @@
-//! Weighs the facts about one agent's work against each other. No I/O and no clock.
+//! Decides from all that is known of one agent's work what to list, write and end. It has no I/O and no clock.
 //!
-//! The process outranks the agent's word: while a piece's root is alive, nothing that the agent says ends it.
+//! If the agent says that a piece of work has ended while its first process still runs, the work stays running.
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::time::{Duration, Instant};
@@ -12,13 +12,13 @@ use crate::board::MAX_RUNNING;
 use crate::work::{Kind, Outcome};
 
 /// How long a piece waits for a better description before it is listed as it is.
-const DESCRIBE_TIME: Duration = Duration::from_secs(1);
+const DESCRIPTION_WAIT: Duration = Duration::from_secs(1);
 /// How long a piece that is over waits for its last output. A monitor's notice takes up to 5 s.
-const LAST_WORDS_TIME: Duration = Duration::from_secs(8);
+const LAST_OUTPUT_WAIT: Duration = Duration::from_secs(8);
 /// The same after a Stop, when someone is waiting.
-const STOPPED_LAST_WORDS_TIME: Duration = Duration::from_millis(300);
+const STOPPED_LAST_OUTPUT_WAIT: Duration = Duration::from_millis(300);
 /// A notice waits for running tool calls. While the agent is busy, a piece waits this long to learn its outcome.
-const BUSY_OUTCOME_TIME: Duration = Duration::from_secs(300);
+const BUSY_OUTCOME_WAIT: Duration = Duration::from_secs(300);
 /// Ended ids that are remembered, so that a late mention does not list them again.
 const REMEMBERED_ENDINGS: usize = 4096;
 
@@ -28,7 +28,7 @@ pub enum Action {
     Show(Box<Observation>),
     Write(String),
     Remark(String),
-    /// It is over, and waits only for its last words.
+    /// It is over, and waits only for its last output.
     Over,
     End(Outcome),
 }
@@ -43,7 +43,7 @@ pub enum Presence {
 }
 
 pub struct Tracker {
-    pieces: BTreeMap<NativeId, Piece>,
+    tracked: BTreeMap<NativeId, Tracked>,
     ended: VecDeque<NativeId>,
     /// The latest work that there was no room to track.
     untracked: Option<Observation>,
@@ -55,23 +55,23 @@ pub struct Tracker {
     busy_at: Option<Instant>,
 }
 
-struct Piece {
+struct Tracked {
     known: Observation,
     shown: Option<Observation>,
     first_seen: Instant,
-    /// Output that waits for the next `settle`.
+    /// Output that waits for the next call of `actions`.
     unwritten: Vec<Action>,
     stitcher: Stitcher,
     on_lists: Vec<List>,
     delisted: bool,
     presence: Presence,
-    claim: Option<Claim>,
+    reported: Option<ReportedEnding>,
     over_since: Option<Instant>,
     stop: Option<Stop>,
 }
 
 /// How the agent says that a piece ended.
-struct Claim {
+struct ReportedEnding {
     outcome: Outcome,
     from: Option<Feed>,
 }
@@ -81,13 +81,13 @@ struct Stop {
     /// The agent has not answered yet.
     asking: bool,
     /// It was running when the stop reached it.
-    struck: bool,
+    was_running: bool,
 }
 
 impl Tracker {
     pub fn new(companion: bool, peeks_at_cells: bool) -> Self {
         Self {
-            pieces: BTreeMap::new(),
+            tracked: BTreeMap::new(),
             ended: VecDeque::new(),
             untracked: None,
             companion,
@@ -110,23 +110,26 @@ impl Tracker {
         self.with(id, |piece| piece.presence = presence);
     }
 
-    /// The pieces that the agent has called ended, and which only their processes can confirm.
+    /// Whether the agent says that the work has ended, which only a look at its processes can confirm.
     pub fn is_in_doubt(&self, id: &str) -> bool {
-        self.pieces.get(id).is_some_and(|piece| piece.claim.is_some() || piece.delisted)
+        self.tracked.get(id).is_some_and(|piece| piece.reported.is_some() || piece.delisted)
     }
 
     /// Begins a stop, and says whether there is anything left to stop.
     pub fn begin_stop(&mut self, id: &str, outcome: Outcome) -> bool {
-        let Some(piece) = self.pieces.get_mut(id) else { return false };
+        let Some(piece) = self.tracked.get_mut(id) else { return false };
         let running = !piece.is_over();
-        piece.stop = Some(Stop { outcome, asking: running, struck: false });
+        piece.stop = Some(Stop { outcome, asking: running, was_running: false });
         running
     }
 
-    /// The agent has answered the stop, or was not asked. `struck`: the piece was found running.
-    pub fn stop_answered(&mut self, id: &str, struck: bool) {
+    /// The agent has answered the stop, or was not asked. `was_running`: the piece was found running.
+    pub fn stop_answered(&mut self, id: &str, was_running: bool) {
         self.with(id, |piece| {
-            piece.stop.iter_mut().for_each(|stop| (stop.asking, stop.struck) = (false, struck))
+            if let Some(stop) = &mut piece.stop {
+                stop.asking = false;
+                stop.was_running = was_running;
+            }
         });
     }
 
@@ -134,7 +137,7 @@ impl Tracker {
     pub fn mark_shutdown(&mut self, id: &str, outcome: Outcome) {
         self.with(id, |piece| {
             if !piece.is_over() {
-                piece.stop.get_or_insert(Stop { outcome, asking: false, struck: true });
+                piece.stop.get_or_insert(Stop { outcome, asking: false, was_running: true });
             }
         });
     }
@@ -145,10 +148,10 @@ impl Tracker {
 
     pub fn learn(&mut self, fact: Fact, now: Instant) {
         match fact {
-            Fact::Seen(sighting) => self.see(*sighting, now),
+            Fact::Seen(observation) => self.see(*observation, now),
             Fact::Listed(list, ids) => {
                 let ids: HashSet<_> = ids.into_iter().collect();
-                for (id, piece) in &mut self.pieces {
+                for (id, piece) in &mut self.tracked {
                     piece.set_listed(list, ids.contains(id));
                 }
             }
@@ -165,19 +168,21 @@ impl Tracker {
             }
             Fact::MonitorNotice { text, ids } => self.take_monitor_notice(&text, &ids),
             Fact::Ended { id, outcome, from } => {
-                self.with(&id, |piece| piece.take_claim(Claim { outcome, from }))
+                self.with(&id, |piece| piece.take_reported_ending(ReportedEnding { outcome, from }))
             }
-            Fact::Blind(id) => self.with(&id, |piece| piece.known.feed = Feed::Notices),
+            Fact::CannotPeek(id) => self.with(&id, |piece| piece.known.feed = Feed::Notices),
             Fact::Reused(id) => self.ended.retain(|ended| *ended != id),
         }
     }
 
     /// What follows from all that was learned. Call it after each batch of facts, and at `deadline`.
-    pub fn settle(&mut self, now: Instant) -> Vec<(NativeId, Action)> {
-        self.busy_at = self.busy.then_some(now).or(self.busy_at);
+    pub fn actions(&mut self, now: Instant) -> Vec<(NativeId, Action)> {
+        if self.busy {
+            self.busy_at = Some(now);
+        }
         let mut actions = Vec::new();
         let mut ended = Vec::new();
-        for (id, piece) in &mut self.pieces {
+        for (id, piece) in &mut self.tracked {
             let mut act = |action| actions.push((id.clone(), action));
             let described = match piece.known.kind {
                 Kind::Eval => piece.known.command.is_some(),
@@ -185,7 +190,7 @@ impl Tracker {
                 _ => piece.known.command.is_some(),
             };
             let due =
-                now >= piece.first_seen + DESCRIBE_TIME || piece.is_over() || !piece.unwritten.is_empty();
+                now >= piece.first_seen + DESCRIPTION_WAIT || piece.is_over() || !piece.unwritten.is_empty();
             if piece.shown.is_none() && !described && !due {
                 continue;
             }
@@ -202,7 +207,7 @@ impl Tracker {
             }
         }
         for id in ended {
-            self.pieces.remove(&id);
+            self.tracked.remove(&id);
             self.ended.truncate(REMEMBERED_ENDINGS - 1);
             self.ended.push_front(id);
         }
@@ -210,17 +215,17 @@ impl Tracker {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        let due = |piece: &Piece| match piece.shown {
-            None => Some(piece.first_seen + DESCRIBE_TIME),
+        let due = |piece: &Tracked| match piece.shown {
+            None => Some(piece.first_seen + DESCRIPTION_WAIT),
             Some(_) => piece.ends_at(self.busy_at),
         };
-        self.pieces.values().filter_map(due).min()
+        self.tracked.values().filter_map(due).min()
     }
 
     /// The agent is gone with all its processes. What had not ended by itself ends with `outcome`.
     pub fn finish(self, outcome: &Outcome) -> Vec<(NativeId, Action)> {
         let mut actions = Vec::new();
-        for (id, mut piece) in self.pieces {
+        for (id, mut piece) in self.tracked {
             let mut act = |action| actions.push((id.clone(), action));
             piece.flush(&mut act);
             // An agent that is ending kills its work, and calls that its own doing.
@@ -230,69 +235,68 @@ impl Tracker {
         actions
     }
 
-    fn with(&mut self, id: &str, change: impl FnOnce(&mut Piece)) {
-        self.pieces.get_mut(id).map(change);
+    fn with(&mut self, id: &str, change: impl FnOnce(&mut Tracked)) {
+        if let Some(piece) = self.tracked.get_mut(id) {
+            change(piece);
+        }
     }
 
-    fn see(&mut self, mut sighting: Observation, now: Instant) {
-        if let Some(piece) = self.pieces.get_mut(&sighting.id) {
-            piece.known = piece.known.clone().merged(sighting);
-        } else if !self.ended.contains(&sighting.id) {
-            if self.pieces.len() >= MAX_RUNNING {
-                self.untracked = Some(sighting);
+    fn see(&mut self, mut observation: Observation, now: Instant) {
+        if let Some(piece) = self.tracked.get_mut(&observation.id) {
+            piece.known = piece.known.clone().merged(observation);
+        } else if !self.ended.contains(&observation.id) {
+            if self.tracked.len() >= MAX_RUNNING {
+                self.untracked = Some(observation);
                 return;
             }
-            if sighting.kind == Kind::Eval && self.peeks_at_cells {
-                sighting.feed = Feed::Peeks;
+            if observation.kind == Kind::Eval && self.peeks_at_cells {
+                observation.feed = Feed::Peeks;
             }
-            self.pieces.insert(sighting.id.clone(), Piece::new(sighting, now));
+            self.tracked.insert(observation.id.clone(), Tracked::new(observation, now));
         }
     }
 
     /// The monitors with this description, oldest first.
-    fn monitors(&mut self, description: &str) -> Vec<&mut Piece> {
-        let matches = |piece: &&mut Piece| {
+    fn monitors(&mut self, description: &str) -> Vec<&mut Tracked> {
+        let matches = |piece: &&mut Tracked| {
             piece.known.kind == Kind::Monitor
                 && piece.known.details.description.as_deref() == Some(description)
         };
-        let mut monitors: Vec<_> = self.pieces.values_mut().filter(matches).collect();
+        let mut monitors: Vec<_> = self.tracked.values_mut().filter(matches).collect();
         monitors.sort_by_key(|piece| (piece.known.started_at, piece.first_seen));
         monitors
     }
 
     fn place_monitor(&mut self, description: &str, command: Option<String>, pid: i32) {
-        if self.pieces.values().all(|piece| piece.known.pid != Some(pid)) {
-            let fits = |piece: &&mut Piece| piece.known.pid.is_none() && piece.known.command == command;
-            self.monitors(description)
-                .into_iter()
-                .filter(fits)
-                .take(1)
-                .for_each(|piece| piece.known.pid = Some(pid));
+        if self.tracked.values().all(|piece| piece.known.pid != Some(pid)) {
+            let fits = |piece: &&mut Tracked| piece.known.pid.is_none() && piece.known.command == command;
+            if let Some(piece) = self.monitors(description).into_iter().find(fits) {
+                piece.known.pid = Some(pid);
+            }
         }
     }
 
     fn take_monitor_notice(&mut self, text: &str, ids: &[NativeId]) {
         let known: Vec<_> =
-            self.pieces.values().filter_map(|piece| piece.known.details.description.clone()).collect();
+            self.tracked.values().filter_map(|piece| piece.known.details.description.clone()).collect();
         for event in notices::monitor_events(text, &known.iter().map(String::as_str).collect::<Vec<_>>()) {
             let mut candidates = self.monitors(event.description);
             candidates.retain(|piece| ids.is_empty() || ids.contains(&piece.known.id));
-            // Twins that the agent does not name can be told apart only by which of them is over.
+            // Monitors with one description, which the agent does not name, can be told apart only by which of them is over.
             candidates.sort_by_key(|piece| piece.is_over() != event.outcome.is_some());
             let Some(piece) = candidates.into_iter().next().filter(|piece| piece.known.feed == Feed::Notices)
             else {
                 continue;
             };
             piece.unwritten.push(Action::Write(event.lines));
-            event
-                .outcome
-                .into_iter()
-                .for_each(|outcome| piece.take_claim(Claim { outcome, from: Some(Feed::Notices) }));
+            if let Some(outcome) = event.outcome {
+                piece.take_reported_ending(ReportedEnding { outcome, from: Some(Feed::Notices) });
+            }
         }
     }
 }
 
-impl Piece {
+impl Tracked {
     fn new(known: Observation, now: Instant) -> Self {
         Self {
             known,
@@ -303,7 +307,7 @@ impl Piece {
             on_lists: Vec::new(),
             delisted: false,
             presence: Presence::Unknown,
-            claim: None,
+            reported: None,
             over_since: None,
             stop: None,
         }
@@ -312,7 +316,9 @@ impl Piece {
     fn set_listed(&mut self, list: List, listed: bool) {
         let was_listed = self.on_lists.contains(&list);
         self.on_lists.retain(|other| *other != list);
-        self.on_lists.extend(listed.then_some(list));
+        if listed {
+            self.on_lists.push(list);
+        }
         if listed != was_listed {
             self.delisted = was_listed;
         }
@@ -321,16 +327,24 @@ impl Piece {
     fn take_window(&mut self, from: Feed, text: &str, cut: bool) {
         if from >= self.known.feed {
             let (doubt, new) = self.stitcher.advance(text, cut);
-            self.unwritten.extend(doubt.map(|doubt| Action::Remark(doubt.remark().to_owned())));
-            self.unwritten.extend((!new.is_empty()).then(|| Action::Write(new.to_owned())));
+            if let Some(doubt) = doubt {
+                self.unwritten.push(Action::Remark(doubt.remark().to_owned()));
+            }
+            if !new.is_empty() {
+                self.unwritten.push(Action::Write(new.to_owned()));
+            }
         }
     }
 
-    fn take_claim(&mut self, claim: Claim) {
-        if self.claim.as_ref().is_none_or(|earlier| earlier.from <= claim.from) {
+    fn take_reported_ending(&mut self, reported: ReportedEnding) {
+        if self.reported.as_ref().is_none_or(|earlier| earlier.from <= reported.from) {
             // A peek at a cell that ran out of time says only that it was cancelled.
-            let timed_out = self.claim.as_ref().is_some_and(|earlier| earlier.outcome == Outcome::Timeout);
-            self.claim = Some(if timed_out { Claim { outcome: Outcome::Timeout, ..claim } } else { claim });
+            let timed_out = self.reported.as_ref().is_some_and(|earlier| earlier.outcome == Outcome::Timeout);
+            self.reported = Some(if timed_out {
+                ReportedEnding { outcome: Outcome::Timeout, ..reported }
+            } else {
+                reported
+            });
         }
     }
 
@@ -364,30 +378,30 @@ impl Piece {
     }
 
     fn is_over(&self) -> bool {
-        let being_struck = self.stop.as_ref().is_some_and(|stop| stop.struck);
+        let being_stopped = self.stop.as_ref().is_some_and(|stop| stop.was_running);
         match self.presence {
             _ if self.stop.as_ref().is_some_and(|stop| stop.asking) => false,
             Presence::Root => false,
-            Presence::DescendantsOnly => !being_struck,
+            Presence::DescendantsOnly => !being_stopped,
             Presence::Nobody => true,
-            Presence::Unknown => self.claim.is_some() || self.delisted,
+            Presence::Unknown => self.reported.is_some() || self.delisted,
         }
     }
 
     fn ends_at(&self, busy_at: Option<Instant>) -> Option<Instant> {
         let since = self.over_since?;
-        Some(match &self.claim {
-            Some(claim) if claim.from >= Some(self.known.feed) => since,
-            _ if self.stop.is_some() => since + STOPPED_LAST_WORDS_TIME,
-            Some(_) => since + LAST_WORDS_TIME,
+        Some(match &self.reported {
+            Some(reported) if reported.from >= Some(self.known.feed) => since,
+            _ if self.stop.is_some() => since + STOPPED_LAST_OUTPUT_WAIT,
+            Some(_) => since + LAST_OUTPUT_WAIT,
             None => {
-                (busy_at.map_or(since, |at| at.max(since)) + LAST_WORDS_TIME).min(since + BUSY_OUTCOME_TIME)
+                (busy_at.map_or(since, |at| at.max(since)) + LAST_OUTPUT_WAIT).min(since + BUSY_OUTCOME_WAIT)
             }
         })
     }
 
     fn outcome(&self) -> Option<Outcome> {
-        let claimed = self.claim.as_ref().map(|claim| claim.outcome.clone());
-        self.stop.as_ref().filter(|stop| stop.struck).map(|stop| stop.outcome.clone()).or(claimed)
+        let reported = self.reported.as_ref().map(|reported| reported.outcome.clone());
+        self.stop.as_ref().filter(|stop| stop.was_running).map(|stop| stop.outcome.clone()).or(reported)
     }
 }

@@ -29,7 +29,7 @@ pub struct Stitcher {
 }
 
 impl Stitcher {
-    /// What is new in `window`, and the doubt to voice before it. `cut`: the window is not all there is.
+    /// What is new in `window`, and any doubt that the log must mention before it. `cut`: the window is not all there is.
     pub fn advance<'a>(&mut self, window: &'a str, cut: bool) -> (Option<Doubt>, &'a str) {
         // A window that starts inside a character starts with replacements.
         let window = if cut { window.trim_start_matches('\u{fffd}') } else { window };
@@ -41,10 +41,10 @@ impl Stitcher {
             Some(known) => (None, known),
             None => (Some(Doubt::Gap), 0),
         };
-        let already_said =
-            std::mem::replace(&mut self.repeating, doubt == Some(Doubt::Repeats)) && self.repeating;
+        let already_said = self.repeating && doubt == Some(Doubt::Repeats);
+        self.repeating = doubt == Some(Doubt::Repeats);
         window.clone_into(&mut self.last);
-        (doubt.filter(|_| !already_said), &window[known..])
+        (if already_said { None } else { doubt }, &window[known..])
     }
 
     /// How much of the window's start we have had.
@@ -59,7 +59,7 @@ impl Stitcher {
         // A cell's final output can reach further back than its live tail did.
         let anchor = crate::util::tail(&self.last, ANCHOR_BYTES);
         let widened =
-            || window.rfind(anchor).filter(|_| anchor.len() >= MIN_OVERLAP).map(|at| at + anchor.len());
+            || if anchor.len() < MIN_OVERLAP { None } else { Some(window.rfind(anchor)? + anchor.len()) };
         // A screen's last row may have been redrawn.
         let redrawn = || match self.last.trim_end().rfind('\n') {
             Some(newline) => slid(&self.last[..=newline]),

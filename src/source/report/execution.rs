@@ -25,7 +25,7 @@ pub struct Execution {
     stopping: Option<(Outcome, Instant)>,
     telemetry_journalled_at: Option<Instant>,
     /// Events of unknown kinds, for which work with no session has no journal.
-    unkept: u64,
+    unknown_events: u64,
 }
 
 /// The work that a start describes.
@@ -52,7 +52,7 @@ impl Execution {
         observer: Option<Arc<dyn WorkObserver>>,
     ) -> Result<Self, board::Error> {
         let handle = board.open(work.clone(), observer)?;
-        Ok(Self { board, work, handle, stopping: None, telemetry_journalled_at: None, unkept: 0 })
+        Ok(Self { board, work, handle, stopping: None, telemetry_journalled_at: None, unknown_events: 0 })
     }
 
     pub fn advance(&mut self, kind: &str, progress: Progress) -> Result<(), Rejection> {
@@ -75,7 +75,7 @@ impl Execution {
             Progress::Other(_) if OWN_ENTRY_KINDS.contains(&kind) => {
                 return Err(Rejection::ReservedKind(kind.to_owned()));
             }
-            Progress::Other(_) if self.work.session.is_none() => self.unkept += 1,
+            Progress::Other(_) if self.work.session.is_none() => self.unknown_events += 1,
             Progress::Other(fields) => self.journal(kind, fields),
         }
         Ok(())
@@ -96,10 +96,11 @@ impl Execution {
     }
 
     pub fn end(mut self, outcome: Outcome) {
-        if self.unkept > 0 {
-            self.handle
-                .log()
-                .remark(&format!("events of unknown kinds, not kept for lack of a session: {}", self.unkept));
+        if self.unknown_events > 0 {
+            self.handle.log().remark(&format!(
+                "events of unknown kinds, not kept for lack of a session: {}",
+                self.unknown_events
+            ));
         }
         self.handle.end(outcome);
     }

@@ -88,7 +88,7 @@ impl<O: Owners> Report<O> {
                     }
                     tokio::task::consume_budget().await;
                 }
-                (name, control) = next_control(&mut self.open) => self.obey(name, control),
+                (name, control) = next_control(&mut self.open) => self.handle_control(name, control),
             }
         }
         for execution in self.open.into_values() {
@@ -142,7 +142,7 @@ impl<O: Owners> Report<O> {
         self.owners.open(&id).await.map_err(|error| Rejection::Owner(Box::new(error)))
     }
 
-    fn obey(&mut self, name: String, control: Control) {
+    fn handle_control(&mut self, name: String, control: Control) {
         let Control::Stop(outcome) = control else { return };
         let Some(execution) = self.open.get_mut(&name) else { return };
         if outcome == Outcome::Shutdown {

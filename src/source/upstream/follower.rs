@@ -14,13 +14,13 @@ use crate::json;
 use crate::log::LogDir;
 use crate::opencode::{Location, ShellId, ShellInfo, ShellStatus};
 use crate::process::{Family, Process, Reach, SHUTDOWN_GRACE, STOP_GRACE, Table, Termination, boot_id};
-use crate::upstream::Exit;
+use crate::upstream::{self, Exit};
 use crate::util::{lock, sleep_until, write_atomically};
 use crate::work::{KILL_TIMEOUT, Outcome};
 
-/// How often we ask after a shell: one that the upstream will send a frame for, and one that it will not.
-const HELD_INTERVAL: Duration = Duration::from_secs(5);
-const UNHELD_INTERVAL: Duration = Duration::from_millis(500);
+/// How often we ask for the state of a shell: one that the upstream will send a frame for, and one that it will not.
+const RUNNING_INTERVAL: Duration = Duration::from_secs(5);
+const UNREACHABLE_INTERVAL: Duration = Duration::from_millis(500);
 
 /// What a later server needs to go on from where we were. It is kept beside the log.
 #[derive(Default, Serialize, Deserialize)]
@@ -56,23 +56,34 @@ pub struct Follower {
     mirror: Mirror,
     id: ShellId,
     location: Location,
-    news: watch::Receiver<Option<Exit>>,
+    exit_frame: watch::Receiver<Option<Exit>>,
     output: Output,
     bookmark: Bookmark,
     /// Its processes, if they are known to be on this machine.
     family: Option<Family>,
     /// What to call it when the upstream says "killed".
-    killer: Outcome,
+    kill_outcome: Outcome,
 }
 
-enum Standing {
+enum ShellState {
     /// The upstream runs it.
-    Held,
-    /// As far as we know it runs, but the upstream cannot stop it, for this reason.
-    Unheld(String),
+    Running,
+    /// As far as we set_root it runs, but the upstream cannot stop it, for this reason.
+    Unreachable(Error),
     /// The upstream has signalled it.
     Killed,
     Ended(Outcome),
+}
+
+/// Why a shell could not be stopped.
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error("OpenCode has forgotten it")]
+    Forgotten,
+    #[error(transparent)]
+    Upstream(#[from] upstream::Error),
+    #[error("{0} of its processes outlived SIGKILL")]
+    Survivors(usize),
 }
 
 impl Follower {
@@ -81,22 +92,32 @@ impl Follower {
         mut work: WorkHandle,
         location: Location,
         bookmark: Bookmark,
-        news: watch::Receiver<Option<Exit>>,
+        exit_frame: watch::Receiver<Option<Exit>>,
     ) -> Self {
         let id = work.id().clone();
         if !bookmark.exact {
             work.log().remark("backroom crashed here, so some output may repeat");
         }
-        let (upstream, path) = (mirror.upstream.clone(), bookmark.file.clone());
+        let upstream = mirror.upstream.clone();
+        let path = bookmark.file.clone();
         let original = Original { upstream, location: location.clone(), id: id.clone(), path };
         let output = Output::new(original, bookmark.cursor, work, mirror.board.log_bytes());
-        Self { mirror, id, location, news, output, bookmark, family: None, killer: Outcome::Agent }
+        Self {
+            mirror,
+            id,
+            location,
+            exit_frame,
+            output,
+            bookmark,
+            family: None,
+            kill_outcome: Outcome::Agent,
+        }
     }
 
     pub async fn run(mut self) {
         let mirror = self.mirror.clone();
         if let Some((root, _)) = self.bookmark.root.as_ref().filter(|(_, boot)| *boot == boot_id()) {
-            self.know(*root);
+            self.set_root(*root);
         }
         self.save(false);
         let outcome = match mirror.closing.run_until_cancelled(self.follow()).await {
@@ -116,7 +137,8 @@ impl Follower {
 
     /// Returns when the shell is gone and its output is copied.
     async fn follow(&mut self) -> Outcome {
-        let (mut read_at, mut ask_at) = (Instant::now(), Instant::now());
+        let mut read_at = Instant::now();
+        let mut ask_at = read_at;
         let outcome = loop {
             tokio::select! {
                 biased;
@@ -124,13 +146,13 @@ impl Follower {
                     Ok(outcome) => break outcome,
                     Err(reason) => self.output.work.stop_failed(reason),
                 },
-                Ok(()) = self.news.changed() => ask_at = Instant::now(),
+                Ok(()) = self.exit_frame.changed() => ask_at = Instant::now(),
                 () = sleep_until(Some(ask_at)) => {
                     let pause = match self.ask().await {
-                        Standing::Ended(outcome) => break outcome,
-                        Standing::Killed if self.reap(true, STOP_GRACE).await.is_ok() => break self.killer.clone(),
-                        Standing::Held => HELD_INTERVAL,
-                        Standing::Killed | Standing::Unheld(_) => UNHELD_INTERVAL,
+                        ShellState::Ended(outcome) => break outcome,
+                        ShellState::Killed if self.terminate(true, STOP_GRACE).await.is_ok() => break self.kill_outcome.clone(),
+                        ShellState::Running => RUNNING_INTERVAL,
+                        ShellState::Killed | ShellState::Unreachable(_) => UNREACHABLE_INTERVAL,
                     };
                     ask_at = Instant::now() + pause;
                     if self.bookmark.cursor != self.output.cursor {
@@ -148,28 +170,26 @@ impl Follower {
         outcome
     }
 
-    async fn ask(&mut self) -> Standing {
-        let announced = |news: &watch::Receiver<Option<Exit>>| news.borrow().clone();
+    async fn ask(&mut self) -> ShellState {
+        let announced = |exit_frame: &watch::Receiver<Option<Exit>>| exit_frame.borrow().clone();
         // Only for a death by signal does the frame leave something out.
-        if let Some(Exit { status, exit, .. }) = announced(&self.news)
+        if let Some(Exit { status, exit, .. }) = announced(&self.exit_frame)
             && (status != ShellStatus::Exited || exit.is_some())
         {
-            return standing(status, exit, None);
+            return state_of(status, exit, None);
         }
-        match (self.mirror.upstream.shell(&self.location, &self.id).await, announced(&self.news)) {
+        match (self.mirror.upstream.shell(&self.location, &self.id).await, announced(&self.exit_frame)) {
             (Ok(Some(info)), _) => {
                 self.identify(&info);
-                standing(info.status, info.exit, info.signal)
+                state_of(info.status, info.exit, info.signal)
             }
-            (_, Some(Exit { status, exit, .. })) => standing(status, exit, None),
-            (Ok(None), None) if self.is_alive().await => {
-                Standing::Unheld("OpenCode has forgotten it".to_owned())
-            }
-            (Ok(None), None) => Standing::Ended(Outcome::Lost),
+            (_, Some(Exit { status, exit, .. })) => state_of(status, exit, None),
+            (Ok(None), None) if self.is_alive().await => ShellState::Unreachable(Error::Forgotten),
+            (Ok(None), None) => ShellState::Ended(Outcome::Lost),
             (Err(error), None) if error.is_down() && self.family.is_some() && !self.is_alive().await => {
-                Standing::Ended(Outcome::Lost)
+                ShellState::Ended(Outcome::Lost)
             }
-            (Err(error), None) => Standing::Unheld(error.to_string()),
+            (Err(error), None) => ShellState::Unreachable(error.into()),
         }
     }
 
@@ -186,13 +206,13 @@ impl Follower {
             && root.parent().is_some_and(is_upstream)
             && self.bookmark.file.as_deref().and_then(Path::parent).is_some_and(Path::is_dir)
         {
-            self.know(root);
+            self.set_root(root);
             self.bookmark.root = Some((root, boot_id()));
             self.save(false);
         }
     }
 
-    fn know(&mut self, root: Process) {
+    fn set_root(&mut self, root: Process) {
         self.family = Some(Family::new(Reach::of_root(root)));
         self.output.work.locate(Reach::of_root(root));
     }
@@ -210,46 +230,44 @@ impl Follower {
     }
 
     /// Gives how it ended, which may be by itself.
-    async fn stop(&mut self, outcome: Outcome) -> Result<Outcome, String> {
-        self.output.rescue().await;
-        let standing = self.ask().await;
+    async fn stop(&mut self, outcome: Outcome) -> Result<Outcome, Error> {
+        self.output.save_before_deletion().await;
+        let state = self.ask().await;
         // Descendants are easiest to find while their parents still live.
         self.scan().await;
-        let signalled = match standing {
-            Standing::Ended(own) => return Ok(own),
-            Standing::Killed => Ok(()),
-            Standing::Unheld(reason) => Err(reason),
-            Standing::Held => self
-                .mirror
-                .upstream
-                .delete_shell(&self.location, &self.id)
-                .await
-                .map_err(|error| error.to_string()),
+        let signalled = match state {
+            ShellState::Ended(own) => return Ok(own),
+            ShellState::Killed => Ok(()),
+            ShellState::Unreachable(reason) => Err(reason),
+            ShellState::Running => {
+                self.mirror.upstream.delete_shell(&self.location, &self.id).await.map_err(Error::from)
+            }
         };
-        // Where we know the processes, we need neither the upstream's help nor its word.
+        // Where we set_root the processes, the stop depends neither on the upstream's help nor on what it says.
         if self.family.is_none() {
             return signalled.map(|()| outcome);
         }
-        self.killer = outcome.clone();
-        self.reap(signalled.is_ok(), STOP_GRACE).await.map(|()| outcome)
+        self.kill_outcome = outcome.clone();
+        self.terminate(signalled.is_ok(), STOP_GRACE).await.map(|()| outcome)
     }
 
     /// The upstream's keeper is ending everything.
     async fn end_with_the_upstream(&mut self) -> Outcome {
-        let gone = self.reap(true, SHUTDOWN_GRACE).await;
+        let gone = self.terminate(true, SHUTDOWN_GRACE).await;
         self.output.finish().await;
         gone.map_or(Outcome::Lost, |()| Outcome::Shutdown)
     }
 
-    /// Ends the processes that we know of. `signalled`: the shell's own group has had its SIGTERM.
-    async fn reap(&mut self, signalled: bool, grace: Duration) -> Result<(), String> {
-        let (mut termination, deadline) = (Termination::new(grace), Instant::now() + KILL_TIMEOUT);
-        if let Some(family) = self.family.as_ref().filter(|_| signalled) {
+    /// Ends the processes that we set_root of. `signalled`: the shell's own group has had its SIGTERM.
+    async fn terminate(&mut self, signalled: bool, grace: Duration) -> Result<(), Error> {
+        let mut termination = Termination::new(grace);
+        let deadline = Instant::now() + KILL_TIMEOUT;
+        if signalled && let Some(family) = &self.family {
             termination.spare_group(family.reach.root);
         }
         while let Some((members, table)) = self.scan().await {
             if Instant::now() >= deadline {
-                return Err(format!("{} of its processes outlived SIGKILL", members.len()));
+                return Err(Error::Survivors(members.len()));
             }
             termination.step(&members, &table);
             tokio::time::sleep(Termination::INTERVAL).await;
@@ -258,7 +276,8 @@ impl Follower {
     }
 
     fn save(&mut self, exact: bool) {
-        (self.bookmark.cursor, self.bookmark.exact) = (self.output.cursor, exact);
+        self.bookmark.cursor = self.output.cursor;
+        self.bookmark.exact = exact;
         let path = Bookmark::path(&self.mirror.board.log(&self.id));
         if let Err(error) = write_atomically(&path, json::encode(&self.bookmark).as_bytes()) {
             tracing::debug!("could not write {}: {error}", path.display());
@@ -266,13 +285,13 @@ impl Follower {
     }
 }
 
-fn standing(status: ShellStatus, exit: Option<i32>, signal: Option<String>) -> Standing {
+fn state_of(status: ShellStatus, exit: Option<i32>, signal: Option<String>) -> ShellState {
     match status {
-        ShellStatus::Running => Standing::Held,
-        ShellStatus::Killed => Standing::Killed,
-        ShellStatus::Timeout => Standing::Ended(Outcome::Timeout),
-        ShellStatus::Exited => {
-            Standing::Ended(exit.map(Outcome::Exit).or(signal.map(Outcome::Signal)).unwrap_or(Outcome::Lost))
-        }
+        ShellStatus::Running => ShellState::Running,
+        ShellStatus::Killed => ShellState::Killed,
+        ShellStatus::Timeout => ShellState::Ended(Outcome::Timeout),
+        ShellStatus::Exited => ShellState::Ended(
+            exit.map(Outcome::Exit).or(signal.map(Outcome::Signal)).unwrap_or(Outcome::Lost),
+        ),
     }
 }

@@ -69,23 +69,23 @@ impl Mirror {
         bus: Bus,
         supervised: bool,
     ) -> Self {
-        let (connected, peer, followers, closing) = Default::default();
         Self(Arc::new(Shared {
             upstream,
             observer,
             board,
             bus,
             supervised,
-            connected,
-            peer,
-            followers,
-            closing,
+            connected: watch::Sender::new(None),
+            peer: Mutex::default(),
+            followers: Mutex::default(),
+            closing: CancellationToken::new(),
         }))
     }
 
     /// Follows the upstream from now on. The future is ready once the first try to connect is over.
     pub fn start(&self) -> impl Future<Output = ()> + use<> {
-        let (mirror, mut connected) = (self.clone(), self.connected.subscribe());
+        let mirror = self.clone();
+        let mut connected = self.connected.subscribe();
         tokio::spawn(self.closing.clone().run_until_cancelled_owned(mirror.stay_connected()));
         async move { drop(connected.wait_for(Option::is_some).await) }
     }
@@ -134,7 +134,7 @@ impl Mirror {
             let was_connected = self.connected.send_replace(Some(false));
             if was_connected != Some(false) {
                 tracing::warn!("{error}");
-                self.doubt_all();
+                self.recheck_all();
             }
             pause = if was_connected == Some(true) { FIRST_PAUSE } else { LONGEST_PAUSE.min(pause * 2) };
             tokio::time::sleep(pause).await;
@@ -152,7 +152,7 @@ impl Mirror {
         let mut awaited = Awaited::new();
         loop {
             let frame = frames.next().await?;
-            if !frame.event.is_some_and(|event| self.absorb(event, &mut awaited)) {
+            if !frame.event.is_some_and(|event| self.handle_event(event, &mut awaited)) {
                 self.bus.relay(&frame.name, &frame.json);
             }
             if self.connected.send_replace(Some(true)) != Some(true) {
@@ -163,7 +163,7 @@ impl Mirror {
     }
 
     /// Acts on an event, and says whether the board's own frames take the place of the upstream's.
-    fn absorb(&self, event: Event, awaited: &mut Awaited) -> bool {
+    fn handle_event(&self, event: Event, awaited: &mut Awaited) -> bool {
         match event {
             Event::ShellCreated(location, info) => {
                 let session = session_of(&info);
@@ -175,29 +175,35 @@ impl Mirror {
             }
             Event::ShellExited(exit) => {
                 let mirrored = self.board.known(&exit.id).is_some();
-                lock(&self.followers).get(&exit.id).map(|follower| follower.send_replace(Some(exit)));
+                if let Some(follower) = lock(&self.followers).get(&exit.id) {
+                    follower.send_replace(Some(exit));
+                }
                 return mirrored;
             }
             // The upstream has discarded its own record, not ours.
             Event::ShellDeleted(id) => {
-                lock(&self.followers).get(&id).inspect(|follower| follower.send_modify(|_| ()));
+                if let Some(follower) = lock(&self.followers).get(&id) {
+                    follower.send_modify(|_| ());
+                }
                 return true;
             }
             Event::Awaited { call, command } => {
-                awaited.extend((awaited.len() < MAX_RUNNING).then_some((call, command)))
+                if awaited.len() < MAX_RUNNING {
+                    awaited.insert(call, command);
+                }
             }
             Event::Settled { call, background } => {
                 awaited.remove(&call);
                 self.release(|work| background.as_ref() == Some(&work.id));
             }
-            Event::LocationClosed => self.doubt_all(),
+            Event::LocationClosed => self.recheck_all(),
         }
         false
     }
 
     /// Catches up with what happened while we had no frames.
     async fn reconcile(self) {
-        self.doubt_all();
+        self.recheck_all();
         // The frame that moved one to the background may be among those missed.
         self.release(|_| true);
         for location in self.upstream.locations().await.ok().flatten().unwrap_or_default() {
@@ -207,8 +213,10 @@ impl Mirror {
         }
     }
 
-    fn doubt_all(&self) {
-        lock(&self.followers).values().for_each(|follower| follower.send_modify(|_| ()));
+    fn recheck_all(&self) {
+        for follower in lock(&self.followers).values() {
+            follower.send_modify(|_| ());
+        }
     }
 
     fn release(&self, wanted: impl Fn(&Work) -> bool) {
@@ -251,10 +259,10 @@ impl Mirror {
     }
 
     fn follow(&self, work: WorkHandle, location: Location, bookmark: Bookmark) {
-        let (teller, news) = watch::channel(None);
-        lock(&self.followers).insert(work.id().clone(), teller);
+        let (sender, exit) = watch::channel(None);
+        lock(&self.followers).insert(work.id().clone(), sender);
         let span = work.span();
-        tokio::spawn(Follower::new(self.clone(), work, location, bookmark, news).run().instrument(span));
+        tokio::spawn(Follower::new(self.clone(), work, location, bookmark, exit).run().instrument(span));
     }
 
     /// The upstream's pid, in its own process space.

@@ -34,11 +34,11 @@ pub struct Output {
     log_bytes: u64,
 }
 
-/// Where a read has left us.
+/// How far the copy has come after a read.
 #[derive(PartialEq)]
-enum Standing {
+enum Progress {
     Behind,
-    Level,
+    CaughtUp,
     /// The upstream no longer has the output, or does not answer.
     CutOff,
 }
@@ -71,17 +71,17 @@ impl Output {
 
     /// Reads some, and says when to come back.
     pub async fn advance(&mut self) -> Instant {
-        let standing = self.read(false).await;
+        let progress = self.read(false).await;
         let now = Instant::now();
-        match standing {
-            Standing::Behind => now,
+        match progress {
+            Progress::Behind => now,
             _ if self.file.is_some() => now + FILE_INTERVAL,
             _ => now + API_INTERVAL,
         }
     }
 
     /// Reads what the upstream is about to discard. An open file will still be there afterwards.
-    pub async fn rescue(&mut self) {
+    pub async fn save_before_deletion(&mut self) {
         if !self.has_file() {
             self.catch_up().await;
         }
@@ -90,29 +90,29 @@ impl Output {
     /// Reads the rest, and has the log say so if there may have been more.
     pub async fn finish(&mut self) {
         match self.catch_up().await {
-            Standing::Level => {}
-            Standing::Behind => self.work.log().remark("the rest of the output came too fast to be copied"),
-            Standing::CutOff => {
+            Progress::CaughtUp => {}
+            Progress::Behind => self.work.log().remark("the rest of the output came too fast to be copied"),
+            Progress::CutOff => {
                 self.work.log().remark("OpenCode no longer had the output, so its end may be missing")
             }
         }
     }
 
-    async fn catch_up(&mut self) -> Standing {
+    async fn catch_up(&mut self) -> Progress {
         let deadline = Instant::now() + CATCH_UP_TIMEOUT;
         loop {
-            let standing = self.read(true).await;
-            if standing != Standing::Behind || Instant::now() >= deadline {
-                return standing;
+            let progress = self.read(true).await;
+            if progress != Progress::Behind || Instant::now() >= deadline {
+                return progress;
             }
             tokio::task::yield_now().await;
         }
     }
 
     /// It is safe to cancel. `last`: no more is coming, so nothing is to be held back.
-    async fn read(&mut self, last: bool) -> Standing {
+    async fn read(&mut self, last: bool) -> Progress {
         let read = if self.has_file() { self.read_file() } else { self.read_page(last).await };
-        let Some(Piece { bytes, end, size }) = read else { return Standing::CutOff };
+        let Some(Piece { bytes, end, size }) = read else { return Progress::CutOff };
         self.work.write(&bytes);
         let advanced = end > self.cursor;
         self.cursor = self.cursor.max(end);
@@ -122,9 +122,9 @@ impl Output {
             self.cursor += excess;
         }
         match (self.cursor >= size, advanced) {
-            (true, _) => Standing::Level,
-            (false, true) => Standing::Behind,
-            (false, false) => Standing::CutOff,
+            (true, _) => Progress::CaughtUp,
+            (false, true) => Progress::Behind,
+            (false, false) => Progress::CutOff,
         }
     }
 
@@ -156,7 +156,9 @@ impl Piece {
         let OutputPage { mut output, cursor: mut end, size, .. } = page;
         // An earlier U+FFFD may stand for any number of bytes, and then the place of the cut is not known.
         let whole = output.strip_suffix('\u{fffd}').filter(|whole| !whole.contains('\u{fffd}')).map(str::len);
-        if let Some(whole) = whole.filter(|_| end < size || !last) {
+        if let Some(whole) = whole
+            && (end < size || !last)
+        {
             output.truncate(whole);
             end = from.saturating_add(whole as u64);
         }
