@@ -4,8 +4,10 @@
 //! gives [`AgentEvent`]s. Nothing above this module knows how an agent speaks, apart from that agent's source of
 //! work. `process`, `replies` and `connection` hold what every driver needs, and each protocol has a folder.
 
+pub mod claude;
 pub mod connection;
 mod event;
+mod jsonl;
 #[cfg(test)]
 pub mod memory;
 pub mod pi;

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use crate::agent::claude::ClaudeDriver;
 use crate::agent::pi::{Companion, PiDriver};
 use crate::agent::process::Program;
 use crate::agent::{AgentName, Driver, Start};
@@ -20,8 +21,10 @@ struct Protocol {
 }
 
 /// A program of any other name is taken to speak the first.
-const PROTOCOLS: &[Protocol] =
-    &[Protocol { name: "pi", programs: &["omo", "senpi", "pi"], driver: pi_driver }];
+const PROTOCOLS: &[Protocol] = &[
+    Protocol { name: "pi", programs: &["omo", "senpi", "pi"], driver: pi_driver },
+    Protocol { name: "claude", programs: &["claude"], driver: claude_driver },
+];
 
 /// What drivers and their sources of work need of the server.
 #[derive(Clone)]
@@ -71,6 +74,16 @@ pub fn warn_if_missing(driver: &dyn Driver) {
     if let Err(error) = which::which(&program.words[0]) {
         tracing::warn!("the agent `{}` cannot be started: {error}", program.command_line());
     }
+}
+
+fn claude_driver(program: Program, wiring: Wiring) -> Arc<dyn Driver> {
+    Arc::new(ClaudeDriver {
+        program,
+        source: Box::new(move |agent, start| {
+            let (board, observer) = wiring.work_context(start);
+            Box::new(crate::source::claude::Watcher::new(agent, board, start, observer))
+        }),
+    })
 }
 
 fn pi_driver(program: Program, wiring: Wiring) -> Arc<dyn Driver> {

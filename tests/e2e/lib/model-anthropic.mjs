@@ -3,6 +3,7 @@
 import { once } from "node:events";
 import http from "node:http";
 import { setTimeout as sleep } from "node:timers/promises";
+import { readScript, SLOW_WORDS, wordsOf } from "./model.mjs";
 
 const USAGE = { input_tokens: 100, output_tokens: 10 };
 
@@ -16,39 +17,34 @@ function flatten(content) {
     .join("\n");
 }
 
-/** The directives of the newest prompt, as pairs of a word and its argument. A tool's result has none. */
-function readScript(messages) {
+/** The text of the newest prompt. It is empty after a tool's result. */
+function newestPrompt(messages) {
   const newest = messages.findLast(({ role }) => role !== "system");
-  if (newest.role !== "user") return [];
+  if (newest.role !== "user") return "";
   // Claude Code adds remarks of its own to a prompt, before it and after it.
   const isRemark = (part) => part.type === "image" || /^(<system-reminder>|\[Image)/.test(part.text ?? "");
   const prompt = partsOf(newest.content).findLast((part) => !isRemark(part));
-  return (prompt?.text ?? "").split("\n").map((line) => /^(\S*) ?(.*)$/s.exec(line).slice(1));
+  return prompt?.text ?? "";
 }
 
 /** The blocks of the reply, each with the deltas that fill it. */
 function planReply(script, nextId) {
-  const all = (directive) => script.filter(([word]) => word === directive).map(([, argument]) => argument);
-  const thoughts = all("THINK").map((thinking) => ({
+  const thoughts = script.thoughts.map((thinking) => ({
     start: { type: "thinking", thinking: "", signature: "" },
     deltas: [
       { type: "thinking_delta", thinking },
       { type: "signature_delta", signature: btoa("signed") },
     ],
   }));
-  const calls = all("CALL").map((call) => {
-    const name = call.split(" ", 1)[0];
-    return {
-      start: { type: "tool_use", id: nextId("toolu"), name, input: {} },
-      deltas: [{ type: "input_json_delta", partial_json: call.slice(name.length + 1) }],
-    };
-  });
-  const isSlow = all("SLOW").length > 0;
-  const text = (isSlow ? "more ".repeat(300) : "") + (all("SAY")[0] ?? (calls.length ? "" : "Done."));
+  const calls = script.calls.map(({ name, input }) => ({
+    start: { type: "tool_use", id: nextId("toolu"), name, input: {} },
+    deltas: [{ type: "input_json_delta", partial_json: input }],
+  }));
+  const text = (script.slow ? "more ".repeat(SLOW_WORDS) : "") + script.text;
   const answer = {
     start: { type: "text", text: "" },
-    deltas: (text.match(/\S+\s*/g) ?? []).map((word) => ({ type: "text_delta", text: word })),
-    pause: isSlow ? 100 : 0,
+    deltas: wordsOf(text).map((word) => ({ type: "text_delta", text: word })),
+    pause: script.slow ? 100 : 0,
   };
   return [...thoughts, ...(text ? [answer] : []), ...calls];
 }
@@ -75,12 +71,14 @@ async function stream(response, message, blocks) {
 export async function startModel() {
   /** For each request that offered tools, the text of its messages. */
   const requests = [];
-  /** The same requests, whole. */
+  /** Each request as it came. */
   const bodies = [];
   let count = 0;
   const nextId = (prefix) => `${prefix}_${++count}`;
   const server = http.createServer(async (request, response) => {
-    const sent = Buffer.concat(await request.toArray());
+    // An agent may be ended while it sends.
+    const chunks = await request.toArray().catch(() => undefined);
+    if (!chunks) return;
     const answer = (status, value) => {
       response.writeHead(status, { "content-type": "application/json" }).end(JSON.stringify(value));
     };
@@ -89,17 +87,14 @@ export async function startModel() {
     if (pathname === "/v1/messages/count_tokens") return answer(200, { input_tokens: USAGE.input_tokens });
     if (pathname !== "/v1/messages") return fail(404, "not_found_error", "no such route");
 
-    const body = JSON.parse(sent);
+    const body = JSON.parse(Buffer.concat(chunks));
     const offersTools = body.tools?.length > 0;
-    if (offersTools) {
-      requests.push(body.messages.map(({ content }) => flatten(content)));
-      bodies.push(body);
-    }
-    const script = offersTools ? readScript(body.messages) : [];
-    const has = (directive) => script.some(([word]) => word === directive);
-    if (has("BUSY")) return fail(503, "api_error", "scripted overload");
+    bodies.push(body);
+    if (offersTools) requests.push(body.messages.map(({ content }) => flatten(content)));
+    const script = readScript(offersTools ? newestPrompt(body.messages) : "");
+    if (script.error?.status === 503) return fail(503, "api_error", "scripted overload");
     // Claude Code would retry a 401.
-    if (has("FAIL")) return fail(400, "invalid_request_error", "scripted refusal");
+    if (script.error) return fail(400, "invalid_request_error", "scripted refusal");
 
     const message = { id: nextId("msg"), type: "message", role: "assistant", model: body.model, usage: USAGE };
     if (body.stream) return stream(response, { ...message, content: [] }, planReply(script, nextId));

@@ -1,0 +1,430 @@
+//! Serves a session's connection: the session's requests become calls, and the agent's frames become events.
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use super::client::{Agent, Control, Message};
+use super::files::{self, Cut, Resume};
+use super::todos::Todos;
+use super::translator::Translator;
+use super::wake_sources::WakeSourceTracker;
+use super::wire::{AgentRequest, Frame, Greeting, Lifecycle, System, ToolRequest};
+use super::{catalog, dialogs};
+use crate::agent::connection::{Call, Protocol, Reply};
+use crate::agent::{AgentEvent, Checkpoint, Content, Error, Prompt, Request};
+use crate::opencode::{MessageId, ModelRef};
+use crate::util::{blocking, sleep_until};
+use crate::work::Outcome;
+
+const COMPACTION_TIMEOUT: Duration = Duration::from_secs(600);
+/// How many of the agent's requests may wait for a person. More are refused.
+const MAX_OPEN_REQUESTS: usize = 256;
+
+/// Lists the background work of one agent process.
+#[async_trait]
+pub trait WorkSource: Send {
+    fn observe(&mut self, frame: &Frame);
+
+    /// We are about to end the agent. What it says of its work from now on is only the effect of that.
+    fn on_terminate(&mut self);
+
+    /// The agent is gone, and so is all that it started.
+    async fn finish(self: Box<Self>, outcome: Outcome);
+}
+
+pub struct Conversation {
+    agent: Arc<Agent>,
+    source: Box<dyn WorkSource>,
+    translator: Translator,
+    wake_sources: WakeSourceTracker,
+    resume: Resume,
+    /// The model that the agent is set to, if we know it.
+    model: Option<ModelRef>,
+    /// The catalog's mode that the agent is in. `None` is the default one.
+    mode: Option<String>,
+    /// The text of our notes that have not entered the context, by uuid.
+    notes: HashMap<String, String>,
+    /// The agent's requests that wait for a person, by id.
+    requests: HashMap<String, ToolRequest>,
+    /// The tool calls to move to the background. A command can be moved only once it is a task, after about 3 s.
+    to_background: HashSet<String>,
+    compaction: Option<RequestedCompaction>,
+    /// The next interrupt cancels it.
+    interrupted: CancellationToken,
+    calls: JoinSet<Finished>,
+}
+
+struct RequestedCompaction {
+    uuid: String,
+    reply: Reply,
+    deadline: Instant,
+}
+
+/// The result of a call that runs beside the connection's loop.
+enum Finished {
+    /// An interrupt came while the model or the mode was being set, so the prompt was not sent.
+    PromptHeldBack {
+        uuid: String,
+        id: MessageId,
+        reply: Reply,
+    },
+    PromptFailed {
+        uuid: String,
+        error: Error,
+        earlier_mode: Option<String>,
+        reply: Reply,
+    },
+    Timers(Greeting),
+    SessionFile(PathBuf),
+    /// The call needs nothing more.
+    Other,
+}
+
+impl Protocol for Conversation {
+    type Frame = Frame;
+
+    fn on_frame(&mut self, frame: Frame, events: &mut Vec<AgentEvent>) {
+        self.source.observe(&frame);
+        match frame {
+            Frame::ControlRequest { request_id, request } => self.on_request(request_id, request, events),
+            Frame::ControlCancelRequest { request_id } => {
+                self.requests.remove(&request_id);
+                events.push(AgentEvent::AskWithdrawn(request_id));
+            }
+            frame => {
+                self.observe(&frame, events);
+                self.translator.translate(frame, events);
+            }
+        }
+    }
+
+    fn on_call(&mut self, Call { request, reply }: Call, _: &mut Vec<AgentEvent>) {
+        let agent = self.agent.clone();
+        match request {
+            Request::Prompt(prompt) => self.prompt(prompt, reply),
+            Request::Note(text) => {
+                let note = self.remember(Message { starts_turn: false, ..Message::new(text) });
+                self.answer(reply, async move { agent.send(&note).await });
+            }
+            Request::Wake(text) => {
+                let news = self.remember(Message::new(text));
+                self.answer(reply, async move { agent.send(&news).await });
+            }
+            Request::Interrupt => {
+                std::mem::take(&mut self.interrupted).cancel();
+                self.answer(
+                    reply,
+                    async move { agent.ask(Control::Interrupt { cancel_queued: true }).await },
+                );
+            }
+            Request::Compact => self.compact(reply),
+            Request::Rewind(checkpoint) => {
+                self.translator.forget_last_reply();
+                self.answer(reply, rewind(agent, self.resume.file.clone().into(), checkpoint));
+            }
+            Request::Answer { id, answer } => match self.requests.remove(&id) {
+                Some(request) => {
+                    let response = dialogs::response(request, answer);
+                    self.answer(reply, async move { agent.respond(&id, Ok(response)).await });
+                }
+                None => refuse(reply, "Claude Code no longer waits for this answer"),
+            },
+            Request::Rename(title) => {
+                self.answer(reply, async move { agent.ask(Control::RenameSession { title: &title }).await });
+            }
+            Request::MoveToBackground => {
+                self.to_background = self.translator.steps.running_calls().cloned().collect();
+                self.answer(reply, move_to_background(agent, self.to_background.iter().cloned().collect()));
+            }
+            Request::StopSubagent(id) => self.answer(reply, async move { agent.stop_task(&id).await }),
+            Request::FireGoal => refuse(reply, "Claude Code has no goal timer"),
+            Request::SendToSubagent { .. } => {
+                refuse(
+                    reply,
+                    "Claude Code takes no messages for a subagent. Ask the main agent to pass it on",
+                );
+            }
+        }
+    }
+
+    async fn step(&mut self, events: &mut Vec<AgentEvent>) {
+        tokio::select! {
+            Some(Ok(finished)) = self.calls.join_next() => self.on_finished(finished, events),
+            () = sleep_until(self.compaction.as_ref().map(|compaction| compaction.deadline)) => {
+                self.end_compaction(Some(Error::Timeout(COMPACTION_TIMEOUT)));
+            }
+        }
+    }
+
+    fn on_terminate(&mut self) {
+        self.source.on_terminate();
+    }
+
+    async fn finish(self, outcome: Outcome) {
+        self.source.finish(outcome).await;
+    }
+}
+
+impl Conversation {
+    pub fn new(agent: Arc<Agent>, source: Box<dyn WorkSource>, resume: Resume, todos: Todos) -> Self {
+        let model = catalog::first_model(&agent);
+        let mut translator = Translator::default();
+        translator.steps.model = model.as_ref().map(|model| model.id.clone());
+        translator.steps.todos = todos;
+        let mut conversation = Self {
+            agent,
+            source,
+            translator,
+            wake_sources: WakeSourceTracker::default(),
+            resume,
+            model,
+            mode: None,
+            notes: HashMap::new(),
+            requests: HashMap::new(),
+            to_background: HashSet::new(),
+            compaction: None,
+            interrupted: CancellationToken::new(),
+            calls: JoinSet::new(),
+        };
+        // A resumed session may have its timers back.
+        if !conversation.agent.greeting.work_in_flight.session_cron_list.is_empty() {
+            conversation.ask_for_timers();
+        }
+        conversation
+    }
+
+    /// Does what a frame calls for, apart from showing it.
+    fn observe(&mut self, frame: &Frame, events: &mut Vec<AgentEvent>) {
+        match frame {
+            Frame::Assistant(frame) => self.wake_sources.observe_reply(&frame.message),
+            Frame::CommandLifecycle { command_uuid, state } => self.on_lifecycle(command_uuid, *state),
+            // `/clear` starts a conversation under a new id.
+            Frame::System(System::Init { session_id }) if self.resume.id() != Some(session_id) => {
+                self.resume = Resume::in_use(&files::beside(Path::new(&self.resume.file), session_id), false);
+                self.translator.steps.todos = Todos::default();
+                self.translator.forget_last_reply();
+                events.push(AgentEvent::ResumeChanged(self.resume.token()));
+            }
+            Frame::System(System::Status(status)) => {
+                if let Some(mode) = &status.permission_mode {
+                    self.on_mode(mode, events);
+                }
+            }
+            Frame::System(System::TaskStarted(task)) => {
+                if let Some(call) = task.tool_use_id.as_ref().and_then(|call| self.to_background.take(call)) {
+                    self.run_unanswered(move_to_background(self.agent.clone(), vec![call]));
+                }
+            }
+            Frame::System(System::BackgroundTasksChanged { tasks }) => {
+                events.extend(self.wake_sources.set_tasks(tasks))
+            }
+            Frame::Result(_) => {
+                if self.wake_sources.take_need_for_timers() {
+                    self.ask_for_timers();
+                }
+                if !self.resume.written {
+                    let expected = PathBuf::from(&self.resume.file);
+                    self.calls.spawn(blocking(move || {
+                        files::find(&expected).map_or(Finished::Other, Finished::SessionFile)
+                    }));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn on_lifecycle(&mut self, uuid: &str, state: Lifecycle) {
+        if state == Lifecycle::Other {
+            return;
+        }
+        // An interrupt cancels the notes in the agent's queue along with the prompts.
+        if let Some(text) = self.notes.remove(uuid)
+            && state == Lifecycle::Cancelled
+        {
+            let note = self.remember(Message { starts_turn: false, ..Message::new(text) });
+            let agent = self.agent.clone();
+            self.run_unanswered(async move { agent.send(&note).await });
+        }
+        if state != Lifecycle::Started
+            && self.compaction.as_ref().is_some_and(|compaction| compaction.uuid == uuid)
+        {
+            self.end_compaction(None);
+        }
+    }
+
+    fn on_mode(&mut self, mode: &str, events: &mut Vec<AgentEvent>) {
+        if mode == self.mode.as_deref().unwrap_or(self.default_mode()) {
+            return;
+        }
+        let listed = (catalog::is_mode(mode) && mode != self.default_mode()).then(|| mode.to_owned());
+        if listed != self.mode {
+            self.mode = listed.clone();
+            events.push(AgentEvent::Content(Content::Mode(listed)));
+        }
+    }
+
+    /// The permission mode that the person's own settings give.
+    fn default_mode(&self) -> &str {
+        self.agent.greeting.current_permission_mode.as_deref().unwrap_or("default")
+    }
+
+    fn on_request(&mut self, id: String, request: Option<AgentRequest>, events: &mut Vec<AgentEvent>) {
+        match request {
+            // A repeated `initialize` may make the agent repeat its open requests.
+            Some(_) if self.requests.contains_key(&id) => {}
+            Some(AgentRequest::CanUseTool(request)) if self.requests.len() < MAX_OPEN_REQUESTS => {
+                events.push(AgentEvent::Ask(dialogs::ask(&id, &request)));
+                self.requests.insert(id, request);
+            }
+            _ => {
+                let agent = self.agent.clone();
+                self.run_unanswered(
+                    async move { agent.respond(&id, Err("backroom cannot answer this")).await },
+                );
+            }
+        }
+    }
+
+    fn prompt(&mut self, Prompt { id, text, images, model, mode }: Prompt, reply: Reply) {
+        if let Some(mode) = mode.as_deref().filter(|mode| !catalog::is_mode(mode)) {
+            return refuse(reply, &format!("Claude Code has no mode called {mode}"));
+        }
+        let earlier_model = self.model.clone();
+        if let Some(model) = &model {
+            self.translator.steps.model = Some(model.id.clone());
+            self.model = Some(model.clone());
+        }
+        let command = text.strip_prefix('/').and_then(|rest| rest.split_whitespace().next());
+        if command.is_some_and(|command| catalog::MODEL_COMMANDS.contains(&command)) {
+            self.model = None;
+        }
+        let switch_to =
+            (mode != self.mode).then(|| mode.as_deref().unwrap_or(self.default_mode()).to_owned());
+        let earlier_mode = std::mem::replace(&mut self.mode, mode);
+        let message = Message { images, ..Message::new(text) };
+        self.translator.expect_prompt(message.uuid.clone(), id.clone());
+        let agent = self.agent.clone();
+        let interrupted = self.interrupted.clone();
+        self.calls.spawn(async move {
+            let prepare = async {
+                if let Some(model) = &model {
+                    agent.switch_model(earlier_model.as_ref(), model).await?;
+                }
+                match &switch_to {
+                    Some(mode) => agent.ask(Control::SetPermissionMode { mode }).await,
+                    None => Ok(()),
+                }
+            };
+            let sent = match prepare.await {
+                Ok(()) if interrupted.is_cancelled() => {
+                    return Finished::PromptHeldBack { uuid: message.uuid, id, reply };
+                }
+                Ok(()) => agent.send(&message).await,
+                Err(error) => Err(error),
+            };
+            if let Err(error) = sent {
+                return Finished::PromptFailed { uuid: message.uuid, error, earlier_mode, reply };
+            }
+            let _ = reply.send(Ok(()));
+            Finished::Other
+        });
+    }
+
+    fn on_finished(&mut self, finished: Finished, events: &mut Vec<AgentEvent>) {
+        match finished {
+            Finished::PromptHeldBack { uuid, id, reply } => {
+                self.translator.forget_prompt(&uuid);
+                let _ = reply.send(Ok(()));
+                events.push(AgentEvent::Returned(id));
+            }
+            Finished::PromptFailed { uuid, error, earlier_mode, reply } => {
+                self.translator.forget_prompt(&uuid);
+                // The switch may have been made in part, so the next prompt makes it again.
+                self.model = None;
+                self.mode = earlier_mode;
+                let _ = reply.send(Err(error));
+            }
+            Finished::Timers(greeting) => {
+                events.extend(self.wake_sources.set_timers(&greeting.work_in_flight.session_cron_list));
+            }
+            Finished::SessionFile(file) => {
+                let found = Resume::in_use(&file, true);
+                if found.id() == self.resume.id() {
+                    self.resume = found;
+                    events.push(AgentEvent::ResumeChanged(self.resume.token()));
+                }
+            }
+            Finished::Other => {}
+        }
+    }
+
+    fn compact(&mut self, reply: Reply) {
+        if self.compaction.is_some() {
+            return refuse(reply, "Claude Code is already compacting the conversation");
+        }
+        let command = Message::new("/compact".to_owned());
+        let deadline = Instant::now() + COMPACTION_TIMEOUT;
+        self.compaction = Some(RequestedCompaction { uuid: command.uuid.clone(), reply, deadline });
+        self.translator.expect_compaction();
+        let agent = self.agent.clone();
+        self.run_unanswered(async move { agent.send(&command).await });
+    }
+
+    fn end_compaction(&mut self, error: Option<Error>) {
+        let result = self.translator.take_compaction_result().map_err(Error::Refused);
+        if let Some(compaction) = self.compaction.take() {
+            let _ = compaction.reply.send(error.map_or(result, Err));
+        }
+    }
+
+    fn ask_for_timers(&mut self) {
+        let agent = self.agent.clone();
+        self.calls.spawn(async move { agent.initialize().await.map_or(Finished::Other, Finished::Timers) });
+    }
+
+    /// Keeps a note's text until it has entered the context.
+    fn remember(&mut self, note: Message) -> Message {
+        self.notes.insert(note.uuid.clone(), note.text.clone());
+        note
+    }
+
+    fn answer(&mut self, reply: Reply, call: impl Future<Output = Result<(), Error>> + Send + 'static) {
+        self.run_unanswered(async move {
+            let _ = reply.send(call.await);
+            Ok(())
+        });
+    }
+
+    /// Runs a call that no request waits for.
+    fn run_unanswered(&mut self, call: impl Future<Output = Result<(), Error>> + Send + 'static) {
+        self.calls.spawn(async move {
+            if let Err(error) = call.await {
+                tracing::warn!("a call to the agent failed: {error}");
+            }
+            Finished::Other
+        });
+    }
+}
+
+fn refuse(reply: Reply, reason: &str) {
+    let _ = reply.send(Err(Error::Refused(reason.to_owned())));
+}
+
+async fn move_to_background(agent: Arc<Agent>, calls: Vec<String>) -> Result<(), Error> {
+    for call in calls {
+        agent.ask(Control::BackgroundTasks { tool_use_id: &call }).await?;
+    }
+    Ok(())
+}
+
+async fn rewind(agent: Arc<Agent>, file: PathBuf, checkpoint: Checkpoint) -> Result<(), Error> {
+    let cut = Cut::decode(&checkpoint)?;
+    let place = blocking(move || files::locate(&file, &cut)).await?;
+    agent.rewind(&place.prompt, &place.newest_prompt).await
+}

@@ -1,0 +1,179 @@
+//! Starts a Claude Code for each purpose: a session, the catalog, generated text or a diagnosis.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use uuid::Uuid;
+
+use super::client::{Agent, Message};
+use super::conversation::{Conversation, WorkSource};
+use super::files::{self, Cut, Resume};
+use super::replay::ClaudeSessionFiles;
+use super::steps::LOGIN_ADVICE;
+use super::todos::Todos;
+use super::wire::{Account, Frame, TurnResult};
+use super::{catalog, marks};
+use crate::agent::process::{Output, Program};
+use crate::agent::{
+    Capabilities, Catalogs, Connection, Driver, Error, Finding, Fork, Generate, ResumeToken, SessionFiles,
+    Start, Started,
+};
+use crate::util::blocking;
+
+/// How long the model may take to generate a text.
+const GENERATE_TIMEOUT: Duration = Duration::from_secs(180);
+/// An agent that serves no session leaves no file, starts no MCP server and runs none of the person's hooks.
+const WITHOUT_SESSION: [&str; 4] =
+    ["--no-session-persistence", "--strict-mcp-config", "--settings", r#"{"disableAllHooks":true}"#];
+
+/// Makes the source that lists the background work of a new agent.
+type SourceFactory = Box<dyn Fn(Arc<Agent>, &Start) -> Box<dyn WorkSource> + Send + Sync>;
+
+pub struct ClaudeDriver {
+    pub program: Program,
+    pub source: SourceFactory,
+}
+
+#[async_trait]
+impl Driver for ClaudeDriver {
+    fn program(&self) -> &Program {
+        &self.program
+    }
+
+    async fn start(&self, start: Start) -> Result<Connection, Error> {
+        let earlier = start.resume.as_ref().and_then(Resume::decode);
+        let found = find_file(earlier.as_ref()).await;
+        let mut command = self.program.command(&start.location.directory, Some(&start.session))?;
+        marks::install(&mut command, &self.program.state).map_err(|error| {
+            self.program.start_error(format!("the script that marks its commands was not written: {error}"))
+        })?;
+        let new_id = Uuid::new_v4().to_string();
+        match &found {
+            Some(file) => command.arg("--resume").arg(file),
+            None => command.arg("--session-id").arg(&new_id),
+        };
+        let (agent, output) = Agent::start(&self.program, command).await?;
+        let lost = earlier.filter(|earlier| earlier.written && found.is_none());
+        let (resume, todos) = match found {
+            Some(file) => (Resume::in_use(&file, true), blocking(move || Todos::stored(&file)).await),
+            None => {
+                let root = files::sessions_root(&agent.settings_folder());
+                (
+                    Resume::in_use(&files::expected(&root, &start.location.real(), &new_id), false),
+                    Todos::default(),
+                )
+            }
+        };
+        let started = Started {
+            capabilities: Capabilities { rewind: true, background: true, announces_stops: true },
+            resume: Some(resume.token()),
+            model: catalog::first_model(&agent),
+            commands: catalog::commands(&agent).map(|command| command.name.clone()).collect(),
+            process: agent.root().await.map(|process| process.identity()),
+            lost_context: lost.map(|lost| format!("its session file {} is gone", lost.file)),
+        };
+        let agent = Arc::new(agent);
+        let source = (self.source)(agent.clone(), &start);
+        Ok(Connection::open(Conversation::new(agent, source, resume, todos), output, started))
+    }
+
+    async fn catalog(&self, directory: &str) -> Result<Catalogs, Error> {
+        let agent = self.start_for_questions(directory).await?;
+        let directory = PathBuf::from(directory);
+        Ok(blocking(move || catalog::describe(&agent, &directory)).await)
+    }
+
+    /// The agent writes a fork of its own only with the fork's first turn, by which time the original may have
+    /// changed. So we write the copy.
+    async fn fork(&self, fork: Fork) -> Result<Option<ResumeToken>, Error> {
+        let cut = fork.before.as_ref().map(Cut::decode).transpose()?;
+        let Some(original) = Resume::decode(&fork.resume) else { return Ok(None) };
+        let Some(file) = find_file(Some(&original)).await else {
+            let gone = Error::Refused(format!("its session file {} is gone", original.file));
+            return if original.written { Err(gone) } else { Ok(None) };
+        };
+        let copy = blocking(move || files::fork(&file, cut.as_ref(), Path::new(&fork.directory))).await?;
+        Ok(copy.map(|copy| Resume::in_use(&copy, true).token()))
+    }
+
+    async fn generate(&self, generate: Generate) -> Result<String, Error> {
+        let mut command = self.program.command(&generate.directory, None)?;
+        command.args(WITHOUT_SESSION).args(["--tools", "", "--disable-slash-commands"]);
+        if let Some(file) = find_file(generate.context.as_ref().and_then(Resume::decode).as_ref()).await {
+            command.arg("--fork-session").arg("--resume").arg(file);
+        }
+        let (agent, mut output) = Agent::start(&self.program, command).await?;
+        let prompt = async {
+            if let Some(model) = &generate.model {
+                agent.switch_model(catalog::first_model(&agent).as_ref(), model).await?;
+            }
+            agent.send(&Message::new(generate.prompt)).await
+        };
+        let exchange = async { tokio::try_join!(prompt, read_answer(&mut output)) };
+        let answer = tokio::time::timeout(GENERATE_TIMEOUT, exchange).await;
+        drop(agent);
+        output.exit().await;
+        let ((), text) = answer.map_err(|_| Error::Timeout(GENERATE_TIMEOUT))??;
+        Ok(text)
+    }
+
+    async fn diagnose(&self, directory: &str) -> Vec<(&'static str, Finding)> {
+        let finding = match self.start_for_questions(directory).await {
+            Ok(agent) if lacks_login(&agent.greeting.account) => Finding::fault(
+                format!("Claude Code {} starts, but is not logged in", agent.version),
+                LOGIN_ADVICE,
+            ),
+            Ok(agent) => Finding::Fine(format!(
+                "Claude Code {} starts; models: {}",
+                agent.version,
+                agent.greeting.models.len()
+            )),
+            Err(error) => Finding::fault(
+                error,
+                "Run it in a terminal to see why. To install it: npm install -g @anthropic-ai/claude-code",
+            ),
+        };
+        vec![("agent", finding)]
+    }
+
+    fn session_files(&self) -> Arc<dyn SessionFiles> {
+        Arc::new(ClaudeSessionFiles)
+    }
+}
+
+impl ClaudeDriver {
+    /// Starts an agent that is never prompted.
+    async fn start_for_questions(&self, directory: &str) -> Result<Agent, Error> {
+        let mut command = self.program.command(directory, None)?;
+        command.args(WITHOUT_SESSION);
+        let (agent, output) = Agent::start(&self.program, command).await?;
+        tokio::spawn(output.exit());
+        Ok(agent)
+    }
+}
+
+/// With another provider than Anthropic, the agent does not say whether it has credentials.
+fn lacks_login(account: &Account) -> bool {
+    account.api_provider.as_deref() == Some("firstParty")
+        && account.token_source.as_deref() == Some("none")
+        && account.api_key_source.is_none()
+}
+
+async fn find_file(resume: Option<&Resume>) -> Option<PathBuf> {
+    let expected = PathBuf::from(&resume?.file);
+    blocking(move || files::find(&expected)).await
+}
+
+async fn read_answer(output: &mut Output<Frame>) -> Result<String, Error> {
+    loop {
+        // A resumed agent may first report the end of tasks that it no longer has.
+        if let Frame::Result(TurnResult { origin: None, is_error, result, errors, .. }) =
+            output.next().await.ok_or(Error::Gone)?
+        {
+            let text = result.unwrap_or_else(|| errors.join("\n"));
+            return if is_error { Err(Error::Refused(text)) } else { Ok(text) };
+        }
+    }
+}

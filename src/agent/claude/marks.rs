@@ -1,0 +1,45 @@
+//! Sets the agent up so that its commands' processes and output can be found.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::process::Process;
+use crate::store::StateDir;
+use crate::util::{create_private_dir, write_atomically};
+
+/// The agent runs the text of the file that this names in each command's shell, before the command.
+const ENV_FILE_VARIABLE: &str = "CLAUDE_ENV_FILE";
+const TEMPORARY_FOLDER_VARIABLE: &str = "CLAUDE_CODE_TMPDIR";
+const SCRIPT_NAME: &str = "backroom-claude-mark.sh";
+/// It runs the person's own file, if they have one, and marks all that the shell starts with the shell's pid.
+const SCRIPT: &str = r#"if [ -r "${BACKROOM_CLAUDE_ENV_FILE-}" ]; then . "$BACKROOM_CLAUDE_ENV_FILE"; fi
+export BACKROOM_CLAUDE_SHELL=$$
+"#;
+
+/// The entry that the descendants of a command's shell have in their environment.
+pub fn mark_of(shell: Process) -> String {
+    format!("BACKROOM_CLAUDE_SHELL={}", shell.pid)
+}
+
+/// The folder beneath which the agent keeps its commands' output.
+pub fn temporary_folder() -> PathBuf {
+    let chosen = std::env::var_os(TEMPORARY_FOLDER_VARIABLE).filter(|folder| !folder.is_empty());
+    chosen.map_or_else(std::env::temp_dir, PathBuf::from)
+}
+
+pub fn install(command: &mut Command, state: &StateDir) -> io::Result<()> {
+    let script = state.path().join(SCRIPT_NAME);
+    if !std::fs::read(&script).is_ok_and(|written| written == SCRIPT.as_bytes()) {
+        create_private_dir(state.path())?;
+        write_atomically(&script, SCRIPT.as_bytes())?;
+    }
+    // A server that runs beneath another one inherits this script, which must not include itself.
+    if let Some(theirs) = std::env::var_os(ENV_FILE_VARIABLE)
+        && !Path::new(&theirs).ends_with(SCRIPT_NAME)
+    {
+        command.env("BACKROOM_CLAUDE_ENV_FILE", theirs);
+    }
+    command.env(ENV_FILE_VARIABLE, script).env(TEMPORARY_FOLDER_VARIABLE, temporary_folder());
+    Ok(())
+}

@@ -1,0 +1,54 @@
+//! The driver for Claude Code, which speaks its stream-JSON protocol.
+//!
+//! `client` makes calls to a running agent, and `conversation` serves a session's connection with it. `translator`
+//! turns the agent's frames into events, with no I/O. `wire` has the protocol's types, which only this folder and
+//! `source::claude` use.
+
+mod catalog;
+mod client;
+mod conversation;
+mod dialogs;
+mod driver;
+mod files;
+mod marks;
+mod replay;
+mod steps;
+mod subagents;
+#[cfg(test)]
+mod tests;
+mod todos;
+mod tools;
+mod translator;
+mod wake_sources;
+pub mod wire;
+
+pub use client::Agent;
+pub use conversation::WorkSource;
+pub use driver::ClaudeDriver;
+pub use marks::{mark_of, temporary_folder};
+
+/// The provider of all its models, whoever serves them.
+const PROVIDER: &str = "claude-code";
+
+/// Takes any bytes as the agent's frames, and as the lines of a session file. It must not panic.
+#[cfg(any(test, fuzzing))]
+pub fn decode_anything(bytes: &[u8]) -> Vec<super::AgentEvent> {
+    let mut translator = translator::Translator::default();
+    let mut stored_steps = steps::Steps::default();
+    let mut events = Vec::new();
+    for line in bytes.split(|&byte| byte == b'\n') {
+        let _ = replay::replay_line(line, &mut stored_steps);
+        match crate::json::decode(line) {
+            Ok(wire::Frame::ControlRequest {
+                request_id,
+                request: Some(wire::AgentRequest::CanUseTool(request)),
+            }) => {
+                events.push(super::AgentEvent::Ask(dialogs::ask(&request_id, &request)));
+            }
+            Ok(frame) => translator.translate(frame, &mut events),
+            Err(_) => {}
+        }
+    }
+    let _ = files::branch(&mut std::io::Cursor::new(bytes), 0);
+    events
+}

@@ -1,0 +1,278 @@
+//! Reads the agent's session files as conversations. Notices in them start and end no work.
+
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::Path;
+
+use serde::Deserialize;
+
+use super::files::{self, Cut, Resume};
+use super::steps::{self, Steps};
+use super::todos::Todos;
+use super::wire::{Assistant, Block, Body, User};
+use crate::agent::jsonl::next_line;
+use crate::agent::{
+    Batch, Content, FileIdentity, ResumeToken, SessionFiles, StoredEntry, Summary, list_jsonl_files,
+};
+use crate::json::{self, lenient};
+use crate::opencode::{Attachment, FileSource, Payload};
+use crate::store::AgentFile;
+use crate::util::parse_millis;
+
+/// How much of a file is in memory at once, besides one long entry.
+const BATCH_BYTES: u64 = 1 << 20;
+/// How much of the end of a file is searched for its title, which the agent repeats there.
+const TITLE_SEARCH_BYTES: u64 = 128 << 10;
+/// How far into a file its first prompt is looked for.
+const PROMPT_SEARCH_BYTES: u64 = 32 << 20;
+/// How the messages begin that the agent writes in the person's place.
+const NOT_THE_PERSON: [&str; 5] =
+    ["<system-reminder>", "<task-notification>", "<local-command-", "<bash-std", "[Request interrupted"];
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Entry {
+    timestamp: Option<String>,
+    cwd: Option<String>,
+    #[serde(default)]
+    is_meta: bool,
+    /// It is one of our notes.
+    #[serde(default)]
+    queue_transcript_only: bool,
+    #[serde(default)]
+    is_compact_summary: bool,
+    #[serde(flatten)]
+    body: EntryBody,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "kebab-case", rename_all_fields = "camelCase")]
+enum EntryBody {
+    User(User),
+    Assistant(Assistant),
+    Attachment {
+        #[serde(deserialize_with = "lenient")]
+        attachment: Option<Steer>,
+    },
+    System {
+        #[serde(default, deserialize_with = "lenient")]
+        content: String,
+    },
+    CustomTitle {
+        custom_title: String,
+    },
+    AiTitle {
+        ai_title: String,
+    },
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Deserialize)]
+struct Steer {
+    source_uuid: String,
+    prompt: Body,
+}
+
+pub struct ClaudeSessionFiles;
+
+impl SessionFiles for ClaudeSessionFiles {
+    /// The files of subagents lie deeper, and are not listed.
+    fn list(&self, root: &Path) -> Vec<AgentFile> {
+        list_jsonl_files(root, 1)
+    }
+
+    fn summarize(&self, path: &str) -> io::Result<Summary> {
+        let resume = unread(path);
+        let mut reader = files::open(Path::new(path))?.take(PROMPT_SEARCH_BYTES);
+        let mut text = Vec::new();
+        while next_line(&mut reader, &mut text)?.is_some() {
+            if let Ok(Entry {
+                body: EntryBody::User(user),
+                cwd: Some(directory),
+                is_meta: false,
+                timestamp,
+                ..
+            }) = json::decode(&text)
+                && let Some(words) = own_words(&user.message.content)
+            {
+                return Ok(Summary {
+                    id: resume.id().unwrap_or_default().to_owned(),
+                    directory,
+                    created: timestamp.as_deref().and_then(parse_millis),
+                    title: Some(title(Path::new(path))?.unwrap_or(words)),
+                    resume: resume.token(),
+                });
+            }
+        }
+        Err(io::Error::other("it has no prompt"))
+    }
+
+    fn identify(&self, resume: &ResumeToken) -> Option<FileIdentity> {
+        let resume = Resume::decode(resume)?;
+        Some(FileIdentity { id: resume.id()?.to_owned(), path: resume.file })
+    }
+
+    fn relocate(&self, resume: &ResumeToken, path: &str) -> ResumeToken {
+        Resume { file: path.to_owned(), ..Resume::decode(resume).unwrap_or_else(|| unread(path)) }.token()
+    }
+
+    fn has_unread(&self, resume: &ResumeToken) -> bool {
+        let Some(Resume { file, read_bytes: Some(read), .. }) = Resume::decode(resume) else { return false };
+        std::fs::metadata(file).is_ok_and(|file| file.len() > read)
+    }
+
+    fn read(&self, resume: &ResumeToken, send: &mut dyn FnMut(Batch) -> bool) -> io::Result<()> {
+        let Some(resume @ Resume { read_bytes: Some(from), .. }) = Resume::decode(resume) else {
+            return Ok(());
+        };
+        let path = Path::new(&resume.file);
+        let token_at = |offset| Resume { read_bytes: Some(offset), ..resume.clone() }.token();
+        let mut reader = files::open(path)?;
+        let branch = files::branch(&mut reader, from)?;
+        let mut steps = Steps::default();
+        if from > 0 {
+            steps.todos = Todos::stored(path);
+        }
+        let mut skipped = branch.skipped;
+        let mut entries = Vec::new();
+        let mut sent_bytes = from;
+        let mut text = Vec::new();
+        for line in &branch.lines {
+            if line.offset - sent_bytes >= BATCH_BYTES {
+                sent_bytes = line.offset;
+                if !send(Batch { entries: std::mem::take(&mut entries), resume: token_at(line.offset) }) {
+                    return Ok(());
+                }
+            }
+            reader.seek(SeekFrom::Start(line.offset))?;
+            next_line(&mut reader, &mut text)?;
+            match replay_line(&text, &mut steps) {
+                Ok(shown) => entries.extend(shown),
+                Err(_) => skipped += 1,
+            }
+        }
+        let mut last = Vec::new();
+        steps.close(&mut last);
+        last.extend(title(path)?.map(Content::Title));
+        if skipped > 0 {
+            last.push(Content::skipped_entries(skipped, path));
+        }
+        entries.extend(last.into_iter().map(|content| StoredEntry { time: None, content }));
+        send(Batch { entries, resume: token_at(branch.end) });
+        Ok(())
+    }
+
+    fn mark_read(&self, token: &ResumeToken) -> ResumeToken {
+        let Some(resume @ Resume { read_bytes: None, .. }) = Resume::decode(token) else {
+            return token.clone();
+        };
+        let Some(file) = files::find(Path::new(&resume.file)) else { return token.clone() };
+        let size = std::fs::metadata(&file).map_or(0, |file| file.len());
+        Resume { read_bytes: Some(size), ..Resume::in_use(&file, true) }.token()
+    }
+}
+
+fn unread(path: &str) -> Resume {
+    Resume { file: path.to_owned(), written: true, read_bytes: Some(0) }
+}
+
+/// What a line shows, as the agent's own terminal would show it.
+pub fn replay_line(line: &[u8], steps: &mut Steps) -> Result<Vec<StoredEntry>, json::Error> {
+    let entry: Entry = json::decode(line)?;
+    let mut shown = Vec::new();
+    match entry.body {
+        // The agent adds such a reply to a turn that was cut short, when it resumes.
+        EntryBody::Assistant(reply) if reply.message.is_synthetic() && reply.error.is_none() => {}
+        EntryBody::Assistant(reply) => steps.assistant(reply, &mut shown),
+        EntryBody::User(user) if user.message.content.has_tool_result() => {
+            steps.tool_results(user, &mut shown)
+        }
+        EntryBody::User(user) if entry.is_compact_summary => {
+            steps.close(&mut shown);
+            shown.push(Content::CompactionStarted { manual: false });
+            shown.push(Content::CompactionEnded(Ok(user.message.content.text())));
+        }
+        EntryBody::User(user) if !entry.is_meta && !entry.queue_transcript_only => {
+            replay_prompt(user.message.content, user.uuid, steps, &mut shown);
+        }
+        EntryBody::Attachment { attachment: Some(steer) } => {
+            replay_prompt(steer.prompt, Some(steer.source_uuid), steps, &mut shown);
+        }
+        EntryBody::System { content } => {
+            shown.extend(element(&content, "local-command-stdout").map(steps::notice))
+        }
+        _ => {}
+    }
+    let time = entry.timestamp.as_deref().and_then(parse_millis);
+    Ok(shown.into_iter().map(|content| StoredEntry { time, content }).collect())
+}
+
+fn replay_prompt(body: Body, uuid: Option<String>, steps: &mut Steps, shown: &mut Vec<Content>) {
+    steps.close(shown);
+    let checkpoint = uuid.map(|uuid| Cut::Before(uuid).checkpoint());
+    if let Some(text) = own_words(&body) {
+        let files = body.0.into_iter().filter_map(attachment).collect();
+        return shown
+            .push(Content::Prompt { payload: Payload { text, files, ..Payload::default() }, checkpoint });
+    }
+    let text = body.text();
+    if text.starts_with("<task-notification>") {
+        shown.extend(element(&text, "summary").map(steps::notice));
+        shown.extend(checkpoint.map(Content::Checkpoint));
+    } else {
+        let output = element(&text, "local-command-stdout").or_else(|| element(&text, "bash-stdout"));
+        shown.extend(output.map(steps::notice));
+    }
+}
+
+/// What the person typed. `None` if the agent wrote the whole message.
+fn own_words(body: &Body) -> Option<String> {
+    let is_own = |text: &&str| !NOT_THE_PERSON.iter().any(|start| text.starts_with(start));
+    let text = body.texts().filter(is_own).collect::<Vec<_>>().join("\n");
+    if text.starts_with("<command-") {
+        let arguments = element(&text, "command-args").unwrap_or_default();
+        return Some(format!("{} {arguments}", element(&text, "command-name")?).trim_end().to_owned());
+    }
+    if text.starts_with("<bash-input>") {
+        return Some(format!("!{}", element(&text, "bash-input")?));
+    }
+    let has_image = body.0.iter().any(|block| matches!(block, Block::Image { .. }));
+    (has_image || !text.is_empty()).then_some(text)
+}
+
+/// The text between `<name>` and `</name>`, if there is any.
+fn element<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    let (inside, _) = text.split_once(&format!("<{name}>"))?.1.split_once(&format!("</{name}>"))?;
+    (!inside.trim().is_empty()).then_some(inside)
+}
+
+fn attachment(block: Block) -> Option<Attachment> {
+    let Block::Image { source } = block else { return None };
+    Some(Attachment {
+        data: source.data,
+        mime: source.media_type,
+        source: FileSource::Inline,
+        name: None,
+        description: None,
+        mention: None,
+    })
+}
+
+/// The name that a person gave the session, or else the one that the agent gave it.
+fn title(path: &Path) -> io::Result<Option<String>> {
+    let mut file = std::fs::File::open(path)?;
+    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TITLE_SEARCH_BYTES)))?;
+    let mut end = Vec::new();
+    file.take(TITLE_SEARCH_BYTES).read_to_end(&mut end)?;
+    let mut generated = None;
+    for line in
+        end.rsplit(|&byte| byte == b'\n').filter(|line| memchr::memmem::find(line, b"-title").is_some())
+    {
+        match json::decode(line) {
+            Ok(EntryBody::CustomTitle { custom_title }) => return Ok(Some(custom_title)),
+            Ok(EntryBody::AiTitle { ai_title }) => generated = generated.or(Some(ai_title)),
+            _ => {}
+        }
+    }
+    Ok(generated)
+}

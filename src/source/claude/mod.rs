@@ -1,0 +1,228 @@
+//! The background work of one Claude Code process: its commands and Monitors, and those of its subagents.
+//!
+//! The agent calls each a task. The `Watcher` here lists it and passes on what the agent says of it, and a
+//! `Follower` serves it from then on: `output` reads its file, `shells` finds its processes, and `ending` reads how
+//! it ended.
+
+mod ending;
+mod follower;
+mod output;
+mod shells;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use ending::Ending;
+use follower::{Follower, Reports};
+use indexmap::{IndexMap, IndexSet};
+use output::{OutputFile, TaskFolders};
+use serde::Deserialize;
+use shells::Shells;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tracing::Instrument;
+
+use super::marked::Lister;
+use crate::agent::Start;
+use crate::agent::claude::wire::{Block, Frame, System, TaskEnded, TaskStarted, TaskStatus, TaskType, User};
+use crate::agent::claude::{Agent, WorkSource, temporary_folder};
+use crate::board::{Board, WorkObserver};
+use crate::json::lenient;
+use crate::opencode::{Location, SessionId, ShellId};
+use crate::util::{Millis, now_millis};
+use crate::work::{Kind, Origin, Outcome, Role, Work};
+
+/// How many tool calls and subagents are remembered. Past that, the oldest are forgotten.
+const MAX_REMEMBERED: usize = 4096;
+
+pub struct Watcher {
+    agent: Arc<Agent>,
+    lister: Lister,
+    session: SessionId,
+    location: Location,
+    folders: TaskFolders,
+    shells: Arc<Shells>,
+    /// The calls of `Bash` and `Monitor` that have no result yet, by id. No event of a task has its command.
+    calls: IndexMap<String, Call>,
+    subagents: IndexSet<String>,
+    /// By task id.
+    tasks: HashMap<String, Task>,
+    followers: JoinSet<()>,
+    terminating: bool,
+}
+
+#[derive(Deserialize)]
+struct Call {
+    #[serde(skip)]
+    is_monitor: bool,
+    command: String,
+    #[serde(default, deserialize_with = "lenient")]
+    description: Option<String>,
+    /// A Monitor's time limit.
+    #[serde(default, deserialize_with = "lenient")]
+    timeout_ms: Option<Millis>,
+}
+
+struct Task {
+    work: ShellId,
+    /// The call that waits for it, while it is in the foreground.
+    waiting_call: Option<String>,
+    deadline: Option<Millis>,
+    reports: watch::Sender<Reports>,
+}
+
+#[async_trait]
+impl WorkSource for Watcher {
+    fn observe(&mut self, frame: &Frame) {
+        match frame {
+            _ if self.terminating => {}
+            Frame::Assistant(frame) => self.remember_calls(&frame.message.content.0),
+            Frame::User(frame) => self.on_results(frame),
+            Frame::System(System::Init { session_id }) => self.folders.add_session(session_id),
+            Frame::System(System::TaskStarted(task)) => match task.task_type {
+                TaskType::Shell => self.start(task),
+                TaskType::Subagent => {
+                    self.subagents.insert(task.task_id.clone());
+                    self.subagents.drain(..self.subagents.len().saturating_sub(MAX_REMEMBERED));
+                }
+                TaskType::Other => {}
+            },
+            Frame::System(System::TaskUpdated { task_id, patch }) if patch.is_backgrounded == Some(true) => {
+                if let Some(task) = self.tasks.get_mut(task_id)
+                    && task.waiting_call.take().is_some()
+                {
+                    self.lister.board.release_as(&task.work, Role::Background);
+                }
+            }
+            Frame::System(System::TaskNotification(notice)) => self.on_notice(notice),
+            _ => {}
+        }
+    }
+
+    fn on_terminate(&mut self) {
+        self.terminating = true;
+    }
+
+    async fn finish(mut self: Box<Self>, outcome: Outcome) {
+        for task in self.tasks.values() {
+            task.reports.send_modify(|reports| reports.agent_gone = Some(outcome.clone()));
+        }
+        while self.followers.join_next().await.is_some() {}
+    }
+}
+
+impl Watcher {
+    pub fn new(agent: Arc<Agent>, board: Board, start: &Start, observer: Arc<dyn WorkObserver>) -> Self {
+        Self {
+            shells: Arc::new(Shells::new(agent.keeper())),
+            agent,
+            lister: Lister::new(board, observer),
+            session: start.session.clone(),
+            location: start.location.clone(),
+            folders: TaskFolders::new(&temporary_folder()),
+            calls: IndexMap::new(),
+            subagents: IndexSet::new(),
+            tasks: HashMap::new(),
+            followers: JoinSet::new(),
+            terminating: false,
+        }
+    }
+
+    fn remember_calls(&mut self, blocks: &[Block]) {
+        for block in blocks {
+            if let Block::ToolUse { id, name, input } = block
+                && matches!(name.as_str(), "Bash" | "Monitor")
+                && let Ok(call) = Call::deserialize(input)
+            {
+                self.calls.insert(id.clone(), Call { is_monitor: name == "Monitor", ..call });
+                self.calls.drain(..self.calls.len().saturating_sub(MAX_REMEMBERED));
+            }
+        }
+    }
+
+    /// A command that ends in the foreground has its exit code only in its call's result.
+    fn on_results(&mut self, frame: &User) {
+        for block in &frame.message.content.0 {
+            let Block::ToolResult { tool_use_id, content, is_error } = block else { continue };
+            self.calls.shift_remove(tool_use_id);
+            let waiting = self.tasks.values().find(|task| task.waiting_call.as_ref() == Some(tool_use_id));
+            if let Some(task) = waiting {
+                task.report(Ending::of_result(&content.text(), *is_error, &frame.tool_use_result));
+            }
+        }
+    }
+
+    fn on_notice(&mut self, notice: &TaskEnded) {
+        let Some(task) = self.tasks.get(&notice.task_id) else { return };
+        if task.waiting_call.is_none() {
+            task.report(Ending::of_notice(
+                notice,
+                task.deadline.is_some_and(|deadline| deadline <= now_millis()),
+            ));
+        } else if notice.status == TaskStatus::Stopped {
+            task.report(Ending { outcome: Outcome::Agent, has_trailer: false });
+        }
+    }
+
+    fn start(&mut self, started: &TaskStarted) {
+        while self.followers.try_join_next().is_some() {}
+        self.tasks.retain(|_, task| !task.reports.is_closed());
+        if self.tasks.contains_key(&started.task_id) {
+            return;
+        }
+        let work = self.describe(started);
+        let waiting_call = if work.role == Role::Foreground { started.tool_use_id.clone() } else { None };
+        let (reports, receiver) = watch::channel(Reports::default());
+        let task = Task { work: work.id.clone(), waiting_call, deadline: work.details.deadline_at, reports };
+        let command = work.command.clone();
+        let Some(handle) = self.lister.open(work) else { return };
+        let span = handle.span();
+        let follower = Follower {
+            task_id: started.task_id.clone(),
+            command,
+            agent: self.agent.clone(),
+            shells: self.shells.clone(),
+            output: OutputFile::new(self.folders.clone(), &started.task_id, self.lister.board.log_bytes()),
+            work: handle,
+            reports: receiver,
+            shell: None,
+        };
+        self.followers.spawn(follower.run().instrument(span));
+        self.tasks.insert(started.task_id.clone(), task);
+    }
+
+    fn describe(&self, started: &TaskStarted) -> Work {
+        let origin = Origin::Agent { identity: None };
+        let mut work =
+            super::new_work(origin, Kind::Terminal, started.description.clone(), self.location.clone());
+        work.session = Some(match &started.parent_task_id {
+            Some(subagent) if self.subagents.contains(subagent) => {
+                SessionId::of_subagent(&self.session, subagent)
+            }
+            _ => self.session.clone(),
+        });
+        if started.is_backgrounded == Some(false) && started.tool_use_id.is_some() {
+            work.role = Role::Foreground;
+        }
+        if let Some(call) = started.tool_use_id.as_ref().and_then(|id| self.calls.get(id)) {
+            work.command = call.command.clone();
+            work.details.description = call.description.clone();
+            if call.is_monitor {
+                work.kind = Kind::Monitor;
+                work.details.deadline_at =
+                    call.timeout_ms.map(|timeout| work.started_at.saturating_add(timeout));
+            }
+        }
+        work
+    }
+}
+
+impl Task {
+    /// The first report counts.
+    fn report(&self, ending: Ending) {
+        self.reports.send_modify(|reports| {
+            reports.ending.get_or_insert(ending);
+        });
+    }
+}

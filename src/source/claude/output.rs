@@ -1,0 +1,248 @@
+//! Reads the file in which the agent keeps a task's output, without the trailer that the agent appends to it.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
+use std::time::Instant;
+
+use regex::bytes::Regex;
+
+use crate::log::LogWriter;
+use crate::util::blocking;
+
+/// How much is read, and cleaned on the runtime thread, at once.
+const CHUNK_BYTES: u64 = 128 << 10;
+/// How near the end of the file the trailer is looked for. A child that outlives the task may write after it.
+const TRAILER_SEARCH_BYTES: u64 = 64 << 10;
+/// How many of an agent's session ids are searched. It has a new one after each `/clear`.
+const MAX_SESSIONS: usize = 16;
+
+static FINAL_TRAILER: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"\n\[(killed|exited with code -?[0-9]{1,10})\]\n\z").expect("the pattern is valid")
+});
+
+/// Where an agent's output files can be: `<root>/<a project>/<a session id>/tasks`.
+#[derive(Clone)]
+pub struct TaskFolders {
+    root: PathBuf,
+    /// The newest is last. The first is always kept, since the agent may go on using its folder.
+    sessions: Vec<String>,
+}
+
+impl TaskFolders {
+    pub fn new(temporary_folder: &Path) -> Self {
+        let user = rustix::process::getuid().as_raw();
+        Self { root: temporary_folder.join(format!("claude-{user}")), sessions: Vec::new() }
+    }
+
+    pub fn add_session(&mut self, id: &str) {
+        if self.sessions.iter().any(|known| known == id) {
+            return;
+        }
+        if self.sessions.len() == MAX_SESSIONS {
+            self.sessions.remove(1);
+        }
+        self.sessions.push(id.to_owned());
+    }
+
+    /// This blocks.
+    fn open(&self, name: &str) -> Option<(PathBuf, File)> {
+        let mut options = File::options();
+        options.read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
+        for project in std::fs::read_dir(&self.root).ok()?.flatten() {
+            for session in self.sessions.iter().rev() {
+                let path = project.path().join(session).join("tasks").join(name);
+                if let Ok(file) = options.open(&path) {
+                    return Some((path, file));
+                }
+            }
+        }
+        None
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Progress {
+    /// Nothing was new.
+    None,
+    Copied,
+    /// There is more to copy at once.
+    Behind,
+    /// The file ends with what may be the trailer, and that was held back.
+    AtTrailer,
+}
+
+pub struct OutputFile {
+    folders: TaskFolders,
+    name: String,
+    /// The agent creates a Monitor's file with its first output, and deletes a foreground command's at its end.
+    opened: Option<(PathBuf, Arc<File>)>,
+    position: u64,
+    /// How much the log keeps. It is no use to copy a longer backlog.
+    max_backlog: u64,
+}
+
+impl OutputFile {
+    pub fn new(folders: TaskFolders, task_id: &str, max_backlog: u64) -> Self {
+        Self { folders, name: format!("{task_id}.output"), opened: None, position: 0, max_backlog }
+    }
+
+    pub async fn path(&mut self) -> Option<PathBuf> {
+        if self.opened.is_none() {
+            let folders = self.folders.clone();
+            let name = self.name.clone();
+            self.opened =
+                blocking(move || folders.open(&name)).await.map(|(path, file)| (path, Arc::new(file)));
+        }
+        self.opened.as_ref().map(|(path, _)| path.clone())
+    }
+
+    /// Copies one chunk of new output to the log. A failed read is tried again by the next call.
+    pub async fn copy(&mut self, log: &mut LogWriter, hold_trailer: bool) -> Progress {
+        let Ok(size) = self.size().await else { return Progress::None };
+        self.skip_long_backlog(log, size);
+        let is_behind = size.saturating_sub(self.position) > CHUNK_BYTES + TRAILER_SEARCH_BYTES;
+        let end = if is_behind { self.position + CHUNK_BYTES } else { size };
+        let Ok(mut chunk) = self.read(end).await else { return Progress::None };
+        let trailer = FINAL_TRAILER.find(&chunk).map(|found| found.start());
+        let progress = match trailer {
+            _ if is_behind => Progress::Behind,
+            Some(start) if hold_trailer => {
+                chunk.truncate(start);
+                Progress::AtTrailer
+            }
+            _ if chunk.is_empty() => Progress::None,
+            _ => Progress::Copied,
+        };
+        self.position += chunk.len() as u64;
+        log.write(&chunk, Instant::now());
+        progress
+    }
+
+    /// Whether the part near the end that has not been copied contains `trailer`.
+    pub async fn has_trailer(&mut self, trailer: &str) -> bool {
+        let Ok(size) = self.size().await else { return false };
+        let start = self.position.max(size.saturating_sub(TRAILER_SEARCH_BYTES));
+        self.read_between(start, size)
+            .await
+            .is_ok_and(|end| memchr::memmem::find(&end, trailer.as_bytes()).is_some())
+    }
+
+    /// Copies all that the file has now, but for the last `trailer` in it.
+    pub async fn finish(&mut self, log: &mut LogWriter, trailer: Option<&str>) -> io::Result<()> {
+        let size = self.size().await?;
+        self.skip_long_backlog(log, size);
+        while size.saturating_sub(self.position) > CHUNK_BYTES + TRAILER_SEARCH_BYTES {
+            log.write(&self.read(self.position + CHUNK_BYTES).await?, Instant::now());
+            self.position += CHUNK_BYTES;
+        }
+        let mut rest = self.read(size).await?;
+        let found = match trailer {
+            Some(trailer) => {
+                memchr::memmem::rfind(&rest, trailer.as_bytes()).map(|start| start..start + trailer.len())
+            }
+            None => None,
+        };
+        rest.drain(found.unwrap_or_default());
+        log.write(&rest, Instant::now());
+        Ok(())
+    }
+
+    fn skip_long_backlog(&mut self, log: &mut LogWriter, size: u64) {
+        let excess =
+            size.saturating_sub(self.position).saturating_sub(self.max_backlog.max(CHUNK_BYTES * 64));
+        if excess > 0 {
+            self.position += excess;
+            log.remark(&format!("{excess} bytes of output came too fast, and were skipped"));
+        }
+    }
+
+    async fn size(&mut self) -> io::Result<u64> {
+        self.path().await;
+        Ok(self.file()?.metadata()?.len())
+    }
+
+    async fn read(&self, end: u64) -> io::Result<Vec<u8>> {
+        self.read_between(self.position, end).await
+    }
+
+    async fn read_between(&self, start: u64, end: u64) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; end.saturating_sub(start) as usize];
+        if bytes.is_empty() {
+            return Ok(bytes);
+        }
+        let file = self.file()?.clone();
+        blocking(move || file.read_exact_at(&mut bytes, start).map(|()| bytes)).await
+    }
+
+    fn file(&self) -> io::Result<&Arc<File>> {
+        self.opened.as_ref().map(|(_, file)| file).ok_or_else(|| io::ErrorKind::NotFound.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+    use crate::log::LogDir;
+
+    struct Task {
+        _scratch: tempfile::TempDir,
+        file: File,
+        output: OutputFile,
+        log: LogWriter,
+        log_dir: LogDir,
+    }
+
+    impl Task {
+        fn new() -> Self {
+            let scratch = tempfile::tempdir().unwrap();
+            let mut folders = TaskFolders::new(scratch.path());
+            folders.add_session("first");
+            folders.add_session("cleared");
+            let tasks = folders.root.join("-project/first/tasks");
+            std::fs::create_dir_all(&tasks).unwrap();
+            let log_dir = LogDir::new(scratch.path().join("log"));
+            Self {
+                file: File::create(tasks.join("b1.output")).unwrap(),
+                output: OutputFile::new(folders, "b1", 1 << 20),
+                log: LogWriter::create(log_dir.clone(), 1 << 20),
+                log_dir,
+                _scratch: scratch,
+            }
+        }
+
+        async fn print(&mut self, text: &str) -> Progress {
+            self.file.write_all(text.as_bytes()).unwrap();
+            self.output.copy(&mut self.log, true).await
+        }
+
+        async fn finish(mut self, trailer: &str) -> String {
+            assert!(self.output.has_trailer(trailer).await);
+            self.output.finish(&mut self.log, Some(trailer)).await.unwrap();
+            self.log.finish();
+            self.log_dir.page(0, 1 << 20).unwrap().output
+        }
+    }
+
+    #[tokio::test]
+    async fn the_trailer_is_left_out_and_output_that_looks_like_it_is_kept() {
+        let trailer = "\n[exited with code 3]\n";
+        let mut task = Task::new();
+        assert_eq!(task.print(&format!("one{trailer}")).await, Progress::AtTrailer);
+        assert_eq!(task.print(&format!("two{trailer}")).await, Progress::AtTrailer);
+        assert_eq!(task.print(trailer).await, Progress::AtTrailer);
+        assert_eq!(task.finish(trailer).await, format!("one{trailer}two{trailer}"));
+    }
+
+    #[tokio::test]
+    async fn a_backlog_and_what_a_survivor_writes_after_the_trailer_are_copied() {
+        let backlog = "line\n".repeat(100_000);
+        let mut task = Task::new();
+        assert_eq!(task.print(&format!("{backlog}\n[killed]\nlate\n")).await, Progress::Behind);
+        assert_eq!(task.finish("\n[killed]\n").await, format!("{backlog}late\n"));
+    }
+}
