@@ -1,4 +1,4 @@
-//! Who may ask what. The guard wraps the whole table, so a new route starts out closed.
+//! Access control. The guard wraps the whole table, so a new route starts out closed.
 
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
@@ -23,7 +23,7 @@ const HOW_TO_ENTER: &str = "This page opens by the server's password, with the u
 pub struct Paired;
 
 pub async fn guard(State(app): App, mut request: Request, next: Next) -> Response {
-    // `/api/*` is spared, because OpenChamber's proxy may pass on the headers of its own pages.
+    // `/api/*` is not checked, because OpenChamber's proxy may pass on the headers of its own pages.
     let own = paths::is_own(request.uri().path());
     if own && !request.method().is_safe() && is_from_another_site(request.headers()) {
         let refusal = ApiError::refused("A request from another site may change nothing");

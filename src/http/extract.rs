@@ -1,7 +1,7 @@
 //! Typed parts of a request. Each refusal names the field at fault.
 
 use std::convert::Infallible;
-use std::path::{Component, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ use crate::opencode::{ApiError, Location, RequestPart};
 pub const MAX_BODY_BYTES: usize = 32 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 
-impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Json<T> {
+impl<T: DeserializeOwned + Send + 'static, S: Sync> FromRequest<S> for Json<T> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, _: &S) -> Answer<Self> {
@@ -31,7 +31,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Json<T> {
             return Err(malformed("content-type: expected application/json".to_owned()));
         }
         let body = read_body(request.into_body()).await?;
-        json::decode(&body).map(Json).map_err(|error| malformed(error.to_string()))
+        json::decode_owned(body.into()).await.map(Json).map_err(|error| malformed(error.to_string()))
     }
 }
 
@@ -72,7 +72,8 @@ impl FromRequestParts<Arc<Services>> for Named {
         let by_header = || {
             // The header may arrive already decoded, and then a "%41" in it is part of the name.
             let raw = parts.headers.get("x-opencode-directory")?.as_bytes();
-            let (literal, decoded) = (String::from_utf8_lossy(raw), percent_decode(raw).decode_utf8_lossy());
+            let literal = String::from_utf8_lossy(raw);
+            let decoded = percent_decode(raw).decode_utf8_lossy();
             let is_literal =
                 literal != decoded && literal.starts_with('/') && PathBuf::from(&*literal).is_dir();
             Some(if is_literal { literal } else { decoded }.into_owned())
@@ -91,9 +92,10 @@ impl FromRequestParts<Arc<Services>> for Place {
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<Services>) -> Answer<Self> {
         let Ok(Named(location)) = Named::from_request_parts(parts, app).await;
-        match PathBuf::from(&location.directory).is_dir() {
-            true => Ok(Self(location)),
-            false => Err(ApiError::no_location(location)),
+        if Path::new(&location.directory).is_dir() {
+            Ok(Self(location))
+        } else {
+            Err(ApiError::no_location(location))
         }
     }
 }
@@ -103,7 +105,9 @@ pub fn resolve(base: &str, path: &str) -> String {
     let mut resolved = PathBuf::new();
     for component in PathBuf::from(base).join(path).components() {
         match component {
-            Component::ParentDir => drop(resolved.pop()),
+            Component::ParentDir => {
+                resolved.pop();
+            }
             other => resolved.push(other),
         }
     }

@@ -4,7 +4,6 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::str::FromStr;
 
-use anyhow::{Context, bail, ensure};
 use hyper::Uri;
 use hyper::http::uri::Authority;
 
@@ -12,27 +11,42 @@ use hyper::http::uri::Authority;
 pub struct Address(pub(super) Authority);
 
 /// No error quotes the URL, which may hold a password.
-impl FromStr for Address {
-    type Err = anyhow::Error;
+#[derive(Debug, thiserror::Error)]
+pub enum AddressError {
+    #[error("expected a URL such as http://127.0.0.1:4096")]
+    NotAUrl,
+    #[error("https is not supported. Reach the server through a tunnel, such as `ssh -L`")]
+    Https,
+    #[error("give the password as upstream_password, not in the URL")]
+    HasPassword,
+    #[error("the URL may have no path or query")]
+    HasPath,
+    #[error("the port is not from 1 to 65535")]
+    BadPort,
+}
 
-    fn from_str(text: &str) -> anyhow::Result<Self> {
-        const EXPECTED: &str = "expected a URL such as http://127.0.0.1:4096";
-        let url: Uri = text.trim().parse().ok().context(EXPECTED)?;
+impl FromStr for Address {
+    type Err = AddressError;
+
+    fn from_str(text: &str) -> Result<Self, AddressError> {
+        let url: Uri = text.trim().parse().map_err(|_| AddressError::NotAUrl)?;
         match url.scheme_str() {
             Some("http") | None => {}
-            Some("https") => {
-                bail!("https is not supported. Reach the server through a tunnel, such as `ssh -L`")
-            }
-            Some(_) => bail!(EXPECTED),
+            Some("https") => return Err(AddressError::Https),
+            Some(_) => return Err(AddressError::NotAUrl),
         }
-        let authority = url.authority().filter(|authority| !authority.host().is_empty()).context(EXPECTED)?;
-        ensure!(!authority.as_str().contains('@'), "give the password as upstream_password, not in the URL");
-        ensure!(matches!(url.path(), "" | "/") && url.query().is_none(), "the URL may have no path or query");
+        let authority =
+            url.authority().filter(|authority| !authority.host().is_empty()).ok_or(AddressError::NotAUrl)?;
+        if authority.as_str().contains('@') {
+            return Err(AddressError::HasPassword);
+        }
+        if !matches!(url.path(), "" | "/") || url.query().is_some() {
+            return Err(AddressError::HasPath);
+        }
         let has_port = authority.as_str() != authority.host();
-        ensure!(
-            !has_port || authority.port_u16().is_some_and(|port| port > 0),
-            "the port is not from 1 to 65535"
-        );
+        if has_port && authority.port_u16().is_none_or(|port| port == 0) {
+            return Err(AddressError::BadPort);
+        }
         Ok(Self(authority.clone()))
     }
 }
@@ -61,7 +75,7 @@ impl Address {
         format!("{}-{}", host.to_ascii_lowercase(), self.port())
     }
 
-    /// It may still be a tunnel or a container.
+    /// An address of this machine may still lead into a tunnel or a container.
     pub async fn is_on_this_machine(&self) -> bool {
         self.resolve().await.iter().any(|ip| UdpSocket::bind((*ip, 0)).is_ok())
     }

@@ -1,4 +1,4 @@
-//! The calls that we make of our own accord.
+//! Our own calls to the upstream, as opposed to those that we pass on.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
@@ -131,8 +131,8 @@ impl Upstream {
             status if status.is_success() => Ok(Some(body)),
             StatusCode::NOT_FOUND => Ok(None),
             status => {
-                let said = self.decode(body).await.map(|Refusal { message }| message).unwrap_or_default();
-                let quote = &said[..said.floor_char_boundary(MAX_QUOTE_BYTES)];
+                let message = self.decode(body).await.map(|Refusal { message }| message).unwrap_or_default();
+                let quote = &message[..message.floor_char_boundary(MAX_QUOTE_BYTES)];
                 Err(self.error(Fault::Unexpected(format!("{status} {quote:?}"))))
             }
         }
@@ -168,7 +168,7 @@ impl Upstream {
         timeout: Duration,
         call: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, Error> {
-        tokio::time::timeout(timeout, call).await.map_err(|_| self.error(Fault::Silent(timeout)))?
+        tokio::time::timeout(timeout, call).await.map_err(|_| self.error(Fault::Timeout(timeout)))?
     }
 
     async fn decode<T: DeserializeOwned>(&self, body: Incoming) -> Result<T, Error> {

@@ -25,7 +25,7 @@ pub struct Frames {
 
 pub struct Frame {
     pub name: String,
-    /// As it came, on one line.
+    /// The frame's JSON as it came, on one line.
     pub json: Vec<u8>,
     pub event: Option<Event>,
 }
@@ -44,7 +44,7 @@ pub enum Event {
         call: Call,
         background: Option<ShellId>,
     },
-    /// It has dropped a location, and forgotten the shells there with no frame for them.
+    /// The upstream has dropped a location, and forgotten the shells there with no frame for them.
     LocationClosed,
 }
 
@@ -121,7 +121,7 @@ enum Marker {
 impl Upstream {
     pub async fn frames(&self) -> Result<Frames, Error> {
         let opened = timeout(SILENCE_TIMEOUT, self.open(Method::GET, "/api/event", Body::empty())).await;
-        let body = opened.map_err(|_| self.error(Fault::Silent(SILENCE_TIMEOUT)))??;
+        let body = opened.map_err(|_| self.error(Fault::Timeout(SILENCE_TIMEOUT)))??;
         let missing =
             || Fault::Unexpected(format!("{} for /api/event. Is it OpenCode 2?", StatusCode::NOT_FOUND));
         let lines = Lines::of_body(body.ok_or_else(|| self.error(missing()))?, MAX_FRAME_BYTES);
@@ -154,7 +154,7 @@ impl Frames {
         loop {
             let line = timeout(SILENCE_TIMEOUT, self.lines.next()).await;
             let broken = |reason: String| Err(self.upstream.error(Fault::Broken(reason)));
-            let line = match line.map_err(|_| self.upstream.error(Fault::Silent(SILENCE_TIMEOUT)))? {
+            let line = match line.map_err(|_| self.upstream.error(Fault::Timeout(SILENCE_TIMEOUT)))? {
                 Some(Line::Whole(line)) if data.len() + line.len() <= MAX_FRAME_BYTES => line,
                 // Connecting anew makes clients read again what the frame would have told them.
                 Some(_) => return broken(format!("a frame had more than {MAX_FRAME_BYTES} bytes")),
@@ -162,7 +162,9 @@ impl Frames {
             };
             match line.strip_prefix(b"data:") {
                 Some(part) => {
-                    data.extend((!data.is_empty()).then_some(b' '));
+                    if !data.is_empty() {
+                        data.push(b' ');
+                    }
                     data.extend_from_slice(part.trim_ascii());
                 }
                 None if line.trim_ascii().is_empty() && !data.is_empty() => return Ok(data),
@@ -183,7 +185,10 @@ impl Event {
             "shell.deleted" => Self::ShellDeleted(data::<Deleted>(frame)?.id),
             "session.tool.called" => {
                 let Called { call, input } = data(frame)?;
-                (input.background != Some(true)).then_some(Self::Awaited { call, command: input.command })?
+                if input.background == Some(true) {
+                    return None;
+                }
+                Self::Awaited { call, command: input.command }
             }
             "session.tool.success" | "session.tool.failed" => {
                 let Settled { call, metadata } = data(frame)?;

@@ -35,7 +35,7 @@ const START_TIMEOUT: Duration = Duration::from_secs(15);
 /// Shorter than a server's usual 5 s, so that no request is sent on a connection that it is closing.
 const POOL_IDLE_TIME: Duration = Duration::from_secs(4);
 /// A connection that is quiet this long is probed, so that no request waits for ever on a machine that is gone.
-const PROBE_AFTER: Duration = Duration::from_secs(60);
+const KEEPALIVE_TIME: Duration = Duration::from_secs(60);
 const MAX_IDLE_CONNECTIONS: usize = 32;
 
 #[derive(Clone)]
@@ -44,21 +44,21 @@ pub struct Upstream(Arc<Shared>);
 struct Shared {
     /// Completes "The upstream OpenCode …", for errors.
     name: String,
-    whereabouts: watch::Sender<Whereabouts>,
+    availability: watch::Sender<Availability>,
     pool: Client<HttpConnector, Body>,
     authorization: HeaderValue,
-    /// Our entry in `Via`, by which we know a request that has come round to us.
+    /// Our entry in `Via`, by which we recognise a request that has looped back to us.
     via: HeaderValue,
-    sessions: Mutex<sessions::Known>,
+    sessions: Mutex<sessions::SessionCache>,
     subagent_notes: Mutex<subagents::HeldNotes>,
     turns: Mutex<turns::Turns>,
 }
 
-enum Whereabouts {
+enum Availability {
     Starting,
-    At(Address),
-    /// With the reason.
-    Nowhere(String),
+    Listening(Address),
+    /// Holds the reason.
+    Down(String),
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -73,7 +73,7 @@ enum Fault {
     #[error("is down: {0}")]
     Down(String),
     #[error("did not answer within {} s", .0.as_secs())]
-    Silent(Duration),
+    Timeout(Duration),
     #[error("broke off: {0}")]
     Broken(String),
     #[error("refuses our password. Give its own as upstream_password")]
@@ -92,16 +92,16 @@ impl Error {
 }
 
 impl Upstream {
-    /// One that someone else runs.
+    /// An upstream that someone else runs.
     pub fn at(address: Address, password: &str) -> Self {
-        Self::new(format!("at {address}"), Whereabouts::At(address), password)
+        Self::new(format!("at {address}"), Availability::Listening(address), password)
     }
 
-    fn new(name: String, whereabouts: Whereabouts, password: &str) -> Self {
+    fn new(name: String, availability: Availability, password: &str) -> Self {
         let mut connector = HttpConnector::new();
         connector.set_nodelay(true);
         connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
-        connector.set_keepalive(Some(PROBE_AFTER));
+        connector.set_keepalive(Some(KEEPALIVE_TIME));
         let pool = Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(POOL_IDLE_TIME)
@@ -112,10 +112,10 @@ impl Upstream {
             value(format!("Basic {}", BASE64_STANDARD.encode(format!("opencode:{password}"))));
         authorization.set_sensitive(true);
         let via = value(format!("1.1 backroom-{}", Alphanumeric.sample_string(&mut rand::rng(), 8)));
-        let whereabouts = watch::Sender::new(whereabouts);
+        let availability = watch::Sender::new(availability);
         Self(Arc::new(Shared {
             name,
-            whereabouts,
+            availability,
             pool,
             authorization,
             via,
@@ -131,14 +131,14 @@ impl Upstream {
         if headers.get_all(header::VIA).iter().any(ours) { Err(self.error(Fault::Loop)) } else { Ok(()) }
     }
 
-    /// Waits, if it is starting.
+    /// Waits while the upstream is starting.
     pub async fn address(&self) -> Result<Address, Error> {
-        let mut whereabouts = self.0.whereabouts.subscribe();
-        let settled = whereabouts.wait_for(|now| !matches!(now, Whereabouts::Starting));
-        match tokio::time::timeout(START_TIMEOUT, settled).await.ok().and_then(Result::ok).as_deref() {
-            Some(Whereabouts::At(address)) => Ok(address.clone()),
-            Some(Whereabouts::Nowhere(reason)) => Err(self.error(Fault::Down(reason.clone()))),
-            _ => Err(self.error(Fault::Silent(START_TIMEOUT))),
+        let mut availability = self.0.availability.subscribe();
+        let decided = availability.wait_for(|now| !matches!(now, Availability::Starting));
+        match tokio::time::timeout(START_TIMEOUT, decided).await.ok().and_then(Result::ok).as_deref() {
+            Some(Availability::Listening(address)) => Ok(address.clone()),
+            Some(Availability::Down(reason)) => Err(self.error(Fault::Down(reason.clone()))),
+            _ => Err(self.error(Fault::Timeout(START_TIMEOUT))),
         }
     }
 
@@ -159,7 +159,7 @@ impl Upstream {
             let fault = if error.is_connect() { Fault::Down } else { Fault::Broken };
             self.error(fault(anyhow::Error::new(error).root_cause().to_string()))
         })?;
-        // Passed on, this would have the client ask its user for a password that was right.
+        // If this were passed on, the client would ask its user again for a password that was right.
         let challenged = response.headers().contains_key(header::WWW_AUTHENTICATE);
         if trusted && (challenged || from_a_script) && response.status() == StatusCode::UNAUTHORIZED {
             return Err(self.error(Fault::Password));

@@ -8,7 +8,7 @@ use hyper_util::rt::TokioIo;
 
 use super::{Error, Upstream};
 
-/// They describe one connection, and so end with it. `Connection` may name more.
+/// These headers describe one connection, and so end with it. `Connection` may name more.
 const HOP_BY_HOP: [&str; 9] = [
     "connection",
     "keep-alive",
@@ -26,7 +26,7 @@ impl Upstream {
     pub async fn forward(&self, mut request: Request<Body>, trusted: bool) -> Result<Response<Body>, Error> {
         let chunked = request.headers().contains_key(header::TRANSFER_ENCODING);
         let client = request.extensions_mut().remove::<OnUpgrade>();
-        end_hop(request.headers_mut(), client.is_some());
+        remove_hop_headers(request.headers_mut(), client.is_some());
         request.headers_mut().remove(header::AUTHORIZATION);
         if chunked {
             // Without this, hyper takes a GET of unknown length to have no body.
@@ -37,8 +37,8 @@ impl Upstream {
         }
 
         let mut response = self.send(request, trusted).await?;
-        let client = client.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS);
-        end_hop(response.headers_mut(), client.is_some());
+        let client = if response.status() == StatusCode::SWITCHING_PROTOCOLS { client } else { None };
+        remove_hop_headers(response.headers_mut(), client.is_some());
         *response.version_mut() = hyper::Version::HTTP_11;
         if let Some(client) = client {
             tokio::spawn(splice(client, hyper::upgrade::on(&mut response)));
@@ -48,8 +48,8 @@ impl Upstream {
 }
 
 /// Removes the hop-by-hop headers. An upgrade is asked for again on the next hop, if we can carry it.
-fn end_hop(headers: &mut HeaderMap, upgrading: bool) {
-    let protocol = headers.get(header::UPGRADE).filter(|_| upgrading).cloned();
+fn remove_hop_headers(headers: &mut HeaderMap, upgrading: bool) {
+    let protocol = if upgrading { headers.get(header::UPGRADE).cloned() } else { None };
     let named: Vec<_> = headers.get_all(header::CONNECTION).iter().cloned().collect();
     let named = named.iter().filter_map(|value| value.to_str().ok()).flat_map(|list| list.split(','));
     for name in named.map(str::trim).chain(HOP_BY_HOP) {
@@ -66,10 +66,12 @@ fn without_auth_token(uri: &Uri) -> Option<Uri> {
     let is_token =
         |pair: &&str| form_urlencoded::parse(pair.as_bytes()).any(|(name, _)| name == "auth_token");
     let (tokens, kept): (Vec<_>, Vec<_>) = uri.query()?.split('&').partition(is_token);
-    match (&tokens[..], &kept[..]) {
-        ([], _) => None,
-        (_, []) => uri.path().parse().ok(),
-        _ => format!("{}?{}", uri.path(), kept.join("&")).parse().ok(),
+    if tokens.is_empty() {
+        None
+    } else if kept.is_empty() {
+        uri.path().parse().ok()
+    } else {
+        format!("{}?{}", uri.path(), kept.join("&")).parse().ok()
     }
 }
 

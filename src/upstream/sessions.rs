@@ -1,6 +1,6 @@
 //! What we need to know of the upstream's sessions: where each is, and which are beneath it.
 //!
-//! Answers are kept until a frame or a new connection makes them doubtful, so they outlast an outage.
+//! Answers are kept until a frame or a new connection invalidates them, so they outlast an outage.
 
 use std::collections::HashMap;
 
@@ -10,16 +10,16 @@ use super::{Error, Upstream, frames};
 use crate::opencode::{Data, Location, SessionId};
 use crate::util::lock;
 
-/// When this many are known, all are forgotten.
-const MAX_KNOWN: usize = 10_000;
+/// When this many are cached, the cache is cleared.
+const MAX_CACHED: usize = 10_000;
 /// How many sessions a lineage may have. The nearest are taken.
 const MAX_LINEAGE: usize = 1000;
 
 #[derive(Default)]
-pub struct Known {
+pub struct SessionCache {
     sessions: HashMap<SessionId, Session>,
-    /// Rises with each doubt, so that an answer which was already on its way is not kept.
-    epoch: u64,
+    /// Rises with each invalidation, so that an answer which was already on its way is not kept.
+    generation: u64,
 }
 
 #[derive(Clone, Deserialize)]
@@ -54,7 +54,9 @@ impl Upstream {
     pub async fn lineage(&self, id: &SessionId) -> Result<Vec<SessionId>, Error> {
         let mut lineage = Vec::from_iter(self.session(id).await?.map(|session| session.id));
         let mut visited = 0;
-        while let Some(parent) = lineage.get(visited).filter(|_| lineage.len() < MAX_LINEAGE) {
+        while let Some(parent) = lineage.get(visited)
+            && lineage.len() < MAX_LINEAGE
+        {
             lineage.extend(self.children(parent).await?);
             visited += 1;
         }
@@ -66,31 +68,32 @@ impl Upstream {
         if matches!(name, "session.created" | "session.moved" | "session.deleted")
             && let Some(Changed { session, parent }) = frames::data(frame)
         {
-            let mut known = lock(&self.0.sessions);
-            known.epoch += 1;
-            for id in [session].iter().chain(&parent) {
-                known.sessions.remove(id);
+            let mut cache = lock(&self.0.sessions);
+            cache.generation += 1;
+            cache.sessions.remove(&session);
+            if let Some(parent) = parent {
+                cache.sessions.remove(&parent);
             }
         }
     }
 
     pub(super) fn forget_sessions(&self) {
-        let mut known = lock(&self.0.sessions);
-        *known = Known { epoch: known.epoch + 1, ..Known::default() };
+        let mut cache = lock(&self.0.sessions);
+        *cache = SessionCache { generation: cache.generation + 1, ..SessionCache::default() };
     }
 
     async fn session(&self, id: &SessionId) -> Result<Option<Session>, Error> {
         if let Some(session) = lock(&self.0.sessions).sessions.get(id) {
             return Ok(Some(session.clone()));
         }
-        let epoch = lock(&self.0.sessions).epoch;
+        let generation = lock(&self.0.sessions).generation;
         let session = self.get::<Data<Session>>(&format!("/api/session/{id}")).await?.map(|found| found.data);
-        self.keep(epoch, session.clone());
+        self.store(generation, session.clone());
         Ok(session)
     }
 
     async fn children(&self, id: &SessionId) -> Result<Vec<SessionId>, Error> {
-        let epoch = lock(&self.0.sessions).epoch;
+        let generation = lock(&self.0.sessions).generation;
         let parent = match self.session(id).await? {
             Some(parent @ Session { children: None, .. }) => parent,
             known => return Ok(known.and_then(|parent| parent.children).unwrap_or_default()),
@@ -98,17 +101,19 @@ impl Upstream {
         let target = format!("/api/session?parentID={id}&limit={MAX_LINEAGE}");
         let listed = self.get::<Data<Vec<Session>>>(&target).await?.map(|page| page.data).unwrap_or_default();
         let children: Vec<_> = listed.into_iter().map(|child| child.id).collect();
-        self.keep(epoch, Some(Session { children: Some(children.clone()), ..parent }));
+        self.store(generation, Some(Session { children: Some(children.clone()), ..parent }));
         Ok(children)
     }
 
-    fn keep(&self, asked_in: u64, session: Option<Session>) {
-        let mut known = lock(&self.0.sessions);
-        if known.sessions.len() >= MAX_KNOWN {
-            known.sessions.clear();
+    fn store(&self, generation: u64, session: Option<Session>) {
+        let mut cache = lock(&self.0.sessions);
+        if cache.sessions.len() >= MAX_CACHED {
+            cache.sessions.clear();
         }
-        if let Some(session) = session.filter(|_| known.epoch == asked_in) {
-            known.sessions.insert(session.id.clone(), session);
+        if let Some(session) = session
+            && cache.generation == generation
+        {
+            cache.sessions.insert(session.id.clone(), session);
         }
     }
 }

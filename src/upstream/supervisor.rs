@@ -10,32 +10,32 @@ use tokio::net::unix::pipe;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use super::{Address, Upstream, Whereabouts};
+use super::{Address, Availability, Upstream};
 use crate::json;
 use crate::lines::{Line, Lines};
 use crate::process::{Signal, children, keeper, outcome_of};
 use crate::work::Outcome;
 
-/// With `--stdio` it keeps its password from its shells. A backroom named by mistake refuses that flag.
+/// With `--stdio`, OpenCode keeps its password from its shells. A backroom named by mistake refuses that flag.
 const ARGUMENTS: [&str; 6] = ["serve", "--stdio", "--hostname", "127.0.0.1", "--port", "0"];
-/// It is ended if it has not said where it listens by then.
+/// OpenCode is ended if it has not said where it listens by then.
 const READY_TIMEOUT: Duration = Duration::from_secs(60);
 /// The pause before the next start. It doubles for as long as each run is shorter than the longest pause.
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const FIRST_RESTART_DELAY: Duration = Duration::from_millis(250);
+const MAX_RESTART_DELAY: Duration = Duration::from_secs(30);
 /// A longer line of its output is skipped.
 const MAX_LINE_BYTES: usize = 2000;
 /// How many lines of its standard error are quoted when it ends.
-const LAST_WORDS_LINES: usize = 5;
+const QUOTED_STDERR_LINES: usize = 5;
 /// How long its standard error may stay open after it has ended.
-const LINGER: Duration = Duration::from_millis(200);
+const STDERR_CLOSE_TIMEOUT: Duration = Duration::from_millis(200);
 
 pub struct Supervisor {
     closing: CancellationToken,
     task: JoinHandle<()>,
 }
 
-struct Launch {
+struct Launcher {
     upstream: Upstream,
     command: Vec<String>,
     password: String,
@@ -52,43 +52,47 @@ impl Supervisor {
     /// `command` is the program and its own arguments. Its shells reach us through `state_dir`.
     pub fn start(command: Vec<String>, password: String, state_dir: PathBuf) -> (Self, Upstream) {
         let upstream =
-            Upstream::new(format!("`{}`", shell_words::join(&command)), Whereabouts::Starting, &password);
+            Upstream::new(format!("`{}`", shell_words::join(&command)), Availability::Starting, &password);
         let closing = CancellationToken::new();
-        let launch =
-            Launch { upstream: upstream.clone(), command, password, state_dir, closing: closing.clone() };
-        (Self { closing, task: tokio::spawn(launch.keep_running()) }, upstream)
+        let launcher =
+            Launcher { upstream: upstream.clone(), command, password, state_dir, closing: closing.clone() };
+        (Self { closing, task: tokio::spawn(launcher.keep_running()) }, upstream)
     }
 
-    /// Returns once it and all that it started are gone.
+    /// Returns once OpenCode and everything that it started are gone.
     pub async fn shut_down(self) {
         self.closing.cancel();
         let _ = self.task.await;
     }
 }
 
-impl Launch {
+impl Launcher {
     async fn keep_running(self) {
-        let mut pause = FIRST_PAUSE;
+        let mut pause = FIRST_RESTART_DELAY;
         loop {
             let began = Instant::now();
-            let account = self.run().await.unwrap_or_else(|error| format!("it did not start: {error}"));
+            let reason = self.run().await.unwrap_or_else(|error| format!("it did not start: {error}"));
             if self.closing.is_cancelled() {
                 return;
             }
-            pause = if began.elapsed() > LONGEST_PAUSE { FIRST_PAUSE } else { LONGEST_PAUSE.min(pause * 2) };
+            pause = if began.elapsed() > MAX_RESTART_DELAY {
+                FIRST_RESTART_DELAY
+            } else {
+                MAX_RESTART_DELAY.min(pause * 2)
+            };
             tracing::warn!(
-                "The upstream OpenCode {} starts again in {pause:?}: {account:?}",
+                "The upstream OpenCode {} starts again in {pause:?}: {reason:?}",
                 self.upstream.0.name
             );
-            self.announce(Whereabouts::Nowhere(account));
+            self.set_availability(Availability::Down(reason));
             if self.closing.run_until_cancelled(tokio::time::sleep(pause)).await.is_none() {
                 return;
             }
-            self.announce(Whereabouts::Starting);
+            self.set_availability(Availability::Starting);
         }
     }
 
-    /// Runs it once, and says how it ended.
+    /// Runs OpenCode once, and says how it ended.
     async fn run(&self) -> io::Result<String> {
         let mut command = keeper::for_agent(&self.command)?;
         command.args(ARGUMENTS).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -99,8 +103,8 @@ impl Launch {
             let pipe = pipe::Receiver::from_owned_fd(stream.expect("both outputs are piped"));
             pipe.map(|pipe| Lines::new(pipe, MAX_LINE_BYTES))
         };
-        let (stdout, stderr) = (lines(child.stdout.take())?, lines(child.stderr.take())?);
-        let last_words = tokio::spawn(last_words(stderr));
+        let stdout = lines(child.stdout.take())?;
+        let stderr_tail = tokio::spawn(stderr_tail(lines(child.stderr.take())?));
         let status = tokio::select! {
             status = &mut child.exit => status,
             _ = self.closing.run_until_cancelled(self.listen(stdout)) => {
@@ -113,7 +117,7 @@ impl Launch {
             // The keeper itself was killed, and has left its tree to us.
             children::kill_orphans().await;
         }
-        Ok(match tokio::time::timeout(LINGER, last_words).await {
+        Ok(match tokio::time::timeout(STDERR_CLOSE_TIMEOUT, stderr_tail).await {
             Ok(Ok(words)) if !words.is_empty() => format!("it {outcome}. Its last words: {words}"),
             _ => format!("it {outcome}"),
         })
@@ -130,14 +134,14 @@ impl Launch {
             std::future::pending().await
         };
         if let Ok(address) = tokio::time::timeout(READY_TIMEOUT, ready).await {
-            self.announce(Whereabouts::At(address));
+            self.set_availability(Availability::Listening(address));
             while stdout.next().await.is_some() {}
             std::future::pending().await
         }
     }
 
-    fn announce(&self, whereabouts: Whereabouts) {
-        self.upstream.0.whereabouts.send_replace(whereabouts);
+    fn set_availability(&self, availability: Availability) {
+        self.upstream.0.availability.send_replace(availability);
     }
 }
 
@@ -146,13 +150,13 @@ fn address_in(line: Line) -> Option<Address> {
     json::decode::<Ready>(&line).ok()?.url.parse().ok()
 }
 
-async fn last_words(mut stderr: Lines<pipe::Receiver>) -> String {
-    let mut words = Vec::new();
+async fn stderr_tail(mut stderr: Lines<pipe::Receiver>) -> String {
+    let mut lines = Vec::new();
     while let Some(line) = stderr.next().await {
         if let Line::Whole(line) = line {
-            words.push(crate::log::clean(&String::from_utf8_lossy(&line)));
-            words.drain(..words.len().saturating_sub(LAST_WORDS_LINES));
+            lines.push(crate::log::clean(&String::from_utf8_lossy(&line)));
+            lines.drain(..lines.len().saturating_sub(QUOTED_STDERR_LINES));
         }
     }
-    words.join("\n").trim().to_owned()
+    lines.join("\n").trim().to_owned()
 }

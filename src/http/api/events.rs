@@ -16,7 +16,7 @@ use crate::http::services::App;
 
 /// OpenChamber reconnects after 20 s without a byte.
 pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);
-/// Those of an event stream that no proxy should hold back.
+/// The headers of an event stream, which tell proxies not to buffer it.
 pub const HEADERS: [(header::HeaderName, &str); 3] = [
     (header::CONTENT_TYPE, "text/event-stream"),
     (header::CACHE_CONTROL, "no-cache, no-transform"),

@@ -66,7 +66,8 @@ enum Subject {
 }
 
 pub async fn list(State(app): App, query: Query) -> Answer<Json<Data<Vec<Job>>>> {
-    let (kind, status) = (query.text("kind"), query.choice::<JobStatus>("status")?);
+    let kind = query.text("kind");
+    let status = query.choice::<JobStatus>("status")?;
     let sessions = match (query.parse::<SessionId>("sessionID")?, query.parse("descendants")?) {
         (Some(id), Some(true)) => {
             Some(app.store.lineage(&app.sessions.registry.record(&id).await?.info.id).await?)

@@ -22,7 +22,7 @@ use crate::opencode::{ApiError, Located, ShellId, ShellInfo};
 use crate::process::own_pid;
 use crate::source::upstream::Mirror;
 
-/// These go to our own table, with all that is beneath them.
+/// These paths, and everything beneath them, go to our own table.
 const OWN_PATHS: [&str; 3] = ["/backroom", "/antechamber", "/api/event"];
 
 /// `own` is the table that serves when there is no upstream.
