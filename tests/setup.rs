@@ -41,6 +41,34 @@ fn setup_changes_one_key_and_undo_puts_it_back() {
 }
 
 #[test]
+fn a_linked_settings_file_stays_a_link_and_keeps_its_order_and_text() {
+    let original = "{\n  \"zoom\": 1.50,\n  \"opencodeBinary\": \"old\",\n  \"editor\": {\n    \"z\": 1,\n    \"a\": 2\n  }\n}\n";
+    let (home, file) = with_openchamber("");
+    let target = home.path("dotfiles/openchamber.json");
+    fs::remove_file(&file).unwrap();
+    std::os::unix::fs::symlink("../../dotfiles/openchamber.json", &file).unwrap();
+    home.cli(&["setup"]);
+    assert!(file.is_symlink() && fs::read_to_string(&target).unwrap().contains("opencode-backroom"));
+
+    fs::write(&target, original).unwrap();
+    home.cli(&["setup"]);
+    let link = home.state("bin/opencode-backroom");
+    assert_eq!(fs::read_to_string(&target).unwrap(), original.replace("old", link.to_str().unwrap()));
+    home.cli(&["setup", "--undo"]);
+    assert!(file.is_symlink());
+    assert_eq!(fs::read_to_string(&target).unwrap(), original);
+}
+
+#[test]
+fn setup_and_doctor_warn_when_openchamber_would_use_the_shared_service() {
+    let (home, _) = with_openchamber(r#"{"useGlobalOpenCodeService": true}"#);
+    for subcommand in ["setup", "doctor"] {
+        let ran = home.cli(&[subcommand]);
+        assert!(ran.stdout.contains("useGlobalOpenCodeService is on"), "{ran:?}");
+    }
+}
+
+#[test]
 fn setup_leaves_a_broken_file_alone() {
     let (home, file) = with_openchamber("{\"theme\": ");
     assert!(home.cli(&["setup"]).stderr.contains("settings.json cannot be read, and was left alone"));

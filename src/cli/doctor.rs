@@ -113,6 +113,9 @@ fn check_client(state: &StateDir) -> Finding {
         Ok(client) => client,
         Err(error) => return Finding::fault(error, "Correct that file, then run `backroom setup`."),
     };
+    if let Some(warning) = client.override_warning() {
+        return Finding::fault(warning, "Turn that setting off in OpenChamber, and restart it.");
+    }
     let (link, us) = (setup::link(state), std::env::current_exe().and_then(|us| us.canonicalize()).ok());
     match client.binary() {
         Some(binary) if binary == link && link.canonicalize().ok() == us => {

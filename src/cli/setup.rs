@@ -1,19 +1,31 @@
 //! `setup`: points OpenChamber at backroom, by one key of its settings. And `upgrade`, which its update button runs.
 
+use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use clap::Args;
+use indexmap::IndexMap;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::settings::Settings;
-use crate::json::{self, Object};
+use crate::json;
 use crate::store::StateDir;
 use crate::util::{create_private_dir, write_atomically};
 
 const BINARY_KEY: &str = "opencodeBinary";
+const GLOBAL_SERVICE_KEY: &str = "useGlobalOpenCodeService";
+/// How many links in a row are followed.
+const MAX_LINKS: usize = 40;
+const NEXT_STEPS: &str = "
+Restart OpenChamber. `backroom doctor` checks the rest, and `backroom setup --undo` goes back.
+
+For the Work Status section, run `backroom extension --out ~/backroom-work-status`,
+add that folder as an extension in OpenChamber's settings, and approve its service.";
 
 #[derive(Args)]
 pub struct Setup {
@@ -27,52 +39,87 @@ pub struct Setup {
 
 /// What the key held before, kept for `--undo`.
 #[derive(Default, Serialize, Deserialize)]
-struct Before {
+struct PreviousBinary {
     value: Option<Value>,
 }
 
-/// OpenChamber's `settings.json`. Every key but ours is kept as it is.
+/// OpenChamber's `settings.json`. Every key but ours keeps its place and its text.
 pub struct Client {
     pub file: PathBuf,
-    settings: Object,
+    settings: IndexMap<String, Box<RawValue>>,
+    binary: Option<PathBuf>,
 }
 
 impl Client {
     pub fn read() -> anyhow::Result<Self> {
-        let usual = || Some(std::env::home_dir()?.join(".config/openchamber"));
-        let folder = std::env::var_os("OPENCHAMBER_DATA_DIR")
-            .map(PathBuf::from)
-            .or_else(usual)
-            .context("HOME is not set")?;
+        let folder = match std::env::var_os("OPENCHAMBER_DATA_DIR") {
+            Some(folder) => PathBuf::from(folder),
+            None => std::env::home_dir().context("HOME is not set")?.join(".config/openchamber"),
+        };
         let file = folder.join("settings.json");
-        let settings = match std::fs::read(&file) {
-            Ok(bytes) if bytes.trim_ascii().is_empty() => Ok(Object::new()),
+        let settings = match fs::read(&file) {
+            Ok(bytes) if bytes.trim_ascii().is_empty() => Ok(IndexMap::new()),
             Ok(bytes) => json::decode(&bytes).map_err(io::Error::other),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Object::new()),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(IndexMap::new()),
             Err(error) => Err(error),
         };
-        Ok(Self {
-            settings: settings
-                .with_context(|| format!("{} cannot be read, and was left alone", file.display()))?,
-            file,
-        })
+        let settings =
+            settings.with_context(|| format!("{} cannot be read, and was left alone", file.display()))?;
+        let mut client = Self { file, settings, binary: None };
+        client.binary = client.get::<PathBuf>(BINARY_KEY).filter(|path| path != Path::new(""));
+        Ok(client)
     }
 
     pub fn binary(&self) -> Option<&Path> {
-        self.settings.get(BINARY_KEY)?.as_str().filter(|path| !path.is_empty()).map(Path::new)
+        self.binary.as_deref()
     }
 
-    fn write(mut self, binary: Option<Value>) -> anyhow::Result<()> {
-        match binary {
-            Some(binary) => self.settings.insert(BINARY_KEY.to_owned(), binary),
-            None => self.settings.remove(BINARY_KEY),
-        };
-        // The file may be a link into a repository of dotfiles.
-        let file = self.file.canonicalize().unwrap_or(self.file);
-        create_private_dir(file.parent().unwrap_or(&file))?;
-        let text = serde_json::to_string_pretty(&self.settings)? + "\n";
-        write_atomically(&file, text.as_bytes()).with_context(|| format!("cannot write {}", file.display()))
+    /// Says so if a setting makes OpenChamber use another server, whatever binary it is given.
+    pub fn override_warning(&self) -> Option<String> {
+        if self.get(GLOBAL_SERVICE_KEY) != Some(true) {
+            return None;
+        }
+        Some(format!(
+            "{GLOBAL_SERVICE_KEY} is on in {}, so OpenChamber uses OpenCode's shared service and ignores backroom",
+            self.file.display()
+        ))
     }
+
+    fn get<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
+        json::decode(self.settings.get(key)?.get().as_bytes()).ok()
+    }
+
+    fn set_binary(&mut self, binary: Option<Value>) -> anyhow::Result<()> {
+        match binary {
+            Some(binary) => self.settings.insert(BINARY_KEY.to_owned(), json::raw(&binary)),
+            None => self.settings.shift_remove(BINARY_KEY),
+        };
+        let text = serde_json::to_string_pretty(&self.settings)? + "\n";
+        let file = follow_links(&self.file)?;
+        replace_content(&file, &text).with_context(|| format!("cannot write {}", file.display()))
+    }
+}
+
+/// The file may be a link into a repository of dotfiles, and its target need not exist yet.
+fn follow_links(path: &Path) -> anyhow::Result<PathBuf> {
+    let mut target = path.to_owned();
+    for _ in 0..MAX_LINKS {
+        match fs::read_link(&target) {
+            Ok(next) => target = target.with_file_name("").join(next),
+            Err(_) => return Ok(target),
+        }
+    }
+    bail!("{} is a loop of links", path.display())
+}
+
+fn replace_content(file: &Path, text: &str) -> io::Result<()> {
+    let existing = file.metadata().ok();
+    create_private_dir(file.parent().unwrap_or(file))?;
+    write_atomically(file, text.as_bytes())?;
+    if let Some(metadata) = existing {
+        fs::set_permissions(file, metadata.permissions())?;
+    }
+    Ok(())
 }
 
 /// After a crash of its own, OpenChamber ends a server only if "opencode" is in its command line.
@@ -80,52 +127,69 @@ pub fn link(state: &StateDir) -> PathBuf {
     state.path().join("bin/opencode-backroom")
 }
 
-pub fn setup(Setup { dry_run, undo }: Setup) -> anyhow::Result<()> {
-    let (state, client) = (Settings::default().complete()?.state()?, Client::read()?);
-    let (link, memo, file) =
-        (link(&state), state.path().join("before-setup.json"), client.file.display().to_string());
-    let (mut out, ours) = (io::stdout(), client.binary() == Some(&link));
-    let did = if dry_run { "Would set" } else { "Set" };
-    if undo {
-        if !ours {
-            return Ok(writeln!(out, "OpenChamber does not use backroom, so there is nothing to undo.")?);
-        }
-        let before: Before =
-            std::fs::read(&memo).ok().and_then(|bytes| json::decode(&bytes).ok()).unwrap_or_default();
-        let shown = before.value.as_ref().map_or("nothing".to_owned(), Value::to_string);
-        if !dry_run {
-            client.write(before.value)?;
-            let _ = (std::fs::remove_file(memo), std::fs::remove_file(link));
-        }
-        return Ok(writeln!(out, "{did} {BINARY_KEY} in {file} back to {shown}.")?);
-    }
+fn previous_binary_file(state: &StateDir) -> PathBuf {
+    state.path().join("before-setup.json")
+}
+
+pub fn setup(options: Setup) -> anyhow::Result<()> {
+    let state = Settings::default().complete()?.state()?;
+    let client = Client::read()?;
+    let report = if options.undo {
+        undo(&state, client, options.dry_run)?
+    } else {
+        apply(&state, client, options.dry_run)?
+    };
+    Ok(writeln!(io::stdout(), "{report}")?)
+}
+
+/// Returns what to tell the person.
+fn apply(state: &StateDir, mut client: Client, dry_run: bool) -> anyhow::Result<String> {
+    let link = link(state);
     let program = std::env::current_exe()?;
-    if !dry_run {
-        state.create().and_then(|()| create_private_dir(link.parent().unwrap_or(&link)))?;
-        let _ = std::fs::remove_file(&link);
-        std::os::unix::fs::symlink(&program, &link)
-            .with_context(|| format!("cannot create {}", link.display()))?;
-        if !ours {
-            write_atomically(
-                &memo,
-                json::encode(&Before { value: client.settings.get(BINARY_KEY).cloned() }).as_bytes(),
-            )?;
-            client.write(Some(link.to_string_lossy().into()))?;
-        }
+    let mut change = format!(
+        "{BINARY_KEY} in {}\n  to {}, a link to {}.",
+        client.file.display(),
+        link.display(),
+        program.display()
+    );
+    if let Some(warning) = client.override_warning() {
+        change.push_str(&format!("\n\nWarning: {warning}. Turn it off."));
     }
-    writeln!(out, "{did} {BINARY_KEY} in {file}\n  to {}, a link to {}.", link.display(), program.display())?;
-    if !dry_run {
-        writeln!(
-            out,
-            "\nRestart OpenChamber. `backroom doctor` checks the rest, and `backroom setup --undo` goes back."
-        )?;
-        writeln!(
-            out,
-            "\nFor the Work Status section, run `backroom extension --out ~/backroom-work-status`,"
-        )?;
-        writeln!(out, "add that folder as an extension in OpenChamber's settings, and approve its service.")?;
+    if dry_run {
+        return Ok(format!("Would set {change}"));
     }
-    Ok(())
+
+    state.create()?;
+    create_private_dir(link.parent().unwrap_or(&link))?;
+    let _ = fs::remove_file(&link);
+    std::os::unix::fs::symlink(&program, &link)
+        .with_context(|| format!("cannot create {}", link.display()))?;
+    // A second run must not record our own link as what was there before.
+    if client.binary() != Some(&link) {
+        let previous = PreviousBinary { value: client.get(BINARY_KEY) };
+        write_atomically(&previous_binary_file(state), json::encode(&previous).as_bytes())?;
+        client.set_binary(Some(link.to_string_lossy().into()))?;
+    }
+    Ok(format!("Set {change}\n{NEXT_STEPS}"))
+}
+
+/// Returns what to tell the person.
+fn undo(state: &StateDir, mut client: Client, dry_run: bool) -> anyhow::Result<String> {
+    if client.binary() != Some(&link(state)) {
+        return Ok("OpenChamber does not use backroom, so there is nothing to undo.".to_owned());
+    }
+    let saved = fs::read(previous_binary_file(state)).unwrap_or_default();
+    let previous: PreviousBinary = json::decode(&saved).unwrap_or_default();
+    let shown = previous.value.as_ref().map_or("nothing".to_owned(), Value::to_string);
+    let change = format!("{BINARY_KEY} in {} back to {shown}.", client.file.display());
+    if dry_run {
+        return Ok(format!("Would set {change}"));
+    }
+
+    client.set_binary(previous.value)?;
+    let _ = fs::remove_file(previous_binary_file(state));
+    let _ = fs::remove_file(link(state));
+    Ok(format!("Set {change}"))
 }
 
 /// We cannot upgrade ourselves, and OpenChamber takes success to mean that we did.
