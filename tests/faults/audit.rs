@@ -1,49 +1,40 @@
-//! The checks at the end of the fault run.
+//! The checks of work and of leaks at the end of the fault run. The numbers are those of the promises.
 
 use std::collections::HashMap;
 use std::fs;
-use std::sync::{Arc, Mutex};
 
-use crate::World;
+use crate::history::Recording;
+use crate::processes::pids;
 use crate::support::*;
+use crate::world::World;
 
 const MAX_PEAK_KIB: u64 = 100 << 10;
 /// An idle server's own descriptors, those of its three agents, and the test's connections.
 const MAX_DESCRIPTORS: usize = 40;
 
-pub fn command_line(pid: i32) -> String {
-    String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default()).into_owned()
+pub fn check(world: &World, server: Server, recordings: &[Recording]) {
+    check_work(world, &server);
+    check_shell_frames(recordings);
+    check_leaks(server);
 }
 
-fn pids() -> impl Iterator<Item = i32> {
-    fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-}
-
-pub fn children(of: i32) -> Vec<i32> {
-    pids().filter(|&pid| try_parent_of(pid) == Some(of)).collect()
-}
-
-pub fn keeper_of(pid: i32) -> Option<i32> {
-    try_parent_of(pid).filter(|&parent| command_line(parent).contains("__keeper"))
-}
-
-pub fn check(world: &World, server: Server, frames: &[Arc<Mutex<Vec<Value>>>]) {
-    let jobs = world.jobs.lock().unwrap();
+fn check_work(world: &World, server: &Server) {
     let notes: Vec<_> = world
         .sessions
         .iter()
         .flat_map(|session| server.heard(session))
         .filter(|(kind, _)| kind == "note")
         .collect();
-    for job in jobs.iter() {
-        let (id, answer) = (&job.id, server.ask(&format!("GET /api/shell/{}", job.id), Value::Null));
+    for job in world.jobs().iter() {
+        let id = &job.id;
+        let answer = server.ask(&format!("GET /api/shell/{id}"), Value::Null);
         // 1. It is listed. A record is lost only if the server is killed while the disk has no room for it.
         if answer.status == 404 && job.met_full_disk {
             continue;
         }
         let info = &answer.json["data"];
-        // 5. Nothing but its own Stop, or the death of its keeper, ends a command.
-        if job.own_keeper && job.exit.is_none() && !job.stop_asked && !job.keeper_killed {
+        // 5. Watching never harms the work.
+        if job.must_be_running() {
             assert_eq!(info["status"], "running", "{info}");
         }
         // 4. The agent hears only of stops that were begun.
@@ -51,10 +42,10 @@ pub fn check(world: &World, server: Server, frames: &[Arc<Mutex<Vec<Value>>>]) {
         assert!(!told || job.stop_asked, "the agent was told that {id} was stopped");
         // 1 and 6. The cause is true.
         match info["metadata"]["backroom"]["cause"].as_str() {
-            Some("exit") if job.own_keeper => assert_eq!(info["exit"].as_i64(), job.exit, "{info}"),
+            Some("exit") if job.own_keeper => assert_eq!(info["exit"].as_i64(), job.script.exit, "{info}"),
             Some("user") => assert!(job.stop_asked, "{info}"),
             Some("lost") => assert!(
-                !job.own_keeper || job.keeper_killed || job.exit.is_some() || job.met_full_disk,
+                !job.own_keeper || job.keeper_killed || job.script.exit.is_some() || job.met_full_disk,
                 "{info}"
             ),
             Some("agent-exit") => assert!(!job.own_keeper, "{info}"),
@@ -64,13 +55,19 @@ pub fn check(world: &World, server: Server, frames: &[Arc<Mutex<Vec<Value>>>]) {
         let page = server.get(&format!("/api/shell/{id}/output"));
         let output = text(&page["output"]);
         let flagged = page["truncated"] == true || output.contains("[backroom: ");
-        let whole = if info["exit"].is_null() { job.text.starts_with(&output) } else { job.text == output };
+        let whole = if info["exit"].is_null() {
+            job.script.output.starts_with(&output)
+        } else {
+            job.script.output == output
+        };
         assert!(output.starts_with(&job.served) && (whole || flagged || !job.own_keeper), "{id}: {page}");
     }
+}
 
-    // 1. One `shell.created`, and after it one `shell.exited`, over all the servers' lives.
+/// 1. One `shell.created`, and after it one `shell.exited`, over all the servers' lives.
+fn check_shell_frames(recordings: &[Recording]) {
     let mut seen: HashMap<String, Vec<String>> = HashMap::new();
-    for frame in frames.iter().flat_map(|frames| frames.lock().unwrap().clone()) {
+    for frame in recordings.iter().flat_map(Recording::frames) {
         let id = frame["data"]["info"]["id"].as_str().or(frame["data"]["id"].as_str());
         if let Some(id) = id.filter(|id| id.starts_with("sh_")) {
             seen.entry(id.to_owned()).or_default().push(text(&frame["type"]));
@@ -78,14 +75,14 @@ pub fn check(world: &World, server: Server, frames: &[Arc<Mutex<Vec<Value>>>]) {
     }
     for (id, types) in seen {
         // A server that is killed between a frame and its record leaves the next one to repeat the ending.
-        let (created, exited) = (
-            types.iter().rposition(|it| it == "shell.created"),
-            types.iter().filter(|it| *it == "shell.exited"),
-        );
+        let created = types.iter().rposition(|name| name == "shell.created");
+        let exited = types.iter().filter(|name| *name == "shell.exited");
         assert!(created.is_none_or(|at| at == 0) && exited.count() <= 2, "{id}: {types:?}");
     }
+}
 
-    // 7 and 8. No descriptor, memory, process or file has leaked.
+/// 7 and 8. No descriptor, memory, process or file has leaked.
+fn check_leaks(server: Server) {
     for info in server.get("/api/shell").as_array().unwrap() {
         assert_eq!(server.stop(&text(&info["id"])).status, 204);
     }

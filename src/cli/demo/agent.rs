@@ -1,4 +1,4 @@
-//! A stand-in for OmO, for the demo and the tests. It has no model: each line of a prompt is an order.
+//! A stand-in for OmO, for the demo and the tests. It has no model: each line of a prompt is an instruction.
 //!
 //! Its work is real processes. Given `-e`, it also plays the companion's part; otherwise it has only a manifest.
 //! What enters its context is appended to its session file.
@@ -58,21 +58,30 @@ pub fn main(arguments: &[OsString]) -> ExitCode {
     let shared =
         Arc::new(Mutex::new(Agent { session_file, companion, jobs: BTreeMap::new(), hanging: false }));
     for line in io::stdin().lock().lines().map_while(Result::ok) {
-        lock(&shared).obey(&serde_json::from_str(&line).unwrap_or_default(), &shared);
+        lock(&shared).handle(&serde_json::from_str(&line).unwrap_or_default(), &shared);
     }
     ExitCode::SUCCESS
 }
 
 fn emit(frame: Value) {
-    let _ = writeln!(io::stdout(), "{frame}");
+    print_line(&frame.to_string());
 }
 
-fn announce(name: &str, data: Value) {
+fn print_line(line: &str) {
+    let _ = writeln!(io::stdout(), "{line}");
+}
+
+fn emit_extension_event(name: &str, data: Value) {
     emit(json!({"type": "extension_event", "name": name, "data": data}));
 }
 
+fn assistant_message() -> Value {
+    json!({"role": "assistant", "provider": "demo", "model": "scripted", "content": []})
+}
+
+/// Streams a message with one block. With the reason `pending`, the message stays open.
 fn reply(block: Value, stop_reason: &str) {
-    let mut message = json!({"role": "assistant", "provider": "demo", "model": "scripted", "content": []});
+    let mut message = assistant_message();
     emit(json!({"type": "message_start", "message": message}));
     for delta in block["text"].as_str().unwrap_or_default().split_inclusive(' ') {
         emit(
@@ -80,23 +89,48 @@ fn reply(block: Value, stop_reason: &str) {
         );
     }
     if stop_reason != "pending" {
-        (message["content"], message["stopReason"]) = (json!([block]), json!(stop_reason));
+        message["content"] = json!([block]);
+        message["stopReason"] = json!(stop_reason);
         emit(json!({"type": "message_end", "message": message}));
     }
 }
 
-fn settle(text: &str, stop_reason: &str) {
+/// One step that reads `count` files of about `bytes` each.
+fn emit_large_results(count: usize, bytes: usize) {
+    let call = |number| json!({"type": "toolCall", "id": format!("read_{number}"), "name": "read", "arguments": {"path": format!("{number}.txt")}});
+    let calls: Vec<_> = (0..count).map(call).collect();
+    let mut message = assistant_message();
+    emit(json!({"type": "message_start", "message": message}));
+    message["content"] = json!(calls);
+    message["stopReason"] = json!("toolUse");
+    emit(json!({"type": "message_end", "message": message}));
+    for call in &calls {
+        let id = &call["id"];
+        let line = format!("a line of {id} at {}\n", now_millis());
+        let result = json!({"content": line.repeat(bytes.div_ceil(line.len()))});
+        emit(
+            json!({"type": "tool_execution_start", "toolCallId": id, "toolName": "read", "args": call["arguments"]}),
+        );
+        emit(json!({"type": "tool_execution_end", "toolCallId": id, "toolName": "read", "result": result}));
+    }
+    emit(json!({"type": "turn_end"}));
+}
+
+fn end_run(text: &str, stop_reason: &str) {
     reply(json!({"type": "text", "text": text}), stop_reason);
     emit(json!({"type": "turn_end"}));
     emit(json!({"type": "agent_settled"}));
 }
 
 impl Agent {
-    fn obey(&mut self, command: &Value, shared: &Shared) {
-        let (kind, data) = (command["type"].as_str().unwrap_or_default(), &command["data"]);
+    fn handle(&mut self, command: &Value, shared: &Shared) {
+        let kind = command["type"].as_str().unwrap_or_default();
+        let data = &command["data"];
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let model = json!({"id": "scripted", "name": "Scripted (no model)", "provider": "demo", "input": ["text"], "contextWindow": 100_000});
-        let answer = match command["name"].as_str().filter(|_| self.companion).unwrap_or(kind) {
+        // A request for the companion has a name of its own.
+        let request = if self.companion { command["name"].as_str().unwrap_or(kind) } else { kind };
+        let answer = match request {
             "get_state" => Some(
                 json!({"model": model, "sessionFile": self.session_file, "sessionId": "demo", "isStreaming": self.hanging}),
             ),
@@ -104,10 +138,10 @@ impl Agent {
             "get_available_models" => Some(json!({"models": [model]})),
             "prompt" | "abort" | "backroom.hello" => Some(Value::Null),
             "send_custom_message" => {
-                self.hear("note", &text(&command["content"]));
+                self.record("note", &text(&command["content"]));
                 Some(Value::Null)
             }
-            "extension_ui_response" => return self.hear("dialog", &command.to_string()),
+            "extension_ui_response" => return self.record("dialog", &command.to_string()),
             "eval_cells.peek" => self.jobs.get(&text(&command["cellId"])).map(Job::as_cell),
             "eval_cells.stop" => self.stop(&text(&command["cellId"]), Signal::KILL).map(|job| job.as_cell()),
             "backroom.terminal.stop" => {
@@ -131,25 +165,30 @@ impl Agent {
         }
     }
 
-    fn hear(&self, kind: &str, text: &str) {
+    /// Appends to the session file, where tests read what the agent was told.
+    fn record(&self, kind: &str, text: &str) {
         let _ = create_private_dir(self.session_file.parent().unwrap_or(&self.session_file))
             .and_then(|()| private_file().append(true).open(&self.session_file))
             .and_then(|mut file| file.write_all(crate::json::line(&[kind, text]).as_bytes()));
     }
 
     fn run(&mut self, prompt: &str, shared: &Shared) {
-        self.hear("prompt", prompt);
+        self.record("prompt", prompt);
         emit(json!({"type": "agent_start"}));
         emit(json!({"type": "message_end", "message": {"role": "user", "content": prompt}}));
         let mut answer = HELP;
         for line in prompt.lines() {
-            let (order, rest) = line.split_once(' ').unwrap_or((line, ""));
-            match order {
+            let (instruction, rest) = line.split_once(' ').unwrap_or((line, ""));
+            match instruction {
                 "terminal" => self.call(Tool::Bash, rest, true, shared),
                 "monitor" => self.call(Tool::Monitor, rest, true, shared),
                 "watch" => self.call(Tool::Monitor, &format!("wait for {rest}"), false, shared),
                 "cell" => self.call(Tool::Eval, rest, true, shared),
-                "raw" => drop(writeln!(io::stdout(), "{rest}")),
+                "results" => {
+                    let mut numbers = rest.split(' ').filter_map(|word| word.parse().ok());
+                    emit_large_results(numbers.next().unwrap_or(1), numbers.next().unwrap_or(1));
+                }
+                "raw" => print_line(rest),
                 "hang" => {
                     self.hanging = true;
                     return reply(json!({"text": "Thinking it over "}), "pending");
@@ -162,7 +201,7 @@ impl Agent {
             }
             answer = "Started. It runs on after this turn.";
         }
-        settle(answer, "stop");
+        end_run(answer, "stop");
     }
 
     fn call(&mut self, tool: Tool, command: &str, runs: bool, shared: &Shared) {
@@ -189,15 +228,19 @@ impl Agent {
         emit(
             json!({"type": "tool_execution_start", "toolCallId": call, "toolName": name, "args": arguments}),
         );
-        let process = runs.then(|| spawn(&id, command, shared.clone()).ok()).flatten();
-        if let Some(process) = process.filter(|_| self.companion && tool != Tool::Eval) {
+        let process = if runs { spawn(&id, command, shared.clone()).ok() } else { None };
+        if let Some(process) = process
+            && self.companion
+            && tool != Tool::Eval
+        {
             let kind = if tool == Tool::Bash { "terminal" } else { "monitor" };
-            announce(
+            emit_extension_event(
                 "backroom.terminal.started",
                 json!({"id": id, "kind": kind, "tapped": true, "command": command, "pid": process.pid}),
             );
         }
-        let (command, started_at) = (command.to_owned(), now_millis());
+        let command = command.to_owned();
+        let started_at = now_millis();
         self.jobs.insert(
             id.clone(),
             Job { tool, process, command, started_at, output: String::new(), cancelled: false, exit: None },
@@ -210,7 +253,7 @@ impl Agent {
 
     /// Refuses a command that has "# unstoppable" in it, as a kernel that does not answer would.
     fn stop(&mut self, id: &str, signal: Signal) -> Option<&Job> {
-        self.hear("stop", id);
+        self.record("stop", id);
         let job = self.jobs.get_mut(id).filter(|job| !job.command.contains("# unstoppable"))?;
         job.cancelled |= job.exit.is_none();
         if job.exit.is_none() {
@@ -219,19 +262,19 @@ impl Agent {
         Some(job)
     }
 
-    fn take_output(&mut self, id: &str, text: &str) {
+    fn on_output(&mut self, id: &str, text: &str) {
         let Some(job) = self.jobs.get_mut(id) else { return };
         job.output = tail(&(std::mem::take(&mut job.output) + text), KEPT_OUTPUT_BYTES).to_owned();
         if self.companion && job.tool != Tool::Eval {
-            announce("backroom.terminal.output", json!({"id": id, "text": text, "dropped": 0}));
+            emit_extension_event("backroom.terminal.output", json!({"id": id, "text": text, "dropped": 0}));
         }
     }
 
-    fn take_exit(&mut self, id: &str, code: i32) {
+    fn on_exit(&mut self, id: &str, code: i32) {
         let Some(job) = self.jobs.get_mut(id) else { return };
         job.exit = Some(code);
         if self.companion && job.tool != Tool::Eval {
-            announce(
+            emit_extension_event(
                 "backroom.terminal.exited",
                 json!({"id": id, "exitCode": code, "cancelled": job.cancelled, "timedOut": false}),
             );
@@ -250,15 +293,15 @@ impl Agent {
             }
         };
         self.write_manifest();
-        self.hear("notice", &notice);
-        let (kind, content) =
-            (format!("senpi-{kind}:notification"), format!("<system-reminder>{notice}</system-reminder>"));
+        self.record("notice", &notice);
+        let kind = format!("senpi-{kind}:notification");
+        let content = format!("<system-reminder>{notice}</system-reminder>");
         emit(json!({"type": "agent_start"}));
         emit(
             json!({"type": "message_end", "message": {"role": "custom", "customType": kind, "content": content}}),
         );
         if !self.hanging {
-            settle(&format!("I heard that {id} has ended."), "stop");
+            end_run(&format!("I heard that {id} has ended."), "stop");
         }
     }
 
@@ -305,14 +348,15 @@ fn spawn(id: &str, line: &str, shared: Shared) -> io::Result<Process> {
         .stdout(writer.try_clone()?)
         .stderr(writer)
         .spawn()?;
-    let (process, id) = (Process::of(child.id() as i32).ok_or(io::ErrorKind::NotFound)?, id.to_owned());
+    let process = Process::of(child.id() as i32).ok_or(io::ErrorKind::NotFound)?;
+    let id = id.to_owned();
     std::thread::spawn(move || {
         let mut chunk = [0; 4096];
         while let Ok(length @ 1..) = output.read(&mut chunk) {
-            lock(&shared).take_output(&id, &String::from_utf8_lossy(&chunk[..length]));
+            lock(&shared).on_output(&id, &String::from_utf8_lossy(&chunk[..length]));
         }
         let code = child.wait().ok().and_then(|status| status.code()).unwrap_or(1);
-        lock(&shared).take_exit(&id, code);
+        lock(&shared).on_exit(&id, code);
     });
     Ok(process)
 }
