@@ -1,8 +1,8 @@
-//! Listing, reading and pruning files. These calls block.
+//! Listing, opening and pruning files. These calls block.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
@@ -36,21 +36,12 @@ pub fn open(path: &Path, limit: usize) -> io::Result<(File, usize)> {
         return Err(io::Error::new(io::ErrorKind::NotFound, "it is not a regular file"));
     }
     if metadata.len() > limit as u64 {
-        return Err(too_large(limit));
+        return Err(io::Error::new(
+            io::ErrorKind::FileTooLarge,
+            format!("it is over the limit of {limit} bytes"),
+        ));
     }
     Ok((File::open(path)?, metadata.len() as usize))
-}
-
-/// Reads a regular file of at most `limit` bytes.
-pub fn read(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
-    let (file, size) = open(path, limit)?;
-    let mut bytes = Vec::with_capacity(size);
-    file.take(limit as u64 + 1).read_to_end(&mut bytes)?;
-    if bytes.len() > limit { Err(too_large(limit)) } else { Ok(bytes) }
-}
-
-fn too_large(limit: usize) -> io::Error {
-    io::Error::new(io::ErrorKind::FileTooLarge, format!("it is over the limit of {limit} bytes"))
 }
 
 /// Deletes the files beneath `folder` that are too old, and then the oldest until the rest fit.

@@ -1,17 +1,16 @@
 //! Fuzzy search over the names of a project's files.
 
 use std::cmp::Reverse;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use nucleo_matcher::pattern::{AtomKind, CaseMatching, Normalization, Pattern};
 use nucleo_matcher::{Config, Matcher, Utf32Str};
 
-use super::blocking;
 use super::files::MAX_FILES;
 use super::git::{self, Git};
 use crate::opencode::{FileEntry, FileKind};
+use crate::util::blocking;
 
 /// Skipped when there is no repository to say what is ignored.
 const USUALLY_IGNORED: [&str; 2] = ["node_modules", "target"];
@@ -28,13 +27,13 @@ pub struct Search {
 
 /// The files and folders beneath `root` that match, the closest first. Submodules and nested repositories are
 /// searched too, each under its own ignore rules.
-pub async fn find(root: PathBuf, search: Search) -> io::Result<Vec<FileEntry>> {
+pub async fn find(root: PathBuf, search: Search) -> Vec<FileEntry> {
     let git = Git::at(&root);
     let in_repository = git::is_repository(&git).await;
     let tracked = if in_repository { git::tracked_but_ignored(&git).await } else { Vec::new() };
     blocking(move || {
         let tracked = tracked.into_iter().map(|path| FileEntry { path, kind: FileKind::File });
-        Ok(rank(walk(&root, in_repository).chain(tracked), &search))
+        rank(walk(&root, in_repository).chain(tracked), &search)
     })
     .await
 }

@@ -11,10 +11,10 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+use super::files;
 use super::git::{self, Detail, Git, ScratchIndex, records};
-use super::{blocking, files};
 use crate::opencode::FileChange;
-use crate::util::{create_private_dir, lock};
+use crate::util::{blocking, create_private_dir, lock};
 
 /// A larger file that differs from the index is left out of a snapshot.
 const MAX_FILE_BYTES: u64 = 4 << 20;
@@ -64,7 +64,7 @@ impl Snapshots {
         let index = ScratchIndex::copy(&self.with_our_objects(Git::at(&top)).await?).await?;
         let list = ["ls-files", "-z", "--modified", "--others", "--exclude-standard", "--deduplicate"];
         let changed = index.git().run(&list).await?;
-        let chosen = blocking(move || Ok(within_limits(&top, &changed))).await??;
+        let chosen = blocking(move || within_limits(&top, &changed)).await?;
         index.update(&["--add", "--remove", "--replace", "--stdin"], chosen).await?;
         let tree = index.git().run(&["write-tree"]).await?;
         Ok(Some(SnapshotId(String::from_utf8_lossy(tree.trim_ascii()).into_owned())))

@@ -14,10 +14,9 @@ use std::time::{Duration, Instant};
 use notify::{RecommendedWatcher, RecursiveMode, Watcher};
 use serde_json::json;
 
-use super::files;
 use crate::events::Bus;
 use crate::opencode::{Frame, Location};
-use crate::util::lock;
+use crate::util::{lock, read_limited};
 
 /// At the limit, a new watch replaces the one that would expire first.
 const MAX_WATCHES: usize = 512;
@@ -177,7 +176,7 @@ fn observe(subject: &Subject, path: &Path) -> Observation {
             bytes: metadata.len(),
             changed: (metadata.ctime(), metadata.ctime_nsec()),
         }),
-        Subject::Branch => files::read(path, MAX_HEAD_BYTES).map(|head| {
+        Subject::Branch => read_limited(path, MAX_HEAD_BYTES).map(|head| {
             let head = String::from_utf8_lossy(&head);
             Observation::Branch(head.trim_end().strip_prefix("ref: refs/heads/").map(str::to_owned))
         }),

@@ -15,13 +15,14 @@ use serde::{Deserialize, Serialize};
 use tokio::io::AsyncReadExt;
 use tokio_util::io::ReaderStream;
 
-use super::workspace::{Workspace, blocking, temporary_folder};
+use super::workspace::{Workspace, temporary_folder};
 use crate::http::credentials::header_text;
 use crate::http::extract::{Ids, MAX_BODY_BYTES, Named, Place, read_body, resolve};
 use crate::http::query::Query;
 use crate::http::reply::{Answer, Json, run_to_completion};
 use crate::http::services::{App, Services};
 use crate::opencode::{ApiError, FileEntry, Located, Location, Project, RequestPart};
+use crate::util::blocking;
 use crate::workspace::search::{self, Search};
 use crate::workspace::watches::{self, Subject};
 use crate::workspace::{files, uploads};
@@ -54,7 +55,7 @@ async fn list(Place(location): Place, query: Query) -> Answer<Json<Located<Vec<F
     let folder = PathBuf::from(resolve(&location.directory, asked));
     let shown = relative(&folder, Path::new(&location.directory));
     let data =
-        blocking(move || files::list(&folder, &shown)).await?.map_err(|error| unreadable(asked, error))?;
+        blocking(move || files::list(&folder, &shown)).await.map_err(|error| unreadable(asked, error))?;
     Ok(Json(Located { location, data }))
 }
 
@@ -73,7 +74,7 @@ async fn find(
     // A client drops its search at the next keystroke, but the walk goes on, and so must its permit.
     let data = run_to_completion(async move {
         let _permit = permit;
-        search::find(root, search).await.map_err(ApiError::internal)
+        Answer::Ok(search::find(root, search).await)
     })
     .await?;
     Ok(Json(Located { location, data }))
@@ -87,7 +88,7 @@ async fn read(
     let path = file_inside(&location, &asked).await?;
     let permit = workspace.reserve(READ_BUFFER_BYTES).await?;
     let (file, size) = blocking(move || files::open(&path, MAX_FILE_BYTES))
-        .await?
+        .await
         .map_err(|error| unreadable(&asked, error))?;
     let content = tokio::fs::File::from_std(file).take(size as u64);
     let chunks = ReaderStream::with_capacity(content, READ_CHUNK_BYTES).inspect(move |_| {
@@ -122,7 +123,7 @@ async fn write(
         let _permit = permit;
         uploads::save(&target, &content, Path::new(&Project::of(&place).directory), &temporary_folder(&app))
     });
-    saved.await?.map_err(|error| ApiError::refused(format!("{path} cannot be written: {error}")))?;
+    saved.await.map_err(|error| ApiError::refused(format!("{path} cannot be written: {error}")))?;
     Ok(Json(Located { location, data: FilePath { path } }))
 }
 
@@ -134,7 +135,7 @@ async fn watch(
 ) -> Answer<StatusCode> {
     let real = file_inside(&location, &path).await?;
     let subject = Subject::File(resolve(&location.directory, &path));
-    blocking(move || workspace.watches.add(&app.bus, &location, subject, real)).await??;
+    blocking(move || workspace.watches.add(&app.bus, &location, subject, real)).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -144,7 +145,7 @@ async fn unwatch(
     Json(FilePath { path }): Json<FilePath>,
 ) -> Answer<StatusCode> {
     let subject = Subject::File(resolve(&location.directory, &path));
-    blocking(move || workspace.watches.remove(&location, subject)).await?;
+    blocking(move || workspace.watches.remove(&location, subject)).await;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -155,7 +156,7 @@ async fn file_inside(location: &Location, asked: &str) -> Answer<PathBuf> {
     let inside = blocking(move || {
         std::fs::canonicalize(path).ok().filter(|real| real.starts_with(location.real()) && real.is_file())
     });
-    inside.await?.ok_or_else(|| ApiError::no_file(asked))
+    inside.await.ok_or_else(|| ApiError::no_file(asked))
 }
 
 /// The way from `base` to `path`. Both are absolute and resolved.

@@ -1,4 +1,4 @@
-//! The routes of OpenCode's API that stand on our own agent. `docs/api.md` describes them.
+//! The routes of OpenCode's API that we serve with our own agents. `docs/api.md` describes them.
 
 mod branches;
 pub(super) mod catalog;
@@ -13,6 +13,7 @@ pub(super) mod messages;
 mod projects;
 mod sessions;
 pub(super) mod shells;
+mod transcripts;
 mod vcs;
 mod workspace;
 
@@ -62,6 +63,7 @@ pub fn routes() -> Router<Arc<Services>> {
         .merge(branches::routes())
         .merge(messages::routes())
         .merge(history::routes())
+        .merge(transcripts::routes())
         .merge(instructions::routes())
         .merge(dialogs::routes())
         .merge(generate::routes())
@@ -97,9 +99,9 @@ pub fn routes() -> Router<Arc<Services>> {
 
 /// Every route of OpenCode's declares a 400, so a client can show why. Any other path is a 404.
 pub async fn unsupported(request: Request) -> ApiError {
-    let (path, method) = (request.uri().path(), request.method());
+    let path = request.uri().path();
     let group = path.strip_prefix("/api/").and_then(|rest| rest.split('/').next());
-    let reason = format!("backroom does not support {method} {path}");
+    let reason = format!("backroom does not support {} {path}", request.method());
     if group.is_some_and(|group| OPENCODE_GROUPS.contains(&group)) {
         ApiError::refused(reason)
     } else {

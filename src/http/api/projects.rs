@@ -14,13 +14,13 @@ use serde::Serialize;
 use serde_json::json;
 use serde_with::skip_serializing_none;
 
-use super::workspace::{Workspace, blocking};
+use super::workspace::Workspace;
 use crate::http::extract::{Named, Place};
 use crate::http::query::Query;
 use crate::http::reply::{Answer, Json};
 use crate::http::services::{App, Services};
 use crate::opencode::{ApiError, Frame, Location, Nothing, Project, RequestPart, Worktree};
-use crate::util::Millis;
+use crate::util::{Millis, blocking};
 use crate::workspace::git::{self, Git};
 use crate::workspace::watches::Subject;
 
@@ -69,7 +69,7 @@ pub async fn load(app: &Services, workspace: &Workspace, location: &Location) ->
             project
         }
     })
-    .await?;
+    .await;
     if workspace.open(location)
         && let Some(info) = known_projects(app, workspace).await?.get(&project.id)
     {
@@ -148,7 +148,7 @@ fn locations_in_use(app: &Services, workspace: &Workspace) -> Vec<Location> {
 async fn known_projects(app: &Services, workspace: &Workspace) -> Answer<IndexMap<String, ProjectInfo>> {
     let mut directories = app.store.directories(MAX_DIRECTORIES).await?;
     directories.extend(workspace.opened().into_iter().map(|(directory, time)| (directory, time, time)));
-    blocking(move || {
+    let projects = blocking(move || {
         let mut projects = IndexMap::new();
         for (directory, first_used, last_used) in directories {
             let Project { id, canonical, git_dir, .. } = Project::of(&Location { directory });
@@ -161,6 +161,6 @@ async fn known_projects(app: &Services, workspace: &Workspace) -> Answer<IndexMa
             info.time.active = info.time.updated;
         }
         projects
-    })
-    .await
+    });
+    Ok(projects.await)
 }

@@ -15,7 +15,7 @@ use crate::http::reply::Answer;
 use crate::http::services::Services;
 use crate::json;
 use crate::opencode::{ApiError, Location};
-use crate::util::{Millis, lock, now_millis};
+use crate::util::{Millis, blocking, lock, now_millis};
 use crate::workspace::watches::Watches;
 
 /// How much memory file reads, writes, searches, diffs and exports may hold together.
@@ -75,7 +75,7 @@ impl Workspace {
     ) -> Answer<Response> {
         let mut permit = self.reserve(LARGE_ANSWER_BYTES).await?;
         let value = build.await?;
-        let json = blocking(move || json::encode(&value)).await?;
+        let json = blocking(move || json::encode(&value)).await;
         // While a slow client reads, only the encoded answer counts.
         drop(permit.split(LARGE_ANSWER_BYTES.saturating_sub(json.len())));
         let body = Bytes::from_owner(Reserved { json, _permit: permit });
@@ -107,9 +107,4 @@ impl Workspace {
 /// Where clients may save attachments. Only our own user can read it.
 pub fn temporary_folder(app: &Services) -> PathBuf {
     app.store.state.path().join("tmp")
-}
-
-/// Runs file I/O or a long computation off the runtime thread.
-pub async fn blocking<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'static) -> Answer<T> {
-    tokio::task::spawn_blocking(job).await.map_err(ApiError::internal)
 }

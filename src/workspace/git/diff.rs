@@ -7,7 +7,7 @@ use memchr::memmem;
 
 use super::command::{Error, Git, Output, records};
 use crate::opencode::{ChangeStatus, FileChange};
-use crate::workspace::blocking;
+use crate::util::blocking;
 
 /// Git treats a larger file as binary, so its lines are not counted.
 const MAX_COUNTED_FILE_BYTES: usize = 128 << 20;
@@ -103,7 +103,7 @@ fn with_size_limit(git: &Git, max_file_bytes: usize) -> Git {
 async fn list(git: &Git, revisions: &[&str]) -> Result<BTreeMap<Name, Entry>, Error> {
     let arguments = [&DIFF[..], &["-z", "--raw", "--numstat"], revisions, &["--"]].concat();
     let output = with_size_limit(git, MAX_COUNTED_FILE_BYTES).run(&arguments).await?;
-    Ok(blocking(move || Ok(parse_listing(&output))).await?)
+    Ok(blocking(move || parse_listing(&output)).await)
 }
 
 /// `--raw` gives two records for each file, `:MODES IDS STATUS` and its name. `--numstat` follows with one.
@@ -141,7 +141,7 @@ async fn patches(
     arguments.extend(files.iter().map(String::as_str));
     let git = with_size_limit(git, pass.max_file_bytes);
     let output = git.run_up_to(pass.max_total_bytes, &arguments, Stdio::null()).await?;
-    Ok(blocking(move || Ok(split_patches(&output))).await?)
+    Ok(blocking(move || split_patches(&output)).await)
 }
 
 fn attach(entries: &mut BTreeMap<Name, Entry>, patches: HashMap<Name, String>) {

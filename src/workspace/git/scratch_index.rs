@@ -9,7 +9,7 @@ use std::path::Path;
 use tempfile::TempDir;
 
 use super::command::{Error, Git, records};
-use crate::workspace::blocking;
+use crate::util::blocking;
 use crate::workspace::files::MAX_FILES;
 
 /// Git reads each untracked file that it compares. The smallest are taken first, up to these limits.
@@ -35,7 +35,7 @@ impl ScratchIndex {
         let folder = blocking(move || {
             let folder = tempfile::tempdir()?;
             copy_with_time(&original, &folder.path().join("index"))?;
-            Ok(folder)
+            io::Result::Ok(folder)
         })
         .await?;
         Ok(Self { git: git.with_variable("GIT_INDEX_FILE", folder.path().join("index")), _folder: folder })
@@ -59,7 +59,7 @@ impl ScratchIndex {
         prefix.pop();
         let directory = self.git.directory().to_owned();
         let entry_start = [format!("100644 {empty_blob}\t").as_bytes(), &prefix].concat();
-        let untracked = blocking(move || Ok(divide(&directory, &listing, &entry_start))).await?;
+        let untracked = blocking(move || divide(&directory, &listing, &entry_start)).await;
         self.update(&["--index-info"], untracked.index_entries).await?;
         Ok(untracked.uncompared)
     }
@@ -70,7 +70,7 @@ impl ScratchIndex {
             let mut file = tempfile::tempfile()?;
             file.write_all(&input)?;
             file.rewind()?;
-            Ok(file)
+            io::Result::Ok(file)
         })
         .await?;
         self.git.run_with_input(&[&["update-index", "-z"], options].concat(), file.into()).await?;
