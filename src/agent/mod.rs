@@ -5,6 +5,7 @@
 //! work. `process`, `replies` and `connection` hold what every driver needs, and each protocol has a folder.
 
 pub mod claude;
+pub mod codex;
 pub mod connection;
 mod event;
 mod jsonl;

@@ -4,11 +4,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::agent::claude::ClaudeDriver;
+use crate::agent::codex::CodexDriver;
 use crate::agent::pi::{Companion, PiDriver};
 use crate::agent::process::Program;
 use crate::agent::{AgentName, Driver, Start};
 use crate::board::{Board, WorkObserver};
 use crate::session::OpenSessions;
+use crate::source::codex::CodexSource;
 use crate::source::omo::Watcher;
 use crate::store::StateDir;
 
@@ -24,6 +26,7 @@ struct Protocol {
 const PROTOCOLS: &[Protocol] = &[
     Protocol { name: "pi", programs: &["omo", "senpi", "pi"], driver: pi_driver },
     Protocol { name: "claude", programs: &["claude"], driver: claude_driver },
+    Protocol { name: "codex", programs: &["codex"], driver: codex_driver },
 ];
 
 /// What drivers and their sources of work need of the server.
@@ -93,6 +96,22 @@ fn pi_driver(program: Program, wiring: Wiring) -> Arc<dyn Driver> {
         source: Box::new(move |agent, start| {
             let (board, observer) = wiring.work_context(start);
             Box::new(Watcher::new(agent, board, start.session.clone(), start.location.clone(), observer))
+        }),
+    })
+}
+
+fn codex_driver(program: Program, wiring: Wiring) -> Arc<dyn Driver> {
+    Arc::new(CodexDriver {
+        program,
+        source: Box::new(move |terminals, start| {
+            let (board, observer) = wiring.work_context(start);
+            Box::new(CodexSource::new(
+                board,
+                observer,
+                terminals,
+                start.session.clone(),
+                start.location.clone(),
+            ))
         }),
     })
 }

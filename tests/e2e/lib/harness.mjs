@@ -135,6 +135,7 @@ export function makeHome(modelUrl, modelUrls = {}) {
     ANTHROPIC_API_KEY: "unused",
     CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: "1",
     CLAUDE_CODE_ENABLE_TODO_TOOLS: "1",
+    CLAUDE_CODE_TMPDIR: `${home}/tmp`,
     DISABLE_AUTOUPDATER: "1",
     DISABLE_ERROR_REPORTING: "1",
     DISABLE_TELEMETRY: "1",

@@ -1,0 +1,138 @@
+//! Codex's models, skills and modes, as OpenCode's. Its app server has no slash commands.
+
+use std::path::Path;
+
+use serde::Deserialize;
+use serde_json::json;
+
+use super::client::{Client, Page};
+use super::{PROVIDER, settings};
+use crate::agent::{Catalog, Catalogs, Error};
+use crate::opencode::catalog::{Capabilities, Limit, Model, Released, Skill, Variant};
+use crate::util::{blocking, read_limited};
+
+const MAX_SKILL_BYTES: usize = 256 << 10;
+const MAX_MODELS: usize = 1000;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct OfferedModel {
+    model: String,
+    display_name: Option<String>,
+    is_default: bool,
+    input_modalities: Option<Vec<String>>,
+    supported_reasoning_efforts: Vec<Effort>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Effort {
+    reasoning_effort: String,
+}
+
+#[derive(Deserialize)]
+struct Configuration {
+    config: Configured,
+}
+
+#[derive(Deserialize)]
+struct Configured {
+    model: Option<String>,
+    model_context_window: Option<u64>,
+}
+
+#[derive(Deserialize)]
+struct SkillList {
+    skills: Vec<OfferedSkill>,
+}
+
+#[derive(Deserialize)]
+struct OfferedSkill {
+    name: String,
+    description: Option<String>,
+    path: String,
+    scope: String,
+    enabled: bool,
+}
+
+#[derive(Deserialize)]
+struct Profile {
+    id: String,
+    /// False if an administrator forbids it.
+    allowed: bool,
+}
+
+pub async fn ask(client: &Client, directory: &str) -> Result<Catalogs, Error> {
+    let (models, skills, profiles) = tokio::join!(
+        models(client, directory),
+        client.call::<Page<SkillList>>("skills/list", json!({"cwds": [directory]})),
+        client.call::<Page<Profile>>("permissionProfile/list", json!({})),
+    );
+    let profiles = profiles.into_iter().flat_map(|page| page.data);
+    let allowed: Vec<_> = profiles.filter(|profile| profile.allowed).map(|profile| profile.id).collect();
+    let common = Catalog {
+        models: models?,
+        modes: settings::modes(&allowed),
+        sessions_root: Some(client.home.join("sessions")),
+        ..Catalog::default()
+    };
+    let mut catalogs = Catalogs { in_directory: common.clone(), anywhere: common };
+    let skills = skills.into_iter().flat_map(|page| page.data).flat_map(|list| list.skills);
+    Ok(blocking(move || {
+        for offered in skills.filter(|skill| skill.enabled) {
+            let Some(skill) = read_skill(&offered) else { continue };
+            if offered.scope != "repo" {
+                catalogs.anywhere.skills.push(skill.clone());
+            }
+            catalogs.in_directory.skills.push(skill);
+        }
+        catalogs
+    })
+    .await)
+}
+
+/// The model of the person's settings comes first. Codex does not list it if it is another provider's.
+pub async fn models(client: &Client, directory: &str) -> Result<Vec<Model>, Error> {
+    let (Page::<OfferedModel> { data: mut offered }, Configuration { config }) = tokio::try_join!(
+        client.call("model/list", json!({"limit": MAX_MODELS})),
+        client.call("config/read", json!({"cwd": directory})),
+    )?;
+    if let Some(model) = &config.model
+        && offered.iter().all(|listed| listed.model != *model)
+    {
+        offered.push(OfferedModel { model: model.clone(), ..OfferedModel::default() });
+    }
+    offered.sort_by_key(|listed| (config.model.as_ref() != Some(&listed.model), !listed.is_default));
+    let context = config.model_context_window.unwrap_or(0);
+    Ok(offered.into_iter().map(|model| describe_model(model, context)).collect())
+}
+
+/// Codex gives no prices, and no limits but a context that the person has set.
+fn describe_model(model: OfferedModel, context: u64) -> Model {
+    let input = model.input_modalities.unwrap_or_else(|| vec!["text".to_owned(), "image".to_owned()]);
+    let efforts = model.supported_reasoning_efforts.into_iter();
+    Model {
+        name: model.display_name.unwrap_or_else(|| model.model.clone()),
+        model_id: model.model.clone(),
+        id: model.model,
+        provider: PROVIDER.to_owned(),
+        capabilities: Capabilities { tools: true, input, output: vec!["text".to_owned()] },
+        variants: efforts.map(|effort| Variant { id: effort.reasoning_effort }).collect(),
+        time: Released { released: 0 },
+        cost: Vec::new(),
+        status: "active".to_owned(),
+        enabled: true,
+        limit: Limit { context, output: 0 },
+    }
+}
+
+fn read_skill(offered: &OfferedSkill) -> Option<Skill> {
+    let content = read_limited(Path::new(&offered.path), MAX_SKILL_BYTES).ok()?;
+    Some(Skill {
+        id: offered.name.clone(),
+        name: offered.name.clone(),
+        description: offered.description.clone(),
+        path: offered.path.clone(),
+        content: String::from_utf8_lossy(&content).into_owned(),
+    })
+}

@@ -1,0 +1,243 @@
+//! Calls to a running Codex.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::wire::{Frame, RequestId, Turn};
+use crate::agent::Error;
+use crate::agent::process::{AgentProcess, Output, Program};
+use crate::agent::replies::{self, Replies};
+use crate::json::{self, Object};
+use crate::process::Process;
+
+/// The oldest version whose methods for commands are known to work as we use them.
+const MIN_VERSION: [u64; 3] = [0, 172, 0];
+pub const UPDATE_ADVICE: &str = "To install or update Codex: npm install -g @openai/codex";
+/// Opening a thread may read a long session file and start MCP servers.
+const CALL_TIMEOUT: Duration = Duration::from_secs(60);
+/// Notifications that we do not use, and that are large or frequent.
+const UNWANTED: [&str; 5] = [
+    "account/rateLimits/updated",
+    "thread/readState/changed",
+    "thread/settings/updated",
+    "thread/status/changed",
+    "turn/diff/updated",
+];
+const METHOD_NOT_FOUND: i32 = -32601;
+
+/// Dropping it ends Codex.
+pub struct Client {
+    process: AgentProcess,
+    replies: Replies<Result<Box<RawValue>, String>>,
+    pub version: String,
+    /// The folder with Codex's settings and sessions.
+    pub home: PathBuf,
+}
+
+#[derive(Deserialize)]
+pub struct Page<T> {
+    pub data: Vec<T>,
+}
+
+#[derive(Deserialize)]
+pub struct Thread {
+    pub id: String,
+    /// Its session file, which Codex creates with the first turn.
+    pub path: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct ThreadAnswer {
+    thread: Thread,
+}
+
+/// A thread that was started, resumed or forked, and its settings.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct OpenThread {
+    pub thread: Thread,
+    pub model: String,
+    pub reasoning_effort: Option<String>,
+    pub sandbox: Value,
+    pub active_permission_profile: Option<Profile>,
+    pub collaboration_mode: Option<CollaborationMode>,
+}
+
+#[derive(Deserialize)]
+pub struct Profile {
+    pub id: String,
+}
+
+#[derive(Deserialize)]
+pub struct CollaborationMode {
+    pub mode: String,
+}
+
+impl Client {
+    /// Starts `command` as an app server, and waits until it is ready.
+    pub async fn start(program: &Program, mut command: Command) -> Result<(Self, Output<Frame>), Error> {
+        command.arg("app-server");
+        let (replies, router) = replies::channel();
+        let mut unknown = 0u64;
+        let route = move |frame| match frame {
+            Frame::Response { id, result } => {
+                router.resolve(&id, result);
+                None
+            }
+            Frame::Unknown => {
+                unknown += 1;
+                tracing::trace!("skipped a notification that we do not use ({unknown} so far)");
+                None
+            }
+            frame => Some(frame),
+        };
+        let (process, output) = program.spawn(command, route)?;
+        let client = Self { process, replies, version: String::new(), home: PathBuf::new() };
+        match program.handshake(output, client.initialize()).await {
+            // A Codex from before the app server takes the word for a prompt, and exits for lack of a terminal.
+            Err(Error::DidNotStart { reason, .. }) => {
+                Err(program.start_error(format!("{}. {UPDATE_ADVICE}", reason.trim_end_matches('.'))))
+            }
+            result => result,
+        }
+    }
+
+    async fn initialize(mut self) -> Result<Self, Error> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Answer {
+            /// Such as `backroom/0.177.3 (Debian 12; x86_64)`, where the number is Codex's.
+            user_agent: String,
+            #[serde(default)]
+            codex_home: PathBuf,
+        }
+        let params = json!({
+            "clientInfo": {"name": "backroom", "version": env!("CARGO_PKG_VERSION")},
+            "capabilities": {"experimentalApi": true, "optOutNotificationMethods": UNWANTED},
+        });
+        let answer: Answer = self.call("initialize", params).await?;
+        self.version = answer.user_agent.split(['/', ' ']).nth(1).unwrap_or_default().to_owned();
+        self.home = answer.codex_home;
+        if is_too_old(&self.version) {
+            let [major, minor, patch] = MIN_VERSION;
+            let version = &self.version;
+            return Err(Error::Refused(format!(
+                "it is Codex {version}, and backroom needs {major}.{minor}.{patch} or later"
+            )));
+        }
+        self.process.write(&json!({"method": "initialized"})).await?;
+        Ok(self)
+    }
+
+    pub fn keeper(&self) -> Process {
+        self.process.keeper
+    }
+
+    pub async fn root(&self) -> Option<Process> {
+        self.process.root().await
+    }
+
+    pub async fn call<T: DeserializeOwned>(&self, method: &str, params: Value) -> Result<T, Error> {
+        let id = self.replies.next_id();
+        let request = json!({"id": id, "method": method, "params": params});
+        let result = self.replies.call(&id.to_string(), CALL_TIMEOUT, self.process.write(&request)).await?;
+        let result = result.map_err(Error::Refused)?;
+        json::decode(result.get().as_bytes()).map_err(|error| Error::Malformed(format!("{method}: {error}")))
+    }
+
+    /// A call whose answer says only yes or no.
+    pub async fn ask(&self, method: &str, params: Value) -> Result<(), Error> {
+        self.call::<IgnoredAny>(method, params).await?;
+        Ok(())
+    }
+
+    pub async fn answer(&self, id: &RequestId, result: Value) -> Result<(), Error> {
+        self.process.write(&json!({"id": id, "result": result})).await
+    }
+
+    /// Codex would wait for ever for the answer to a request that we do not know.
+    pub async fn refuse(&self, id: &RequestId, method: &str) -> Result<(), Error> {
+        let error = json!({"code": METHOD_NOT_FOUND, "message": format!("backroom cannot answer {method}")});
+        self.process.write(&json!({"id": id, "error": error})).await
+    }
+
+    /// Whether Codex has the login that its model provider needs, if it needs one.
+    pub async fn is_logged_in(&self) -> Result<bool, Error> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Answer {
+            account: Option<IgnoredAny>,
+            requires_openai_auth: bool,
+        }
+        let answer: Answer = self.call("account/read", json!({})).await?;
+        Ok(answer.account.is_some() || !answer.requires_openai_auth)
+    }
+
+    /// Starts a turn with these `settings`, or joins the one that is running. Returns the turn's id.
+    pub async fn start_turn(
+        &self,
+        thread: &str,
+        client_id: &str,
+        input: Vec<Value>,
+        mut settings: Object,
+    ) -> Result<String, Error> {
+        #[derive(Deserialize)]
+        struct Answer {
+            turn: Turn,
+        }
+        settings.insert("threadId".to_owned(), thread.into());
+        settings.insert("clientUserMessageId".to_owned(), client_id.into());
+        settings.insert("input".to_owned(), input.into());
+        Ok(self.call::<Answer>("turn/start", settings.into()).await?.turn.id)
+    }
+
+    /// Joins a turn. It fails if that turn is over, or is one that takes no input.
+    pub async fn steer(&self, thread: &str, turn: &str, client_id: &str, input: Value) -> Result<(), Error> {
+        let params = json!({"threadId": thread, "expectedTurnId": turn, "clientUserMessageId": client_id, "input": [input]});
+        self.ask("turn/steer", params).await
+    }
+
+    /// Drops a turn and all later ones. Codex goes on in a new session file, whose path is returned.
+    pub async fn revert(&self, thread: &str, turn: &str) -> Result<Option<String>, Error> {
+        let params = json!({"threadId": thread, "beforeTurnId": turn});
+        Ok(self.call::<ThreadAnswer>("thread/revert", params).await?.thread.path)
+    }
+
+    pub async fn session_file(&self, thread: &str) -> Result<Option<String>, Error> {
+        Ok(self.call::<ThreadAnswer>("thread/read", json!({"threadId": thread})).await?.thread.path)
+    }
+
+    /// Adds text to a thread's context as the person's words. Codex reports nothing of it.
+    pub async fn inject(&self, thread: &str, text: &str) -> Result<(), Error> {
+        let item =
+            json!({"type": "message", "role": "user", "content": [{"type": "input_text", "text": text}]});
+        self.ask("thread/inject_items", json!({"threadId": thread, "items": [item]})).await
+    }
+}
+
+/// A build from source calls itself 0.0.0. It gets the benefit of the doubt, as does a version that we cannot read.
+fn is_too_old(version: &str) -> bool {
+    let numbers: Result<Vec<u64>, _> = version.split(['.', '-']).take(3).map(str::parse).collect();
+    numbers.is_ok_and(|numbers| numbers != [0, 0, 0] && numbers[..] < MIN_VERSION[..])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn versions_are_compared_by_their_numbers() {
+        for old in ["0.99.0", "0.171.9", "0.171.0-alpha.3"] {
+            assert!(is_too_old(old), "{old}");
+        }
+        for usable in ["0.172.0", "0.177.3", "0.1000.0-alpha.1", "1.0.0", "0.0.0", "nightly", ""] {
+            assert!(!is_too_old(usable), "{usable}");
+        }
+    }
+}

@@ -1,0 +1,440 @@
+//! Serves a session's connection: the session's requests become calls, and Codex's notifications become events.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use serde_json::{Value, json};
+use tokio::task::JoinSet;
+
+use super::asked::Asked;
+use super::client::Client;
+use super::inputs::{InputKind, Inputs};
+use super::resume::{self, Resume};
+use super::settings::Settings;
+use super::threads::{Interrupt, Milestone, Threads};
+use super::wire::{Event, Frame, ServerRequest};
+use super::work::WorkSource;
+use crate::agent::connection::{Call, Protocol, Reply};
+use crate::agent::{AgentEvent, Checkpoint, Content, Error, Prompt, Request, SubagentState, TurnEnding};
+use crate::json::Object;
+use crate::opencode::{Failure, Payload};
+use crate::work::Outcome;
+
+const MOVED_TO_BACKGROUND: &str = "<system-reminder>The user did not abort your turn. They moved the commands that \
+    you were waiting for to the background, where they are still running. You will be told when each one ends. \
+    Carry on without waiting for them.</system-reminder>";
+
+pub struct Conversation {
+    client: Arc<Client>,
+    source: Box<dyn WorkSource>,
+    directory: String,
+    resume: Resume,
+    settings: Settings,
+    threads: Threads,
+    inputs: Inputs,
+    /// The running turn can be cut before its first prompt, which has not entered yet.
+    checkpoint: Option<Checkpoint>,
+    asked: Asked,
+    /// Waits for the end of the turn in which Codex compacts.
+    compaction: Option<Reply>,
+    /// These wait for the end of the turn that we have interrupted.
+    interrupts: Vec<Reply>,
+    calls: JoinSet<Finished>,
+}
+
+/// The result of a call that runs beside the connection's loop.
+enum Finished {
+    /// `turn` is the one that Codex gave the message to. It is `None` for a note that went straight to the context.
+    Sent {
+        client_id: String,
+        turn: Result<Option<String>, Error>,
+        reply: Option<Reply>,
+    },
+    InterruptFailed {
+        thread: String,
+        turn: String,
+        error: Error,
+    },
+    CompactionRefused(Error),
+    Reverted {
+        file: Result<Option<String>, Error>,
+        reply: Reply,
+    },
+    /// The call has answered its request itself.
+    Other,
+}
+
+impl Protocol for Conversation {
+    type Frame = Frame;
+
+    fn on_frame(&mut self, frame: Frame, events: &mut Vec<AgentEvent>) {
+        match frame {
+            Frame::Request { id, request: ServerRequest::Unsupported(method) } => {
+                tracing::warn!("refused Codex's request {method}, which we do not know");
+                let client = self.client.clone();
+                self.calls.spawn(async move {
+                    let _ = client.refuse(&id, &method).await;
+                    Finished::Other
+                });
+            }
+            Frame::Request { id, request } => self.asked.open(id, request, &mut self.threads, events),
+            Frame::Event { event: Event::RequestResolved(id), .. } => self.asked.withdraw(&id, events),
+            Frame::Event { thread, turn, event } => {
+                let milestone =
+                    self.threads.on_event(&thread, turn.as_deref(), event, &mut *self.source, events);
+                if let Some(Milestone::TurnStarted) = milestone {
+                    self.send_interrupt(&thread);
+                }
+                match milestone {
+                    Some(milestone) if thread == self.threads.root.id => self.on_milestone(milestone, events),
+                    _ => {}
+                }
+            }
+            Frame::Response { .. } | Frame::Unknown => {}
+        }
+    }
+
+    fn on_call(&mut self, Call { request, reply }: Call, events: &mut Vec<AgentEvent>) {
+        let client = self.client.clone();
+        let thread = self.threads.root.id.clone();
+        match request {
+            Request::Prompt(prompt) => self.prompt(prompt, reply, events),
+            Request::Note(text) => self.note(text, Some(reply)),
+            Request::Wake(text) => self.wake(text, Some(reply)),
+            Request::Interrupt => self.interrupt(Interrupt::Stop, reply),
+            Request::MoveToBackground if self.source.has_foreground(&thread) => {
+                self.interrupt(Interrupt::MoveToBackground, reply);
+            }
+            Request::MoveToBackground => self.answer(reply, async { Ok(()) }),
+            Request::Compact => {
+                self.compaction = Some(reply);
+                self.threads.root.steps.manual_compaction = true;
+                self.calls.spawn(async move {
+                    let started = client.ask("thread/compact/start", json!({"threadId": thread})).await;
+                    started.map_or_else(Finished::CompactionRefused, |()| Finished::Other)
+                });
+            }
+            Request::Rewind(checkpoint) => self.rewind(checkpoint, reply),
+            Request::Answer { id, answer } => {
+                match self.asked.answer(&id, answer, &mut self.threads, &mut *self.source, events) {
+                    Some(response) => self.answer(reply, async move { response.send(&client).await }),
+                    None => refuse(reply, "Codex no longer waits for this answer"),
+                }
+            }
+            Request::Rename(name) => {
+                let params = json!({"threadId": thread, "name": name});
+                self.answer(reply, async move { client.ask("thread/name/set", params).await });
+            }
+            Request::FireGoal => refuse(reply, "Codex has no goal timer"),
+            Request::StopSubagent(id) => self.stop_subagent(&id, reply),
+            Request::SendToSubagent { id, .. } if self.threads.subagents.state(&id).is_none() => {
+                refuse(reply, "The Codex that started this subagent has ended");
+            }
+            Request::SendToSubagent { id, text } => {
+                let params = json!({"threadId": id, "input": [text_input(&text)]});
+                self.answer(reply, async move { client.ask("turn/start", params).await });
+            }
+        }
+    }
+
+    async fn step(&mut self, events: &mut Vec<AgentEvent>) {
+        tokio::select! {
+            () = self.source.step() => {}
+            Some(Ok(finished)) = self.calls.join_next() => self.on_finished(finished, events),
+        }
+    }
+
+    fn on_terminate(&mut self) {
+        self.source.on_terminate();
+    }
+
+    async fn finish(self, outcome: Outcome) {
+        self.source.finish(&outcome);
+    }
+}
+
+impl Conversation {
+    pub fn new(
+        client: Arc<Client>,
+        source: Box<dyn WorkSource>,
+        directory: String,
+        resume: Resume,
+        settings: Settings,
+    ) -> Self {
+        Self {
+            threads: Threads::new(&resume.thread, &settings.model().id),
+            client,
+            source,
+            directory,
+            resume,
+            settings,
+            inputs: Inputs::default(),
+            checkpoint: None,
+            asked: Asked::default(),
+            compaction: None,
+            interrupts: Vec::new(),
+            calls: JoinSet::new(),
+        }
+    }
+
+    fn answer(&mut self, reply: Reply, call: impl Future<Output = Result<(), Error>> + Send + 'static) {
+        self.calls.spawn(async move {
+            let _ = reply.send(call.await);
+            Finished::Other
+        });
+    }
+
+    fn prompt(
+        &mut self,
+        Prompt { id, text, images, model, mode }: Prompt,
+        reply: Reply,
+        events: &mut Vec<AgentEvent>,
+    ) {
+        let changes = self.settings.choose(model, mode.as_deref());
+        if self.threads.root.turn.is_none() {
+            self.threads.root.steps.model = self.settings.model().id;
+        }
+        if self.settings.used_permission_mode && !self.resume.used_permission_mode {
+            self.resume.used_permission_mode = true;
+            events.push(AgentEvent::ResumeChanged(self.resume.token()));
+        }
+        let mut input = vec![text_input(&text)];
+        for image in images {
+            input.push(json!({"type": "image", "url": format!("data:{};base64,{}", image.mime, image.data)}));
+        }
+        let (client, directory) = (self.client.clone(), self.directory.clone());
+        let settings = async move { changes.into_params(&client, &directory).await };
+        self.start_turn(InputKind::Prompt(id), input, settings, Some(reply));
+    }
+
+    fn wake(&mut self, text: String, reply: Option<Reply>) {
+        let input = vec![text_input(&text)];
+        self.start_turn(InputKind::Note(text), input, async { Ok(Object::new()) }, reply);
+    }
+
+    /// If a turn is running, the message joins it.
+    fn start_turn(
+        &mut self,
+        kind: InputKind,
+        input: Vec<Value>,
+        settings: impl Future<Output = Result<Object, Error>> + Send + 'static,
+        reply: Option<Reply>,
+    ) {
+        let client_id = self.inputs.add(kind, self.threads.root.turn.is_none());
+        let (client, thread) = (self.client.clone(), self.threads.root.id.clone());
+        self.calls.spawn(async move {
+            let start = async { client.start_turn(&thread, &client_id, input, settings.await?).await };
+            let turn = start.await.map(Some);
+            Finished::Sent { client_id, turn, reply }
+        });
+    }
+
+    /// During a turn a note is sent as steering, because Codex reports when that enters the context.
+    fn note(&mut self, text: String, reply: Option<Reply>) {
+        let client_id = self.inputs.add(InputKind::Note(text.clone()), false);
+        let (client, thread) = (self.client.clone(), self.threads.root.id.clone());
+        let running = self.threads.root.turn.clone();
+        self.calls.spawn(async move {
+            let turn = match running {
+                Some(turn) if client.steer(&thread, &turn, &client_id, text_input(&text)).await.is_ok() => {
+                    Ok(Some(turn))
+                }
+                _ => client.inject(&thread, &text).await.map(|()| None),
+            };
+            Finished::Sent { client_id, turn, reply }
+        });
+    }
+
+    /// The reply to an interrupt of a running turn comes when that turn and its foreground commands are gone.
+    fn interrupt(&mut self, interrupt: Interrupt, reply: Reply) {
+        let expects_turn = self.inputs.any_starts_turn() || self.compaction.is_some();
+        let root = &mut self.threads.root;
+        let was_sent = root.interrupt.is_some();
+        if (root.turn.is_some() || expects_turn) && root.interrupt != Some(Interrupt::Stop) {
+            root.interrupt = Some(interrupt);
+        }
+        if root.turn.is_none() {
+            let _ = reply.send(Ok(()));
+            return;
+        }
+        self.interrupts.push(reply);
+        if !was_sent {
+            self.send_interrupt(&self.threads.root.id.clone());
+        }
+    }
+
+    fn stop_subagent(&mut self, id: &str, reply: Reply) {
+        if self.threads.subagents.state(id).is_some_and(SubagentState::is_active)
+            && let Some(thread) = self.threads.subagents.thread(id)
+            && thread.interrupt.replace(Interrupt::Stop).is_none()
+        {
+            self.send_interrupt(id);
+        }
+        let _ = reply.send(Ok(()));
+    }
+
+    /// Interrupts the thread's turn if that is wanted. It is called again when a turn starts.
+    fn send_interrupt(&mut self, id: &str) {
+        let Some(thread) = self.threads.get(id) else { return };
+        let (Some(turn), Some(_)) = (thread.turn.clone(), thread.interrupt) else { return };
+        let (client, thread) = (self.client.clone(), id.to_owned());
+        self.calls.spawn(async move {
+            match client.ask("turn/interrupt", json!({"threadId": thread, "turnId": turn})).await {
+                Ok(()) => Finished::Other,
+                Err(error) => Finished::InterruptFailed { thread, turn, error },
+            }
+        });
+    }
+
+    fn rewind(&mut self, checkpoint: Checkpoint, reply: Reply) {
+        if self.source.has_running() || self.threads.subagents.any_active() {
+            let reason = "Codex ends a session's running commands when it goes back. \
+                          Stop the background work and the subagents first, or fork the session instead";
+            return refuse(reply, reason);
+        }
+        let (client, thread) = (self.client.clone(), self.threads.root.id.clone());
+        self.calls.spawn(async move {
+            let revert = async { client.revert(&thread, &resume::turn_of(&checkpoint)?).await };
+            Finished::Reverted { file: revert.await, reply }
+        });
+    }
+
+    fn on_milestone(&mut self, milestone: Milestone, events: &mut Vec<AgentEvent>) {
+        match milestone {
+            Milestone::TurnStarted => {
+                events.push(AgentEvent::TurnStarted);
+                self.checkpoint = self.threads.root.turn.as_deref().map(resume::checkpoint_before);
+                if !self.inputs.any_prompt() {
+                    events.extend(self.checkpoint.take().map(Content::Checkpoint).map(AgentEvent::Content));
+                }
+            }
+            Milestone::Entered { client_id, payload } => self.on_entered(client_id, payload, events),
+            Milestone::TurnEnded { turn, ending, interrupt, stopped } => {
+                self.inputs.end_turn(turn);
+                self.resend_dropped(ending == TurnEnding::Interrupted, events);
+                self.threads.root.steps.model = self.settings.model().id;
+                self.answer_interrupts(stopped);
+                if interrupt == Some(Interrupt::MoveToBackground) && ending == TurnEnding::Interrupted {
+                    // To the session it is all one turn.
+                    return self.wake(MOVED_TO_BACKGROUND.to_owned(), None);
+                }
+                self.end_compaction(match &ending {
+                    TurnEnding::Completed => Ok(()),
+                    TurnEnding::Interrupted => Err(Error::Refused("It was interrupted".to_owned())),
+                    TurnEnding::Failed(failure) => Err(Error::Refused(failure.message.clone())),
+                });
+                events.push(AgentEvent::TurnEnded(ending));
+            }
+        }
+    }
+
+    fn on_entered(&mut self, client_id: Option<String>, payload: Payload, events: &mut Vec<AgentEvent>) {
+        if !self.resume.written {
+            self.resume.written = true;
+            events.push(AgentEvent::ResumeChanged(self.resume.token()));
+        }
+        let checkpoint = self.checkpoint.take();
+        let client_id = client_id.unwrap_or_default();
+        match (self.inputs.remove(&client_id).map(|input| input.kind), client_id.parse()) {
+            (Some(InputKind::Prompt(id)), _) => events.push(AgentEvent::Accepted { id, checkpoint }),
+            (None, Ok(id)) => events.push(AgentEvent::AcceptedAfterAll { id, payload, checkpoint }),
+            _ => events.extend(checkpoint.map(Content::Checkpoint).map(AgentEvent::Content)),
+        }
+    }
+
+    /// A prompt whose own turn ended without it, as when a hook blocks it, would fare no better a second time.
+    fn resend_dropped(&mut self, was_interrupted: bool, events: &mut Vec<AgentEvent>) {
+        for input in self.inputs.take_dropped() {
+            match input.kind {
+                InputKind::Prompt(id) if input.starts_turn && !was_interrupted => {
+                    events.push(AgentEvent::Accepted { id, checkpoint: self.checkpoint.take() });
+                }
+                InputKind::Prompt(id) => events.push(AgentEvent::Returned(id)),
+                InputKind::Note(text) => self.note(text, None),
+            }
+        }
+    }
+
+    fn answer_interrupts(&mut self, stopped: Option<BoxFuture<'static, ()>>) {
+        let replies = std::mem::take(&mut self.interrupts);
+        self.calls.spawn(async move {
+            if let Some(stopped) = stopped {
+                stopped.await;
+            }
+            for reply in replies {
+                let _ = reply.send(Ok(()));
+            }
+            Finished::Other
+        });
+    }
+
+    fn end_compaction(&mut self, result: Result<(), Error>) {
+        self.threads.root.steps.manual_compaction = false;
+        if let Some(reply) = self.compaction.take() {
+            let _ = reply.send(result);
+        }
+    }
+
+    fn on_finished(&mut self, finished: Finished, events: &mut Vec<AgentEvent>) {
+        match finished {
+            Finished::Sent { client_id, turn: Ok(Some(turn)), reply } => {
+                self.inputs.set_turn(&client_id, turn);
+                self.resend_dropped(false, events);
+                send_reply(reply, Ok(()));
+            }
+            Finished::Sent { client_id, turn, reply } => {
+                let starts_turn = self.inputs.remove(&client_id).is_some_and(|input| input.starts_turn);
+                if let Err(error) = &turn {
+                    self.settings.mark_uncertain();
+                    // The turn that was to follow a move to the background has not started.
+                    if starts_turn && reply.is_none() {
+                        events.push(AgentEvent::TurnEnded(TurnEnding::Failed(Failure::new("agent", error))));
+                    }
+                }
+                send_reply(reply, turn.map(drop));
+            }
+            Finished::InterruptFailed { thread, turn, error } => {
+                // Codex refuses to interrupt a turn that is just ending. Its end then comes by itself.
+                let is_root = thread == self.threads.root.id;
+                if let Some(thread) = self.threads.get(&thread)
+                    && thread.turn == Some(turn)
+                {
+                    thread.interrupt = None;
+                    if is_root {
+                        for reply in self.interrupts.drain(..) {
+                            let _ = reply.send(Err(error.clone()));
+                        }
+                    }
+                }
+            }
+            Finished::CompactionRefused(error) => self.end_compaction(Err(error)),
+            Finished::Reverted { file, reply } => {
+                self.settings.mark_uncertain();
+                if let Ok(Some(file)) = &file {
+                    self.resume.file.clone_from(file);
+                    events.push(AgentEvent::ResumeChanged(self.resume.token()));
+                }
+                let _ = reply.send(file.map(drop));
+            }
+            Finished::Other => {}
+        }
+        // An interrupt that waited for a turn which never started must not hit a later one.
+        if self.threads.root.turn.is_none() && !self.inputs.any_starts_turn() && self.compaction.is_none() {
+            self.threads.root.interrupt = None;
+        }
+    }
+}
+
+fn text_input(text: &str) -> Value {
+    json!({"type": "text", "text": text})
+}
+
+fn refuse(reply: Reply, reason: &str) {
+    let _ = reply.send(Err(Error::Refused(reason.to_owned())));
+}
+
+fn send_reply(reply: Option<Reply>, result: Result<(), Error>) {
+    if let Some(reply) = reply {
+        let _ = reply.send(result);
+    }
+}

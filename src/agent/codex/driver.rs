@@ -1,0 +1,167 @@
+//! Starts a Codex for each purpose: a session, the catalog, a fork, generated text or a diagnosis.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde_json::json;
+
+use super::client::{Client, OpenThread, UPDATE_ADVICE};
+use super::conversation::Conversation;
+use super::replay::CodexSessionFiles;
+use super::resume::{self, Resume};
+use super::settings::Settings;
+use super::wire::Frame;
+use super::work::{Terminals, WorkSource};
+use super::{catalog, generate};
+use crate::agent::process::{Output, Program};
+use crate::agent::{
+    Capabilities, Catalogs, Connection, Driver, Error, Finding, Fork, Generate, ResumeToken, SessionFiles,
+    Start, Started,
+};
+
+/// How long the model may take to generate a text.
+const GENERATE_TIMEOUT: Duration = Duration::from_secs(180);
+const LOGIN_ADVICE: &str = "Run `codex login` in a terminal.";
+/// How Codex's refusal begins when it has no such thread.
+const NO_SUCH_THREAD: &str = "no rollout found";
+
+/// Makes the source that lists the commands of a new Codex.
+type SourceFactory = Box<dyn Fn(Terminals, &Start) -> Box<dyn WorkSource> + Send + Sync>;
+
+pub struct CodexDriver {
+    pub program: Program,
+    pub source: SourceFactory,
+}
+
+#[async_trait]
+impl Driver for CodexDriver {
+    fn program(&self) -> &Program {
+        &self.program
+    }
+
+    async fn start(&self, start: Start) -> Result<Connection, Error> {
+        let directory = &start.location.directory;
+        let command = self.program.command(directory, Some(&start.session))?;
+        let (client, output) = Client::start(&self.program, command).await?;
+        let earlier = start.resume.as_ref().and_then(Resume::decode);
+        let open = async {
+            let (opened, ()) =
+                tokio::try_join!(open_thread(&client, directory, earlier.as_ref()), require_login(&client))?;
+            Ok(opened)
+        };
+        let ((opened, resume), output) = self.program.handshake(output, open).await?;
+        let settings = Settings::new(&opened, resume.used_permission_mode);
+        let lost = earlier.filter(|earlier| earlier.written && earlier.thread != resume.thread);
+        let started = Started {
+            capabilities: Capabilities { rewind: true, background: true, announces_stops: false },
+            resume: Some(resume.token()),
+            model: Some(settings.model()),
+            commands: Vec::new(),
+            process: client.root().await.map(|process| process.identity()),
+            lost_context: lost.map(|lost| format!("its session file {} is gone", lost.file)),
+        };
+        let client = Arc::new(client);
+        let source = (self.source)(Terminals(client.clone()), &start);
+        let conversation = Conversation::new(client, source, start.location.directory, resume, settings);
+        Ok(Connection::open(conversation, output, started))
+    }
+
+    async fn catalog(&self, directory: &str) -> Result<Catalogs, Error> {
+        let (client, output) = self.start_without_session(directory).await?;
+        tokio::spawn(output.exit());
+        catalog::ask(&client, directory).await
+    }
+
+    async fn fork(&self, fork: Fork) -> Result<Option<ResumeToken>, Error> {
+        let Some(original) = Resume::decode(&fork.resume).filter(|resume| resume.written) else {
+            return Ok(None);
+        };
+        // With no model, Codex would switch the copy to its default one, and compact it for that.
+        let params = json!({
+            "threadId": original.thread,
+            "beforeTurnId": fork.before.as_ref().map(resume::turn_of).transpose()?,
+            "cwd": fork.directory,
+            "model": fork.model.map(|model| model.id),
+            "excludeTurns": true,
+            "deferGoalContinuation": true,
+        });
+        let (client, output) = self.start_without_session(&fork.directory).await?;
+        let exit = tokio::spawn(output.exit());
+        let copy: OpenThread = client.call("thread/fork", params).await?;
+        // Only one process can have a thread open.
+        drop(client);
+        let _ = exit.await;
+        Ok(Some(original.continued_in(&copy.thread).token()))
+    }
+
+    async fn generate(&self, generate: Generate) -> Result<String, Error> {
+        let (client, mut output) = self.start_without_session(&generate.directory).await?;
+        let exchange = async {
+            require_login(&client).await?;
+            generate::generate(&client, &mut output, generate).await
+        };
+        let answer = tokio::time::timeout(GENERATE_TIMEOUT, exchange).await;
+        drop(client);
+        output.exit().await;
+        answer.map_err(|_| Error::Timeout(GENERATE_TIMEOUT))?
+    }
+
+    async fn diagnose(&self, directory: &str) -> Vec<(&'static str, Finding)> {
+        let (client, output) = match self.start_without_session(directory).await {
+            Ok(started) => started,
+            Err(error) => return vec![("agent", Finding::fault(error, "Run it in a terminal to see why."))],
+        };
+        tokio::spawn(output.exit());
+        let version = &client.version;
+        let finding = match tokio::try_join!(client.is_logged_in(), catalog::models(&client, directory)) {
+            Ok((true, models)) => Finding::Fine(format!("Codex {version} starts; models: {}", models.len())),
+            Ok((false, _)) => {
+                Finding::fault(format!("Codex {version} starts, but is not logged in"), LOGIN_ADVICE)
+            }
+            Err(error) => {
+                Finding::fault(format!("Codex {version} starts, but lists no models: {error}"), UPDATE_ADVICE)
+            }
+        };
+        vec![("agent", finding)]
+    }
+
+    fn session_files(&self) -> Arc<dyn SessionFiles> {
+        Arc::new(CodexSessionFiles)
+    }
+}
+
+impl CodexDriver {
+    async fn start_without_session(&self, directory: &str) -> Result<(Client, Output<Frame>), Error> {
+        Client::start(&self.program, self.program.command(directory, None)?).await
+    }
+}
+
+async fn require_login(client: &Client) -> Result<(), Error> {
+    if client.is_logged_in().await? {
+        return Ok(());
+    }
+    Err(Error::Refused(format!("Codex is not logged in. {}", LOGIN_ADVICE.trim_end_matches('.'))))
+}
+
+/// Resumes the `earlier` thread, or starts a new one if Codex does not have it. Permissions are left to Codex.
+async fn open_thread(
+    client: &Client,
+    directory: &str,
+    earlier: Option<&Resume>,
+) -> Result<(OpenThread, Resume), Error> {
+    if let Some(earlier) = earlier {
+        let params = json!({"threadId": earlier.thread, "cwd": directory, "excludeTurns": true});
+        match client.call::<OpenThread>("thread/resume", params).await {
+            Ok(opened) => {
+                let resume = earlier.continued_in(&opened.thread);
+                return Ok((opened, resume));
+            }
+            Err(Error::Refused(reason)) if reason.starts_with(NO_SUCH_THREAD) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    let opened: OpenThread = client.call("thread/start", json!({"cwd": directory})).await?;
+    let resume = Resume::in_use(&opened.thread);
+    Ok((opened, resume))
+}

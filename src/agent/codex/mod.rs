@@ -1,0 +1,36 @@
+//! The driver for Codex, which speaks JSON-RPC as `codex app-server`.
+//!
+//! Codex calls a conversation a thread, and reports a turn as a list of items. A subagent is another thread on the
+//! same pipe. `client` makes calls to a running Codex, and `conversation` serves a session's connection with it.
+//! `rollout` and `replay` read its session files.
+
+mod asked;
+mod cards;
+mod catalog;
+mod client;
+mod conversation;
+mod dialogs;
+mod driver;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
+mod generate;
+mod inputs;
+mod item;
+mod replay;
+mod resume;
+mod rollout;
+mod settings;
+mod steps;
+mod subagents;
+#[cfg(test)]
+mod tests;
+mod threads;
+mod tool_results;
+mod wire;
+mod work;
+
+pub use driver::CodexDriver;
+pub use work::{CommandEvent, CommandId, CommandStart, Terminals, WorkSource};
+
+/// The provider of every model that Codex offers, whoever serves it.
+const PROVIDER: &str = "codex";

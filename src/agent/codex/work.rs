@@ -1,0 +1,139 @@
+//! What the driver and its source of work need of each other.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::future::BoxFuture;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::client::{Client, Page};
+use super::tool_results;
+use crate::agent::Error;
+use crate::process::Process;
+use crate::util::blocking;
+use crate::work::Outcome;
+
+/// Codex writes its session file a moment after it tells us, and starts an approved command a moment after our answer.
+const RETRIES: usize = 10;
+const RETRY_INTERVAL: Duration = Duration::from_millis(100);
+
+/// Lists the commands of one Codex process.
+#[async_trait]
+pub trait WorkSource: Send {
+    fn observe(&mut self, id: &CommandId, event: CommandEvent);
+
+    /// The thread's model no longer waits for its commands, which run on in the background.
+    fn release(&mut self, thread: &str);
+
+    /// Ends the commands that the thread's model was waiting for. The future says when they are gone.
+    fn stop_foreground(&mut self, thread: &str) -> BoxFuture<'static, ()>;
+
+    fn has_foreground(&self, thread: &str) -> bool;
+
+    fn has_running(&self) -> bool;
+
+    /// Waits for the next thing to do, and does it. It must be safe to cancel.
+    async fn step(&mut self);
+
+    /// We are about to end Codex. The exit codes that it reports from now on are only the effect of that.
+    fn on_terminate(&mut self);
+
+    /// Codex is gone, and so is all that it started.
+    fn finish(self: Box<Self>, outcome: &Outcome);
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct CommandId {
+    pub thread: String,
+    /// Every process of the command has this in `CODEX_TOOL_CALL_ID`.
+    pub item: String,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum CommandEvent {
+    Started(CommandStart),
+    Approved,
+    Output(String),
+    /// `exit` is -1 if Codex itself ended it. `output` is all of it, with the middle left out if it is over a MiB.
+    Ended {
+        exit: Option<i32>,
+        output: String,
+    },
+}
+
+#[derive(Debug, PartialEq)]
+pub struct CommandStart {
+    pub command: String,
+    pub shell: String,
+    pub cwd: Option<String>,
+    /// Codex's own number for it. A command that has none does not run until it is approved.
+    pub process: Option<String>,
+    /// Its thread is a subagent's, whose id is the thread's.
+    pub in_subagent: bool,
+}
+
+/// Asks a running Codex about its commands.
+#[derive(Clone)]
+pub struct Terminals(pub(super) Arc<Client>);
+
+impl Terminals {
+    pub fn keeper(&self) -> Process {
+        self.0.keeper()
+    }
+
+    /// Codex's number for a running command.
+    pub async fn find(&self, id: &CommandId) -> Result<Option<String>, Error> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Terminal {
+            item_id: String,
+            process_id: String,
+        }
+        for _ in 0..RETRIES {
+            let params = json!({"threadId": id.thread});
+            let list: Page<Terminal> = self.0.call("thread/backgroundTerminals/list", params).await?;
+            if let Some(terminal) = list.data.into_iter().find(|terminal| terminal.item_id == id.item) {
+                return Ok(Some(terminal.process_id));
+            }
+            tokio::time::sleep(RETRY_INTERVAL).await;
+        }
+        Ok(None)
+    }
+
+    /// Has Codex kill the command's process group. Returns false if the command had already gone.
+    pub async fn terminate(&self, thread: &str, process: &str) -> Result<bool, Error> {
+        #[derive(Deserialize)]
+        struct Answer {
+            terminated: bool,
+        }
+        let params = json!({"threadId": thread, "processId": process});
+        Ok(self.0.call::<Answer>("thread/backgroundTerminals/terminate", params).await?.terminated)
+    }
+
+    /// What the model was shown of a command's output when it stopped waiting for it.
+    pub async fn first_output(&self, thread: &str, process: &str) -> Option<String> {
+        let file = self.session_file(thread).await?;
+        for _ in 0..RETRIES {
+            let (file, process) = (file.clone(), process.to_owned());
+            if let Some(output) = blocking(move || tool_results::first_output(&file, &process)).await {
+                return Some(output);
+            }
+            tokio::time::sleep(RETRY_INTERVAL).await;
+        }
+        None
+    }
+
+    /// Whether the model was waiting for this command when it ended, and so learns of the ending by itself.
+    pub async fn model_saw_ending(&self, thread: &str, process: &str) -> bool {
+        let Some(file) = self.session_file(thread).await else { return false };
+        let process = process.to_owned();
+        blocking(move || tool_results::saw_ending(&file, &process)).await
+    }
+
+    async fn session_file(&self, thread: &str) -> Option<PathBuf> {
+        self.0.session_file(thread).await.ok()?.map(PathBuf::from)
+    }
+}

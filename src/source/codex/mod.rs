@@ -1,0 +1,438 @@
+//! Codex's commands, as work on the board.
+//!
+//! Codex has one kind of command, and does not say when one goes to the background. So each is listed when it starts,
+//! and is released when the model stops waiting for it. `output` mends the gaps in what Codex passes on.
+
+mod output;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use futures_util::future::BoxFuture;
+use output::{Entry, Output};
+use tokio::sync::oneshot;
+use tokio::task::JoinSet;
+
+use super::marked::{self, Lister, StopFailure, Stopped};
+use super::new_work;
+use crate::agent::codex::{CommandEvent, CommandId, CommandStart, Terminals, WorkSource};
+use crate::board::{Board, Control, WorkHandle, WorkObserver, next_control};
+use crate::opencode::{Location, SessionId};
+use crate::process::{Family, Process, Reach};
+use crate::util::sleep_until;
+use crate::work::{Kind, Origin, Outcome, Role};
+
+/// How long we wait for Codex to report the end of a command whose processes are gone.
+const REPORT_TIMEOUT: Duration = Duration::from_secs(2);
+/// More commands than this are not followed. Codex itself keeps at most 64 for each thread.
+const MAX_COMMANDS: usize = 4096;
+
+pub struct CodexSource {
+    lister: Lister,
+    terminals: Terminals,
+    session: SessionId,
+    location: Location,
+    commands: HashMap<CommandId, Command>,
+    /// The commands that have run, and for which the board had room.
+    handles: HashMap<CommandId, WorkHandle>,
+    jobs: JoinSet<(CommandId, Finished)>,
+    /// We are ending Codex.
+    terminating: bool,
+}
+
+struct Command {
+    start: CommandStart,
+    /// `None` while it waits for approval.
+    output: Option<Output>,
+    in_background: bool,
+    /// Its exit code, once Codex has reported its end.
+    reported: Option<Outcome>,
+    state: State,
+    /// Dropping these tells those who wait that the command is gone, or could not be stopped.
+    waiters: Vec<oneshot::Sender<()>>,
+}
+
+enum State {
+    Running,
+    Stopping(Outcome),
+    /// Its processes are gone, and Codex's report of its end is due. `ended_first` says that we did not end them.
+    Stopped {
+        outcome: Outcome,
+        ended_first: bool,
+        deadline: Instant,
+    },
+    /// Codex has reported its end, and a job is finishing up.
+    Ending,
+}
+
+/// The result of a job that runs beside the connection's loop.
+enum Finished {
+    Released {
+        process: Option<String>,
+        leader: Option<Process>,
+        first_output: Option<String>,
+    },
+    /// The answer says whether Codex still had the command running.
+    Stopped(Result<Stopped<bool>, StopFailure>),
+    Ended {
+        model_knows: bool,
+    },
+}
+
+#[async_trait]
+impl WorkSource for CodexSource {
+    fn observe(&mut self, id: &CommandId, event: CommandEvent) {
+        match event {
+            CommandEvent::Started(start) => {
+                let is_running = start.process.is_some();
+                if self.commands.len() < MAX_COMMANDS && !self.commands.contains_key(id) {
+                    self.commands.insert(id.clone(), Command::new(start));
+                }
+                if is_running {
+                    self.list(id);
+                }
+            }
+            CommandEvent::Approved => self.list(id),
+            CommandEvent::Output(delta) => {
+                self.list(id);
+                self.change_output(id, |output| output.add(&delta));
+            }
+            CommandEvent::Ended { exit, output: whole } => {
+                self.change_output(id, |output| output.complete(&whole));
+                if !self.terminating {
+                    self.on_ended(id, exit);
+                }
+            }
+        }
+    }
+
+    fn release(&mut self, thread: &str) {
+        for id in self.foreground(thread) {
+            self.change_output(&id, Output::release);
+            self.show_in_background(&id);
+            let Some(command) = self.commands.get_mut(&id) else { continue };
+            command.in_background = true;
+            let job = look_up(self.terminals.clone(), id.clone(), command.start.process.clone());
+            self.spawn(id, job);
+        }
+    }
+
+    fn stop_foreground(&mut self, thread: &str) -> BoxFuture<'static, ()> {
+        let mut gone = Vec::new();
+        for id in self.foreground(thread) {
+            self.stop(&id, Outcome::Agent);
+            let (waiter, wait) = oneshot::channel();
+            if let Some(command) = self.commands.get_mut(&id) {
+                command.waiters.push(waiter);
+                gone.push(wait);
+            }
+        }
+        Box::pin(async move {
+            futures_util::future::join_all(gone).await;
+        })
+    }
+
+    fn has_foreground(&self, thread: &str) -> bool {
+        self.foreground(thread).iter().any(|id| self.commands[id].output.is_some())
+    }
+
+    fn has_running(&self) -> bool {
+        self.commands.values().any(|command| command.reported.is_none())
+    }
+
+    async fn step(&mut self) {
+        let deadline = self.commands.values().filter_map(Command::deadline).min();
+        tokio::select! {
+            (id, control) = next_control(&mut self.handles) => {
+                // None of this work says that it takes input.
+                if let Control::Stop(outcome) = control {
+                    self.stop(&id, outcome);
+                }
+            }
+            Some(Ok((id, finished))) = self.jobs.join_next() => self.on_finished(&id, finished),
+            () = sleep_until(deadline) => self.on_deadline(),
+        }
+    }
+
+    fn on_terminate(&mut self) {
+        self.terminating = true;
+    }
+
+    fn finish(mut self: Box<Self>, outcome: &Outcome) {
+        for id in Vec::from_iter(self.commands.keys().cloned()) {
+            let command = &self.commands[&id];
+            let outcome = match &command.state {
+                State::Stopping(outcome) | State::Stopped { outcome, .. } => outcome,
+                State::Running | State::Ending => command.reported.as_ref().unwrap_or(outcome),
+            };
+            self.end(&id, outcome.clone());
+        }
+    }
+}
+
+impl CodexSource {
+    pub fn new(
+        board: Board,
+        observer: Arc<dyn WorkObserver>,
+        terminals: Terminals,
+        session: SessionId,
+        location: Location,
+    ) -> Self {
+        Self {
+            lister: Lister::new(board, observer),
+            terminals,
+            session,
+            location,
+            commands: HashMap::new(),
+            handles: HashMap::new(),
+            jobs: JoinSet::new(),
+            terminating: false,
+        }
+    }
+
+    /// The command is running. It is put on the board unless it is there.
+    fn list(&mut self, id: &CommandId) {
+        let Some(Command { start, output: output @ None, in_background, .. }) = self.commands.get_mut(id)
+        else {
+            return;
+        };
+        *output = Some(Output::new(Instant::now()));
+        let origin = Origin::Agent { identity: None };
+        let mut work = new_work(origin, Kind::Terminal, start.command.clone(), self.location.clone());
+        work.role = Role::Foreground;
+        work.shell.clone_from(&start.shell);
+        work.cwd = start.cwd.clone().unwrap_or(work.cwd);
+        work.session = Some(if start.in_subagent {
+            SessionId::of_subagent(&self.session, &id.thread)
+        } else {
+            self.session.clone()
+        });
+        if let Some(handle) = self.lister.open(work) {
+            handle.locate(reach(&self.terminals, id));
+            self.handles.insert(id.clone(), handle);
+        }
+        if *in_background {
+            self.show_in_background(id);
+        }
+    }
+
+    fn show_in_background(&self, id: &CommandId) {
+        if let (Some(command), Some(handle)) = (self.commands.get(id), self.handles.get(id)) {
+            // Only the session's own model can be woken.
+            let role = if command.start.in_subagent { Role::Background } else { Role::Delegated };
+            self.lister.board.release_as(handle.id(), role);
+        }
+    }
+
+    fn foreground(&self, thread: &str) -> Vec<CommandId> {
+        let is_foreground = |(id, command): &(&CommandId, &Command)| {
+            id.thread == thread && !command.in_background && matches!(command.state, State::Running)
+        };
+        self.commands.iter().filter(is_foreground).map(|(id, _)| id.clone()).collect()
+    }
+
+    fn change_output(&mut self, id: &CommandId, change: impl FnOnce(&mut Output)) {
+        let Some(Command { output: Some(output), reported: None, .. }) = self.commands.get_mut(id) else {
+            return;
+        };
+        change(output);
+        let entries = output.take();
+        let Some(handle) = self.handles.get_mut(id) else { return };
+        for entry in entries {
+            match entry {
+                Entry::Output(text) => handle.write(text.as_bytes()),
+                Entry::Remark(remark) => handle.log().remark(&remark),
+            }
+        }
+    }
+
+    fn spawn(&mut self, id: CommandId, job: impl Future<Output = Finished> + Send + 'static) {
+        self.jobs.spawn(async move { (id, job.await) });
+    }
+
+    fn stop(&mut self, id: &CommandId, outcome: Outcome) {
+        let Some(command @ Command { state: State::Running, .. }) = self.commands.get_mut(id) else { return };
+        command.state = State::Stopping(outcome);
+        let (terminals, target, known) = (self.terminals.clone(), id.clone(), command.start.process.clone());
+        let family = Family::new(reach(&terminals, id));
+        let terminate = async move {
+            let process = if known.is_some() { known } else { terminals.find(&target).await? };
+            match process {
+                Some(process) => terminals.terminate(&target.thread, &process).await,
+                None => Ok(false),
+            }
+        };
+        self.spawn(id.clone(), async move { Finished::Stopped(marked::stop(family, terminate).await) });
+    }
+
+    fn on_ended(&mut self, id: &CommandId, exit: Option<i32>) {
+        let Some(command @ Command { reported: None, .. }) = self.commands.get_mut(id) else { return };
+        let outcome = match exit {
+            Some(code @ 0..) => Outcome::Exit(code),
+            Some(_) => Outcome::Agent,
+            None => Outcome::Lost,
+        };
+        command.reported = Some(outcome.clone());
+        match command.state {
+            State::Running => self.wind_up(id, outcome),
+            State::Stopped { .. } => self.end_stopped(id),
+            State::Stopping(_) | State::Ending => {}
+        }
+    }
+
+    /// Deals with an ending that we did not ask for.
+    fn wind_up(&mut self, id: &CommandId, outcome: Outcome) {
+        let Some(command) = self.commands.get_mut(id) else { return };
+        let wakes_model = command.in_background && !command.start.in_subagent;
+        let terminals = self.terminals.clone();
+        match (outcome, command.start.process.clone()) {
+            // Codex has killed it, and has missed any child that had detached.
+            (Outcome::Agent, _) => {
+                command.state = State::Ending;
+                let family = Family::new(reach(&terminals, id));
+                self.spawn(id.clone(), async move {
+                    if let Err(survivors) = marked::end_remaining(family).await {
+                        tracing::warn!("Codex ended a command, but {survivors}");
+                    }
+                    Finished::Ended { model_knows: false }
+                });
+            }
+            (_, Some(process)) if wakes_model => {
+                command.state = State::Ending;
+                let thread = id.thread.clone();
+                self.spawn(id.clone(), async move {
+                    Finished::Ended { model_knows: terminals.model_saw_ending(&thread, &process).await }
+                });
+            }
+            (outcome, _) => return self.end(id, outcome),
+        }
+        if let Some(handle) = self.handles.get(id) {
+            handle.mark_over();
+        }
+    }
+
+    fn on_finished(&mut self, id: &CommandId, finished: Finished) {
+        // Codex's own reviewer may have approved the command, and we are not told of that.
+        if let Finished::Released { process: Some(_), .. } = finished {
+            self.list(id);
+        }
+        let Some(command) = self.commands.get_mut(id) else { return };
+        let handle = self.handles.get(id);
+        match finished {
+            // Its turn ended while it waited for approval.
+            Finished::Released { .. } if command.output.is_none() => self.end(id, Outcome::Agent),
+            Finished::Released { process, leader, first_output } => {
+                command.start.process = process;
+                if let (Some(handle), Some(leader)) = (handle, leader) {
+                    handle.change(|work| {
+                        work.pid = Some(leader.pid);
+                        work.origin = Origin::Agent { identity: Some(leader.identity()) };
+                    });
+                }
+                self.change_output(id, |output| output.recover_start(first_output.as_deref()));
+            }
+            Finished::Stopped(result) => {
+                let State::Stopping(outcome) = std::mem::replace(&mut command.state, State::Running) else {
+                    return;
+                };
+                match result {
+                    Ok(Stopped { answer, had_processes }) => {
+                        let ended_first = answer == Some(false) || !had_processes;
+                        let deadline = Instant::now() + REPORT_TIMEOUT;
+                        command.state = State::Stopped { outcome, ended_first, deadline };
+                        if command.reported.is_some() {
+                            self.end_stopped(id);
+                        }
+                    }
+                    Err(failure) => {
+                        command.waiters.clear();
+                        if let Some(handle) = handle {
+                            handle.stop_failed(failure);
+                        }
+                        if let Some(outcome) = command.reported.clone() {
+                            self.end(id, outcome);
+                        }
+                    }
+                }
+            }
+            Finished::Ended { model_knows } => {
+                if model_knows && let Some(handle) = handle {
+                    handle.change(|work| work.role = Role::Background);
+                }
+                let outcome = command.reported.clone().unwrap_or(Outcome::Lost);
+                self.end(id, outcome);
+            }
+        }
+    }
+
+    fn on_deadline(&mut self) {
+        let now = Instant::now();
+        let is_due = |command: &Command| command.deadline().is_some_and(|deadline| deadline <= now);
+        let due = self.commands.iter().filter(|(_, command)| is_due(command));
+        for id in Vec::from_iter(due.map(|(id, _)| id.clone())) {
+            match self.commands[&id].state {
+                State::Stopped { .. } => self.end_stopped(&id),
+                _ => self.change_output(&id, Output::stop_holding),
+            }
+        }
+    }
+
+    /// A command that turns out to have ended by itself keeps its own exit code.
+    fn end_stopped(&mut self, id: &CommandId) {
+        let Some(Command { state: State::Stopped { outcome, ended_first, .. }, reported, .. }) =
+            self.commands.get(id)
+        else {
+            return;
+        };
+        let outcome = match reported {
+            Some(exit @ Outcome::Exit(_)) if *ended_first => exit,
+            _ => outcome,
+        };
+        self.end(id, outcome.clone());
+    }
+
+    fn end(&mut self, id: &CommandId, outcome: Outcome) {
+        self.change_output(id, Output::close);
+        if let Some(handle) = self.handles.remove(id) {
+            handle.end(outcome);
+        }
+        self.commands.remove(id);
+    }
+}
+
+impl Command {
+    fn new(start: CommandStart) -> Self {
+        Self {
+            start,
+            output: None,
+            in_background: false,
+            reported: None,
+            state: State::Running,
+            waiters: Vec::new(),
+        }
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        match self.state {
+            State::Stopped { deadline, .. } => Some(deadline),
+            _ => self.output.as_ref()?.deadline(),
+        }
+    }
+}
+
+fn reach(terminals: &Terminals, id: &CommandId) -> Reach {
+    Reach::marked(terminals.keeper(), &format!("CODEX_TOOL_CALL_ID={}", id.item), None)
+}
+
+/// Finds what Codex does not report of a command that has gone to the background.
+async fn look_up(terminals: Terminals, id: CommandId, known: Option<String>) -> Finished {
+    let leader = Process::eldest(Family::new(reach(&terminals, &id)).scan().await);
+    let process = if known.is_some() { known } else { terminals.find(&id).await.unwrap_or_default() };
+    let first_output = match &process {
+        Some(process) => terminals.first_output(&id.thread, process).await,
+        None => None,
+    };
+    Finished::Released { process, leader, first_output }
+}
