@@ -125,7 +125,10 @@ impl Screen {
         }
         paint += &screen.state_formatted();
         if !scroll_region.is_empty() {
-            paint += &format!("\x1b7{scroll_region}\x1b8");
+            // Setting the region moves the cursor. Saving the cursor would overwrite what the program has saved.
+            paint += &scroll_region;
+            paint += &screen.cursor_state_formatted();
+            paint += &screen.attributes_formatted();
         }
         paint.into_bytes()
     }
