@@ -1,17 +1,16 @@
 //! The subcommands that type into a piece of work: `send` and `attach`.
 
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
 use clap::Subcommand;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::mpsc;
 
 use super::client::Client;
 use super::logs::{exit_code, follow};
-use super::run::ensure_supported;
+use super::run::{ensure_supported, offer_input, stdin_chunks};
 use super::servers::Target;
 use super::table::complain;
 use crate::http::backroom::terminal::Typed;
@@ -22,8 +21,6 @@ use crate::process::terminal::{self, AttachEnd, DETACH_KEY, OwnTerminal, Termina
 use crate::work::Outcome;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// A longer line is sent in parts.
-const MAX_LINE_BYTES: usize = 64 << 10;
 
 #[derive(Subcommand)]
 pub enum Verb {
@@ -56,15 +53,12 @@ pub async fn perform(verb: Verb) -> anyhow::Result<ExitCode> {
             if text.is_some() && keys.is_empty() {
                 line.push('\n');
             }
-            send(&client, &id, &Typed { text: Some(line), keys, close: eof }).await?;
+            let typed = Typed { text: Some(line), keys, close: eof };
+            client.post::<()>(&format!("/backroom/work/{id}/input"), &typed).await?;
             Ok(ExitCode::SUCCESS)
         }
         Verb::Attach(target) => attach(target).await,
     }
-}
-
-async fn send(client: &Client, id: &ShellId, typed: &Typed) -> anyhow::Result<()> {
-    client.post(&format!("/backroom/work/{id}/input"), typed).await
 }
 
 async fn attach(target: Target) -> anyhow::Result<ExitCode> {
@@ -85,10 +79,9 @@ async fn attach(target: Target) -> anyhow::Result<ExitCode> {
 
 /// Says why the attachment is over. If the work has ended, the exit code is the one that `wait` gives.
 fn report_end(id: &ShellId, end: AttachEnd) -> anyhow::Result<ExitCode> {
-    let detached = "keeps running".to_owned();
     let (state, code) = match end {
-        AttachEnd::Detached => (detached, 0),
-        AttachEnd::Signalled(signal) => (detached, 128 + signal),
+        AttachEnd::Detached => ("keeps running".to_owned(), 0),
+        AttachEnd::Signalled(signal) => ("keeps running".to_owned(), 128 + signal),
         AttachEnd::Ended(outcome) => (outcome.to_string(), code_of(&outcome)),
         AttachEnd::Refused(reason) => bail!("cannot attach to {id}: {reason}"),
         AttachEnd::Disconnected => bail!("the keeper of {id} went away"),
@@ -126,7 +119,7 @@ async fn attach_by_lines(client: &Client, id: &ShellId) -> anyhow::Result<ExitCo
     };
     let end = tokio::select! {
         ended = follow(client, id) => return Ok(exit_code(&ended?)),
-        () = send_lines_until_detached(client, id) => AttachEnd::Detached,
+        () = send_lines_until_detached(client.clone(), id) => AttachEnd::Detached,
         _ = interrupt.recv() => AttachEnd::Signalled(libc::SIGINT),
         _ = terminate.recv() => AttachEnd::Signalled(libc::SIGTERM),
         _ = hangup.recv() => AttachEnd::Signalled(libc::SIGHUP),
@@ -136,50 +129,23 @@ async fn attach_by_lines(client: &Client, id: &ShellId) -> anyhow::Result<ExitCo
     report_end(id, end)
 }
 
-/// The end of standard input is not a reason to detach: `echo yes | backroom attach ID` shows what follows.
-async fn send_lines_until_detached(client: &Client, id: &ShellId) {
-    let (sender, mut events) = mpsc::channel(1);
-    std::thread::spawn(move || read_lines(&sender));
-    while let Some(event) = events.recv().await {
-        let Keyboard::Lines(text) = event else { return };
-        if let Err(error) = send(client, id, &Typed { text: Some(text), ..Typed::default() }).await {
+/// The end of piped input is no reason to detach: `echo yes | backroom attach ID` shows what follows.
+async fn send_lines_until_detached(mut client: Client, id: &ShellId) {
+    let is_terminal = io::stdin().is_terminal();
+    let mut lines = stdin_chunks();
+    while let Some(text) = lines.recv().await {
+        if is_terminal && text.as_bytes().contains(&DETACH_KEY) {
+            return;
+        }
+        if text.is_empty() {
+            continue;
+        }
+        let typed = Typed { text: Some(text), ..Typed::default() };
+        if let Err(error) = offer_input(&mut client, id, &typed).await {
             complain(&error);
         }
     }
-    std::future::pending().await
-}
-
-enum Keyboard {
-    Lines(String),
-    Detach,
-}
-
-fn read_lines(events: &mpsc::Sender<Keyboard>) {
-    let is_terminal = io::stdin().is_terminal();
-    let mut unsent = Vec::new();
-    let mut buffer = [0; 4096];
-    loop {
-        let length = io::stdin().read(&mut buffer).unwrap_or(0);
-        // On a terminal, an empty read is Ctrl-D.
-        if is_terminal && (length == 0 || buffer[..length].contains(&DETACH_KEY)) {
-            let _ = events.blocking_send(Keyboard::Detach);
-            return;
-        }
-        unsent.extend_from_slice(&buffer[..length]);
-        let complete = match memchr::memrchr(b'\n', &unsent) {
-            _ if length == 0 => unsent.len(),
-            Some(newline) => newline + 1,
-            // A character that is incomplete waits for its other bytes.
-            None if unsent.len() > MAX_LINE_BYTES => {
-                unsent.len() - unsent.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len())
-            }
-            None => 0,
-        };
-        let text = String::from_utf8_lossy(&unsent[..complete]).into_owned();
-        unsent.drain(..complete);
-        let is_unwanted = !text.is_empty() && events.blocking_send(Keyboard::Lines(text)).is_err();
-        if is_unwanted || length == 0 {
-            return;
-        }
+    if !is_terminal {
+        std::future::pending().await
     }
 }
