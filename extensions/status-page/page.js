@@ -5,9 +5,9 @@ const RECONNECT_PAUSE = 1000;
 /** However fast work changes, the stream has the list read again no more often than this. */
 const REFRESH_PAUSE = 200;
 /** How long a browser is given to save a download. */
-const DOWNLOAD_PATIENCE = 60_000;
+const DOWNLOAD_TIMEOUT = 60_000;
 
-/** @typedef {{title: string, directory: string, session?: string, agenda?: Agenda, work: Work[]}} Group */
+/** @typedef {{title: string, directory: string, session?: string, plans?: Plans, work: Work[]}} Group */
 
 /**
  * One group for each session, and one for each directory's work that has none. Those with running work are first.
@@ -18,15 +18,15 @@ function groupsOf({ work, sessions }) {
   const groups = new Map();
   /** @param {string | undefined} session @param {string} directory */
   const groupOf = (session, directory) => {
-    const agenda = session ? sessions[session] : undefined;
-    const title = agenda?.title || session || "No session";
+    const plans = session ? sessions[session] : undefined;
+    const title = plans?.title || session || "No session";
     const key = session ?? directory;
-    const group = groups.get(key) ?? { title, directory: agenda?.directory ?? directory, session, agenda, work: [] };
+    const group = groups.get(key) ?? { title, directory: plans?.directory ?? directory, session, plans, work: [] };
     groups.set(key, group);
     return group;
   };
   for (const item of work.filter(isRunning)) groupOf(item.sessionID, item.directory).work.push(item);
-  for (const [id, agenda] of Object.entries(sessions)) if (agenda.live && hasAgenda(agenda)) groupOf(id, "");
+  for (const [id, plans] of Object.entries(sessions)) if (plans.live && hasPlans(plans)) groupOf(id, "");
   for (const item of work.filter((item) => !isRunning(item))) groupOf(item.sessionID, item.directory).work.push(item);
   return groups;
 }
@@ -36,7 +36,7 @@ class StatusPage {
   #redraw = () => this.#draw();
   #feed = new Feed(this.#server.overview, this.#redraw);
   #actions = new Actions(this.#redraw, this.#feed.poller.wake);
-  /** @type {Opened | undefined} */
+  /** @type {OpenWork | undefined} */
   #opened;
 
   start() {
@@ -82,12 +82,12 @@ class StatusPage {
 
   #draw() {
     const overview = this.#feed.latest;
-    const scene = { now: this.#feed.now, backend: this.#server, actions: this.#actions };
+    const context = { now: this.#feed.now, backend: this.#server, actions: this.#actions };
     const wanted = location.hash.replace(/^#\/?/, "");
-    this.#opened = Opened.showing(
+    this.#opened = OpenWork.showing(
       this.#opened,
       overview?.work.find(({ id }) => id === wanted),
-      (work) => new Opened(this.#server, work, PAGE_LOG_BYTES, this.#redraw),
+      (work) => new OpenWork(this.#server, work, PAGE_LOG_BYTES, this.#redraw),
     );
     const running = overview?.work.filter(isRunning) ?? [];
     const waiting = running.filter((work) => work.waitingForInput).length;
@@ -96,55 +96,55 @@ class StatusPage {
     document.title = overview ? `${stale ? "Stale" : summary} · backroom` : "backroom";
     draw(
       document.body,
-      h("header", {}, h("h1", {}, "backroom"), overview && h("p.aside", {}, summary)),
+      h("header", {}, h("h1", {}, "backroom"), overview && h("p.muted", {}, summary)),
       this.#feed.notice(),
       h(
         stale ? "main.stale" : "main",
         { "data-shows": wanted ? "work" : "list" },
-        h("nav", { "aria-label": "Work" }, overview && this.#listSketch(scene, overview)),
-        overview && (this.#opened ? this.#workSketch(scene, this.#opened) : this.#blankSketch(wanted)),
+        h("nav", { "aria-label": "Work" }, overview && this.#renderList(context, overview)),
+        overview && (this.#opened ? this.#renderWork(context, this.#opened) : this.#renderBlank(wanted)),
       ),
     );
-    this.#opened?.log.settle();
+    this.#opened?.log.restoreScroll();
   }
 
-  /** @param {Scene} scene @param {Overview} overview */
-  #listSketch(scene, overview) {
+  /** @param {Context} context @param {Overview} overview */
+  #renderList(context, overview) {
     const row = (/** @type {Work} */ work) =>
-      rowSketch(work, scene.now, {
+      renderRow(work, context.now, {
         "aria-current": work.id === this.#opened?.work.id && "true",
         onclick: () => location.assign(`#/${work.id}`),
       });
-    const groups = [...groupsOf(overview)].map(([key, { title, directory, session, agenda, work }]) =>
+    const groups = [...groupsOf(overview)].map(([key, { title, directory, session, plans, work }]) =>
       h(
         "section",
         { key },
-        h("h2", {}, title, h("span.aside", {}, directory)),
-        session && agenda && hasAgenda(agenda) && agendaSketch(scene, session, agenda),
+        h("h2", {}, title, h("span.muted", {}, directory)),
+        session && plans && hasPlans(plans) && renderPlans(context, session, plans),
         work.map(row),
       ),
     );
     const endings = overview.work.filter((work) => !isRunning(work)).length;
     return [
       groups,
-      groups.length === 0 && h("p.aside", {}, "No work yet. Try: backroom run -- sleep 60"),
-      endings >= LISTED_ENDINGS && h("p.aside", {}, `Only the ${LISTED_ENDINGS} newest endings are listed.`),
+      groups.length === 0 && h("p.muted", {}, "No work yet. Try: backroom run -- sleep 60"),
+      endings >= LISTED_ENDINGS && h("p.muted", {}, `Only the ${LISTED_ENDINGS} newest endings are listed.`),
     ];
   }
 
   /** @param {string} wanted */
-  #blankSketch(wanted) {
+  #renderBlank(wanted) {
     const words = wanted ? "That work is not in the list." : "Choose a piece of work to see its output.";
-    return h("article.blank", { key: "blank" }, h("p.aside", {}, words), wanted && this.#backSketch());
+    return h("article.blank", { key: "blank" }, h("p.muted", {}, words), wanted && this.#renderBack());
   }
 
-  #backSketch() {
+  #renderBack() {
     return h("a.button.back", { href: "#" }, "‹ All work");
   }
 
-  /** @param {Scene} scene @param {Opened} opened */
-  #workSketch(scene, { work, log, journal }) {
-    const { actions, now } = scene;
+  /** @param {Context} context @param {OpenWork} opened */
+  #renderWork(context, { work, log, journal }) {
+    const { actions, now } = context;
     const [download, input] = [`download ${work.id}`, `input ${work.id}`];
     const look = { key: "input", label: "Input", action: "Send", busy: actions.isPending(input) };
     return h(
@@ -153,19 +153,19 @@ class StatusPage {
       h(
         "div.heading",
         {},
-        this.#backSketch(),
-        h("div.title", {}, h("h2.command", { id: "heading", tabindex: -1 }, work.command), stateSketch(work, now)),
+        this.#renderBack(),
+        h("div.title", {}, h("h2.command", { id: "heading", tabindex: -1 }, work.command), renderState(work, now)),
         actions.button(download, ["Download log", "Reading…"], () => this.#download(work)),
       ),
       actions.failure(download),
-      stopSketch(scene, work),
+      renderStop(context, work),
       h(
         "details.more",
         { key: "more" },
         h("summary", {}, "Details and events"),
-        h("div", {}, factsSketch(work, now), journal.sketch()),
+        h("div", {}, renderFacts(work, now), journal.render()),
       ),
-      log.sketch(),
+      log.render(),
       actions.failure(input),
       work.takesInput &&
         lineForm({ ...look, placeholder: "Type a line of input" }, (field) =>
@@ -187,7 +187,7 @@ class StatusPage {
   async #download(work) {
     const href = URL.createObjectURL(await this.#server.wholeLog(work));
     Object.assign(document.createElement("a"), { href, download: `${work.id}.log` }).click();
-    setTimeout(() => URL.revokeObjectURL(href), DOWNLOAD_PATIENCE);
+    setTimeout(() => URL.revokeObjectURL(href), DOWNLOAD_TIMEOUT);
   }
 }
 

@@ -2,12 +2,13 @@
 
 const LISTED_ENDINGS = 50;
 /** Longer than the 10 s that a stop may take. */
-const REQUEST_PATIENCE = 15_000;
+const REQUEST_TIMEOUT = 15_000;
 /** Two heartbeats, and some slack. */
-const STREAM_PATIENCE = 25_000;
+const STREAM_TIMEOUT = 25_000;
 const DOWNLOAD_PAGE_BYTES = 1 << 20;
 const MAX_SIGNAL_CHARS = 4096;
-const SHUT_OUT = "This page is no longer let in. Run backroom open for a new link, or reload and give the password.";
+const NOT_AUTHORIZED =
+  "This page is no longer let in. Run backroom open for a new link, or reload and give the password.";
 
 /** @typedef {{type: "hello" | "changed" | "heartbeat", revision: number, run?: string}} Signal */
 
@@ -17,7 +18,7 @@ class Connection {
   run = document.documentElement.dataset.run;
   /** Empty when the browser holds the password instead. */
   #key = this.#claimKey();
-  #shutOut = false;
+  #unauthorized = false;
 
   /** A link's key comes with the page once, and is then kept for reloads and other tabs. */
   #claimKey() {
@@ -71,11 +72,11 @@ class Connection {
    * @returns {AsyncGenerator<Signal>}
    */
   async *signals() {
-    const hangUp = new AbortController();
-    const watch = () => setTimeout(() => hangUp.abort(), STREAM_PATIENCE);
+    const controller = new AbortController();
+    const watch = () => setTimeout(() => controller.abort(), STREAM_TIMEOUT);
     let watchdog = watch();
     try {
-      const { body } = await this.#send("page/changes", undefined, hangUp.signal);
+      const { body } = await this.#send("page/changes", undefined, controller.signal);
       const reader = body?.pipeThrough(new TextDecoderStream()).getReader();
       for (let pending = ""; reader && pending.length < MAX_SIGNAL_CHARS; ) {
         const { done, value } = await reader.read();
@@ -88,7 +89,7 @@ class Connection {
       }
     } finally {
       clearTimeout(watchdog);
-      hangUp.abort();
+      controller.abort();
     }
   }
 
@@ -98,9 +99,9 @@ class Connection {
   }
 
   /** @param {string} route @param {object} [body] With one, it is a POST. */
-  async #send(route, body, signal = AbortSignal.timeout(REQUEST_PATIENCE)) {
+  async #send(route, body, signal = AbortSignal.timeout(REQUEST_TIMEOUT)) {
     // Each further try would have the browser ask for the password again.
-    if (this.#shutOut) throw new Error(SHUT_OUT);
+    if (this.#unauthorized) throw new Error(NOT_AUTHORIZED);
     const response = await fetch(`${location.origin}${location.pathname}${route}`, {
       signal,
       cache: "no-store",
@@ -111,9 +112,9 @@ class Connection {
     }).catch(() => {
       throw new Error("The server does not answer. If it has moved to another port, run backroom open.");
     });
-    this.#shutOut ||= response.status === 401;
-    if (this.#shutOut) throw new Error(SHUT_OUT);
-    if (!response.ok) throw new Refused(response.status, await response.text());
+    this.#unauthorized ||= response.status === 401;
+    if (this.#unauthorized) throw new Error(NOT_AUTHORIZED);
+    if (!response.ok) throw new ServerError(response.status, await response.text());
     return response;
   }
 }

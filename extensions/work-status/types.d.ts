@@ -53,14 +53,14 @@ interface WakeSource {
   items: { id: string; description?: string; startedAtMs?: number }[];
 }
 
-interface Agenda {
+interface Plans {
   live: boolean;
   todo: Phase[];
   goal?: Goal | null;
   wakeSources: WakeSource[];
 }
 
-interface Snapshot extends Agenda {
+interface Snapshot extends Plans {
   generatedAt: number;
   work: Work[];
 }
@@ -69,7 +69,7 @@ interface Overview {
   revision: number;
   generatedAt: number;
   work: Work[];
-  sessions: Record<string, Agenda & { title?: string; directory: string }>;
+  sessions: Record<string, Plans & { title?: string; directory: string }>;
 }
 
 interface OutputPage {
@@ -103,11 +103,11 @@ interface Backend {
 }
 
 /** An element as it should be. */
-interface Sketch {
+interface VNode {
   tag: string;
   attributes: Record<string, unknown>;
   children: Part[];
 }
 
 /** What a view may return. Only a string can be text, and none is ever markup. */
-type Part = Sketch | HTMLElement | string | false | null | undefined | Part[];
+type Part = VNode | HTMLElement | string | false | null | undefined | Part[];

@@ -31,13 +31,13 @@ const EXTENSION: &[(&str, &str)] = &embedded![
     "service/main.js",
     "service/servers.js",
     "view/actions.js",
-    "view/agenda.js",
+    "view/plans.js",
     "view/dom.js",
     "view/journal.js",
     "view/log.js",
     "view/polling.js",
     "view/view.css",
-    "view/words.js",
+    "view/format.js",
     "view/work.css",
     "view/work.js"
 ];

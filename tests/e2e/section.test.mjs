@@ -50,14 +50,14 @@ checkSection("output comes line by line, as text, through a reload, until a real
   await shows(log, "after the reload");
 });
 
-checkSection("the agenda shows, counts down, fires, and clears with its agent", async (s, t) => {
+checkSection("the plans shows, counts down, fires, and clears with its agent", async (s, t) => {
   await s.turn(t.session, "TODO\nGOAL");
   const frame = await t.open();
-  const agenda = frame.locator(".agenda");
-  await shows(agenda, /Build\s+0 of 1\s+Write <b>parser<\/b>\s+Old idea/);
-  await shows(agenda, /reminders will wake the agent\s+Check CI/);
+  const plans = frame.locator(".plans");
+  await shows(plans, /Build\s+0 of 1\s+Write <b>parser<\/b>\s+Old idea/);
+  await shows(plans, /reminders will wake the agent\s+Check CI/);
   const secondsLeft = async () => {
-    const [, minutes, seconds] = /Goal timer fires in (\d+)m (\d+)s/.exec(await agenda.innerText());
+    const [, minutes, seconds] = /Goal timer fires in (\d+)m (\d+)s/.exec(await plans.innerText());
     return minutes * 60 + Number(seconds);
   };
   const first = await secondsLeft();
@@ -68,7 +68,7 @@ checkSection("the agenda shows, counts down, fires, and clears with its agent", 
 
   await s.ok("POST", `/api/session/${t.session}/prompt`, { text: "CRASH" });
   await gone(frame.getByText("reminders"));
-  await shows(agenda, "Write <b>parser</b>");
+  await shows(plans, "Write <b>parser</b>");
 });
 
 checkSection("Stop is offered only where it works, and says what it costs and why it failed", async (s, t) => {

@@ -2,7 +2,7 @@
 
 const ENVELOPE = { channel: "openchamber.sdk", v: 1 };
 /** The host drops a message that it does not like without a word, and gives its own service 20 s. */
-const HOST_PATIENCE = 22_000;
+const HOST_TIMEOUT = 22_000;
 
 /** @typedef {{mode: string, tokens: Record<string, string>}} Theme */
 
@@ -32,7 +32,7 @@ class Host {
     const id = String(++this.#count);
     return new Promise((resolve, reject) => {
       const giveUp = () => this.#waiting.get(id)?.({ ok: false, error: "OpenChamber did not answer" });
-      const timer = setTimeout(giveUp, HOST_PATIENCE);
+      const timer = setTimeout(giveUp, HOST_TIMEOUT);
       this.#waiting.set(id, ({ ok, payload, error }) => {
         clearTimeout(timer);
         this.#waiting.delete(id);
@@ -55,7 +55,7 @@ class Host {
     const query = Object.fromEntries(Object.entries(values).map(([name, value]) => [name, String(value)]));
     const send = async () => {
       const { status, body } = await this.request("service-request", { method, path, query });
-      if (status >= 300) throw new Refused(status, body);
+      if (status >= 300) throw new ServerError(status, body);
       return body ? JSON.parse(body) : undefined;
     };
     if (method === "POST") return send();

@@ -1,4 +1,4 @@
-// The Work Status section: the agenda and the work of the session that OpenChamber has on screen.
+// The Work Status section: the plans and the work of the session that OpenChamber has on screen.
 
 const SECTION_LOG_BYTES = 32 << 10;
 const STATE_DIR_KEY = "stateDir";
@@ -10,7 +10,7 @@ const MAX_HEIGHT = 10_000;
 class SessionView {
   /** @type {string | undefined} */
   #wanted;
-  /** @type {Opened | undefined} */
+  /** @type {OpenWork | undefined} */
   opened;
 
   /** @param {Host} host @param {string} session @param {string} stateDir @param {() => void} onChange */
@@ -38,27 +38,27 @@ class SessionView {
   }
 
   /** @returns {Part} */
-  sketch() {
+  render() {
     const { feed, backend, actions } = this;
     const snapshot = feed.latest;
-    if (!snapshot) return feed.notice() || h("p.aside", {}, "Loading…");
-    const scene = { now: feed.now, backend, actions };
+    if (!snapshot) return feed.notice() || h("p.muted", {}, "Loading…");
+    const context = { now: feed.now, backend, actions };
     const wanted = snapshot.work.find(({ id }) => id === this.#wanted);
-    this.opened = Opened.showing(
+    this.opened = OpenWork.showing(
       this.opened,
       wanted,
-      (work) => new Opened(backend, work, SECTION_LOG_BYTES, this.onChange),
+      (work) => new OpenWork(backend, work, SECTION_LOG_BYTES, this.onChange),
     );
-    const rows = snapshot.work.map((work) => this.#workSketch(scene, work));
+    const rows = snapshot.work.map((work) => this.#renderWork(context, work));
     return [
       feed.notice(),
-      hasAgenda(snapshot) && agendaSketch(scene, this.session, snapshot),
-      rows.length > 0 ? h("ul.works", { key: "works" }, rows) : h("p.aside", {}, "No background work."),
+      hasPlans(snapshot) && renderPlans(context, this.session, snapshot),
+      rows.length > 0 ? h("ul.works", { key: "works" }, rows) : h("p.muted", {}, "No background work."),
     ];
   }
 
-  /** @param {Scene} scene @param {Work} work */
-  #workSketch(scene, work) {
+  /** @param {Context} context @param {Work} work */
+  #renderWork(context, work) {
     const opened = this.opened?.work.id === work.id ? this.opened : undefined;
     const toggle = () => {
       this.#wanted = opened ? undefined : work.id;
@@ -71,15 +71,15 @@ class SessionView {
     return h(
       "li",
       { key: work.id, onkeydown },
-      rowSketch(work, scene.now, { "aria-expanded": String(Boolean(opened)), onclick: toggle }),
+      renderRow(work, context.now, { "aria-expanded": String(Boolean(opened)), onclick: toggle }),
       opened &&
         h(
           "div.opened",
           {},
-          opened.log.sketch(),
-          stopSketch(scene, work),
-          factsSketch(work, scene.now),
-          opened.journal.sketch(),
+          opened.log.render(),
+          renderStop(context, work),
+          renderFacts(work, context.now),
+          opened.journal.render(),
         ),
     );
   }
@@ -89,7 +89,7 @@ class Section {
   #host = new Host();
   #actions = new Actions(
     () => this.#draw(),
-    () => this.#aim(),
+    () => this.#updateView(),
   );
   /** @type {string | undefined} */
   #session;
@@ -109,7 +109,7 @@ class Section {
       onSession: (session) => {
         this.#session = session;
         if (this.#stateDir === undefined) this.#actions.perform("settings", () => this.#loadSetting());
-        this.#aim();
+        this.#updateView();
       },
     });
     new ResizeObserver(() => {
@@ -138,7 +138,7 @@ class Section {
   }
 
   /** Points the view at the session and the state directory that are wanted now. */
-  #aim() {
+  #updateView() {
     const [session, stateDir] = [this.#session, this.#stateDir];
     if (this.#view?.session !== session || this.#view?.stateDir !== stateDir) {
       this.#view?.close();
@@ -151,19 +151,19 @@ class Section {
   #draw() {
     const view = this.#view;
     const waiting = this.#stateDir === undefined ? "Loading…" : "No session is open.";
-    const main = h(view?.feed.poller.error ? "main.stale" : "main", {}, view?.sketch() ?? h("p.aside", {}, waiting));
-    draw(document.body, main, this.#settingsSketch());
-    view?.opened?.log.settle();
+    const main = h(view?.feed.poller.error ? "main.stale" : "main", {}, view?.render() ?? h("p.muted", {}, waiting));
+    draw(document.body, main, this.#renderSettings());
+    view?.opened?.log.restoreScroll();
   }
 
-  #settingsSketch() {
+  #renderSettings() {
     const look = { key: "form", label: "State directory", action: "Save", placeholder: "~/.local/share/backroom" };
     const failure = this.#actions.failure("settings");
     return h(
       "details.settings",
       { open: Boolean(failure) },
       h("summary", {}, "Settings"),
-      h("p.aside", {}, "The state directory of backroom. Leave it empty for the usual one."),
+      h("p.muted", {}, "The state directory of backroom. Leave it empty for the usual one."),
       lineForm({ ...look, value: this.#stateDir }, ({ value }) =>
         this.#actions.perform("settings", () => this.#saveSetting(value.trim())),
       ),

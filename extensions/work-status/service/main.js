@@ -1,11 +1,11 @@
 // The extension's service. The section has no network, so OpenChamber runs this to relay its requests.
 const { createHash, timingSafeEqual } = require("node:crypto");
 const http = require("node:http");
-const { Refusal, ask, askAll, stateDirectory } = require("./servers.js");
+const { HttpError, ask, askAll, stateDirectory } = require("./servers.js");
 
 // A read and a change together stay under the 20 s after which OpenChamber restarts the service.
-const READ_PATIENCE = 4000;
-const CHANGE_PATIENCE = 14_000;
+const READ_TIMEOUT = 4000;
+const CHANGE_TIMEOUT = 14_000;
 
 const { OPENCHAMBER_SERVICE_PORT: PORT, OPENCHAMBER_SERVICE_TOKEN: TOKEN } = process.env;
 
@@ -24,7 +24,7 @@ class Query {
   id(name, prefix) {
     const id = this.values.get(name) ?? "";
     if (id.startsWith(prefix) && /^[\w-]{1,128}$/.test(id)) return id;
-    throw new Refusal(400, `${name}: expected an id made of "${prefix}" and then letters, digits, "-" or "_"`);
+    throw new HttpError(400, `${name}: expected an id made of "${prefix}" and then letters, digits, "-" or "_"`);
   }
 
   /** @param {string[]} names */
@@ -41,14 +41,14 @@ const runs = ({ work }, id) => work.some((item) => item.status === "running" && 
  * @param {Query} query
  */
 const snapshot = ({ state, session }) =>
-  askAll(state, session, READ_PATIENCE, { best: (body) => body.live, good: runs });
+  askAll(state, session, READ_TIMEOUT, { best: (body) => body.live, good: runs });
 
 /**
  * Sends a change to the one server that gave `found`.
  * @param {import("./servers.js").Answer} found
  * @param {string} route
  */
-const change = (found, route) => (found.status === 200 ? ask(found.server, "POST", route, CHANGE_PATIENCE) : found);
+const change = (found, route) => (found.status === 200 ? ask(found.server, "POST", route, CHANGE_TIMEOUT) : found);
 
 /** @type {Record<string, (query: Query) => Promise<Reply>>} */
 const ROUTES = {
@@ -56,13 +56,13 @@ const ROUTES = {
   // Logs and journals are in the state directory, so any server can read them.
   "GET /output": (query) => {
     const route = `${query.session}/work/${query.id("id", "sh_")}/output?${query.only("cursor", "limit")}`;
-    return askAll(query.state, route, READ_PATIENCE);
+    return askAll(query.state, route, READ_TIMEOUT);
   },
   "GET /events": (query) =>
-    askAll(query.state, `${query.session}/events?${query.only("after_seq", "limit")}`, READ_PATIENCE),
+    askAll(query.state, `${query.session}/events?${query.only("after_seq", "limit")}`, READ_TIMEOUT),
   "POST /stop": async (query) => {
     const id = query.id("id", "sh_");
-    const owner = await askAll(query.state, query.session, READ_PATIENCE, { best: (body) => runs(body, id) });
+    const owner = await askAll(query.state, query.session, READ_TIMEOUT, { best: (body) => runs(body, id) });
     return change(owner, `${query.session}/work/${id}/stop`);
   },
   "POST /goal/fire": async (query) => change(await snapshot(query), `${query.session}/goal/fire`),
@@ -77,12 +77,12 @@ const digest = (text) => createHash("sha256").update(text).digest();
  */
 async function answer({ method, url = "", headers }) {
   if (!timingSafeEqual(digest(headers.authorization ?? ""), digest(`Bearer ${TOKEN}`))) {
-    throw new Refusal(401, "Authentication required");
+    throw new HttpError(401, "Authentication required");
   }
   const { pathname, searchParams } = new URL(url, "http://service");
   const name = `${method} ${pathname}`;
   if (name === "GET /health") return { status: 200, body: "{}" };
-  if (!Object.hasOwn(ROUTES, name)) throw new Refusal(404, `The service has no route ${name}`);
+  if (!Object.hasOwn(ROUTES, name)) throw new HttpError(404, `The service has no route ${name}`);
   return ROUTES[name](new Query(searchParams));
 }
 
@@ -95,7 +95,7 @@ http
   .createServer(async (request, response) => {
     // Every request gets an answer: OpenChamber takes a dropped connection for a failed service.
     const { status, body } = await answer(request).catch((error) => ({
-      status: error instanceof Refusal ? error.status : 502,
+      status: error instanceof HttpError ? error.status : 502,
       body: JSON.stringify({ message: error.message }),
     }));
     response.writeHead(status, { "content-type": "application/json" }).end(body);

@@ -21,7 +21,7 @@ const LOOPBACK_FOR = new Map([
 /** @typedef {{server: Server, status: number, body: string}} Answer */
 
 /** An error that the section shows as it is. */
-class Refusal extends Error {
+class HttpError extends Error {
   /** @param {number} status @param {string} message */
   constructor(status, message) {
     super(message);
@@ -36,7 +36,7 @@ function stateDirectory(setting) {
     return path.join(path.isAbsolute(data) ? data : path.join(os.homedir(), ".local/share"), "backroom");
   }
   const directory = setting.replace(/^~(?=\/|$)/, () => os.homedir());
-  if (!path.isAbsolute(directory)) throw new Refusal(400, "The state directory must start with / or ~/");
+  if (!path.isAbsolute(directory)) throw new HttpError(400, "The state directory must start with / or ~/");
   return directory;
 }
 
@@ -75,18 +75,18 @@ async function findServers(state) {
  * @param {Server} server
  * @param {string} method
  * @param {string} route Beneath `/backroom/work-status/`.
- * @param {number} patience In milliseconds.
+ * @param {number} timeout In milliseconds.
  * @returns {Promise<Answer>}
  */
-async function ask(server, method, route, patience) {
+async function ask(server, method, route, timeout) {
   const { host, port, token } = server;
   const headers = { authorization: `Bearer ${token}` };
   const options = { host, port, method, headers, path: `/backroom/work-status/${route}`, agent: false };
   /** @type {http.IncomingMessage} */
   const response = await new Promise((resolve, reject) => {
-    const signal = AbortSignal.timeout(patience);
+    const signal = AbortSignal.timeout(timeout);
     const fail = (/** @type {Error} */ error) =>
-      reject(signal.aborted ? new Refusal(504, `backroom did not answer within ${patience / 1000} s`) : error);
+      reject(signal.aborted ? new HttpError(504, `backroom did not answer within ${timeout / 1000} s`) : error);
     http
       .request({ ...options, signal }, resolve)
       .on("error", fail)
@@ -96,7 +96,7 @@ async function ask(server, method, route, patience) {
   let size = 0;
   for await (const chunk of response) {
     size += chunk.length;
-    if (size > MAX_ANSWER_BYTES) throw new Refusal(502, `backroom's answer has more than ${MAX_ANSWER_BYTES} bytes`);
+    if (size > MAX_ANSWER_BYTES) throw new HttpError(502, `backroom's answer has more than ${MAX_ANSWER_BYTES} bytes`);
     chunks.push(chunk);
   }
   return { server, status: response.statusCode ?? 502, body: Buffer.concat(chunks).toString() };
@@ -107,12 +107,12 @@ async function ask(server, method, route, patience) {
  * server's that is `good`, then one that succeeded, and then a refusal.
  * @param {string} state
  * @param {string} route
- * @param {number} patience
+ * @param {number} timeout
  * @param {{best?: (body: any) => boolean, good?: (body: any) => boolean}} [wish]
  * @returns {Promise<Answer>}
  */
-async function askAll(state, route, patience, { best = () => true, good = best } = {}) {
-  const asked = (await findServers(state)).map((server) => ask(server, "GET", route, patience));
+async function askAll(state, route, timeout, { best = () => true, good = best } = {}) {
+  const asked = (await findServers(state)).map((server) => ask(server, "GET", route, timeout));
   /** @param {Answer} answer @param {(body: any) => boolean} test */
   const meets = (answer, test) => {
     try {
@@ -133,10 +133,10 @@ async function askAll(state, route, patience, { best = () => true, good = best }
     if (chosen) return chosen;
     const reasons = settled.map((one) => one.status === "rejected" && one.reason);
     throw (
-      reasons.find((reason) => reason instanceof Refusal) ??
-      new Refusal(503, `No backroom server is running on loopback with the state directory ${state}`)
+      reasons.find((reason) => reason instanceof HttpError) ??
+      new HttpError(503, `No backroom server is running on loopback with the state directory ${state}`)
     );
   });
 }
 
-module.exports = { Refusal, ask, askAll, stateDirectory };
+module.exports = { HttpError, ask, askAll, stateDirectory };

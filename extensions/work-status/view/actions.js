@@ -26,7 +26,7 @@ class Actions {
     try {
       await change();
     } catch (error) {
-      this.#failure = { name, reason: reasonOf(error) };
+      this.#failure = { name, reason: errorMessage(error) };
     }
     this.#pending.delete(name);
     this.onChange();

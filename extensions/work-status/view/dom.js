@@ -1,14 +1,14 @@
 // Draws sketches into the document, keeping the nodes that are there, and with them focus and selection.
 // The scripts of a view are classic scripts that share one scope, as OpenChamber loads no modules.
 
-/** @type {WeakMap<Node, {key: string, attributes: Sketch["attributes"]}>} */
+/** @type {WeakMap<Node, {key: string, attributes: VNode["attributes"]}>} */
 const drawn = new WeakMap();
 
 /**
  * @param {string} selector A tag and its classes, as in `p.note.warning`.
- * @param {Sketch["attributes"]} attributes `key` names it among its siblings. A function is an event handler.
+ * @param {VNode["attributes"]} attributes `key` names it among its siblings. A function is an event handler.
  * @param {Part[]} children
- * @returns {Sketch}
+ * @returns {VNode}
  */
 function h(selector, attributes, ...children) {
   const [tag, ...classes] = selector.split(".");
@@ -28,13 +28,13 @@ const flatten = (part) => (Array.isArray(part) ? part.flatMap(flatten) : [part])
 
 /** @param {HTMLElement} parent @param {Part[]} parts */
 function drawChildren(parent, parts) {
-  const spare = new Map([...parent.childNodes].map((node) => [drawn.get(node)?.key, node]));
+  const reusable = new Map([...parent.childNodes].map((node) => [drawn.get(node)?.key, node]));
   const nodes = flatten(parts).flatMap((part, place) => {
     if (!part) return [];
     if (part instanceof HTMLElement) return [part];
     const key = typeof part === "string" ? `${place}` : `${part.tag} ${part.attributes.key ?? place}`;
-    const old = spare.get(key);
-    spare.delete(key);
+    const old = reusable.get(key);
+    reusable.delete(key);
     return [typeof part === "string" ? drawText(old, key, part) : drawElement(old, key, part)];
   });
   const wanted = new Set(nodes);
@@ -54,7 +54,7 @@ function drawText(old, key, text) {
   return node;
 }
 
-/** @param {ChildNode | undefined} old @param {string} key @param {Sketch} sketch */
+/** @param {ChildNode | undefined} old @param {string} key @param {VNode} sketch */
 function drawElement(old, key, { tag, attributes, children }) {
   const element = old instanceof HTMLElement ? old : document.createElement(tag);
   const before = drawn.get(element)?.attributes ?? {};

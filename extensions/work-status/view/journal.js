@@ -24,12 +24,12 @@ class JournalView {
     this.poller = new Poller(() => this.#read(), onChange);
   }
 
-  sketch() {
+  render() {
     const lines = this.#lines.map(({ seq, time, text, shortened }) =>
       h(
         "li",
         { key: seq },
-        h("time", {}, timeOfDay(time)),
+        h("time", {}, formatTime(time)),
         h("span", {}, shortened && h("span.mark", {}, "Shortened: "), text),
       ),
     );
@@ -49,7 +49,7 @@ class JournalView {
     if (!sessionID) return Infinity;
     const page = await this.backend.journal(sessionID, this.#after, JOURNAL_PAGE).catch((error) => {
       // Work may name a session that the server does not know.
-      if (!(error instanceof Refused && error.status === 404)) throw error;
+      if (!(error instanceof ServerError && error.status === 404)) throw error;
     });
     if (!page) return Infinity;
     this.#after = page.next;
@@ -63,7 +63,7 @@ class JournalView {
   #add(entry) {
     // What was dropped before the work started was not about it.
     if (entry.kind === "started") this.#dropped = false;
-    const text = entryWords(entry);
+    const text = describeEntry(entry);
     const shortened = entry.shortened === true || text.length > MAX_ENTRY_CHARS;
     this.#lines.push({ seq: entry.seq, time: entry.time, text: text.slice(0, MAX_ENTRY_CHARS), shortened });
     this.#left += this.#lines.splice(0, this.#lines.length - MAX_SHOWN_ENTRIES).length;
@@ -71,7 +71,7 @@ class JournalView {
 }
 
 /** @param {JournalEntry} entry */
-function entryWords({ seq, time, kind, id, shortened, ...fields }) {
+function describeEntry({ seq, time, kind, id, shortened, ...fields }) {
   switch (kind) {
     case "started":
       return "Started";
@@ -82,7 +82,7 @@ function entryWords({ seq, time, kind, id, shortened, ...fields }) {
     case "stop-failed":
       return `A stop failed: ${fields.reason}`;
     case "ended":
-      return endingWords(fields);
+      return describeEnding(fields);
     default: {
       const plain = (/** @type {unknown} */ value) => (typeof value === "string" ? value : JSON.stringify(value));
       return [kind, ...Object.entries(fields).map(([name, value]) => `${name}: ${plain(value)}`)].join(" · ");

@@ -45,7 +45,7 @@ class LogView {
   }
 
   /** The marks stand outside the log, where scrolling cannot hide them. */
-  sketch() {
+  render() {
     const empty = this.#cursor !== undefined && this.#length === 0;
     this.#element.dataset.empty = empty ? (this.#complete ? "No output" : "No output yet") : "";
     const follow = () => {
@@ -64,7 +64,7 @@ class LogView {
   }
 
   /** Call it after drawing: an element that moves forgets how far it was scrolled. */
-  settle() {
+  restoreScroll() {
     if (this.following) this.#element.scrollTop = this.#element.scrollHeight;
     else if (this.#element.scrollTop === 0) this.#element.scrollTop = this.#scrollTop;
   }

@@ -7,7 +7,7 @@ const FIRST_RETRY_PAUSE = 1000;
 const LONGEST_RETRY_PAUSE = 15_000;
 
 /** The server's answer to a request that it would not carry out. */
-class Refused extends Error {
+class ServerError extends Error {
   /** @param {number} status @param {string} body */
   constructor(status, body) {
     super(`The server answered ${status}`);
@@ -70,7 +70,7 @@ class Poller {
       this.#failures = 0;
       return pause;
     } catch (error) {
-      this.error = reasonOf(error);
+      this.error = errorMessage(error);
       return Math.min(FIRST_RETRY_PAUSE * 2 ** this.#failures++, LONGEST_RETRY_PAUSE);
     }
   }
@@ -113,7 +113,7 @@ class Feed {
   /** Says what went wrong, and how old the view is. */
   notice() {
     const { error } = this.poller;
-    const stale = this.latest && h("strong", {}, `Stale since ${timeOfDay(this.latest.generatedAt)}. `);
+    const stale = this.latest && h("strong", {}, `Stale since ${formatTime(this.latest.generatedAt)}. `);
     return error && h("p.notice", { key: "notice", role: "alert" }, stale, error);
   }
 }

@@ -42,12 +42,12 @@ const FILES: [File; 2] = [
         media: "text/javascript; charset=utf-8",
         text: joined!(
             "work-status/view/dom.js",
-            "work-status/view/words.js",
+            "work-status/view/format.js",
             "work-status/view/polling.js",
             "work-status/view/actions.js",
             "work-status/view/log.js",
             "work-status/view/journal.js",
-            "work-status/view/agenda.js",
+            "work-status/view/plans.js",
             "work-status/view/work.js",
             "status-page/server.js",
             "status-page/page.js"

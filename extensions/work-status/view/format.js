@@ -1,11 +1,11 @@
 // Numbers, kinds and causes in plain words.
 
-const KIND_WORDS = new Map([
+const KIND_LABELS = new Map([
   ["terminal", "terminal session"],
   ["eval", "eval cell"],
   ["reported", "reported work"],
 ]);
-const CAUSE_WORDS = new Map([
+const CAUSE_LABELS = new Map([
   ["timeout", "Ran past its deadline"],
   ["user", "Stopped by the user"],
   ["agent", "Stopped by the agent"],
@@ -15,7 +15,7 @@ const CAUSE_WORDS = new Map([
 ]);
 
 /** @param {number} millis */
-function duration(millis) {
+function formatDuration(millis) {
   const seconds = Math.max(0, Math.floor(millis / 1000));
   const [minutes, hours, days] = [60, 3600, 86_400].map((unit) => Math.floor(seconds / unit));
   const padded = (/** @type {number} */ count) => String(count).padStart(2, "0");
@@ -25,24 +25,24 @@ function duration(millis) {
 }
 
 /** @param {number} bytes */
-function byteSize(bytes) {
+function formatBytes(bytes) {
   const power = Math.min(3, Math.floor(Math.log2(Math.max(bytes, 1)) / 10));
   const count = bytes / 1024 ** power;
   return `${count.toFixed(power > 0 && count < 10 ? 1 : 0)} ${["B", "KiB", "MiB", "GiB"][power]}`;
 }
 
 /** @param {number} millis */
-const timeOfDay = (millis) => new Date(millis).toLocaleTimeString(undefined, { hourCycle: "h23" });
+const formatTime = (millis) => new Date(millis).toLocaleTimeString(undefined, { hourCycle: "h23" });
 
 /** @param {string} kind */
-const kindWords = (kind) => KIND_WORDS.get(kind) ?? kind;
+const describeKind = (kind) => KIND_LABELS.get(kind) ?? kind;
 
 /** @param {{cause?: unknown, exit?: unknown, signal?: unknown}} ending */
-function endingWords({ cause, exit, signal }) {
+function describeEnding({ cause, exit, signal }) {
   if (cause === "exit" && exit !== undefined) return exit === 0 ? "Finished" : `Failed with exit code ${exit}`;
   if (cause === "signal") return `Ended by ${signal ?? "a signal"}`;
-  return CAUSE_WORDS.get(String(cause)) ?? (cause ? `Ended (${cause})` : "Ended");
+  return CAUSE_LABELS.get(String(cause)) ?? (cause ? `Ended (${cause})` : "Ended");
 }
 
 /** @param {unknown} error */
-const reasonOf = (error) => (error instanceof Error ? error.message : String(error));
+const errorMessage = (error) => (error instanceof Error ? error.message : String(error));

@@ -1,6 +1,6 @@
 // What a session's agent has planned, and what will wake it: its todo list, goal timer and wake sources.
 
-const TASK_WORDS = new Map([
+const TASK_LABELS = new Map([
   ["pending", "To do"],
   ["in_progress", "In progress"],
   ["completed", "Done"],
@@ -9,33 +9,33 @@ const TASK_WORDS = new Map([
 
 /**
  * What every part of a view is drawn with.
- * @typedef {{now: number, backend: Backend, actions: Actions}} Scene
+ * @typedef {{now: number, backend: Backend, actions: Actions}} Context
  */
 
-/** @param {Agenda} agenda */
-const hasAgenda = ({ todo, goal, wakeSources }) => todo.length > 0 || goal?.armed || wakeSources.length > 0;
+/** @param {Plans} plans */
+const hasPlans = ({ todo, goal, wakeSources }) => todo.length > 0 || goal?.armed || wakeSources.length > 0;
 
-/** @param {Scene} scene @param {string} session @param {Agenda} agenda */
-function agendaSketch(scene, session, { todo, goal, wakeSources }) {
+/** @param {Context} context @param {string} session @param {Plans} plans */
+function renderPlans(context, session, { todo, goal, wakeSources }) {
   const firstWith = (/** @type {string} */ wanted) =>
     todo.find(({ tasks }) => tasks.some(({ status }) => status === wanted));
   const current = firstWith("in_progress") ?? firstWith("pending");
   return h(
-    "div.agenda",
-    { key: "agenda" },
-    todo.map((phase) => phaseSketch(phase, phase === current)),
-    goal?.armed && goalSketch(scene, session, goal),
-    scene.actions.failure(`fire ${session}`),
-    wakeSources.map((source) => wakeSourceSketch(scene, source)),
+    "div.plans",
+    { key: "plans" },
+    todo.map((phase) => renderPhase(phase, phase === current)),
+    goal?.armed && renderGoal(context, session, goal),
+    context.actions.failure(`fire ${session}`),
+    wakeSources.map((source) => renderWakeSource(context, source)),
   );
 }
 
 /** @param {Phase} phase @param {boolean} current */
-function phaseSketch({ name, tasks }, current) {
+function renderPhase({ name, tasks }, current) {
   const total = tasks.filter(({ status }) => status !== "cancelled").length;
   const done = tasks.filter(({ status }) => status === "completed").length;
   const lines = tasks.map(({ content, status }) => {
-    const label = TASK_WORDS.get(status) ?? status;
+    const label = TASK_LABELS.get(status) ?? status;
     const box = h("span.box", { role: "img", "aria-label": label, title: label });
     return h("li", { "data-status": status }, box, h("span", {}, content));
   });
@@ -53,13 +53,13 @@ function phaseSketch({ name, tasks }, current) {
   );
 }
 
-/** @param {Scene} scene @param {string} session @param {Goal} goal */
-function goalSketch({ now, backend, actions }, session, { dueAtMs, wakeSources = {} }) {
+/** @param {Context} context @param {string} session @param {Goal} goal */
+function renderGoal({ now, backend, actions }, session, { dueAtMs, wakeSources = {} }) {
   const left = dueAtMs === undefined ? undefined : dueAtMs - now;
-  const when = left === undefined ? "is armed" : left > 0 ? `fires in ${duration(left)}` : "is due";
+  const when = left === undefined ? "is armed" : left > 0 ? `fires in ${formatDuration(left)}` : "is due";
   const awaited = Object.entries(wakeSources).flatMap(([source, count]) => (count ? [`${source} (${count})`] : []));
   return h(
-    "div.waker",
+    "div.wake-source",
     { key: "goal" },
     h(
       "p",
@@ -67,20 +67,20 @@ function goalSketch({ now, backend, actions }, session, { dueAtMs, wakeSources =
       h("span.name", {}, "Goal timer"),
       " ",
       h("span.phrase", {}, when),
-      awaited.length > 0 && h("span.aside", {}, `Waits for ${awaited.join(", ")}`),
+      awaited.length > 0 && h("span.muted", {}, `Waits for ${awaited.join(", ")}`),
     ),
     actions.button(`fire ${session}`, ["Fire now", "Firing…"], () => backend.fireGoal(session)),
   );
 }
 
-/** @param {Scene} scene @param {WakeSource} wakeSource */
-function wakeSourceSketch({ now }, { source, activeCount, items }) {
+/** @param {Context} context @param {WakeSource} wakeSource */
+function renderWakeSource({ now }, { source, activeCount, items }) {
   const lines = items.map(({ id, description, startedAtMs }) =>
-    h("span.aside", {}, description ?? id, startedAtMs !== undefined && ` · ${duration(now - startedAtMs)}`),
+    h("span.muted", {}, description ?? id, startedAtMs !== undefined && ` · ${formatDuration(now - startedAtMs)}`),
   );
   const unnamed = activeCount - items.length;
   return h(
-    "div.waker",
+    "div.wake-source",
     { key: `source ${source}` },
     h(
       "p",
@@ -89,7 +89,7 @@ function wakeSourceSketch({ now }, { source, activeCount, items }) {
       " ",
       h("span.phrase", {}, "will wake the agent"),
       lines,
-      unnamed > 0 && h("span.aside", {}, `${unnamed} ${items.length > 0 ? "more" : "active"}`),
+      unnamed > 0 && h("span.muted", {}, `${unnamed} ${items.length > 0 ? "more" : "active"}`),
     ),
   );
 }
