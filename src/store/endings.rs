@@ -1,0 +1,82 @@
+//! Lists ended work for the two views: filtered by text, counted, and with failures kept apart, so that newer
+//! successes cannot push a failure out of the list.
+
+use serde::Serialize;
+
+use super::database::bodies;
+use super::{Error, Store};
+use crate::json;
+use crate::opencode::SessionId;
+use crate::work::Work;
+
+/// Work has failed unless it exited with 0 or was stopped. The views' `stateOf` draws the same line.
+const FAILED: &str =
+    "body ->> '$.ending.outcome' NOT IN ('{\"exit\":0}', 'user', 'agent', 'agent-exit', 'shutdown')";
+/// What a filter is matched against. The page matches running work against the same fields.
+const SEARCHED_TEXT: &str = "concat_ws(' ', id, body ->> 'command', body ->> '$.location.directory', \
+    body ->> '$.details.name', body ->> '$.details.description')";
+
+pub struct EndingsQuery {
+    /// Only the work of these sessions.
+    pub sessions: Option<Vec<SessionId>>,
+    /// Only work that contains each word of this, in any case.
+    pub filter: String,
+    pub limit: usize,
+    /// If given, failures have this limit to themselves and do not count toward `limit`.
+    pub failed_limit: Option<usize>,
+}
+
+/// How many endings match, whether or not they are listed.
+#[derive(Default, Serialize)]
+pub struct EndingCounts {
+    pub failed: usize,
+    pub other: usize,
+}
+
+impl Store {
+    /// The newest endings of background work that match, newest first.
+    pub async fn matching_endings(&self, query: EndingsQuery) -> Result<(Vec<Work>, EndingCounts), Error> {
+        let words: Vec<_> = query.filter.split_whitespace().map(str::to_lowercase).collect();
+        let text = if words.is_empty() { "''" } else { SEARCHED_TEXT };
+        let among = if query.sessions.is_some() {
+            "session IN (SELECT value FROM json_each(?1))"
+        } else {
+            "?1 = 'null'"
+        };
+        let scan = format!(
+            "SELECT rowid, coalesce({FAILED}, 1), {text} FROM work
+             WHERE {among} AND ended_at IS NOT NULL AND NOT foreground AND json_valid(body)
+             ORDER BY ended_at DESC, id DESC"
+        );
+        self.read(move |db| {
+            let mut statement = db.prepare_cached(&scan)?;
+            let mut rows = statement.query([json::encode(&query.sessions)])?;
+            let mut counts = EndingCounts::default();
+            let mut listed: Vec<i64> = Vec::new();
+            while let Some(row) = rows.next()? {
+                let text = row.get::<_, String>(2)?.to_lowercase();
+                if !words.iter().all(|word| text.contains(word)) {
+                    continue;
+                }
+                let failed: bool = row.get(1)?;
+                let has_room = match query.failed_limit {
+                    None => listed.len() < query.limit,
+                    Some(failed_limit) if failed => counts.failed < failed_limit,
+                    Some(_) => counts.other < query.limit,
+                };
+                if has_room {
+                    listed.push(row.get(0)?);
+                }
+                if failed {
+                    counts.failed += 1;
+                } else {
+                    counts.other += 1;
+                }
+            }
+            let sql = "SELECT body FROM json_each(?) AS listed JOIN work ON work.rowid = listed.value
+                       ORDER BY listed.key";
+            Ok((bodies(db, sql, [json::encode(&listed)])?, counts))
+        })
+        .await
+    }
+}
