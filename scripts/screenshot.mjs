@@ -1,30 +1,45 @@
 // Takes the pictures in docs/images from a debug build. The agent is scripted, and its work is real processes.
-// Usage: node scripts/screenshot.mjs [FOLDER]. A folder gets both views in both themes and at both widths.
+// Usage: node scripts/screenshot.mjs [FOLDER]. A folder gets every view, in both themes and at both widths.
 import fs from "node:fs";
 import path from "node:path";
-import { launch, run, shows } from "../tests/e2e/lib/browser.mjs";
+import { button, launch, link, shows, start } from "../tests/e2e/lib/browser.mjs";
 import { Chamber } from "../tests/e2e/lib/chamber.mjs";
 import { BINARY, makeHome, Server } from "../tests/e2e/lib/harness.mjs";
 
-const [everything] = process.argv.slice(2);
+const [folder] = process.argv.slice(2);
 const IMAGES = path.resolve(import.meta.dirname, "../docs/images");
-const SIZES = { desktop: { width: 1180, height: 660 }, phone: { width: 320, height: 620 } };
+const DEVICES = {
+  desktop: { viewport: { width: 1240, height: 760 } },
+  phone: { viewport: { width: 320, height: 640 }, hasTouch: true, isMobile: true },
+};
+/** The pictures that the docs use, by the name of their view. */
+const PUBLISHED = {
+  "server-desktop-dark": "work-status",
+  "search-desktop-light": "work-status-search",
+  "section-desktop-light": "work-status-section",
+};
 
-const PROJECT = {
+const FILES = {
   "server.js": `
     const server = require("http").createServer((request, response) => {
       response.statusCode = request.url.includes("coupon") ? 404 : 200;
       console.log(new Date().toISOString().slice(11, 23), request.method, request.url, response.statusCode);
+      for (const until = Date.now() + 60 * Math.random() ** 3; Date.now() < until; );
       response.end();
     });
     server.listen(0, "127.0.0.1", () => {
       const url = "http://127.0.0.1:" + server.address().port;
-      console.log("shop is listening on " + url);
+      console.log("listening on " + url);
       const routes = ["/", "/cart", "/api/cart/items", "/api/coupon/SPRING", "/checkout", "/api/prices?currency=EUR"];
       let count = 0;
       setInterval(() => fetch(url + routes[count++ % routes.length]), 300);
     });`,
-  "migrate.sh": `printf 'Drop the column carts.legacy_total? [y/N] '; read answer`,
+  "migrate.sh": `echo 'Found 2 migrations.'; echo '  0041_round_totals  applied'; echo '  0042_drop_legacy   pending'
+    read -p 'Drop the column carts.legacy_total? [y/N] ' answer`,
+  "import.sh": `awk 'BEGIN { for (i = 1; i <= 200000; i++) {
+    if (i % 70001) printf "imported order %d with %d items\\n", i, i % 7 + 1
+    else printf "Error: order %d has a total of NaN\\n", i } }'; exit 1`,
+  "check.sh": `echo "checked $1"`,
   "test.sh": "echo 'checkout: 1 of 14 tests failed'; exit 1",
   "errors.log": "",
 };
@@ -37,54 +52,94 @@ const TASKS = {
   },
 };
 
+/** Starts 60 pieces of work in three projects. */
 async function stage(server) {
-  for (const [name, text] of Object.entries(PROJECT)) fs.writeFileSync(`${server.directory}/${name}`, text);
-  const { id: session } = await server.ok("POST", "/api/session", { title: "Fix the checkout totals" });
+  const projects = ["shop", "billing", "docs"].map((name) => `${server.home}/${name}`);
+  for (const project of projects) {
+    fs.mkdirSync(project);
+    for (const [name, text] of Object.entries(FILES)) fs.writeFileSync(`${project}/${name}`, text);
+  }
+  const [shop, billing] = projects;
+  const title = "Fix the checkout totals";
+  const { id: session } = await server.ok("POST", "/api/session", { title, location: { directory: shop } });
+  const inSession = { cwd: shop, sessionID: session };
+  const failure = await start(server, "bash import.sh orders.csv", { cwd: billing });
+  await start(server, "bash test.sh", inSession);
+  for (let index = 0; index < 54; index++) {
+    const cwd = projects[index % projects.length];
+    await start(server, `bash check.sh src/page-${index}.ts`, cwd === shop ? inSession : { cwd });
+  }
+  const web = await start(server, "node server.js", { ...inSession, name: "web" });
+  await start(server, "node server.js --api", { cwd: billing, name: "api" });
+  const prompt = await start(server, "bash migrate.sh", { ...inSession, tty: true });
   const phases = Object.entries(TASKS).map(([name, tasks]) => ({
     name,
     tasks: Object.entries(tasks).map(([content, status]) => ({ content, status })),
   }));
   const entry = { id: "todo", type: "custom", customType: "senpi.todo-state", data: { schema: "v2", phases } };
-  const dev = await run(server, "node server.js", "--session", session);
-  await run(server, "bash migrate.sh", "--session", session);
-  await run(server, "bash test.sh", "--session", session);
   const todo = JSON.stringify({ type: "entry_appended", entry });
   await server.turn(session, `RAW ${todo}\nGOAL\nMONITOR tail -f errors.log`);
-  return { session, dev };
+  return { session, web, prompt, failure };
 }
 
-async function shoot(page, view, size, mode) {
-  const name = `${view}-${size}-${mode}`;
-  const kept = { "page-desktop-dark": "work-status", "section-phone-light": "work-status-section" }[name];
-  const file = everything ? `${everything}/${name}.png` : kept && `${IMAGES}/${kept}.png`;
-  if (file) await (view.startsWith("section") ? page.locator("html") : page).screenshot({ path: file });
+async function shootPage(page, shoot, { session, web, prompt, failure }) {
+  const open = (address) => page.evaluate((address) => location.assign(`#/${address}`), address);
+  await shows(page.locator("nav"), /Waiting for input.*:\d{4}/s);
+  await shoot("list");
+  await open(session);
+  await shows(page.locator(".card"), "Goal timer");
+  await shoot("session");
+  await open(prompt);
+  await shows(page.locator(".screen"), "[y/N]");
+  await shoot("prompt");
+  await open(`${failure}?find=error`);
+  await page.locator("mark.current").waitFor();
+  await shoot("search");
+  await open(web);
+  await shows(page.locator(".log"), /(.*\n){22}/);
+  // The chart needs time to fill.
+  const samples = folder ? 2 : 12;
+  await page.waitForFunction(
+    (n) => document.querySelector(".curve")?.getAttribute("d").split(" ").length >= n,
+    samples,
+  );
+  await shoot("server");
+  await open("");
+  await button(page, "Stop all").click();
+  await shoot("stop-all");
+}
+
+async function shootSection(page, frame, shoot, { prompt, web }) {
+  await shows(frame.locator("main"), "Waiting for input");
+  await page.waitForFunction(() => document.querySelector("iframe").height > 200);
+  await shoot("section", page.locator("html"));
+  for (const [name, id] of Object.entries({ prompt, web })) {
+    await frame.locator(`#${id}`).click();
+    await shows(frame.locator(".log, .screen"), /\w/);
+    await shoot(`section-${name}`, page.locator("html"));
+  }
 }
 
 const place = makeHome("http://127.0.0.1:1");
 const server = await new Server(BINARY, ["--agent", `${place.home}/bin/omo`], place).start();
 const [browser, chamber] = await Promise.all([launch(), new Chamber().start(server)]);
 try {
-  const { session, dev } = await stage(server);
-  for (const [size, viewport] of Object.entries(SIZES)) {
+  const ids = await stage(server);
+  for (const [device, settings] of Object.entries(folder ? DEVICES : { desktop: DEVICES.desktop })) {
     for (const mode of ["light", "dark"]) {
-      const page = await browser.newPage({ viewport, colorScheme: mode, deviceScaleFactor: everything ? 1 : 2 });
-      await page.goto((await server.cli("open", "--print")).stdout.trim());
-      await shows(page.locator("nav"), /port \d+.*Waiting for input/s);
-      await shoot(page, "list", size, mode);
-      await page.locator(`#${dev}`).click();
-      await shows(page.locator(".log"), /(.*\n){22}/);
-      await shoot(page, "page", size, mode);
-
-      const frame = await chamber.open(page, session);
+      const page = await browser.newPage({ ...settings, colorScheme: mode, deviceScaleFactor: folder ? 1 : 2 });
+      const shoot = async (view, target = page) => {
+        const name = `${view}-${device}-${mode}`;
+        if (folder) await target.screenshot({ path: `${folder}/${name}.png` });
+        else if (PUBLISHED[name]) await target.screenshot({ path: `${IMAGES}/${PUBLISHED[name]}.png` });
+      };
+      await page.goto(await link(server));
+      await shootPage(page, shoot, ids);
+      await page.setViewportSize({ width: 320, height: 530 });
+      const frame = await chamber.open(page, ids.session);
       await page.evaluate((mode) => window.chamber.set({ mode }), mode);
       await page.mouse.move(0, 0);
-      await shows(frame.locator("main"), "Waiting for input");
-      await page.waitForFunction(() => document.querySelector("iframe").height > 200);
-      await shoot(page, "section", size, mode);
-      await frame.locator(`#${dev}`).click();
-      await shows(frame.locator(".journal"), "Started");
-      await frame.locator(".journal").scrollIntoViewIfNeeded();
-      await shoot(page, "section-open", size, mode);
+      await shootSection(page, frame, shoot, ids);
       await page.close();
     }
   }

@@ -56,6 +56,9 @@ fn the_snapshot_has_running_work_by_kind_and_then_the_twenty_newest_endings() {
         ]),
         json!(["exit", 3, false, null])
     );
+    assert_eq!(snapshot["endings"], json!({"failed": 21, "other": 0}));
+    let all = status(&server, &format!("GET {session}?ended=0&failed=100")).json;
+    assert_eq!(all["work"][23]["id"], ended[0]);
     let alias = with_token(&server, &format!("GET /antechamber/work-status/{session}")).json;
     assert_eq!(each(&alias["work"], "id"), each(&snapshot["work"], "id"));
 }
@@ -68,9 +71,10 @@ fn work_is_read_and_stopped_through_its_own_session_or_an_ancestor() {
     let id = shell_in(&server, &child, &format!("echo héllo; {nap}"));
     nap.started();
     server.shows(&id, "llo\n");
-    for route in [format!("GET {stranger}/work/{id}/output"), format!("POST {stranger}/work/{id}/stop")] {
-        status(&server, &route).assert_refused(404, &id);
+    for (method, route) in [("GET", ""), ("GET", "/output"), ("GET", "/screen"), ("POST", "/stop")] {
+        status(&server, &format!("{method} {stranger}/work/{id}{route}")).assert_refused(404, &id);
     }
+    assert_eq!(status(&server, &format!("GET {parent}/work/{id}")).json["status"], "running");
     assert_eq!(each(&status(&server, &format!("GET {parent}")).json["work"], "sessionID"), json!([child]));
     assert_eq!(
         status(&server, &format!("GET {parent}/work/{id}/output?cursor=1&limit=3")).json,
@@ -102,6 +106,7 @@ fn bad_requests_are_refused_with_the_reason_and_the_token_opens_nothing_else() {
         "GET /backroom/work",
         "GET /backroom/page/overview",
         "POST /backroom/link",
+        "POST /backroom/page/relay/sh_a/input",
         "POST /backroom/work/sh_a/input",
     ] {
         assert_eq!(with_token(&server, route).status, 401, "{route}");
@@ -120,16 +125,16 @@ fn the_timer_and_wake_sources_end_with_the_agent_and_the_todo_list_stays() {
     let script =
         event("goal_continuation_timer_state", goal.clone()) + &event("wake_source_state", source.clone());
     server.turn(&session, &format!("{script}raw {}", json!({"type": "entry_appended", "entry": entry})));
-    let agenda = |server: &Server| {
+    let plans = |server: &Server| {
         let snapshot = status(server, &format!("GET {session}")).json;
         json!([snapshot["live"], snapshot["goal"], snapshot["wakeSources"], snapshot["todo"]])
     };
-    assert_eq!(agenda(&server), json!([true, goal, [source], phases]));
+    assert_eq!(plans(&server), json!([true, goal, [source], phases]));
     with_token(&server, &format!("POST /antechamber/work-status/{session}/goal/fire"))
         .assert_refused(400, "cannot fire its goal timer");
     server.prompt(&session, "crash now");
-    until_true("the agenda to clear", || agenda(&server) == json!([false, null, [], phases]));
-    assert_eq!(agenda(&server.end_by(Signal::TERM).serve()), json!([false, null, [], phases]));
+    until_true("the plans to clear", || plans(&server) == json!([false, null, [], phases]));
+    assert_eq!(plans(&server.end_by(Signal::TERM).serve()), json!([false, null, [], phases]));
 }
 
 #[test]
@@ -164,4 +169,34 @@ fn a_full_journal_drops_its_oldest_entries_and_says_so() {
     (0..10_004).for_each(|_| refused());
     let page = status(&server, &format!("GET {session}/events?after_seq=2&limit=100000")).json;
     assert_eq!(json!([page["dropped"], page["events"][0]["seq"], page["next"]]), json!([3, 6, 505]));
+}
+
+#[test]
+fn the_snapshot_lists_a_bounded_number_of_subagents_and_keeps_those_that_run() {
+    let server = Home::new().serve();
+    let (session, stranger) = (server.session(), server.session());
+    let running = json!({
+        "task_id": "st_0", "status": "running", "task_summary": "Find the parser", "agent_type": "explore",
+        "live_progress": {"activity": "Reading lib.rs"}
+    });
+    let mut tasks = vec![running];
+    tasks.extend((1..=200).map(|index| json!({"task_id": format!("st_{index}"), "status": "completed"})));
+    server.turn(&session, &event("omo.task.updated", json!({"tasks": tasks})));
+    let snapshot = until("the subagents", || {
+        let snapshot = status(&server, &format!("GET {session}")).json;
+        (snapshot["subagentCount"] == 201).then_some(snapshot)
+    });
+    let subagents = snapshot["subagents"].as_array().unwrap();
+    assert_eq!(subagents.len(), 200);
+    let first = subagents.iter().find(|subagent| subagent["stoppable"] == true).unwrap();
+    assert_eq!(
+        json!([first["parentID"], first["name"], first["kind"], first["state"], first["activity"]]),
+        json!([session, "Find the parser", "explore", "running", "Reading lib.rs"])
+    );
+    assert_eq!(status(&server, &format!("GET {stranger}")).json["subagents"], json!([]));
+
+    let child = text(&first["sessionID"]);
+    status(&server, &format!("POST {stranger}/subagents/{child}/stop")).assert_refused(404, &child);
+    status(&server, &format!("POST {session}/subagents/{session}/stop"))
+        .assert_refused(400, "not a subagent");
 }

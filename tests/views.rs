@@ -107,10 +107,56 @@ fn the_stream_says_hello_and_its_heartbeat_carries_the_revision() {
 }
 
 #[test]
+fn the_overview_filters_and_counts_all_endings_and_names_their_projects() {
+    let server = Home::new().serve();
+    let project = server.home.path("project");
+    fs::create_dir_all(project.join(".git")).unwrap();
+    fs::create_dir_all(project.join("web")).unwrap();
+    let run = |command: &str| {
+        let run = json!({"argv": ["/bin/sh", "-c", command], "command": command, "cwd": project.join("web")});
+        text(&server.ok("POST /backroom/work", run)["id"])
+    };
+    let [exited, signalled, _, _] =
+        ["exit 3 # Überprüfung", "kill -9 $$", "true # überprüfung", "true"].map(|command| {
+            let id = run(command);
+            server.ended(&id);
+            id
+        });
+    let stopped = run(&Sleeper::new().to_string());
+    assert_eq!(
+        server.ok("POST /backroom/page/stop", json!({"ids": [stopped, "sh_gone"]}))[0]["id"],
+        "sh_gone"
+    );
+
+    let listed = |query: &str| {
+        let overview = server.get(&format!("/backroom/page/overview?{query}"));
+        let ids: Value = overview["work"].as_array().unwrap().iter().map(|item| item["id"].clone()).collect();
+        assert_eq!(overview["projects"][text(&json!(project.join("web")))], json!(project));
+        json!([ids, overview["endings"]])
+    };
+    assert_eq!(listed("ended=1&failed=9"), json!([[stopped, signalled, exited], {"failed": 2, "other": 3}]));
+    assert_eq!(listed("ended=0&failed=9&filter=WEB+%C3%BCber"), json!([[exited], {"failed": 1, "other": 1}]));
+}
+
+#[test]
+fn the_page_relays_only_its_four_actions_and_bounds_a_batch_of_stops() {
+    let home = Home::new();
+    let (ours, other) = (home.clone().serve(), home.serve());
+    let nap = Sleeper::new();
+    let id = other.shell(&nap.to_string());
+    nap.started();
+    ours.raw(&format!("POST /backroom/page/relay/{id}/wait"), &[], "{}").assert_refused(400, "wait");
+    ours.raw(&format!("GET /backroom/page/relay/{id}/screen"), &[], "").assert_refused(400, "terminal");
+    let too_many = json!({"ids": vec![&id; 101]}).to_string();
+    ours.raw("POST /backroom/page/stop", &[], &too_many).assert_refused(400, "at most 100");
+    assert!(nap.is_alive());
+    assert_eq!(ours.ok(&format!("POST /backroom/page/relay/{id}/stop"), json!({}))["cause"], "user");
+    assert!(!nap.is_alive());
+}
+
+#[test]
 fn open_hands_the_link_to_the_browser_or_says_why_not() {
     let home = Home::new();
-    let alone = home.cli(&["open"]);
-    assert!(alone.code == 1 && alone.stderr.contains("no server is running"), "{alone:?}");
     let (server, browser) = (home.serve(), home.path("browser"));
     let missing = home.clone().with("BROWSER", browser.to_str().unwrap());
     let ran = missing.cli(&["open"]);
@@ -139,6 +185,7 @@ fn the_extension_is_written_whole_and_over_nothing_but_itself() {
     }
     let manifest: Value = serde_json::from_str(&source["package.json"]).unwrap();
     assert_eq!(manifest["version"], env!("CARGO_PKG_VERSION"));
+    assert_eq!(manifest["openchamber"]["contributes"]["panel"]["icon"], "terminal-box");
 
     fs::write(home.path("project/package.json"), r#"{"name": "mine"}"#).unwrap();
     let ran = home.cli(&["extension", "--out", "."]);

@@ -1,65 +1,63 @@
-// The status page: the work of all sessions in a list, and beside it the piece that the address names.
+// The status page: the work of all servers in a list, and beside it the work or the session that the address names.
 
-const PAGE_LOG_BYTES = 256 << 10;
 const RECONNECT_PAUSE = 1000;
 /** However fast work changes, the stream has the list read again no more often than this. */
-const REFRESH_PAUSE = 200;
-/** How long a browser is given to save a download. */
-const DOWNLOAD_TIMEOUT = 60_000;
+const REFRESH_PAUSE = 300;
 
-/** @typedef {{title: string, directory: string, session?: string, plans?: Plans, work: Work[]}} Group */
+/** The parts of an address such as `#/<id>?find=TEXT`. */
+function readAddress() {
+  const [path, ...query] = location.hash.replace(/^#\/?/, "").split("?");
+  return { id: path, find: new URLSearchParams(query.join("?")).get("find") ?? "" };
+}
 
-/**
- * One group for each session, and one for each directory's work that has none. Those with running work are first.
- * @param {Overview} overview
- */
-function groupsOf({ work, sessions }) {
-  /** @type {Map<string, Group>} */
-  const groups = new Map();
-  /** @param {string | undefined} session @param {string} directory */
-  const groupOf = (session, directory) => {
-    const plans = session ? sessions[session] : undefined;
-    const title = plans?.title || session || "No session";
-    const key = session ?? directory;
-    const group = groups.get(key) ?? { title, directory: plans?.directory ?? directory, session, plans, work: [] };
-    groups.set(key, group);
-    return group;
-  };
-  for (const item of work.filter(isRunning)) groupOf(item.sessionID, item.directory).work.push(item);
-  for (const [id, plans] of Object.entries(sessions)) if (plans.live && hasPlans(plans)) groupOf(id, "");
-  for (const item of work.filter((item) => !isRunning(item))) groupOf(item.sessionID, item.directory).work.push(item);
-  return groups;
+/** Changes the address without adding to the history. @param {string} id @param {string} find */
+function replaceAddress(id, find) {
+  const hash = find ? `#/${id}?find=${encodeURIComponent(find.toWellFormed())}` : `#/${id}`;
+  if (hash !== location.hash) history.replaceState(null, "", new URL(hash, document.URL));
 }
 
 class StatusPage {
-  #server = new Connection();
+  #connection = new Connection();
   #redraw = () => this.#draw();
-  #feed = new Feed(this.#server.overview, this.#redraw);
+  #list = new WorkList(this.#redraw, () => this.#feed.poller.wake());
+  /** @type {Feed<Overview>} */
+  #feed = new Feed(() => this.#connection.overview(this.#list.query), this.#redraw);
   #actions = new Actions(this.#redraw, this.#feed.poller.wake);
-  /** @type {OpenWork | undefined} */
-  #opened;
+  #notifier = new Notifier(this.#connection);
+  #stopAll = new StopAll(this.#connection, this.#actions);
+  /** The input of each piece of work that was opened, so that a half-typed answer stays. @type {Map<string, InputBox>} */
+  #inputs = new Map();
+  /** The address that is shown. It is unknown until the first overview has come. @type {string | undefined} */
+  #hash;
+  /** @type {WorkPane | undefined} */
+  #pane;
+  /** Looks for work that the address names and the list does not have. @type {Poller | undefined} */
+  #lookup;
 
   start() {
     new Poller(
-      () => this.#listen(),
+      () => this.#followChanges(),
       () => {},
     );
-    addEventListener("hashchange", () => this.#navigate());
+    addEventListener("hashchange", this.#redraw);
     addEventListener("resize", this.#redraw);
-    addEventListener("keydown", ({ key, target }) => {
-      if (key === "Escape" && !(target instanceof HTMLInputElement)) location.hash = "";
+    listenToKeys({
+      searchField: () => this.#pane?.opened.search.field ?? this.#list.field,
+      close: () => {
+        if (readAddress().id) location.hash = "";
+      },
     });
-    setInterval(() => document.hidden || this.#draw(), 1000);
+    redrawEverySecond(this.#redraw);
     this.#draw();
   }
 
-  /** Follows the stream until it breaks. A hidden tab lets go of it, as a browser has six connections for a host. */
-  async #listen() {
+  /** Follows the stream until it breaks. A hidden tab closes it, because a browser has six connections for a host. */
+  async #followChanges() {
     if (document.hidden) return Infinity;
     try {
-      for await (const { type, run, revision } of this.#server.signals()) {
+      for await (const { type, run, revision } of this.#connection.signals()) {
         // A new server may be a new version, with a new page.
-        if (type === "hello" && run !== this.#server.run) location.reload();
+        if (type === "hello" && run !== this.#connection.run) location.reload();
         if (document.hidden) break;
         if (this.#feed.poller.error || revision > (this.#feed.latest?.revision ?? -1)) {
           this.#feed.poller.wake();
@@ -73,122 +71,128 @@ class StatusPage {
     return RECONNECT_PAUSE;
   }
 
-  /** On a narrow screen the list and the log replace each other, so the focus must follow. */
-  #navigate() {
-    const left = this.#opened?.work.id;
-    this.#draw();
-    document.getElementById(location.hash ? "heading" : (left ?? ""))?.focus();
+  /** Opens what the address names. @param {Overview} overview */
+  #navigate({ work }) {
+    const { id, find } = readAddress();
+    this.#hash = location.hash;
+    if (id === this.#pane?.opened.work.id) {
+      this.#pane.opened.search.searchFor(find);
+      return;
+    }
+    this.#pane?.opened.close();
+    this.#pane = undefined;
+    this.#lookup?.stop();
+    this.#lookup = undefined;
+    for (const kept of this.#inputs.keys()) {
+      if (!work.some((item) => item.id === kept && isRunning(item))) this.#inputs.delete(kept);
+    }
+    const listed = work.find((item) => item.id === id);
+    if (listed) this.#open(listed, find);
+    else if (id && !id.startsWith("ses_")) this.#lookUp(id, find);
+  }
+
+  /** @param {string} id @param {string} find */
+  #lookUp(id, find) {
+    const lookup = new Poller(async () => {
+      const work = await this.#connection.find(id);
+      if (lookup !== this.#lookup) return Infinity;
+      lookup.stop();
+      this.#open(work, find);
+      this.#draw();
+      return Infinity;
+    }, this.#redraw);
+    this.#lookup = lookup;
+  }
+
+  /** @param {Work} work @param {string} find */
+  #open(work, find) {
+    const input = this.#inputs.get(work.id) ?? new InputBox(this.#connection, this.#redraw);
+    this.#inputs.set(work.id, input);
+    this.#pane = new WorkPane(this.#connection, work, input, this.#redraw);
+    this.#pane.opened.search.searchFor(find);
   }
 
   #draw() {
     const overview = this.#feed.latest;
-    const context = { now: this.#feed.now, backend: this.#server, actions: this.#actions };
-    const wanted = location.hash.replace(/^#\/?/, "");
-    this.#opened = OpenWork.showing(
-      this.#opened,
-      overview?.work.find(({ id }) => id === wanted),
-      (work) => new OpenWork(this.#server, work, PAGE_LOG_BYTES, this.#redraw),
-    );
-    const running = overview?.work.filter(isRunning) ?? [];
-    const waiting = running.filter((work) => work.waitingForInput).length;
-    const summary = `${running.length} running${waiting > 0 ? `, ${waiting} waiting for input` : ""}`;
+    const shownBefore = this.#hash;
+    if (overview && location.hash !== this.#hash) this.#navigate(overview);
+    const navigated = shownBefore !== undefined && shownBefore !== this.#hash;
+    const previousRow = document.querySelector("nav [aria-current]");
+    if (this.#pane) {
+      replaceAddress(this.#pane.opened.work.id, this.#pane.opened.search.field.value);
+      this.#hash = location.hash;
+    }
+
+    const { id } = readAddress();
     const stale = Boolean(this.#feed.poller.error);
-    document.title = overview ? `${stale ? "Stale" : summary} · backroom` : "backroom";
+    document.title = overview ? `${stale ? "Stale" : describeRunning(overview)} · backroom` : "backroom";
     draw(
       document.body,
-      h("header", {}, h("h1", {}, "backroom"), overview && h("p.muted", {}, summary)),
-      this.#feed.notice(),
+      this.#renderHeader(overview),
+      h("div.notices", {}, this.#feed.notice(), this.#actions.failure("notify"), this.#actions.failure("stop all")),
       h(
         stale ? "main.stale" : "main",
-        { "data-shows": wanted ? "work" : "list" },
-        h("nav", { "aria-label": "Work" }, overview && this.#renderList(context, overview)),
-        overview && (this.#opened ? this.#renderWork(context, this.#opened) : this.#renderBlank(wanted)),
+        { "data-shows": id ? "pane" : "list" },
+        h("nav", { "aria-label": "Work" }, overview && this.#list.render(overview, this.#feed.now, id)),
+        overview && this.#renderPane(overview, id),
       ),
+      this.#stopAll.dialog,
     );
-    this.#opened?.log.restoreScroll();
+    this.#pane?.opened.afterDraw();
+    // On a narrow screen the list and the pane replace each other, so the focus must follow.
+    if (navigated) document.getElementById(id ? "heading" : (previousRow?.id ?? ""))?.focus();
   }
 
-  /** @param {Context} context @param {Overview} overview */
-  #renderList(context, overview) {
-    const row = (/** @type {Work} */ work) =>
-      renderRow(work, context.now, {
-        "aria-current": work.id === this.#opened?.work.id && "true",
-        onclick: () => location.assign(`#/${work.id}`),
-      });
-    const groups = [...groupsOf(overview)].map(([key, { title, directory, session, plans, work }]) =>
-      h(
-        "section",
-        { key },
-        h("h2", {}, title, h("span.muted", {}, directory)),
-        session && plans && hasPlans(plans) && renderPlans(context, session, plans),
-        work.map(row),
-      ),
-    );
-    const endings = overview.work.filter((work) => !isRunning(work)).length;
-    return [
-      groups,
-      groups.length === 0 && h("p.muted", {}, "No work yet. Try: backroom run -- sleep 60"),
-      endings >= LISTED_ENDINGS && h("p.muted", {}, `Only the ${LISTED_ENDINGS} newest endings are listed.`),
-    ];
-  }
-
-  /** @param {string} wanted */
-  #renderBlank(wanted) {
-    const words = wanted ? "That work is not in the list." : "Choose a piece of work to see its output.";
-    return h("article.blank", { key: "blank" }, h("p.muted", {}, words), wanted && this.#renderBack());
-  }
-
-  #renderBack() {
-    return h("a.button.back", { href: "#" }, "‹ All work");
-  }
-
-  /** @param {Context} context @param {OpenWork} opened */
-  #renderWork(context, { work, log, journal }) {
-    const { actions, now } = context;
-    const [download, input] = [`download ${work.id}`, `input ${work.id}`];
-    const look = { key: "input", label: "Input", action: "Send", busy: actions.isPending(input) };
+  /** @param {Overview | undefined} overview */
+  #renderHeader(overview) {
     return h(
-      "article",
-      { key: work.id },
-      h(
-        "div.heading",
-        {},
-        this.#renderBack(),
-        h("div.title", {}, h("h2.command", { id: "heading", tabindex: -1 }, work.command), renderState(work, now)),
-        actions.button(download, ["Download log", "Reading…"], () => this.#download(work)),
-      ),
-      actions.failure(download),
-      renderStop(context, work),
-      h(
-        "details.more",
-        { key: "more" },
-        h("summary", {}, "Details and events"),
-        h("div", {}, renderFacts(work, now), journal.render()),
-      ),
-      log.render(),
-      actions.failure(input),
-      work.takesInput &&
-        lineForm({ ...look, placeholder: "Type a line of input" }, (field) =>
-          actions.perform(input, () => this.#type(work, field)),
-        ),
+      "header",
+      { "data-focus-fallback": "filter" },
+      h("h1", {}, "backroom"),
+      this.#notifier.renderButton(this.#actions),
+      overview && this.#stopAll.renderButton(this.#list.matching(overview), this.#list.isFiltered),
     );
   }
 
-  /** @param {Work} work @param {HTMLInputElement} field */
-  async #type(work, field) {
-    const line = field.value;
-    await this.#server.type(work, `${line}\n`);
-    // More may have been typed meanwhile.
-    if (field.value.startsWith(line)) field.value = field.value.slice(line.length);
-    this.#opened?.log.poller.wake();
-  }
-
-  /** @param {Work} work */
-  async #download(work) {
-    const href = URL.createObjectURL(await this.#server.wholeLog(work));
-    Object.assign(document.createElement("a"), { href, download: `${work.id}.log` }).click();
-    setTimeout(() => URL.revokeObjectURL(href), DOWNLOAD_TIMEOUT);
+  /** @param {Overview} overview @param {string} id */
+  #renderPane(overview, id) {
+    const context = { now: this.#feed.now, backend: this.#connection, actions: this.#actions };
+    if (this.#pane) return this.#pane.render(context, overview);
+    const sessions = id ? [id] : listedSessions(overview).map(([session]) => session);
+    const cards = sessions
+      .filter((session) => Object.hasOwn(overview.sessions, session))
+      .map((session) => renderSessionCard(context, overview, session));
+    let placeholder = renderWelcome();
+    if (this.#lookup) placeholder = h("p.empty", {}, this.#lookup.error || "Loading…");
+    else if (id) placeholder = h("p.empty", {}, "That session's agent is not running here.");
+    const attributes = { key: "sessions", id: "heading", tabindex: -1 };
+    return h("article.sessions", attributes, id && renderBackLink(), cards.length > 0 ? cards : placeholder);
   }
 }
 
-new StatusPage().start();
+/** @param {Overview} overview */
+function describeRunning({ work }) {
+  const running = work.filter(isRunning);
+  const waiting = running.filter((item) => item.waitingForInput).length;
+  return `${running.length} running${waiting > 0 ? `, ${waiting} waiting for input` : ""}`;
+}
+
+function renderWelcome() {
+  const key = (/** @type {string} */ label) => h("kbd", {}, label);
+  return h(
+    "div.empty",
+    {},
+    h("p", {}, "Choose a piece of work to see its output."),
+    h(
+      "p.shortcuts",
+      {},
+      h("span", {}, key("↑"), key("↓"), " move"),
+      h("span", {}, key("Enter"), " open"),
+      h("span", {}, key("/"), " search"),
+      h("span", {}, key("Esc"), " close"),
+    ),
+  );
+}
+
+// The page's scripts are joined in the order of their names, so it starts once all of them have run.
+addEventListener("DOMContentLoaded", () => new StatusPage().start());

@@ -1,13 +1,21 @@
 // What the server sends, as docs/work-status.md describes it. Times are epoch milliseconds.
+/// <reference lib="es2024" />
 
 interface Work {
   id: string;
   sessionID?: string;
   kind: string;
+  name?: string;
   command: string;
   directory: string;
   status: string;
   stoppable: boolean;
+  restartable?: boolean;
+  tty?: boolean;
+  keep?: boolean;
+  graceMillis?: number;
+  /** The address of the server that runs it, if that is another server. */
+  server?: string;
   pid?: number;
   startedAt: number;
   endedAt?: number;
@@ -60,16 +68,51 @@ interface Plans {
   wakeSources: WakeSource[];
 }
 
-interface Snapshot extends Plans {
+interface Subagent {
+  sessionID: string;
+  parentID: string;
+  name: string;
+  kind?: string;
+  state: string;
+  stoppable: boolean;
+  startedAt: number;
+  endedAt?: number;
+  cost?: number;
+  activity?: string;
+  waitsFor?: string[];
+}
+
+/** How many endings are stored, whether or not they are listed. */
+interface EndingCounts {
+  failed: number;
+  other: number;
+}
+
+interface SubagentList {
+  subagents: Subagent[];
+  subagentCount: number;
+}
+
+/** An older server sends neither `endings` nor subagents. */
+interface Snapshot extends Plans, Partial<SubagentList> {
   generatedAt: number;
   work: Work[];
+  endings?: EndingCounts;
+}
+
+interface SessionSummary extends Plans, SubagentList {
+  title?: string;
+  directory: string;
 }
 
 interface Overview {
   revision: number;
   generatedAt: number;
   work: Work[];
-  sessions: Record<string, Plans & { title?: string; directory: string }>;
+  endings: EndingCounts;
+  sessions: Record<string, SessionSummary>;
+  /** The root of the project of each directory in `work`. */
+  projects: Record<string, string>;
 }
 
 interface OutputPage {
@@ -77,6 +120,33 @@ interface OutputPage {
   cursor: number;
   size: number;
   truncated: boolean;
+}
+
+interface TailPage {
+  output: string;
+  start: number;
+  cursor: number;
+  size: number;
+  keptFrom: number;
+}
+
+interface LogMatch {
+  offset: number;
+  length: number;
+}
+
+interface SearchPage {
+  matches: LogMatch[];
+  cursor: number;
+  done: boolean;
+  total?: { count: number; before: number; exact: boolean };
+}
+
+interface TerminalScreen {
+  text: string;
+  cursor: { row: number; column: number; visible: boolean };
+  fullScreen: boolean;
+  secret: boolean;
 }
 
 interface JournalEntry {
@@ -94,15 +164,34 @@ interface JournalPage {
   dropped: number;
 }
 
+/** The answers of the routes that read one piece of work. */
+interface WorkReads {
+  output: OutputPage;
+  tail: TailPage;
+  search: SearchPage;
+  screen: TerminalScreen;
+}
+
+type QueryValues = Record<string, string | number | boolean>;
+
 /** How a view reaches the server: the section through its service, and the page directly. */
 interface Backend {
-  output(work: Work, cursor: number, limit: number): Promise<OutputPage>;
+  find(id: string): Promise<Work>;
+  read<Route extends keyof WorkReads>(work: Work, route: Route, query?: QueryValues): Promise<WorkReads[Route]>;
   journal(session: string, after: number, limit: number): Promise<JournalPage>;
   stop(work: Work): Promise<unknown>;
+  stopSubagent(session: string, subagent: Subagent): Promise<unknown>;
   fireGoal(session: string): Promise<unknown>;
 }
 
-/** An element as it should be. */
+/** What every part of a view is rendered with. `now` is the server's time. */
+interface Context {
+  now: number;
+  backend: Backend;
+  actions: Actions;
+}
+
+/** The description of an element, which `draw` puts into the document. */
 interface VNode {
   tag: string;
   attributes: Record<string, unknown>;

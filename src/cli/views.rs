@@ -2,12 +2,11 @@
 
 use std::fs;
 use std::io::{self, Write};
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 
 use anyhow::{Context, ensure};
 use clap::Subcommand;
+use include_dir::{Dir, File, include_dir};
 use serde::Deserialize;
 use zip::ZipWriter;
 use zip::write::SimpleFileOptions;
@@ -17,30 +16,8 @@ use super::servers::Place;
 use super::table::{complain, printable};
 use crate::json;
 
-macro_rules! embedded {
-    ($($name:literal),*) => { [$(($name, include_str!(concat!("../../extensions/work-status/", $name)))),*] };
-}
-
-/// The manifest is first, so that a folder that was half written is known for ours.
-const EXTENSION: &[(&str, &str)] = &embedded![
-    "package.json",
-    "section/host.js",
-    "section/index.html",
-    "section/section.css",
-    "section/section.js",
-    "service/main.js",
-    "service/servers.js",
-    "view/actions.js",
-    "view/plans.js",
-    "view/dom.js",
-    "view/journal.js",
-    "view/log.js",
-    "view/polling.js",
-    "view/view.css",
-    "view/format.js",
-    "view/work.css",
-    "view/work.js"
-];
+static EXTENSION: Dir = include_dir!("$CARGO_MANIFEST_DIR/extensions/work-status");
+const MANIFEST: &str = "package.json";
 
 #[derive(Subcommand)]
 pub enum Verb {
@@ -66,7 +43,7 @@ pub async fn perform(verb: Verb) -> anyhow::Result<()> {
             let newest = place.servers().await?.clients().next().context("no server is running")?;
             let link = page_link(&newest).await?;
             writeln!(io::stdout(), "{link}")?;
-            if !print && let Err(error) = browse(&link) {
+            if !print && let Err(error) = browse(&newest, &link).await {
                 complain(&error.context("open the link yourself"));
             }
         }
@@ -85,21 +62,15 @@ pub async fn page_link(client: &Client) -> anyhow::Result<String> {
     client.post("/backroom/link", &()).await
 }
 
-/// Does not wait, because a browser may be its own opener.
-fn browse(link: &str) -> anyhow::Result<()> {
-    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
-    let opener = match variable("BROWSER") {
-        Some(browser) => browser,
-        None if cfg!(target_os = "macos") => "open".into(),
-        None => {
-            // With no display, xdg-open would spend the link on a text browser.
-            variable("DISPLAY").or_else(|| variable("WAYLAND_DISPLAY")).context("there is no display")?;
-            "xdg-open".into()
+/// Does not wait for the browser to exit.
+async fn browse(client: &Client, link: &str) -> anyhow::Result<()> {
+    match std::env::var("BROWSER") {
+        Ok(browser) if !browser.is_empty() => {
+            open::with_detached(link, &browser).with_context(|| format!("cannot start {browser}"))
         }
-    };
-    let mut command = Command::new(&opener);
-    command.arg(link).process_group(0).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-    command.spawn().map(drop).with_context(|| format!("cannot start {}", opener.display()))
+        // With no display, the system's opener may start a text browser. It must not spend the printed link.
+        _ => open::that_detached(page_link(client).await?).context("cannot start a browser"),
+    }
 }
 
 /// Writes the extension as a folder, or as a ZIP if the name ends in `.zip`.
@@ -109,35 +80,43 @@ pub fn write_extension(out: &Path) -> anyhow::Result<()> {
     written.with_context(|| format!("cannot write the extension to {}", out.display()))
 }
 
+/// The files that OpenChamber needs. The manifest is first, so that a half-written folder is known to be ours.
+fn extension_files() -> impl Iterator<Item = &'static File<'static>> {
+    EXTENSION.get_file(MANIFEST).into_iter().chain(EXTENSION.dirs().flat_map(Dir::files))
+}
+
 fn write_folder(folder: &Path) -> anyhow::Result<()> {
-    #[derive(Deserialize, PartialEq)]
-    struct Manifest {
-        name: String,
-    }
-    let (name, ours) = EXTENSION[0];
-    let found = fs::read(folder.join(name)).ok().and_then(|theirs| json::decode::<Manifest>(&theirs).ok());
-    let taken = fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some());
-    ensure!(
-        !taken || found == Some(json::decode(ours.as_bytes())?),
-        "the folder holds something else. Name a new or an empty one"
-    );
-    for (name, source) in EXTENSION {
-        write(&folder.join(name), source.as_bytes())?;
+    let is_empty = !fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some());
+    let our_name = EXTENSION.get_file(MANIFEST).and_then(|manifest| package_name(manifest.contents()));
+    let is_ours = fs::read(folder.join(MANIFEST)).is_ok_and(|manifest| package_name(&manifest) == our_name);
+    ensure!(is_empty || is_ours, "the folder holds something else. Name a new or an empty one");
+    for file in extension_files() {
+        write(&folder.join(file.path()), file.contents())?;
     }
     Ok(())
 }
 
-fn write_zip(file: &Path) -> anyhow::Result<()> {
+fn package_name(manifest: &[u8]) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Manifest {
+        name: String,
+    }
+    json::decode(manifest).ok().map(|Manifest { name }| name)
+}
+
+fn write_zip(out: &Path) -> anyhow::Result<()> {
     // A writer that can seek puts the sizes in each header. OpenChamber refuses data descriptors.
     let mut archive = ZipWriter::new(io::Cursor::new(Vec::new()));
-    for (name, source) in EXTENSION {
-        archive.start_file(*name, SimpleFileOptions::default())?;
-        archive.write_all(source.as_bytes())?;
+    for file in extension_files() {
+        archive.start_file(file.path().to_string_lossy(), SimpleFileOptions::default())?;
+        archive.write_all(file.contents())?;
     }
-    Ok(write(file, archive.finish()?.get_ref())?)
+    Ok(write(out, archive.finish()?.get_ref())?)
 }
 
 fn write(file: &Path, content: &[u8]) -> io::Result<()> {
-    file.parent().map(fs::create_dir_all).transpose()?;
+    if let Some(folder) = file.parent() {
+        fs::create_dir_all(folder)?;
+    }
     fs::write(file, content)
 }

@@ -17,15 +17,15 @@ use super::paths::{PAGE, PAGE_SCRIPT, PAGE_STYLE};
 use super::query::Query;
 use crate::util::lock;
 
-const TICKET_LIFE: Duration = Duration::from_secs(10 * 60);
-/// One more unused link than this ends the oldest.
+const TICKET_LIFETIME: Duration = Duration::from_secs(10 * 60);
+/// Beyond this many unused tickets, the oldest is discarded.
 const MAX_TICKETS: usize = 32;
 /// That many letters and digits hold 256 bits.
 const SECRET_CHARS: usize = 43;
-/// The key opens GET and POST beneath these. It cannot start work, discard it, or make a link.
+/// The key opens GET and POST beneath these. It cannot start a new command, discard work, or make a link.
 const KEY_PREFIXES: [&str; 3] = ["/backroom/page/", "/backroom/work/", "/backroom/work-status/"];
 
-/// They all end with the server.
+/// The secrets that admit a browser. They last as long as the server.
 pub struct Passes {
     /// Tells this run of the server from the next. It is no secret.
     pub(super) run: String,
@@ -37,7 +37,7 @@ pub struct Passes {
 
 /// Marks a request that has spent a ticket.
 #[derive(Clone)]
-pub struct Invited;
+pub struct SpentTicket;
 
 impl Passes {
     pub fn new() -> Self {
@@ -45,11 +45,12 @@ impl Passes {
     }
 
     pub(super) fn issue(&self, now: Instant) -> String {
-        let (ticket, mut tickets) = (secret(), lock(&self.tickets));
+        let ticket = secret();
+        let mut tickets = lock(&self.tickets);
         if tickets.len() == MAX_TICKETS {
             tickets.pop_front();
         }
-        tickets.push_back((ticket.clone(), now + TICKET_LIFE));
+        tickets.push_back((ticket.clone(), now + TICKET_LIFETIME));
         ticket
     }
 
@@ -61,11 +62,12 @@ impl Passes {
         }
         let query = Query::of(request.uri());
         if path == PAGE && query.text("ticket").is_some_and(|ticket| self.spend(ticket, Instant::now())) {
-            request.extensions_mut().insert(Invited);
+            request.extensions_mut().insert(SpentTicket);
             return true;
         }
-        let jars = request.headers().get_all(header::COOKIE).iter();
-        jars.flat_map(|jar| jar.as_bytes().split(|byte| b";=".contains(byte)))
+        let cookies = request.headers().get_all(header::COOKIE).iter();
+        cookies
+            .flat_map(|cookie| cookie.as_bytes().split(|byte| b";=".contains(byte)))
             .any(|value| same(value, &self.cookie))
     }
 
@@ -77,8 +79,8 @@ impl Passes {
 
     fn spend(&self, given: &str, now: Instant) -> bool {
         let mut tickets = lock(&self.tickets);
-        let place = tickets.iter().position(|(ticket, _)| same(given.as_bytes(), ticket));
-        place.and_then(|place| tickets.remove(place)).is_some_and(|(_, deadline)| now < deadline)
+        let index = tickets.iter().position(|(ticket, _)| same(given.as_bytes(), ticket));
+        index.and_then(|index| tickets.remove(index)).is_some_and(|(_, deadline)| now < deadline)
     }
 }
 
@@ -97,10 +99,11 @@ mod tests {
 
     #[test]
     fn a_ticket_ends_with_use_with_time_and_when_crowded_out() {
-        let (passes, now) = (Passes::new(), Instant::now());
+        let passes = Passes::new();
+        let now = Instant::now();
         let tickets: Vec<_> = (0..=MAX_TICKETS).map(|_| passes.issue(now)).collect();
         assert!(!passes.spend(&tickets[0], now));
         assert!(passes.spend(&tickets[1], now) && !passes.spend(&tickets[1], now));
-        assert!(!passes.spend(&tickets[2], now + TICKET_LIFE));
+        assert!(!passes.spend(&tickets[2], now + TICKET_LIFETIME));
     }
 }

@@ -3,6 +3,7 @@
 mod agent_files;
 mod cache;
 mod database;
+mod endings;
 mod journal;
 mod messages;
 mod record;
@@ -21,6 +22,7 @@ use std::path::{Path, PathBuf};
 
 pub use agent_files::AgentFile;
 pub use database::{Error, Store};
+pub use endings::{EndingCounts, EndingsQuery};
 pub use journal::JournalPage;
 pub use messages::{CutPoint, MessageQuery};
 pub use record::{

@@ -1,14 +1,12 @@
 // The status page, in Chromium, against the real binary.
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import fs from "node:fs";
-import { button, checkInBrowser, gone, MARKUP, puppet, run, shows } from "./lib/browser.mjs";
+import { button, checkInBrowser, gone, link, MARKUP, puppet, run, shows } from "./lib/browser.mjs";
 import { listen } from "./lib/chamber.mjs";
 import { alive, assert, PASSWORD, Server, sleeper, until } from "./lib/harness.mjs";
 
 const omo = { agent: "omo" };
 const withPassword = { httpCredentials: { username: "opencode", password: PASSWORD } };
-const link = async (s) => (await s.cli("open", "--print")).stdout.trim();
 
 /** Starts a new server on the port that the last one had. */
 async function startAgain(s) {
@@ -40,7 +38,7 @@ checkInBrowser("a link opens the page, whose log comes line by line, as text, un
   await button(page, "Stop").click();
   await shows(page.locator(`#${id}`), "Stopped by the user");
   assert.ok(!alive(nap));
-  assert.equal(await page.locator(".stop, .line-form").count(), 0);
+  assert.equal(await page.locator("article :is(.danger, .input)").count(), 0);
 });
 
 checkInBrowser("the password opens it on every session and project, and Fire now fires", omo, async (s, newPage) => {
@@ -52,70 +50,15 @@ checkInBrowser("the password opens it on every session and project, and Fire now
   const failed = await run(s, "exit 3");
   const page = await newPage(withPassword);
   await page.goto(`${s.url}/backroom`);
-  const group = (title) => page.locator("section", { hasText: title });
-  await shows(group("<i>Builder</i>"), /\/other.*sleep 120.*terminal.*Running/s);
-  await shows(group("No session").locator(`#${failed}`), "Failed with exit code 3");
-  await shows(group("Write <b>parser</b>"), "Goal timer fires in");
+  await shows(page.getByRole("region", { name: "Running" }), /other.*sleep 120.*terminal.*Running/s);
+  await shows(page.locator(`#${failed}`), "Failed with exit code 3");
+  await page.getByRole("button", { name: "sleep 120" }).click();
+  await shows(page.locator(".status"), "other · <i>Builder</i>");
+  await page.locator(`#${planner}`).click();
+  await shows(page.locator(".card"), /Write <b>parser<\/b>.*Goal timer fires in/s);
   await button(page, "Fire now").click();
   await gone(page.getByText("Goal timer"));
   assert.equal((await s.status("GET", planner)).json.goal.armed, false);
-});
-
-checkInBrowser("on a phone, a prompt can be answered", {}, async (s, newPage) => {
-  const id = await run(s, `printf 'Name? '; read -r name; echo "hello $name" # ${"long".repeat(100)}`);
-  const page = await newPage({ viewport: { width: 320, height: 568 } });
-  await page.goto(await link(s));
-  await shows(page.locator(`#${id}`), "Waiting for input");
-  await page.locator(`#${id}`).click();
-  await shows(page.getByRole("log"), "Name?");
-  assert.ok(await page.getByRole("navigation").isHidden());
-  await page.getByText("Details and events").click();
-  const overflows = (all) => all.filter((one) => one.scrollWidth > innerWidth).length;
-  assert.equal(await page.locator("html, article, .more > div").evaluateAll(overflows), 0);
-  await page.getByLabel("Input").fill("$(Ada) <b>");
-  await page.keyboard.press("Enter");
-  await shows(page.getByRole("log"), "hello $(Ada) <b>");
-  await shows(page.getByRole("article"), "Finished");
-  await page.getByRole("link", { name: "All work" }).click();
-  await page.locator(`#${id}:focus`).waitFor();
-});
-
-checkInBrowser("a long log is shortened, follows until scrolled, and downloads whole", {}, async (s, newPage) => {
-  const { command, print } = puppet(s);
-  const id = await run(s, `seq 200000; ${command}`);
-  await s.shows(id, "\n200000\n");
-  const page = await newPage();
-  await page.goto(`${await link(s)}#/${id}`);
-  const log = page.getByRole("log");
-  const below = () => log.evaluate((pre) => pre.scrollHeight - pre.scrollTop - pre.clientHeight);
-  print("followed");
-  await shows(log, "followed");
-  assert.ok((await below()) < 2 && (await log.textContent()).length < 600_000);
-  assert.ok(await page.getByText("Shortened: earlier output is not shown.").isVisible());
-
-  await log.press("Home");
-  await button(page, "Follow").waitFor();
-  print("not followed");
-  await shows(log, "not followed");
-  assert.ok((await below()) > 10);
-  await until("the top", () => log.evaluate((pre) => pre.scrollTop === 0));
-  await button(page, "Follow").click();
-  await gone(button(page, "Follow"));
-  assert.ok((await below()) < 2);
-
-  const [download] = await Promise.all([page.waitForEvent("download"), button(page, "Download log").click()]);
-  assert.equal(download.suggestedFilename(), `${id}.log`);
-  assert.ok(fs.readFileSync(await download.path(), "utf8") === (await s.output(id)));
-});
-
-checkInBrowser("dropped output is marked", { env: { BACKROOM_LOG_BYTES: "4096" } }, async (s, newPage) => {
-  const id = await run(s, "seq 20000");
-  await s.ended(id);
-  const page = await newPage();
-  await page.goto(`${await link(s)}#/${id}`);
-  await shows(page.locator(".output"), /^Some output was dropped.*\n20000\s*$/s);
-  const [download] = await Promise.all([page.waitForEvent("download"), button(page, "Download log").click()]);
-  assert.match(fs.readFileSync(await download.path(), "utf8"), /^\n\[backroom: some output was dropped here\]\n/);
 });
 
 checkInBrowser("a restart reloads a page that has the password, and ends a link", {}, async (s, newPage) => {
@@ -189,7 +132,7 @@ checkInBrowser("the demo prints a link to its work", {}, async (s, newPage) => {
     const [, url] = await until("the link", () => /(http\S+ticket=\w+)\n/.exec(said));
     const page = await newPage();
     await page.goto(url);
-    await shows(page.getByRole("navigation"), /backroom demo.*queue depth.*Stopped by the user/s);
+    await shows(page.getByRole("navigation"), /queue depth.*Stopped by the user/s);
   } finally {
     await demo.stop();
   }

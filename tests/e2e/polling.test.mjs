@@ -9,7 +9,7 @@ test("a feed slows down when idle, hidden or failing, and keeps its last answer"
   const document = Object.assign(new EventTarget(), { hidden: false });
   const setTimeout = (resume, pause) => paused({ resume, pause });
   const scope = vm.createContext({ document, setTimeout, clearTimeout() {}, queueMicrotask, performance });
-  for (const name of ["format", "polling", "work"]) {
+  for (const name of ["format", "polling", "state"]) {
     vm.runInContext(fs.readFileSync(new URL(`../../extensions/work-status/view/${name}.js`, import.meta.url)), scope);
   }
   let feed;

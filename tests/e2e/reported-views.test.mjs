@@ -18,8 +18,8 @@ checkInBrowser("both views show reported work with its usage, packages and artif
     const [page, frame] = [await newPage(), await chamber.open(await newPage(), session)];
     await page.goto((await s.cli("open", "--print")).stdout.trim());
     for (const view of [page, frame]) await view.locator(`#${id}`).click();
-    await page.getByText("Details and events").click();
     for (const view of [page, frame]) {
+      await view.getByText("Details and events").click();
       await shows(view.locator(`#${id}`), /reported.*42% CPU · 3.0 MiB/s);
       await shows(view.locator(".facts"), `numpy, ${MARKUP}`);
       await shows(view.locator(".facts"), "/box/loss.png (image/png, 2.0 KiB)");

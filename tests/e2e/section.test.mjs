@@ -1,15 +1,26 @@
 // The Work Status section, sandboxed in the test host, against the real binary and the real service.
 import fs from "node:fs";
-import { button, checkInBrowser, gone, MARKUP, puppet, run, shows } from "./lib/browser.mjs";
+import {
+  assertAccessible,
+  button,
+  checkInBrowser,
+  gone,
+  MARKUP,
+  puppet,
+  run,
+  shows,
+  smallTargets,
+  start,
+} from "./lib/browser.mjs";
 import { Chamber } from "./lib/chamber.mjs";
 import { alive, assert, sleeper, until } from "./lib/harness.mjs";
 
 /** Opens the section on a new session. It may send nothing that the host drops, and no two reads at once. */
-function checkSection(name, body) {
+function checkSection(name, body, device = {}) {
   checkInBrowser(name, { agent: "omo" }, async (s, newPage) => {
     const chamber = await new Chamber().start(s);
     try {
-      const [session, page] = [await s.session(), await newPage({ viewport: { width: 320, height: 640 } })];
+      const [session, page] = [await s.session(), await newPage({ viewport: { width: 320, height: 640 }, ...device })];
       const open = () => chamber.open(page, session);
       const tell = (change) => page.evaluate((change) => window.chamber.set(change), change);
       await body(s, { chamber, session, page, open, tell });
@@ -40,12 +51,12 @@ checkSection("output comes line by line, as text, through a reload, until a real
   await shows(log, "after the reload");
   assert.equal(await log.textContent(), `one\nzwei 日本語\n${MARKUP}\nafter the reload\n`);
 
-  await shows(frame.locator(".stop"), "The log is kept.");
   await button(frame, "Stop").click();
   await shows(row, "Stopped by the user");
   assert.ok(!alive(nap));
+  await frame.getByText("Details and events").click();
   await shows(frame.locator(".journal"), /Started.*Stopped by the user/s);
-  assert.equal(await frame.locator(".stop").count(), 0);
+  assert.equal(await button(frame, "Stop").count(), 0);
   assert.doesNotMatch(await row.innerText(), /CPU|Running/);
   await shows(log, "after the reload");
 });
@@ -77,13 +88,15 @@ checkSection("Stop is offered only where it works, and says what it costs and wh
   const [watch, cell] = [await s.created("build/ready"), await s.created(nap)];
   const frame = await t.open();
   await frame.locator(`#${watch.id}`).click();
-  await shows(frame.locator(".stop"), "This cannot be stopped from here.");
+  await shows(frame.locator(".opened"), "This cannot be stopped from here.");
+  await frame.getByText("Details and events").click();
   await shows(frame.locator(".facts"), /Deadline\s+in \dm/);
   assert.equal(await button(frame, "Stop").count(), 0);
 
   await frame.locator(`#${cell.id}`).click();
+  await frame.getByText("Details and events").click();
   await shows(frame.locator(".facts"), /Kind\s+eval cell\s+Language\s+js/);
-  await shows(frame.locator(".stop"), "The cell's variables will be lost.");
+  await shows(frame.locator(".opened"), "the cell's variables will be lost.");
   await button(frame, "Stop").click();
   await shows(frame.getByRole("alert"), "the kernel did not answer");
   await shows(frame.locator(".journal"), "A stop failed");
@@ -148,9 +161,10 @@ checkSection("it follows the theme, sizes itself, and works by keyboard", async 
   await press("Tab", "Enter");
   await shows(frame.getByRole("log"), "Name?");
   await until("the frame to grow", () => frame.locator("body").evaluate(fits));
-  await press("Tab", "Tab", "Enter");
-  await shows(frame.locator(`#${id}`), "Stopped by the user");
-  await frame.getByRole("log").press("Escape");
+  await shows(frame.locator(".opened"), `To answer, run backroom send ${id} TEXT`);
+  await press("/", "n", "a");
+  await shows(frame.locator("mark.current"), "Na");
+  await press("Escape", "Escape");
   await gone(frame.getByRole("log"));
   assert.equal(await frame.locator(":focus").getAttribute("id"), id);
 });
@@ -193,6 +207,71 @@ checkSection("a kind, a cause and events from a newer server each get a line", a
   const frame = await t.open();
   await shows(frame.locator(`#${id}`), /hologram\s+Ended \(evaporated\)/);
   await frame.locator(`#${id}`).click();
+  await frame.getByText("Details and events").click();
   await shows(frame.locator(".journal"), `Teleported · to: ${MARKUP}`);
   await shows(frame.locator(".journal"), /^The oldest events were dropped.*Shortened: Verbose/s);
 });
+
+const isInView = (element) => {
+  const { top, bottom } = element.getBoundingClientRect();
+  return top >= -1 && bottom <= innerHeight + 1;
+};
+
+checkSection("a long list puts what needs a person first, says that it is cut, and keeps its place", async (s, t) => {
+  const own = { sessionID: t.session };
+  const failed = await start(s, "exit 7", own);
+  await s.ended(failed);
+  const finished = await Promise.all(Array.from({ length: 25 }, () => start(s, "true", own)));
+  await Promise.all(finished.map((id) => s.ended(id)));
+  const running = [];
+  for (let count = 0; count < 10; count++) running.push(await start(s, sleeper(), own));
+  const waiting = await start(s, "read answer", own);
+  const frame = await t.open();
+  const rowIds = () => frame.locator(".row-main").evaluateAll((rows) => rows.map((row) => row.id));
+  await shows(frame.locator(".row"), "Waiting for input");
+  assert.deepEqual((await rowIds()).slice(0, 12), [waiting, ...running, failed]);
+  await shows(frame.locator(".more"), "20 of 25 other endings");
+
+  const row = frame.locator(`#${running[9]}`);
+  await row.click();
+  await until("the opened row to be in view", () => frame.locator(".item:has(.opened)").evaluate(isInView));
+  await button(frame, "Stop").click();
+  await shows(row, "Stopped by the user");
+  assert.equal(await frame.locator(":focus").getAttribute("id"), running[9]);
+  assert.ok((await row.evaluate(isInView)) && (await rowIds())[10] === running[9]);
+
+  await t.page.keyboard.press("ArrowDown");
+  assert.equal(await frame.locator(":focus").getAttribute("id"), failed);
+  await button(frame, "Show more other endings").click();
+  await gone(frame.locator(".more"));
+  assert.equal((await rowIds()).length, 37);
+});
+
+checkSection(
+  "it is accessible in both themes, fits a finger, shows a screen, and has the host open a port",
+  async (s, t) => {
+    await s.turn(t.session, "TODO\nGOAL");
+    await start(s, "exit 1", { sessionID: t.session });
+    const listen = `node -e 'require("net").createServer().listen(0, "127.0.0.1")'`;
+    await start(s, listen, { sessionID: t.session, name: "web" });
+    const id = await start(s, "printf 'old\\rnew? '; read answer", { sessionID: t.session, tty: true });
+    const frame = await t.open();
+    const port = frame.getByRole("link", { name: "Open port" });
+    await port.click();
+    const opened = await until("the link", () => t.page.evaluate(() => window.chamber.openedUrls[0]));
+    assert.equal(opened, `http://localhost${await port.innerText()}/`);
+    await frame.locator(`#${id}`).click();
+    await shows(frame.locator(".screen"), /^new\?/);
+    await shows(frame.locator(".opened"), `backroom attach ${id}`);
+    await frame.getByText("Details and events").click();
+    assert.deepEqual(await smallTargets(frame), []);
+    for (const mode of ["light", "dark"]) {
+      await t.tell({ mode });
+      await frame.locator(`html[style*="${mode}"]`).waitFor();
+      // The frame is transparent, and axe-core cannot see the host's background through it.
+      await frame.locator("body").evaluate((body) => body.style.setProperty("background", "var(--background)"));
+      await assertAccessible(frame, mode);
+    }
+  },
+  { hasTouch: true },
+);

@@ -13,7 +13,7 @@ function checkService(name, body) {
     const service = await startService(s);
     const ask = async (...request) => {
       const { status, body } = await service.request(...request);
-      return { status, ...(body && JSON.parse(body)) };
+      return { ...(body && JSON.parse(body)), status };
     };
     await body(s, ask).finally(service.stop);
   });
@@ -31,6 +31,7 @@ checkService("of two servers it takes the one that has the agent, or the work", 
     assert.match((await ask("POST", "/goal/fire", { session: withAgent })).message, /No goal timer is armed/);
     assert.equal((await ask("GET", "/status", { session: withWork })).work[0].status, "running");
     assert.equal((await ask("GET", "/output", { session: withWork, id })).output, "mine\n");
+    assert.equal((await ask("GET", "/work", { session: withWork, id })).id, id);
     assert.equal((await ask("POST", "/stop", { session: withAgent, id })).status, 404);
     assert.equal((await ask("POST", "/stop", { session: withWork, id })).status, 204);
     assert.ok(!alive(nap));

@@ -1,7 +1,7 @@
 // The frame's side of OpenChamber's wire protocol.
 
 const ENVELOPE = { channel: "openchamber.sdk", v: 1 };
-/** The host drops a message that it does not like without a word, and gives its own service 20 s. */
+/** The host never answers an invalid message, and gives the service 20 s to answer a valid one. */
 const HOST_TIMEOUT = 22_000;
 
 /** @typedef {{mode: string, tokens: Record<string, string>}} Theme */
@@ -14,7 +14,7 @@ class Host {
   #lastRead = Promise.resolve();
 
   /**
-   * Says hello. The host then calls back, and does so again at every change.
+   * Starts the handshake. The listener is called with the host's state, and again at every change.
    * @param {{onTheme: (theme: Theme) => void, onSession: (id: string | undefined) => void}} listener
    */
   connect({ onTheme, onSession }) {
@@ -47,7 +47,7 @@ class Host {
    * Asks our service. Reads go one at a time, and a change waits for none of them.
    * @param {"GET" | "POST"} method
    * @param {string} path
-   * @param {Record<string, string | number>} values
+   * @param {QueryValues} values
    * @returns {Promise<any>}
    */
   service(method, path, values) {

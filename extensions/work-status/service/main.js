@@ -6,12 +6,13 @@ const { HttpError, ask, askAll, stateDirectory } = require("./servers.js");
 // A read and a change together stay under the 20 s after which OpenChamber restarts the service.
 const READ_TIMEOUT = 4000;
 const CHANGE_TIMEOUT = 14_000;
+const SEARCH_TIMEOUT = 14_000;
 
 const { OPENCHAMBER_SERVICE_PORT: PORT, OPENCHAMBER_SERVICE_TOKEN: TOKEN } = process.env;
 
 /** @typedef {{status: number, body: string}} Reply */
 
-/** One request's query. Whatever it gives is safe in a URL. */
+/** One request's query. Every value that it returns is safe in a URL. */
 class Query {
   /** @param {URLSearchParams} values */
   constructor(values) {
@@ -34,14 +35,16 @@ class Query {
 }
 
 /** @param {Snapshot} snapshot @param {string} [id] */
-const runs = ({ work }, id) => work.some((item) => item.status === "running" && (!id || item.id === id));
+const hasRunningWork = ({ work }, id) => work.some((item) => item.status === "running" && (!id || item.id === id));
 
 /**
  * The snapshot of the server whose agent holds the session, or else of one that runs work for it.
  * @param {Query} query
  */
-const snapshot = ({ state, session }) =>
-  askAll(state, session, READ_TIMEOUT, { best: (body) => body.live, good: runs });
+function snapshot(query) {
+  const route = `${query.session}?${query.only("ended", "failed")}`;
+  return askAll(query.state, route, READ_TIMEOUT, { best: (body) => body.live, good: hasRunningWork });
+}
 
 /**
  * Sends a change to the one server that gave `found`.
@@ -50,20 +53,37 @@ const snapshot = ({ state, session }) =>
  */
 const change = (found, route) => (found.status === 200 ? ask(found.server, "POST", route, CHANGE_TIMEOUT) : found);
 
+/**
+ * Reads one piece of work. Logs are in the state directory, so any server can. Only a screen needs the work's own.
+ * @param {string} route
+ * @param {string[]} parameters
+ * @returns {(query: Query) => Promise<Reply>}
+ */
+function readWork(route, ...parameters) {
+  return (query) => {
+    const path = `${query.session}/work/${query.id("id", "sh_")}${route}?${query.only(...parameters)}`;
+    return askAll(query.state, path, route === "/search" ? SEARCH_TIMEOUT : READ_TIMEOUT);
+  };
+}
+
 /** @type {Record<string, (query: Query) => Promise<Reply>>} */
 const ROUTES = {
   "GET /status": snapshot,
-  // Logs and journals are in the state directory, so any server can read them.
-  "GET /output": (query) => {
-    const route = `${query.session}/work/${query.id("id", "sh_")}/output?${query.only("cursor", "limit")}`;
-    return askAll(query.state, route, READ_TIMEOUT);
-  },
+  "GET /work": readWork(""),
+  "GET /output": readWork("/output", "cursor", "limit"),
+  "GET /tail": readWork("/tail", "before", "limit"),
+  "GET /search": readWork("/search", "pattern", "literal", "ignoreCase", "cursor", "direction", "limit", "count"),
+  "GET /screen": readWork("/screen"),
   "GET /events": (query) =>
     askAll(query.state, `${query.session}/events?${query.only("after_seq", "limit")}`, READ_TIMEOUT),
   "POST /stop": async (query) => {
     const id = query.id("id", "sh_");
-    const owner = await askAll(query.state, query.session, READ_TIMEOUT, { best: (body) => runs(body, id) });
+    const owner = await askAll(query.state, query.session, READ_TIMEOUT, { best: (body) => hasRunningWork(body, id) });
     return change(owner, `${query.session}/work/${id}/stop`);
+  },
+  "POST /subagent/stop": async (query) => {
+    const id = query.id("id", "ses_");
+    return change(await snapshot(query), `${query.session}/subagents/${id}/stop`);
   },
   "POST /goal/fire": async (query) => change(await snapshot(query), `${query.session}/goal/fire`),
 };

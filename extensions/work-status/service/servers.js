@@ -9,7 +9,7 @@ const MAX_SERVERS = 16;
 const MAX_RECORD_BYTES = 64 << 10;
 /** OpenChamber passes on nothing larger. */
 const MAX_ANSWER_BYTES = 8_000_000;
-/** The addresses that stand for all addresses, and the name that a resolver could send anywhere. */
+/** The loopback addresses to try for a host in a record. `localhost` is not resolved, since it could lead anywhere. */
 const LOOPBACK_FOR = new Map([
   ["0.0.0.0", ["127.0.0.1"]],
   ["[::]", ["::1"]],
@@ -41,7 +41,7 @@ function stateDirectory(setting) {
 }
 
 /**
- * A record that is dead, damaged or not on loopback gives none.
+ * The addresses of a record's server. A record that is dead, damaged or not on loopback has none.
  * @param {string} file
  * @returns {Promise<Server[]>}
  */
@@ -108,7 +108,7 @@ async function ask(server, method, route, timeout) {
  * @param {string} state
  * @param {string} route
  * @param {number} timeout
- * @param {{best?: (body: any) => boolean, good?: (body: any) => boolean}} [wish]
+ * @param {{best?: (body: any) => boolean, good?: (body: any) => boolean}} [preferences]
  * @returns {Promise<Answer>}
  */
 async function askAll(state, route, timeout, { best = () => true, good = best } = {}) {

@@ -34,14 +34,15 @@ class Actions {
   }
 
   /**
+   * A button that performs a change.
    * @param {string} name
-   * @param {[idle: string, pending: string]} labels
+   * @param {{label: string, pending: string, danger?: boolean, title?: string}} options
    * @param {() => Promise<unknown>} change
    */
-  button(name, [idle, pending], change, selector = "button.button") {
+  button(name, { label, pending, danger, title }, change) {
     const busy = this.isPending(name);
-    // A button that was truly disabled would lose the keyboard's focus.
-    const attributes = { key: name, "aria-disabled": busy && "true", onclick: () => this.perform(name, change) };
-    return h(selector, attributes, busy ? pending : idle);
+    // A button with the `disabled` attribute would lose the keyboard's focus.
+    const attributes = { key: name, title, "aria-disabled": busy && "true", onclick: () => this.perform(name, change) };
+    return h(danger ? "button.button.danger" : "button.button", attributes, busy ? pending : label);
   }
 }

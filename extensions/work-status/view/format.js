@@ -1,4 +1,4 @@
-// Numbers, kinds and causes in plain words.
+// Formats numbers, kinds and endings for people.
 
 const KIND_LABELS = new Map([
   ["terminal", "terminal session"],
@@ -33,6 +33,15 @@ function formatBytes(bytes) {
 
 /** @param {number} millis */
 const formatTime = (millis) => new Date(millis).toLocaleTimeString(undefined, { hourCycle: "h23" });
+
+/** @param {number} count */
+const formatCount = (count) => count.toLocaleString("en");
+
+/** @param {number} count @param {string} one @param {string} several */
+const pluralize = (count, one, several = `${one}s`) => `${formatCount(count)} ${count === 1 ? one : several}`;
+
+/** Joins the parts that are known. @param {(string | false | undefined)[]} parts */
+const joinKnown = (parts) => parts.filter(Boolean).join(" · ");
 
 /** @param {string} kind */
 const describeKind = (kind) => KIND_LABELS.get(kind) ?? kind;

@@ -1,4 +1,4 @@
-// What a session's journal says of one piece of work.
+// The events of one piece of work, from its session's journal.
 
 /** A page of the largest entries still fits in an answer that OpenChamber passes on. */
 const JOURNAL_PAGE = 100;
@@ -10,17 +10,17 @@ class JournalView {
   /** @type {{seq: number, time: number, text: string, shortened: boolean}[]} */
   #lines = [];
   #after = 0;
-  #left = 0;
+  #omitted = 0;
   #dropped = false;
 
   /**
    * @param {Backend} backend
-   * @param {Work} work Its owner keeps this up to date.
+   * @param {() => Work} currentWork
    * @param {() => void} onChange
    */
-  constructor(backend, work, onChange) {
+  constructor(backend, currentWork, onChange) {
     this.backend = backend;
-    this.work = work;
+    this.currentWork = currentWork;
     this.poller = new Poller(() => this.#read(), onChange);
   }
 
@@ -30,22 +30,22 @@ class JournalView {
         "li",
         { key: seq },
         h("time", {}, formatTime(time)),
-        h("span", {}, shortened && h("span.mark", {}, "Shortened: "), text),
+        h("span", {}, shortened && h("span.note", {}, "Shortened: "), text),
       ),
     );
     return h(
       "div.journal",
       { key: "journal" },
       this.poller.error && h("p.failure", {}, `The events are stale. ${this.poller.error}`),
-      this.#dropped && h("p.mark", {}, "The oldest events were dropped."),
-      this.#left > 0 && h("p.mark", {}, `Shortened: ${this.#left} earlier events are not shown.`),
+      this.#dropped && h("p.note", {}, "The oldest events were dropped."),
+      this.#omitted > 0 && h("p.note", {}, `${this.#omitted} earlier events are not shown.`),
       lines.length > 0 && h("ol", { "aria-label": "Events" }, lines),
     );
   }
 
   async #read() {
-    const { sessionID, id } = this.work;
-    const ended = !isRunning(this.work);
+    const { sessionID, id } = this.currentWork();
+    const ended = !isRunning(this.currentWork());
     if (!sessionID) return Infinity;
     const page = await this.backend.journal(sessionID, this.#after, JOURNAL_PAGE).catch((error) => {
       // Work may name a session that the server does not know.
@@ -66,7 +66,7 @@ class JournalView {
     const text = describeEntry(entry);
     const shortened = entry.shortened === true || text.length > MAX_ENTRY_CHARS;
     this.#lines.push({ seq: entry.seq, time: entry.time, text: text.slice(0, MAX_ENTRY_CHARS), shortened });
-    this.#left += this.#lines.splice(0, this.#lines.length - MAX_SHOWN_ENTRIES).length;
+    this.#omitted += this.#lines.splice(0, this.#lines.length - MAX_SHOWN_ENTRIES).length;
   }
 }
 

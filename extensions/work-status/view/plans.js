@@ -7,11 +7,6 @@ const TASK_LABELS = new Map([
   ["cancelled", "Cancelled"],
 ]);
 
-/**
- * What every part of a view is drawn with.
- * @typedef {{now: number, backend: Backend, actions: Actions}} Context
- */
-
 /** @param {Plans} plans */
 const hasPlans = ({ todo, goal, wakeSources }) => todo.length > 0 || goal?.armed || wakeSources.length > 0;
 
@@ -43,11 +38,11 @@ function renderPhase({ name, tasks }, current) {
     "details.phase",
     { open: current },
     h(
-      "summary",
+      "summary.disclosure",
       {},
       h("span.name", {}, name),
       h("progress", { value: done, max: total || 1, "aria-hidden": "true" }),
-      h("span.count", {}, `${done} of ${total}`),
+      h("span.muted", {}, `${done} of ${total}`),
     ),
     h("ul", {}, lines),
   );
@@ -55,9 +50,11 @@ function renderPhase({ name, tasks }, current) {
 
 /** @param {Context} context @param {string} session @param {Goal} goal */
 function renderGoal({ now, backend, actions }, session, { dueAtMs, wakeSources = {} }) {
-  const left = dueAtMs === undefined ? undefined : dueAtMs - now;
-  const when = left === undefined ? "is armed" : left > 0 ? `fires in ${formatDuration(left)}` : "is due";
-  const awaited = Object.entries(wakeSources).flatMap(([source, count]) => (count ? [`${source} (${count})`] : []));
+  let when = "is armed";
+  if (dueAtMs !== undefined) when = dueAtMs > now ? `fires in ${formatDuration(dueAtMs - now)}` : "is due";
+  const awaited = Object.entries(wakeSources)
+    .filter(([, count]) => count > 0)
+    .map(([source, count]) => `${source} (${count})`);
   return h(
     "div.wake-source",
     { key: "goal" },
@@ -69,7 +66,7 @@ function renderGoal({ now, backend, actions }, session, { dueAtMs, wakeSources =
       h("span.phrase", {}, when),
       awaited.length > 0 && h("span.muted", {}, `Waits for ${awaited.join(", ")}`),
     ),
-    actions.button(`fire ${session}`, ["Fire now", "Firing…"], () => backend.fireGoal(session)),
+    actions.button(`fire ${session}`, { label: "Fire now", pending: "Firing…" }, () => backend.fireGoal(session)),
   );
 }
 

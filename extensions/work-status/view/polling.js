@@ -1,4 +1,4 @@
-// Asking the server again and again, and knowing how old its last answer is.
+// Polls the server, and keeps track of how old its last answer is.
 
 const BUSY_PAUSE = 1500;
 const IDLE_PAUSE = 5000;
@@ -13,33 +13,37 @@ class ServerError extends Error {
     super(`The server answered ${status}`);
     this.status = status;
     try {
-      this.message = JSON.parse(body).message ?? this.message;
+      const { message, code } = JSON.parse(body);
+      this.message = message ?? this.message;
+      this.code = code;
     } catch {
       // Then the status is all that is known.
     }
   }
 }
 
-/** Runs a step again and again, never two at once, and more slowly while it fails or the view is hidden. */
+/** Runs a step repeatedly, never two at once, and more slowly while it fails or the view is hidden. */
 class Poller {
   /** Why the last step failed, if it did. */
   error = "";
   #failures = 0;
   #stopped = false;
-  #wanted = false;
+  #woken = false;
   #endPause = () => {};
 
   /**
    * @param {() => Promise<number>} step Gives the pause before the next, in milliseconds. `Infinity` is for ever.
    * @param {() => void} onChange
+   * @param {number} hiddenPause The shortest pause while the view is hidden.
    */
-  constructor(step, onChange) {
+  constructor(step, onChange, hiddenPause = HIDDEN_PAUSE) {
+    this.hiddenPause = hiddenPause;
     queueMicrotask(() => this.#run(step, onChange));
   }
 
   /** Takes the next step now, or as soon as this one is over. */
   wake = () => {
-    this.#wanted = true;
+    this.#woken = true;
     this.#endPause();
   };
 
@@ -50,14 +54,16 @@ class Poller {
 
   /** @param {() => Promise<number>} step @param {() => void} onChange */
   async #run(step, onChange) {
-    const onVisibility = () => document.hidden || this.wake();
+    const onVisibility = () => {
+      if (!document.hidden) this.wake();
+    };
     document.addEventListener("visibilitychange", onVisibility);
     while (!this.#stopped) {
-      this.#wanted = false;
+      this.#woken = false;
       const pause = await this.#attempt(step);
       if (this.#stopped) break;
       onChange();
-      if (!this.#wanted) await this.#rest(document.hidden ? Math.max(pause, HIDDEN_PAUSE) : pause);
+      if (!this.#woken) await this.#sleep(document.hidden ? Math.max(pause, this.hiddenPause) : pause);
     }
     document.removeEventListener("visibilitychange", onVisibility);
   }
@@ -76,7 +82,7 @@ class Poller {
   }
 
   /** @param {number} pause @returns {Promise<void>} */
-  #rest(pause) {
+  #sleep(pause) {
     return new Promise((resolve) => {
       const timer = pause === Infinity ? undefined : setTimeout(resolve, pause);
       this.#endPause = () => {
@@ -88,7 +94,7 @@ class Poller {
 }
 
 /**
- * The newest answer to one question, kept through errors.
+ * Polls a list of work, and keeps the newest answer through errors.
  * @template {{generatedAt: number, work: Work[]}} T
  */
 class Feed {

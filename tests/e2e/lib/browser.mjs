@@ -1,6 +1,7 @@
 // Headless Chromium, and small helpers for the tests of the two views.
 import { execFileSync } from "node:child_process";
 import fs from "node:fs";
+import axe from "axe-core";
 import { chromium } from "playwright-core";
 import { assert, check, until } from "./harness.mjs";
 
@@ -53,6 +54,37 @@ export async function run(server, command, ...flags) {
   const { code, stdout, stderr } = await server.cli("run", ...flags, "--", command);
   assert.equal(code, 0, stderr);
   return stdout.trim();
+}
+
+/** Starts a command without the command line, which is quicker. `options` are those of `POST /backroom/work`. */
+export async function start(server, command, options) {
+  const run = { argv: ["bash", "-c", command], command, cwd: server.directory, environment: server.env, ...options };
+  return (await server.ok("POST", "/backroom/work", run)).id;
+}
+
+export const link = async (server) => (await server.cli("open", "--print")).stdout.trim();
+
+/** Fails on a serious or critical finding of axe-core in a page or a frame. */
+export async function assertAccessible(view, label) {
+  const root = view.locator("html");
+  // The views' content security policies allow no script tag, so the source is evaluated.
+  await root.evaluate((_, source) => window.axe ?? new Function(source)(), axe.source);
+  const { violations } = await root.evaluate((html) => window.axe.run(html, { resultTypes: ["violations"] }));
+  const serious = violations.filter(({ impact }) => impact === "serious" || impact === "critical");
+  const findings = serious.flatMap(({ id, nodes }) =>
+    nodes.map((node) => `${id}: ${node.html} ${node.failureSummary}`),
+  );
+  assert.deepEqual(findings, [], label);
+}
+
+/** The visible controls that are too small for a finger. */
+export function smallTargets(view) {
+  return view.locator("button, a, input, summary").evaluateAll((controls) =>
+    controls
+      .filter((control) => control.checkVisibility())
+      .filter((control) => Math.min(control.offsetWidth, control.offsetHeight) < 44)
+      .map((control) => control.outerHTML),
+  );
 }
 
 export const MARKUP = `<img src=x onerror="document.title='run'"><script>document.title='run'</script>&amp;`;

@@ -8,6 +8,7 @@ const isPath = (path) =>
 
 const VALID = {
   resize: ({ height }) => Number.isInteger(height) && height >= 0 && height <= 10000,
+  "open-url": ({ url }) => isText(url, 1, 2000) && /^https?:/.test(url),
   storage: ({ op, key, value }) => isText(key, 1, 128) && (op === "get" || (op === "set" && value !== undefined)),
   "service-request": ({ method, path, query = {}, body = "" }) =>
     ["GET", "POST", "PUT", "PATCH", "DELETE"].includes(method) &&
@@ -25,7 +26,7 @@ const COLOURS = {
   active: ["#e5e4de", "#302d2a"],
   selection: ["#e2e8f4", "#2b3343"],
   foreground: ["#24221f", "#dedad3"],
-  muted: ["#6b675f", "#9a958c"],
+  muted: ["#68645c", "#9a958c"],
   elevatedForeground: ["#24221f", "#dedad3"],
   selectionForeground: ["#24221f", "#dedad3"],
   primaryForeground: ["#ffffff", "#171615"],
@@ -45,7 +46,7 @@ const COLOURS = {
 
 function themeOf(mode) {
   const colours = Object.entries(COLOURS).map(([name, pair]) => [name, pair[mode === "dark" ? 1 : 0]]);
-  const shape = { font: "Liberation Sans, sans-serif", mono: "Liberation Mono, monospace", radius: "6px" };
+  const shape = { font: "system-ui, sans-serif", mono: "ui-monospace, monospace", radius: "6px" };
   return { mode, tokens: { ...Object.fromEntries(colours), ...shape } };
 }
 
@@ -70,14 +71,16 @@ function pushState() {
 }
 
 async function carryOut(type, payload) {
-  if (type !== "resize") return (await fetch(`/${type}`, { method: "POST", body: JSON.stringify(payload) })).json();
-  frame.height = Math.min(Math.max(payload.height, HEIGHTS[0]), HEIGHTS[1]);
+  if (type === "resize") frame.height = Math.min(Math.max(payload.height, HEIGHTS[0]), HEIGHTS[1]);
+  else if (type === "open-url") window.chamber.openedUrls.push(payload.url);
+  else return (await fetch(`/${type}`, { method: "POST", body: JSON.stringify(payload) })).json();
   return { ok: true };
 }
 
 window.chamber = {
   /** The messages that got no answer, because they were invalid or unknown. */
   dropped: [],
+  openedUrls: [],
   set(change) {
     Object.assign(state, change);
     pushState();

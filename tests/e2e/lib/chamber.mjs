@@ -84,8 +84,9 @@ export class Chamber {
 
   #page() {
     const { title, entry, height } = this.service.section;
-    return `<!doctype html><body style="margin: 8px"><p style="margin: 8px">${title}</p>
-      <iframe sandbox="allow-scripts" data-entry="/${entry}" height="${height}"
+    return `<!doctype html><meta name="viewport" content="width=device-width" />
+      <body style="margin: 8px"><p style="margin: 8px">${title}</p>
+      <iframe title="${title}" sandbox="allow-scripts" data-entry="/${entry}" height="${height}"
         style="display: block; width: 100%; border: 0"></iframe>
       <script type="module" src="/host.js"></script>`;
   }

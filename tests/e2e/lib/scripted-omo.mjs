@@ -2,6 +2,7 @@
 // the case where the companion is missing and only the public RPC and the terminal manifest are there.
 // A prompt is its script, one directive a line:
 //   TERMINAL <command> | MONITOR <command> | WATCH <path> | CELL <command> | RAW <line for stdout> | TODO | GOAL | CRASH
+//   TASK <fields of a subagent, as JSON>
 // What enters its context, and each stop, is appended to ~/agent-log.jsonl in order.
 import { spawn } from "node:child_process";
 import { randomBytes, randomUUID } from "node:crypto";
@@ -62,6 +63,7 @@ const terminals = new Map(),
   children = new Set();
 let counter = 0,
   goalArmed = false;
+const tasks = [];
 
 const out = (frame) => process.stdout.write(`${JSON.stringify(frame)}\n`);
 const event = (name, data) => wantsEvents && out({ type: "extension_event", name, data });
@@ -346,6 +348,10 @@ const directives = {
       items: [{ id: "r1", description: "Check CI", startedAtMs: Date.now() }],
     });
   },
+  TASK(fields) {
+    tasks.push({ task_id: `st_${tasks.length + 1}`, status: "running", ...JSON.parse(fields) });
+    event("omo.task.updated", { tasks });
+  },
   RAW: (line) => process.stdout.write(`${line}\n`),
   CRASH: () => process.kill(process.pid, "SIGKILL"),
 };
@@ -417,7 +423,12 @@ const commands = {
     endCell(cell, "cancelled");
     return view(cell, 8192);
   },
-  extension_request({ name }) {
+  extension_request({ name, data }) {
+    if (name === "omo.task.cancel") {
+      tasks.find((task) => task.task_id === data.task_id).status = "cancelled";
+      event("omo.task.updated", { tasks });
+      return { kind: "cancelled" };
+    }
     if (name !== "goal_continuation_fire_now") throw refuse(`Unknown extension RPC request: ${name}`);
     if (!goalArmed) return { fired: false, reason: "not_armed" };
     goalArmed = false;

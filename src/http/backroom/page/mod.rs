@@ -1,6 +1,8 @@
 //! The status page at `/backroom/`: its embedded files, and the links that open it.
 
-mod feed;
+mod changes;
+mod overview;
+mod relay;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -10,8 +12,9 @@ use axum::http::{HeaderName, header};
 use axum::response::{IntoResponse, Redirect};
 use axum::routing::{get, post};
 use axum::{Extension, Router};
+use include_dir::{Dir, File, include_dir};
 
-use crate::http::passes::Invited;
+use crate::http::passes::SpentTicket;
 use crate::http::paths::{PAGE, PAGE_SCRIPT, PAGE_STYLE};
 use crate::http::reply::Json;
 use crate::http::services::{App, Services};
@@ -20,70 +23,48 @@ use crate::http::services::{App, Services};
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
     img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
-macro_rules! joined {
-    ($($name:literal),*) => { concat!($(include_str!(concat!("../../../../extensions/", $name))),*) };
-}
-
-struct File {
-    path: &'static str,
-    media: &'static str,
-    text: &'static str,
-}
-
-const DOCUMENT: &str = joined!("status-page/index.html");
-const FILES: [File; 2] = [
-    File {
-        path: PAGE_STYLE,
-        media: "text/css; charset=utf-8",
-        text: joined!("work-status/view/view.css", "work-status/view/work.css", "status-page/page.css"),
-    },
-    File {
-        path: PAGE_SCRIPT,
-        media: "text/javascript; charset=utf-8",
-        text: joined!(
-            "work-status/view/dom.js",
-            "work-status/view/format.js",
-            "work-status/view/polling.js",
-            "work-status/view/actions.js",
-            "work-status/view/log.js",
-            "work-status/view/journal.js",
-            "work-status/view/plans.js",
-            "work-status/view/work.js",
-            "status-page/server.js",
-            "status-page/page.js"
-        ),
-    },
-];
+static SHARED_FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/extensions/work-status/view");
+static PAGE_FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/extensions/status-page");
 
 pub fn routes() -> Router<Arc<Services>> {
-    let routes = Router::new()
+    Router::new()
         .route("/backroom", get(async || Redirect::permanent(PAGE)))
         .route(PAGE, get(document))
+        .route(PAGE_STYLE, get(async || (headers("text/css; charset=utf-8"), join_files("css"))))
+        .route(PAGE_SCRIPT, get(async || (headers("text/javascript; charset=utf-8"), join_files("js"))))
         .route("/backroom/link", post(link))
-        .route("/backroom/page/overview", get(feed::overview))
-        .route("/backroom/page/changes", get(feed::changes));
-    FILES.iter().fold(routes, |routes, &File { path, media, text }| {
-        routes.route(path, get(async move || (headers(media), text)))
-    })
+        .route("/backroom/page/overview", get(overview::overview))
+        .route("/backroom/page/changes", get(changes::changes))
+        .route("/backroom/page/stop", post(relay::stop_several))
+        .route("/backroom/page/relay/{id}/{action}", get(relay::relay).post(relay::relay))
+}
+
+/// The text of all files with this extension: the shared ones and then the page's own, each in the order of names.
+fn join_files(extension: &str) -> String {
+    let files = SHARED_FILES.files().chain(PAGE_FILES.files());
+    files
+        .filter(|file| file.path().extension().is_some_and(|found| found == extension))
+        .filter_map(File::contents_utf8)
+        .collect()
 }
 
 /// A visitor who came by a link gets the cookie and the key with it.
-async fn document(State(app): App, invited: Option<Extension<Invited>>) -> impl IntoResponse {
+async fn document(State(app): App, ticket: Option<Extension<SpentTicket>>) -> impl IntoResponse {
     let passes = &app.credentials.passes;
-    // Servers on one host share a jar, so each names its cookie by its port.
+    // A browser keeps one set of cookies for all ports of a host, so the name has the port.
     let port = app.url.rsplit(':').next().unwrap_or_default();
     let cookie = format!("backroom-{port}={}; Path={PAGE}; HttpOnly; SameSite=Lax", passes.cookie);
-    let key = if invited.is_some() { &*passes.key } else { "" };
+    let key = if ticket.is_some() { &*passes.key } else { "" };
     (
         headers("text/html; charset=utf-8"),
-        invited.map(|_| [(header::SET_COOKIE, cookie)]),
-        DOCUMENT.replace("{run}", &passes.run).replace("{key}", key),
+        ticket.map(|_| [(header::SET_COOKIE, cookie)]),
+        join_files("html").replace("{run}", &passes.run).replace("{key}", key),
     )
 }
 
 /// Answers with the link, as a JSON string.
 async fn link(State(app): App) -> Json<String> {
-    // A browser will not go to the address that stands for all addresses.
+    // A browser cannot connect to the unspecified address, so the link names loopback.
     let url = app.url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:");
     Json(format!("{url}{PAGE}?ticket={}", app.credentials.passes.issue(Instant::now())))
 }

@@ -1,16 +1,25 @@
 // How the page talks to the server that sent it.
 
-const LISTED_ENDINGS = 50;
-/** Longer than the 10 s that a stop may take. */
+/** Longer than the 10 s that a stop may take with the usual grace period. */
 const REQUEST_TIMEOUT = 15_000;
 /** Two heartbeats, and some slack. */
 const STREAM_TIMEOUT = 25_000;
 const DOWNLOAD_PAGE_BYTES = 1 << 20;
+const DROPPED_LINE = "\n[backroom: some output was dropped here]\n";
 const MAX_SIGNAL_CHARS = 4096;
 const NOT_AUTHORIZED =
-  "This page is no longer let in. Run backroom open for a new link, or reload and give the password.";
+  "This page has lost its access. Run backroom open for a new link, or reload and give the password.";
 
 /** @typedef {{type: "hello" | "changed" | "heartbeat", revision: number, run?: string}} Signal */
+
+const notAuthorized = () => new ServerError(401, JSON.stringify({ message: NOT_AUTHORIZED }));
+
+/** Where the routes that need the work's own server are. Ours relays them to another. @param {Work} work */
+const ownerPath = ({ id, server }) => (server ? `page/relay/${id}` : `work/${id}`);
+
+/** @param {Work[]} works */
+const stopDeadline = (works) =>
+  AbortSignal.timeout(REQUEST_TIMEOUT + Math.max(...works.map(({ graceMillis = 0 }) => graceMillis)));
 
 /** @implements {Backend} */
 class Connection {
@@ -34,23 +43,37 @@ class Connection {
     }
   }
 
-  /** @returns {Promise<Overview>} */
-  overview = () => this.#json(`page/overview?ended=${LISTED_ENDINGS}`);
+  /** @param {{ended: number, failed: number, filter?: string}} query @returns {Promise<Overview>} */
+  overview = (query) => this.#get("page/overview", query);
 
-  /** @type {Backend["output"]} */
-  output = ({ id }, cursor, limit) => this.#json(`work/${id}/output?cursor=${cursor}&limit=${limit}`);
+  /** It also takes a name, or a part of an id. @type {Backend["find"]} */
+  find = async (id) => (await this.#get(`work/${encodeURIComponent(id)}`)).item;
+
+  /** Any server can read a log, but only the work's own has its screen. @type {Backend["read"]} */
+  read = (work, route, query) =>
+    this.#get(`${route === "screen" ? ownerPath(work) : `work/${work.id}`}/${route}`, query);
 
   /** @type {Backend["journal"]} */
-  journal = (session, after, limit) => this.#json(`work-status/${session}/events?after_seq=${after}&limit=${limit}`);
+  journal = (session, after, limit) => this.#get(`work-status/${session}/events`, { after_seq: after, limit });
 
   /** @type {Backend["stop"]} */
-  stop = ({ id }) => this.#send(`work/${id}/stop`, {});
+  stop = (work) => this.#send(`${ownerPath(work)}/stop`, {}, stopDeadline([work]));
+
+  /** @param {Work[]} works @returns {Promise<{id: string, message: string}[]>} The stops that failed. */
+  stopSeveral = async (works) =>
+    (await this.#send("page/stop", { ids: works.map(({ id }) => id) }, stopDeadline(works))).json();
+
+  /** @param {Work} work @returns {Promise<Work>} The new work. */
+  restart = async (work) => (await this.#send(`${ownerPath(work)}/restart`, {}, stopDeadline([work]))).json();
+
+  /** @param {Work} work @param {{text?: string, keys?: string[]}} input */
+  type = (work, input) => this.#send(`${ownerPath(work)}/input`, input);
+
+  /** @type {Backend["stopSubagent"]} */
+  stopSubagent = (session, { sessionID }) => this.#send(`work-status/${session}/subagents/${sessionID}/stop`, {});
 
   /** @type {Backend["fireGoal"]} */
   fireGoal = (session) => this.#send(`work-status/${session}/goal/fire`, {});
-
-  /** @param {Work} work @param {string} text */
-  type = ({ id }, text) => this.#send(`work/${id}/input`, { text });
 
   /**
    * All that the log holds now, however fast it grows meanwhile.
@@ -59,7 +82,7 @@ class Connection {
   async wholeLog(work) {
     const parts = [];
     for (let cursor = 0, end = Infinity; cursor < end; ) {
-      const page = await this.output(work, cursor, DOWNLOAD_PAGE_BYTES);
+      const page = await this.read(work, "output", { cursor, limit: DOWNLOAD_PAGE_BYTES });
       parts.push(new Blob([page.truncated ? DROPPED_LINE : "", page.output]));
       end = page.output ? Math.min(end, page.size) : 0;
       cursor = page.cursor;
@@ -93,15 +116,16 @@ class Connection {
     }
   }
 
-  /** @param {string} route */
-  async #json(route) {
-    return (await this.#send(route)).json();
+  /** @param {string} route @param {QueryValues} query */
+  async #get(route, query = {}) {
+    const search = new URLSearchParams(Object.entries(query).map(([name, value]) => [name, String(value)]));
+    return (await this.#send(`${route}?${search}`)).json();
   }
 
   /** @param {string} route @param {object} [body] With one, it is a POST. */
   async #send(route, body, signal = AbortSignal.timeout(REQUEST_TIMEOUT)) {
     // Each further try would have the browser ask for the password again.
-    if (this.#unauthorized) throw new Error(NOT_AUTHORIZED);
+    if (this.#unauthorized) throw notAuthorized();
     const response = await fetch(`${location.origin}${location.pathname}${route}`, {
       signal,
       cache: "no-store",
@@ -113,7 +137,7 @@ class Connection {
       throw new Error("The server does not answer. If it has moved to another port, run backroom open.");
     });
     this.#unauthorized ||= response.status === 401;
-    if (this.#unauthorized) throw new Error(NOT_AUTHORIZED);
+    if (this.#unauthorized) throw notAuthorized();
     if (!response.ok) throw new ServerError(response.status, await response.text());
     return response;
   }

@@ -1,0 +1,107 @@
+// The open piece of work on the page: its heading, controls, chart, output and input.
+
+/** How long a browser is given to save a download. */
+const DOWNLOAD_TIMEOUT = 60_000;
+const MAX_FILE_NAME_CHARS = 60;
+
+/** A file name made of the work's name or command, such as `npm-run-build.log`. @param {Work} work */
+function downloadName(work) {
+  const words = titleOf(work).match(/[\p{L}\p{N}_]+/gu) ?? [work.id];
+  return `${[...words.join("-")].slice(0, MAX_FILE_NAME_CHARS).join("")}.log`;
+}
+
+const renderBackLink = () => h("a.button.quiet.back", { href: "#", "aria-label": "All work" }, icon("back"), "All");
+
+class WorkPane {
+  #chart = new UsageChart();
+
+  /** @param {Connection} connection @param {Work} work @param {InputBox} input @param {() => void} onChange */
+  constructor(connection, work, input, onChange) {
+    this.connection = connection;
+    this.input = input;
+    this.opened = new OpenWork(connection, work, onChange);
+  }
+
+  /** @param {Context} context @param {Overview} overview */
+  render(context, overview) {
+    const { opened } = this;
+    opened.update(overview.work);
+    const { work } = opened;
+    const { actions, now } = context;
+    this.#chart.record(work, overview.generatedAt);
+    const project = overview.projects[work.directory] ?? work.directory;
+    const facts = joinKnown([
+      describeTimes(work, now),
+      project.split("/").at(-1),
+      overview.sessions[work.sessionID ?? ""]?.title,
+    ]);
+    return h(
+      "article.work",
+      { key: work.id, "data-state": stateOf(work), "data-focus-fallback": "heading" },
+      h(
+        "div.heading",
+        {},
+        renderBackLink(),
+        h(
+          "h2",
+          { id: "heading", tabindex: -1 },
+          work.name && h("span.name", {}, work.name),
+          h("code", { title: work.command }, work.command),
+        ),
+        this.#renderButtons(context, work),
+      ),
+      h(
+        "div.summary",
+        {},
+        h(
+          "p.status",
+          {},
+          h("span.badge", {}, h("span.dot", {}), describeState(work)),
+          work.ports?.slice(0, MAX_ROW_PORTS).map(renderPort),
+          h("span.muted", { key: "facts" }, facts),
+        ),
+        this.#chart.render(),
+      ),
+      renderStopNotes(context, work),
+      actions.failure(`restart ${work.id}`),
+      actions.failure(`download ${work.id}`),
+      opened.renderDetails(now),
+      opened.renderOutput(),
+      this.input.render(opened),
+    );
+  }
+
+  /** @param {Context} context @param {Work} work */
+  #renderButtons(context, work) {
+    const { actions } = context;
+    const download = {
+      key: "download",
+      title: "Download log",
+      "aria-label": "Download log",
+      "aria-disabled": actions.isPending(`download ${work.id}`) && "true",
+      onclick: () => actions.perform(`download ${work.id}`, () => this.#download(work)),
+    };
+    const restart = { label: "Restart", pending: "Restarting…" };
+    return h(
+      "div.buttons",
+      {},
+      h("button.button.square", download, icon("download")),
+      work.restartable && actions.button(`restart ${work.id}`, restart, () => this.#restart(work)),
+      renderStopButton(context, work),
+    );
+  }
+
+  /** @param {Work} work */
+  async #restart(work) {
+    const { id } = await this.connection.restart(work);
+    // The person may have gone on to other work meanwhile.
+    if (readAddress().id === work.id) location.assign(`#/${id}`);
+  }
+
+  /** @param {Work} work */
+  async #download(work) {
+    const href = URL.createObjectURL(await this.connection.wholeLog(work));
+    createElement("a", { href, download: downloadName(work) }).click();
+    setTimeout(() => URL.revokeObjectURL(href), DOWNLOAD_TIMEOUT);
+  }
+}

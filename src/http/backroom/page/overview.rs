@@ -1,0 +1,109 @@
+//! What the page lists: the running work of all servers, the newest endings, and the sessions that they belong to.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::path::Path;
+use std::sync::Arc;
+
+use axum::extract::State;
+use serde::Serialize;
+use serde_with::skip_serializing_none;
+
+use crate::board::Item;
+use crate::http::backroom::status::{Plans, SubagentList, endings_query};
+use crate::http::backroom::work::{project_root, running_elsewhere};
+use crate::http::query::Query;
+use crate::http::reply::{Answer, Json};
+use crate::http::services::{App, Services};
+use crate::opencode::{ApiError, SessionId};
+use crate::store::{EndingCounts, EndingsQuery, SessionQuery};
+use crate::util::{Millis, now_millis};
+
+/// How many of the newest sessions are searched for a running agent that has no work.
+const RECENT_SESSIONS: u32 = 50;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Overview {
+    /// This server's work is at least as new as this.
+    revision: u64,
+    generated_at: Millis,
+    work: Vec<Item>,
+    endings: EndingCounts,
+    sessions: BTreeMap<SessionId, SessionSummary>,
+    /// The root of the project of each directory in `work`.
+    projects: BTreeMap<String, String>,
+}
+
+#[skip_serializing_none]
+#[derive(Serialize)]
+struct SessionSummary {
+    title: Option<String>,
+    directory: String,
+    #[serde(flatten)]
+    plans: Plans,
+    #[serde(flatten)]
+    subagents: SubagentList,
+}
+
+/// `filter` applies to endings only. The page has all running work, and filters that itself.
+pub async fn overview(State(app): App, query: Query) -> Answer<Json<Overview>> {
+    let filter = query.parse("filter")?.unwrap_or_default();
+    let wanted = EndingsQuery { filter, ..endings_query(&query, 0)? };
+    let revision = *app.board.revision().borrow();
+
+    // Running work is read before the endings, so that work that ends meanwhile is not missed.
+    let mut elsewhere = running_elsewhere(&app).await?;
+    let mut works = app.board.running(|_| true);
+    let (ended, endings) = app.store.matching_endings(wanted).await?;
+    works.extend(ended.into_iter().map(Arc::new));
+    let mut work = app.board.sampled_items(works).await;
+    let listed: HashSet<_> = work.iter().map(|item| &item.id).collect();
+    elsewhere.retain(|item| !listed.contains(&item.id));
+    work.extend(elsewhere);
+
+    let sessions = sessions_of(&app, &work).await?;
+    let projects = projects_of(&work).await?;
+    Ok(Json(Overview { revision, generated_at: now_millis(), work, endings, sessions, projects }))
+}
+
+/// The sessions that have this work or subagents, and the recent ones whose agent runs.
+async fn sessions_of(app: &Services, work: &[Item]) -> Answer<BTreeMap<SessionId, SessionSummary>> {
+    let known = app.sessions.subagents.list().await;
+    let children: HashSet<_> = known.iter().map(|known| &known.session).collect();
+    let roots: HashSet<_> =
+        known.iter().map(|known| &known.parent).filter(|parent| !children.contains(parent)).collect();
+    let mut wanted: HashSet<_> = work.iter().filter_map(|item| item.session.as_ref()).collect();
+    wanted.extend(&roots);
+
+    let mut records = app.store.sessions(SessionQuery::default(), RECENT_SESSIONS).await?;
+    for id in &wanted {
+        if !records.iter().any(|record| record.info.id == **id) {
+            records.extend(app.store.session(id).await?);
+        }
+    }
+    let mut sessions = BTreeMap::new();
+    for record in records {
+        let info = record.info;
+        let plans = Plans::of(app, &info.id, record.todo).await;
+        let mut subagents = SubagentList::default();
+        if roots.contains(&info.id) {
+            subagents = SubagentList::of(app, &known, &app.store.lineage(&info.id).await?).await?;
+        }
+        if plans.live || wanted.contains(&info.id) {
+            let summary =
+                SessionSummary { title: info.title, directory: info.location.directory, plans, subagents };
+            sessions.insert(info.id, summary);
+        }
+    }
+    Ok(sessions)
+}
+
+async fn projects_of(work: &[Item]) -> Answer<BTreeMap<String, String>> {
+    let directories: BTreeSet<_> = work.iter().map(|item| item.directory.clone()).collect();
+    let with_root = |directory: String| {
+        let root = project_root(Path::new(&directory)).to_string_lossy().into_owned();
+        (directory, root)
+    };
+    let look_up = move || directories.into_iter().map(with_root).collect();
+    tokio::task::spawn_blocking(look_up).await.map_err(ApiError::internal)
+}
