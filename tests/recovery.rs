@@ -174,3 +174,17 @@ fn a_monitor_counts_each_match_once_across_a_crash() {
     kill(pid, Signal::KILL);
     assert_eq!(server.ok(&format!("POST /backroom/work/{id}/wait"), json!({}))["matchCount"], 2);
 }
+
+#[test]
+fn a_server_whose_run_files_are_missing_is_not_taken_for_dead() {
+    let (first, nap) = (Home::new().serve(), Sleeper::new());
+    first.turn(&first.session(), &format!("terminal exec {nap}"));
+    let id = first.created(&nap);
+    nap.started();
+    first.get("/backroom/work?ended=1");
+    kill(first.pid(), Signal::STOP);
+    fs::remove_dir_all(first.home.state("run")).unwrap();
+    let status = first.home.serve().info(&id)["status"].clone();
+    kill(first.pid(), Signal::CONT);
+    assert!(status == "running" && nap.is_alive());
+}

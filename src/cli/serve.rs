@@ -37,7 +37,7 @@ const DEFAULT_PORTS: std::ops::Range<u16> = 4096..4196;
 /// How long to wait for another server to finish starting.
 const START_LOCK_TIMEOUT: Duration = Duration::from_secs(20);
 const START_LOCK_INTERVAL: Duration = Duration::from_millis(10);
-/// How often the server checks that its files are there. Other servers take it for dead after a few seconds.
+/// How often the server checks that its files are there.
 const FILE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// OpenChamber sends SIGKILL 2.5 s after SIGTERM. A keeper that needs longer than this finishes alone.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(1700);

@@ -2,16 +2,16 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File, TryLockError};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use rand::distr::{Alphanumeric, SampleString};
 use serde::{Deserialize, Serialize};
 
 use super::StateDir;
 use crate::json;
-use crate::process::own_pid;
+use crate::process::{Process, own_pid};
 use crate::util::{private_file, write_atomically};
 
 /// The `RunRecord::level` of this version.
@@ -20,6 +20,20 @@ const LEVEL: u32 = 1;
 /// Names one run of one server, which a pid does not.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ServerName(pub(super) String);
+
+impl ServerName {
+    /// The pid, and a hash of the boot and the start time.
+    fn of(process: Process) -> Self {
+        let mut hasher = DefaultHasher::new();
+        process.identity().hash(&mut hasher);
+        Self(format!("{}-{:08x}", process.pid, hasher.finish() as u32))
+    }
+
+    fn has_living_process(&self) -> bool {
+        let process = self.0.split_once('-').and_then(|(pid, _)| Process::of(pid.parse().ok()?));
+        process.is_some_and(|process| process.is_alive() && Self::of(process) == *self)
+    }
+}
 
 /// `run/<pid>.json`: how extensions and the command line find a server.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -65,7 +79,7 @@ type FileId = (u64, u64);
 #[derive(Debug, PartialEq)]
 pub enum Health {
     Intact,
-    /// The server cannot be found, and other servers take it for dead.
+    /// Subcommands and extensions cannot find the server.
     RunFilesMissing,
     /// What the server writes is lost when it exits.
     DatabaseGone,
@@ -74,7 +88,9 @@ pub enum Health {
 impl Run {
     /// Takes a lock of our own. Call it under the start-up lock.
     pub fn begin(state: &StateDir) -> io::Result<Self> {
-        let name = ServerName(format!("{}-{}", own_pid(), Alphanumeric.sample_string(&mut rand::rng(), 8)));
+        let process =
+            Process::of(own_pid()).ok_or_else(|| io::Error::other("processes cannot be inspected"))?;
+        let name = ServerName::of(process);
         state.remove_run_files_of_dead_servers();
         let lock = take_lock(&state.run_file(&name, "lock"))?;
         Ok(Self { state: state.clone(), name, lock, announced: None })
@@ -183,8 +199,8 @@ impl StateDir {
     pub fn is_alive(&self, server: &ServerName) -> bool {
         match File::open(self.run_file(server, "lock")) {
             Ok(lock) => matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)),
-            // Running out of descriptors is no reason to take a server for dead.
-            Err(error) => error.kind() != io::ErrorKind::NotFound,
+            // A server that has shut down has no lock file, but neither has one whose `run/` was just deleted.
+            Err(_) => server.has_living_process(),
         }
     }
 

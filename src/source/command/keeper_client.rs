@@ -130,7 +130,8 @@ impl KeeperClient {
         self.status.as_ref().is_some_and(Status::is_finished)
     }
 
-    /// Another server takes our work if it finds our lock file missing. Connecting again would start a tug of war.
+    /// A server that can see neither our lock file nor our process takes our work. If we connected again, the two
+    /// would take the keeper from each other for ever.
     async fn was_taken_over(&self) -> bool {
         let store = &self.context.store;
         let Some(id) = self.running.keys().next() else { return false };

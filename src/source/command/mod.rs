@@ -119,8 +119,8 @@ impl Commands {
         Ok(work)
     }
 
-    /// Stops a command with all that it left behind, and starts it again as it was started. For a leftover, that is
-    /// the command which left it. The future must be run to its end.
+    /// Stops a command with all that it left behind, and starts it again as it was started. The future must be run
+    /// to its end.
     pub async fn restart(
         &self,
         command: &Work,
@@ -173,8 +173,7 @@ impl Commands {
         };
         let adopt = |work: Work| {
             let observer = if work.session.is_some() { observer.clone() } else { None };
-            // With no pid, it was being launched, and nobody has heard of it.
-            if work.pid.is_none() { board.open_admitted(work, observer) } else { board.adopt(work, observer) }
+            board.adopt(work, observer)
         };
         let handles: Vec<_> = works.into_iter().map(adopt).collect();
         let span = handles[0].span();

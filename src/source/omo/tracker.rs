@@ -282,7 +282,7 @@ impl Tracker {
         for event in notices::monitor_events(text, &known.iter().map(String::as_str).collect::<Vec<_>>()) {
             let mut candidates = self.monitors(event.description);
             candidates.retain(|piece| ids.is_empty() || ids.contains(&piece.known.id));
-            // Monitors with one description, which the agent does not name, can be told apart only by which of them is over.
+            // If the agent gives no ids, monitors with one description differ only in which of them is over.
             candidates.sort_by_key(|piece| piece.is_over() != event.outcome.is_some());
             let Some(piece) = candidates.into_iter().next().filter(|piece| piece.known.feed == Feed::Notices)
             else {

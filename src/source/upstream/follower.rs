@@ -68,7 +68,7 @@ pub struct Follower {
 enum ShellState {
     /// The upstream runs it.
     Running,
-    /// As far as we set_root it runs, but the upstream cannot stop it, for this reason.
+    /// As far as we know it runs, but the upstream cannot stop it, for this reason.
     Unreachable(Error),
     /// The upstream has signalled it.
     Killed,
@@ -243,7 +243,7 @@ impl Follower {
                 self.mirror.upstream.delete_shell(&self.location, &self.id).await.map_err(Error::from)
             }
         };
-        // Where we set_root the processes, the stop depends neither on the upstream's help nor on what it says.
+        // Where we know the processes, the stop depends neither on the upstream's help nor on what it says.
         if self.family.is_none() {
             return signalled.map(|()| outcome);
         }
@@ -258,7 +258,7 @@ impl Follower {
         gone.map_or(Outcome::Lost, |()| Outcome::Shutdown)
     }
 
-    /// Ends the processes that we set_root of. `signalled`: the shell's own group has had its SIGTERM.
+    /// Ends the processes that we know of. `signalled`: the shell's own group has had its SIGTERM.
     async fn terminate(&mut self, signalled: bool, grace: Duration) -> Result<(), Error> {
         let mut termination = Termination::new(grace);
         let deadline = Instant::now() + KILL_TIMEOUT;
