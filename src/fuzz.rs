@@ -249,3 +249,16 @@ pub fn report(data: &[u8]) {
         (Ok(_), Err(_)) => {}
     }
 }
+
+/// No frames or session file of Claude Code's cause a panic, and each of its turns ends before the next one starts.
+pub fn claude(data: &[u8]) {
+    use crate::agent::AgentEvent;
+    let mut in_turn = false;
+    for event in crate::agent::claude::decode_anything(data) {
+        match event {
+            AgentEvent::TurnStarted => assert!(!std::mem::replace(&mut in_turn, true)),
+            AgentEvent::TurnEnded(_) => assert!(std::mem::take(&mut in_turn)),
+            _ => {}
+        }
+    }
+}
