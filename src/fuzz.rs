@@ -20,6 +20,8 @@ use crate::source::report::wire as report_wire;
 use crate::store::SessionQuery;
 use crate::work::Outcome;
 
+pub use crate::agent::codex::fuzz::{frames as codex_frames, session_file as codex_session_file};
+
 /// Takes the input's first bytes as numbers from 1 to 256, which choose sizes and limits.
 fn knobs<const N: usize>(data: &[u8]) -> ([usize; N], &[u8]) {
     let (first, rest) = data.split_first_chunk().unwrap_or((&[0; N], &[]));
