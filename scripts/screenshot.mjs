@@ -52,6 +52,12 @@ const TASKS = {
   },
 };
 
+const SUBAGENT = {
+  task_summary: "Check the tax rules",
+  agent_type: "explore",
+  live_progress: { activity: "Reading src/tax.ts" },
+};
+
 /** Starts 60 pieces of work in three projects. */
 async function stage(server) {
   const projects = ["shop", "billing", "docs"].map((name) => `${server.home}/${name}`);
@@ -65,7 +71,7 @@ async function stage(server) {
   const inSession = { cwd: shop, sessionID: session };
   const failure = await start(server, "bash import.sh orders.csv", { cwd: billing });
   await start(server, "bash test.sh", inSession);
-  for (let index = 0; index < 54; index++) {
+  for (let index = 0; index < 53; index++) {
     const cwd = projects[index % projects.length];
     await start(server, `bash check.sh src/page-${index}.ts`, cwd === shop ? inSession : { cwd });
   }
@@ -78,7 +84,9 @@ async function stage(server) {
   }));
   const entry = { id: "todo", type: "custom", customType: "senpi.todo-state", data: { schema: "v2", phases } };
   const todo = JSON.stringify({ type: "entry_appended", entry });
-  await server.turn(session, `RAW ${todo}\nGOAL\nMONITOR tail -f errors.log`);
+  await server.turn(session, `RAW ${todo}\nGOAL\nMONITOR tail -f errors.log\nTASK ${JSON.stringify(SUBAGENT)}`);
+  const { sessionID } = await server.frame("session.execution.started", (data) => data.sessionID !== session);
+  await start(server, "sleep 600", { cwd: shop, sessionID, name: "fixtures" });
   return { session, web, prompt, failure };
 }
 
@@ -114,7 +122,7 @@ async function shootSection(page, frame, shoot, { prompt, web }) {
   await page.waitForFunction(() => document.querySelector("iframe").height > 200);
   await shoot("section", page.locator("html"));
   for (const [name, id] of Object.entries({ prompt, web })) {
-    await frame.locator(`#${id}`).click();
+    await frame.locator(`#${id}`).press("Enter");
     await shows(frame.locator(".log, .screen"), /\w/);
     await shoot(`section-${name}`, page.locator("html"));
   }

@@ -61,7 +61,7 @@ checkSection("output comes line by line, as text, through a reload, until a real
   await shows(log, "after the reload");
 });
 
-checkSection("the plans shows, counts down, fires, and clears with its agent", async (s, t) => {
+checkSection("the todo list shows, and the goal timer counts down, fires, and clears with its agent", async (s, t) => {
   await s.turn(t.session, "TODO\nGOAL");
   const frame = await t.open();
   const plans = frame.locator(".plans");
@@ -164,6 +164,7 @@ checkSection("it follows the theme, sizes itself, and works by keyboard", async 
   await shows(frame.locator(".opened"), `To answer, run backroom send ${id} TEXT`);
   await press("/", "n", "a");
   await shows(frame.locator("mark.current"), "Na");
+  await shows(frame.locator(".matches"), /^1 of 1$/);
   await press("Escape", "Escape");
   await gone(frame.getByRole("log"));
   assert.equal(await frame.locator(":focus").getAttribute("id"), id);
@@ -233,7 +234,7 @@ checkSection("a long list puts what needs a person first, says that it is cut, a
   await shows(frame.locator(".more"), "20 of 25 other endings");
 
   const row = frame.locator(`#${running[9]}`);
-  await row.click();
+  await row.press("Enter");
   await until("the opened row to be in view", () => frame.locator(".item:has(.opened)").evaluate(isInView));
   await button(frame, "Stop").click();
   await shows(row, "Stopped by the user");

@@ -46,7 +46,7 @@ function renderPort(port) {
  * @param {VNode["attributes"]} attributes Those of the button.
  */
 function renderRow(work, now, attributes) {
-  const facts = joinKnown([describeTimes(work, now), describeUsage(work)]);
+  const facts = joinKnown([describeTimes(work, now), !work.waitingForInput && describeUsage(work)]);
   return h(
     "div.row",
     { key: work.id, "data-state": stateOf(work) },
