@@ -98,7 +98,7 @@ class SessionView {
     const listed = work.filter((item) => stateOf(item) === state).length;
     const stored = { waiting: listed, running: listed, failed: endings?.failed, ended: endings?.other }[state];
     // The open row may be placed under its former state, so the rows alone do not tell whether the list is cut.
-    if (stored === undefined || stored <= this.#limits[state]) return undefined;
+    if (stored === undefined || stored <= Math.min(listed, this.#limits[state])) return undefined;
     return renderMore(SECTION_NOUNS[state], { shown: shown.length, total: stored }, () => {
       this.#limits[state] += MORE_ROWS;
       this.feed.poller.wake();
