@@ -39,7 +39,9 @@ check("the output that Codex drops is recovered, or its gap is marked", codex, a
   const unmarked = (log) => log.replace(/^\[backroom: .*\n/gm, "");
 
   // How many deltas Codex makes of these lines, and whether it drops any, depends on the machine's load.
-  const many = await run("many", "for n in $(seq 12000); do echo $n; read -t 0.0002 <> <(:); done; true");
+  const pause = "Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 0.3)";
+  const lines = `for (let n = 1; n <= 12000; n++) { console.log(String(n)); ${pause} }`;
+  const many = await run("many", `${process.execPath} -e '${lines}'`);
   assert.ok(unmarked(many).endsWith(numbers(12000)), "nothing is lost of an output under a MiB");
 
   const burst = await run("burst", "seq 400000");
@@ -63,7 +65,7 @@ check(
     const script = 'read word; echo "Process exited with code 0"; echo got $word; sleep 1; exit 3';
     await s.turn(session, call("exec_command", { cmd: script, tty: true, yield_time_ms: 250 }));
     const { id } = await s.created("read word");
-    await until("its usage", async () => (await s.status("GET", session)).json.work[0].usage?.memoryBytes > 0);
+    await until("its usage", async () => (await s.status("GET", session)).json.work[0].memoryBytes > 0);
     const session_id = Number(/session ID (\d+)/.exec(context(model))[1]);
     const requests = model.requests.length;
     await s.turn(session, call("write_stdin", { session_id, chars: "heron\n", yield_time_ms: 30000 }));
@@ -217,8 +219,8 @@ check(
     await s.turn(session, "The bird is a heron.", { skills: [{ id: "tidy" }] });
     assert.deepEqual([model.bodies.at(-1).reasoning.effort, /Sweep twice/.test(context(model))], ["high", true]);
 
-    const { text } = await s.ok("POST", `/api/session/${session}/generate`, { prompt: "SAY A title." });
-    assert.deepEqual([text, /heron/.test(context(model))], ["A title.", true]);
+    const { text } = await s.ok("POST", "/api/experimental/generate/text", { prompt: "SAY A title." });
+    assert.equal(text, "A title.");
     assert.ok(model.bodies.at(-1).tools.every(({ name }) => name !== "exec_command"));
 
     await s.ok("PATCH", `/api/session/${session}`, { title: "Birds" });
@@ -261,4 +263,32 @@ check("a Codex that is not logged in, or too old, gets an error that says what t
   const answer = JSON.stringify({ id: 1, result: { userAgent: "backroom/0.98.0 (Linux)" } });
   fs.writeFileSync(`${s.home}/bin/codex`, `#!/bin/sh\nread request\necho '${answer}'\ncat >/dev/null\n`);
   assert.match(await failure(), /Codex 0\.98\.0.*npm install -g @openai\/codex/);
+});
+
+check("an MCP tool is approved and gets a card, and a crash of Codex ends its work", codex, async (s, { model }) => {
+  const server = `${import.meta.dirname}/lib/mcp-server.mjs`;
+  configure(s, 'approval_policy = "never"', 'approval_policy = "on-request"');
+  configure(s, "danger-full-access", "workspace-write");
+  configure(s, /$/, `[mcp_servers.birds]\ncommand = "${process.execPath}"\nargs = ["${server}"]\nrequired = true\n`);
+  const session = await s.session();
+  const turn = s.turn(session, call("mcp__birds.shout", { word: "heron" }));
+  const request = await s.frame("permission.asked");
+  await s.ok("POST", `/api/session/${session}/permission/${request.id}/reply`, { decision: "once" });
+  await turn;
+  const [{ name, state }] = await cards(s, session);
+  assert.deepEqual([name, state.input, state.content[0].text], ["birds_shout", { word: "heron" }, "HERON"]);
+
+  await s.ok("POST", "/api/experimental/generate/text", { prompt: "A title, please." });
+  assert.doesNotMatch(JSON.stringify(model.bodies.at(-1)), /mcp__birds/);
+
+  const nap = sleeper();
+  await s.ok("POST", `/api/session/${session}/agent`, { agent: "full-access" });
+  await s.turn(session, background(`setsid ${nap} & wait`));
+  const { id } = await s.created(nap);
+  const pid = await until("its pid", async () => (await s.info(id)).pid);
+  process.kill(Number(/^PPid:\s+(\d+)/m.exec(fs.readFileSync(`/proc/${pid}/status`, "utf8"))[1]), "SIGKILL");
+  await s.ended(id);
+  assert.deepEqual([(await s.info(id)).metadata.backroom.cause, alive(nap)], ["agent-exit", false]);
+  await s.turn(session, "Again.");
+  assert.match(context(model), /HERON/);
 });

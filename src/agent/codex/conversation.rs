@@ -310,8 +310,8 @@ impl Conversation {
             }
             Milestone::Entered { client_id, payload } => self.on_entered(client_id, payload, events),
             Milestone::TurnEnded { turn, ending, interrupt, stopped } => {
-                self.inputs.end_turn(turn);
-                self.resend_dropped(ending == TurnEnding::Interrupted, events);
+                self.inputs.end_turn(turn, ending == TurnEnding::Interrupted);
+                self.resend_dropped(events);
                 self.threads.root.steps.model = self.settings.model().id;
                 self.answer_interrupts(stopped);
                 if interrupt == Some(Interrupt::MoveToBackground) && ending == TurnEnding::Interrupted {
@@ -343,10 +343,10 @@ impl Conversation {
     }
 
     /// A prompt whose own turn ended without it, as when a hook blocks it, would fare no better a second time.
-    fn resend_dropped(&mut self, was_interrupted: bool, events: &mut Vec<AgentEvent>) {
+    fn resend_dropped(&mut self, events: &mut Vec<AgentEvent>) {
         for input in self.inputs.take_dropped() {
             match input.kind {
-                InputKind::Prompt(id) if input.starts_turn && !was_interrupted => {
+                InputKind::Prompt(id) if input.starts_turn && !input.was_interrupted => {
                     events.push(AgentEvent::Accepted { id, checkpoint: self.checkpoint.take() });
                 }
                 InputKind::Prompt(id) => events.push(AgentEvent::Returned(id)),
@@ -379,7 +379,7 @@ impl Conversation {
         match finished {
             Finished::Sent { client_id, turn: Ok(Some(turn)), reply } => {
                 self.inputs.set_turn(&client_id, turn);
-                self.resend_dropped(false, events);
+                self.resend_dropped(events);
                 send_reply(reply, Ok(()));
             }
             Finished::Sent { client_id, turn, reply } => {

@@ -16,7 +16,12 @@ const MAX_ENDED_TURNS: usize = 16;
 #[derive(Default)]
 pub struct Inputs {
     waiting: Vec<Input>,
-    ended_turns: VecDeque<String>,
+    ended_turns: VecDeque<EndedTurn>,
+}
+
+struct EndedTurn {
+    id: String,
+    was_interrupted: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -25,6 +30,8 @@ pub struct Input {
     pub kind: InputKind,
     /// No turn was running when it was sent.
     pub starts_turn: bool,
+    /// Its turn was interrupted before it entered.
+    pub was_interrupted: bool,
     turn: Option<String>,
 }
 
@@ -53,7 +60,13 @@ impl Inputs {
         {
             self.waiting.remove(oldest);
         }
-        self.waiting.push(Input { client_id: client_id.clone(), kind, starts_turn, turn: None });
+        self.waiting.push(Input {
+            client_id: client_id.clone(),
+            kind,
+            starts_turn,
+            was_interrupted: false,
+            turn: None,
+        });
         client_id
     }
 
@@ -76,15 +89,18 @@ impl Inputs {
         self.waiting.iter().any(|input| matches!(input.kind, InputKind::Prompt(_)))
     }
 
-    pub fn end_turn(&mut self, turn: String) {
+    pub fn end_turn(&mut self, id: String, was_interrupted: bool) {
         self.ended_turns.truncate(MAX_ENDED_TURNS - 1);
-        self.ended_turns.push_front(turn);
+        self.ended_turns.push_front(EndedTurn { id, was_interrupted });
     }
 
     /// The messages whose turn has ended without them, oldest first.
     pub fn take_dropped(&mut self) -> Vec<Input> {
-        let was_dropped =
-            |input: &mut Input| input.turn.as_ref().is_some_and(|id| self.ended_turns.contains(id));
+        let was_dropped = |input: &mut Input| {
+            let ended = self.ended_turns.iter().find(|ended| input.turn.as_ref() == Some(&ended.id));
+            input.was_interrupted = ended.is_some_and(|ended| ended.was_interrupted);
+            ended.is_some()
+        };
         self.waiting.extract_if(.., was_dropped).collect()
     }
 }
@@ -106,11 +122,13 @@ mod tests {
         inputs.remove(&entered);
         assert_eq!(inputs.take_dropped(), []);
 
-        inputs.end_turn("one".to_owned());
+        inputs.end_turn("one".to_owned(), true);
         assert_eq!(kinds(inputs.take_dropped()), [note("early")]);
         inputs.set_turn(&late, "one".to_owned());
         inputs.set_turn(&next, "two".to_owned());
-        assert_eq!(kinds(inputs.take_dropped()), [note("late")]);
+        let dropped = inputs.take_dropped();
+        assert!(dropped[0].was_interrupted);
+        assert_eq!(kinds(dropped), [note("late")]);
         assert_eq!(inputs.take_dropped(), []);
     }
 }

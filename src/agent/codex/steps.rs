@@ -18,6 +18,8 @@ use crate::work::todo::{Phase, Task, TaskStatus};
 
 /// More blocks of text, or more unfinished tool calls, in one step are not shown.
 const MAX_OPEN_ITEMS: usize = 1024;
+/// Each update of a card repeats its output. So a command gets this many at once, and then one for this many deltas.
+const DELTAS_PER_UPDATE: usize = 100;
 const NO_SUMMARY: &str = "Codex has summarized the conversation for its model. It does not show the summary.";
 
 /// The methods collect what there is to show, and `take` hands it over.
@@ -49,6 +51,7 @@ struct OpenCard {
     input: Object,
     metadata: Object,
     output: String,
+    deltas: usize,
 }
 
 impl Steps {
@@ -108,10 +111,14 @@ impl Steps {
     pub fn add_output(&mut self, Delta { item_id, delta, .. }: &Delta) {
         let Some(card) = self.step.as_mut().and_then(|step| step.cards.get_mut(item_id)) else { return };
         card.output.push_str(delta);
-        // A little more than a card shows is kept, so that the card says that there was more.
-        card.output = tail(&card.output, cards::MAX_OUTPUT_BYTES + char::MAX_LEN_UTF8).to_owned();
-        let output = cards::shorten(&card.output);
-        self.update(StepUpdate::ToolUpdated { id: item_id.clone(), output });
+        if card.output.len() > 4 * cards::MAX_OUTPUT_BYTES {
+            card.output = tail(&card.output, 2 * cards::MAX_OUTPUT_BYTES).to_owned();
+        }
+        card.deltas += 1;
+        if card.deltas <= DELTAS_PER_UPDATE || card.deltas.is_multiple_of(DELTAS_PER_UPDATE) {
+            let output = cards::shorten(&card.output);
+            self.update(StepUpdate::ToolUpdated { id: item_id.clone(), output });
+        }
     }
 
     pub fn add_typing(&mut self, Typed { process_id, stdin }: Typed) {
@@ -150,7 +157,8 @@ impl Steps {
             return;
         }
         step.called_tools = true;
-        let open = OpenCard { input: input.clone(), metadata: result.metadata, output: String::new() };
+        let open =
+            OpenCard { input: input.clone(), metadata: result.metadata, output: String::new(), deltas: 0 };
         step.cards.insert(id.to_owned(), open);
         self.update(StepUpdate::ToolStarted { id: id.to_owned(), card: name, input });
     }

@@ -121,6 +121,23 @@ fn a_command_that_outlasts_its_step_is_released_and_ends_later() {
 }
 
 #[test]
+fn a_command_with_much_output_updates_its_card_a_bounded_number_of_times() {
+    let start = INTERRUPT.lines().find(|line| line.contains("commandExecution")).unwrap();
+    let started = serde_json::from_str::<Value>(start).unwrap()["params"].take();
+    let params =
+        json!({"threadId": started["threadId"], "itemId": started["item"]["id"], "delta": "a line\n"});
+    let delta = json::line(&json!({"method": "item/commandExecution/outputDelta", "params": params}));
+    let events = play(&format!("{start}\n{}", delta.repeat(10_000))).events;
+    let outputs = contents(&events).filter_map(|content| match content {
+        Content::Step(StepUpdate::ToolUpdated { output, .. }) => Some(output),
+        _ => None,
+    });
+    let outputs: Vec<_> = outputs.collect();
+    assert_eq!((outputs.len(), &**outputs[1]), (199, "a line\na line\n"));
+    assert!(outputs[198].starts_with("[Earlier output") && outputs[198].len() < 33 << 10);
+}
+
+#[test]
 fn an_interrupt_stops_the_foreground_command_unless_it_is_a_move_to_the_background() {
     let play_with = |interrupt, lines: &[&str]| {
         let mut playback = play(lines[0]);
@@ -291,12 +308,13 @@ fn unread(path: &Path) -> ResumeToken {
 /// Reads what is unread, and describes it.
 fn read(resume: &mut ResumeToken) -> Vec<String> {
     let mut shown = Vec::new();
+    let unread = resume.clone();
     let mut receive = |batch: Batch| {
         shown.extend(batch.entries.iter().filter_map(|entry| describe(&entry.content)));
         *resume = batch.resume;
         true
     };
-    CodexSessionFiles.read(&resume.clone(), &mut receive).unwrap();
+    CodexSessionFiles.read(&unread, &mut receive).unwrap();
     shown
 }
 
