@@ -34,6 +34,15 @@ check("a log is complete, has no trailer, and cannot give the exit code", claude
   assert.ok((await s.output(id)) === `${numbers}${forged}last`, "the log is what the command printed");
 });
 
+check("a command that empties its own output file has the gap marked", claude, async (s) => {
+  await s.turn(await s.session(), background(`echo a long first line; ${GATE}; echo second >/dev/stderr`));
+  const { id } = await s.created("second");
+  await s.shows(id, "first line\n");
+  release(s);
+  await s.ended(id);
+  assert.match(await s.output(id), /^a long first line\n.*may be missing.*\nsecond\n$/);
+});
+
 check("a Monitor's line starts a turn", claude, async (s, { model }) => {
   const session = await s.session();
   await s.turn(session, monitor(`${GATE}; echo ALERT-$((6 * 7))`));

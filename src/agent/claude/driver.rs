@@ -24,9 +24,8 @@ use crate::util::blocking;
 
 /// How long the model may take to generate a text.
 const GENERATE_TIMEOUT: Duration = Duration::from_secs(180);
-/// An agent that serves no session leaves no file, starts no MCP server and runs none of the person's hooks.
-const WITHOUT_SESSION: [&str; 4] =
-    ["--no-session-persistence", "--strict-mcp-config", "--settings", r#"{"disableAllHooks":true}"#];
+/// An agent that serves no session leaves no file, and starts no MCP server.
+const WITHOUT_SESSION: [&str; 2] = ["--no-session-persistence", "--strict-mcp-config"];
 
 /// Makes the source that lists the background work of a new agent.
 type SourceFactory = Box<dyn Fn(Arc<Agent>, &Start) -> Box<dyn WorkSource> + Send + Sync>;

@@ -10,6 +10,7 @@ use tokio::time::{sleep, timeout};
 use super::ending::Ending;
 use super::output::{OutputFile, Progress};
 use super::shells::Shells;
+use crate::agent;
 use crate::agent::claude::Agent;
 use crate::board::{Control, WorkHandle};
 use crate::process::{Family, Process};
@@ -131,7 +132,7 @@ impl Follower {
             Some(family) => marked::stop(family, ask).await?.answer.is_some(),
             None => {
                 let answer = timeout(AGENT_STOP_TIMEOUT, ask).await;
-                let answer = answer.unwrap_or(Err(crate::agent::Error::Timeout(AGENT_STOP_TIMEOUT)));
+                let answer = answer.unwrap_or(Err(agent::Error::Timeout(AGENT_STOP_TIMEOUT)));
                 answer.map_err(marked::StopFailure::Agent)?;
                 true
             }

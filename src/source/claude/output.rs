@@ -14,8 +14,12 @@ use crate::util::blocking;
 
 /// How much is read, and cleaned on the runtime thread, at once.
 const CHUNK_BYTES: u64 = 128 << 10;
+/// A shorter backlog is always copied, however little the log keeps.
+const SMALLEST_SKIPPED_BACKLOG: u64 = 8 << 20;
 /// How near the end of the file the trailer is looked for. A child that outlives the task may write after it.
 const TRAILER_SEARCH_BYTES: u64 = 64 << 10;
+/// How much of what was last copied is compared with the file, to notice that the file was written anew.
+const OVERLAP_BYTES: usize = 64;
 /// How many of an agent's session ids are searched. It has a new one after each `/clear`.
 const MAX_SESSIONS: usize = 16;
 
@@ -80,13 +84,22 @@ pub struct OutputFile {
     /// The agent creates a Monitor's file with its first output, and deletes a foreground command's at its end.
     opened: Option<(PathBuf, Arc<File>)>,
     position: u64,
+    /// The bytes just before `position`.
+    overlap: Vec<u8>,
     /// How much the log keeps. It is no use to copy a longer backlog.
     max_backlog: u64,
 }
 
 impl OutputFile {
     pub fn new(folders: TaskFolders, task_id: &str, max_backlog: u64) -> Self {
-        Self { folders, name: format!("{task_id}.output"), opened: None, position: 0, max_backlog }
+        Self {
+            folders,
+            name: format!("{task_id}.output"),
+            opened: None,
+            position: 0,
+            overlap: Vec::new(),
+            max_backlog,
+        }
     }
 
     pub async fn path(&mut self) -> Option<PathBuf> {
@@ -101,8 +114,7 @@ impl OutputFile {
 
     /// Copies one chunk of new output to the log. A failed read is tried again by the next call.
     pub async fn copy(&mut self, log: &mut LogWriter, hold_trailer: bool) -> Progress {
-        let Ok(size) = self.size().await else { return Progress::None };
-        self.skip_long_backlog(log, size);
+        let Ok(size) = self.prepare(log).await else { return Progress::None };
         let is_behind = size.saturating_sub(self.position) > CHUNK_BYTES + TRAILER_SEARCH_BYTES;
         let end = if is_behind { self.position + CHUNK_BYTES } else { size };
         let Ok(mut chunk) = self.read(end).await else { return Progress::None };
@@ -117,6 +129,8 @@ impl OutputFile {
             _ => Progress::Copied,
         };
         self.position += chunk.len() as u64;
+        self.overlap.extend(&chunk[chunk.len().saturating_sub(OVERLAP_BYTES)..]);
+        self.overlap.drain(..self.overlap.len().saturating_sub(OVERLAP_BYTES));
         log.write(&chunk, Instant::now());
         progress
     }
@@ -124,7 +138,8 @@ impl OutputFile {
     /// Whether the part near the end that has not been copied contains `trailer`.
     pub async fn has_trailer(&mut self, trailer: &str) -> bool {
         let Ok(size) = self.size().await else { return false };
-        let start = self.position.max(size.saturating_sub(TRAILER_SEARCH_BYTES));
+        let copied = if size < self.position { 0 } else { self.position };
+        let start = copied.max(size.saturating_sub(TRAILER_SEARCH_BYTES));
         self.read_between(start, size)
             .await
             .is_ok_and(|end| memchr::memmem::find(&end, trailer.as_bytes()).is_some())
@@ -132,8 +147,7 @@ impl OutputFile {
 
     /// Copies all that the file has now, but for the last `trailer` in it.
     pub async fn finish(&mut self, log: &mut LogWriter, trailer: Option<&str>) -> io::Result<()> {
-        let size = self.size().await?;
-        self.skip_long_backlog(log, size);
+        let size = self.prepare(log).await?;
         while size.saturating_sub(self.position) > CHUNK_BYTES + TRAILER_SEARCH_BYTES {
             log.write(&self.read(self.position + CHUNK_BYTES).await?, Instant::now());
             self.position += CHUNK_BYTES;
@@ -150,13 +164,24 @@ impl OutputFile {
         Ok(())
     }
 
-    fn skip_long_backlog(&mut self, log: &mut LogWriter, size: u64) {
+    /// Moves to where copying goes on, marks any gap in the log, and returns the file's size.
+    async fn prepare(&mut self, log: &mut LogWriter) -> io::Result<u64> {
+        let size = self.size().await?;
+        // A command empties the file when it opens it again, as `echo >/dev/stderr` does.
+        let overlap_start = self.position - self.overlap.len() as u64;
+        if size < self.position || self.read_between(overlap_start, self.position).await? != self.overlap {
+            self.position = 0;
+            self.overlap.clear();
+            log.remark("the command emptied the agent's file of its output, so some output may be missing");
+        }
         let excess =
-            size.saturating_sub(self.position).saturating_sub(self.max_backlog.max(CHUNK_BYTES * 64));
+            size.saturating_sub(self.position).saturating_sub(self.max_backlog.max(SMALLEST_SKIPPED_BACKLOG));
         if excess > 0 {
             self.position += excess;
+            self.overlap.clear();
             log.remark(&format!("{excess} bytes of output came too fast, and were skipped"));
         }
+        Ok(size)
     }
 
     async fn size(&mut self) -> io::Result<u64> {
@@ -184,7 +209,7 @@ impl OutputFile {
 
 #[cfg(test)]
 mod tests {
-    use std::io::Write;
+    use std::io::{Seek, Write};
 
     use super::*;
     use crate::log::LogDir;
@@ -244,5 +269,20 @@ mod tests {
         let mut task = Task::new();
         assert_eq!(task.print(&format!("{backlog}\n[killed]\nlate\n")).await, Progress::Behind);
         assert_eq!(task.finish("\n[killed]\n").await, format!("{backlog}late\n"));
+    }
+
+    #[tokio::test]
+    async fn a_file_that_was_emptied_is_read_from_its_start_after_a_remark() {
+        let mut task = Task::new();
+        for text in ["the first\n", "short\n", "longer than both\n"] {
+            task.file.set_len(0).unwrap();
+            task.file.rewind().unwrap();
+            assert_eq!(task.print(text).await, Progress::Copied);
+        }
+        task.print("\n[killed]\n").await;
+        let log = task.finish("\n[killed]\n").await;
+        let lines: Vec<_> =
+            log.lines().map(|line| if line.contains("emptied") { "gap" } else { line }).collect();
+        assert_eq!(lines, ["the first", "gap", "short", "gap", "longer than both"]);
     }
 }
