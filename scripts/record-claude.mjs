@@ -5,6 +5,7 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import fs from "node:fs";
 import readline from "node:readline";
+import { call } from "../tests/e2e/lib/conversation.mjs";
 import { makeHome, until } from "../tests/e2e/lib/harness.mjs";
 import { startModel } from "../tests/e2e/lib/model-anthropic.mjs";
 
@@ -16,7 +17,6 @@ const UNUSED_FIELDS = new Set(
   modelUsage shape params`.split(/\s+/),
 );
 
-const call = (tool, input) => `CALL ${tool} ${JSON.stringify(input)}`;
 /** The tests know a prompt by the first digit of its uuid. Claude Code does not compare the last ones. */
 const uuidOf = (number) => `${number}0000000-0000-4000-8000-000000000000`;
 
@@ -30,7 +30,7 @@ function save(name, lines, home) {
 async function record(name, scenario) {
   const model = await startModel();
   const { home, env } = makeHome(model.url);
-  Object.assign(env, { CLAUDE_CODE_TMPDIR: `${home}/tmp`, CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS: "1" });
+  env.CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS = "1";
   const child = spawn(`${home}/bin/claude`, ARGUMENTS, { cwd: `${home}/project`, env });
   const frames = [];
   readline.createInterface({ input: child.stdout }).on("line", (line) => frames.push(JSON.parse(line)));

@@ -1,19 +1,18 @@
 // What only Claude Code has, against the real program. agents.test.mjs has what all agents share.
 import fs from "node:fs";
+import { call, send, waitFor } from "./lib/conversation.mjs";
 import { alive, assert, check, sleeper, until } from "./lib/harness.mjs";
 
 const claude = { agent: "claude" };
-const call = (tool, input) => `CALL ${tool} ${JSON.stringify(input)}`;
 const background = (command) => call("Bash", { command, run_in_background: true });
 const monitor = (command, timeout_ms = 100000) => call("Monitor", { command, description: "Watch", timeout_ms });
 const delegate = (prompt) => call("Agent", { description: "Helper", prompt });
 /** A command that waits until `release` is called. */
-const GATE = "until [ -e go ]; do sleep 0.1; done";
+const GATE = waitFor("go");
 const release = (s) => fs.writeFileSync(`${s.directory}/go`, "");
 /** A command with a child that Claude Code's own stop does not reach. */
 const withDaemon = (daemon, rest) => `(setsid ${daemon} >/dev/null 2>&1 &); ${rest}`;
 
-const prompt = (s, session, text) => s.ok("POST", `/api/session/${session}/prompt`, { text });
 const causeOf = async (s, id) => (await s.info(id)).metadata.backroom.cause;
 const snapshot = async (s, session) => (await s.status("GET", session)).json;
 const allIdle = (s) =>
@@ -101,7 +100,7 @@ check("the model's own TaskStop leaves nothing either", claude, async (s, { mode
 check("the model hears once of a Stop, also after an interrupt", claude, async (s, { model }) => {
   const session = await s.session();
   await s.turn(session, background(sleeper()));
-  await prompt(s, session, "SLOW");
+  await send(s, session, "SLOW");
   await s.frame("session.text.delta", (d) => d.delta.includes("more"));
   await s.ok("DELETE", `/api/shell/${(await s.created("sleep")).id}`);
   await s.ok("POST", `/api/session/${session}/interrupt`);
@@ -112,7 +111,7 @@ check("the model hears once of a Stop, also after an interrupt", claude, async (
 
 check("a long foreground command is a shell, and can be moved to the background", claude, async (s) => {
   const session = await s.session();
-  await prompt(s, session, call("Bash", { command: `echo early; ${GATE}; exit 2` }));
+  await send(s, session, call("Bash", { command: `echo early; ${GATE}; exit 2` }));
   const first = await s.created("early");
   await s.shows(first.id, "early\n");
   release(s);
@@ -121,7 +120,7 @@ check("a long foreground command is a shell, and can be moved to the background"
 
   // This comes before Claude Code has made the command a task.
   const nap = sleeper();
-  await prompt(s, session, call("Bash", { command: nap }));
+  await send(s, session, call("Bash", { command: nap }));
   await until("the command", () => alive(nap));
   await s.ok("POST", `/api/session/${session}/background`);
   const { id } = await s.created(nap);
@@ -192,7 +191,7 @@ check("after /clear, the new conversation is the one that is resumed", claude, a
 check("a subagent has a transcript, and its work outlives it and can be stopped", claude, async (s) => {
   const naps = [sleeper(), sleeper()];
   const session = await s.session();
-  await prompt(s, session, delegate(background(withDaemon(naps[0], `echo from child; ${naps[1]}`))));
+  await send(s, session, delegate(background(withDaemon(naps[0], `echo from child; ${naps[1]}`))));
   const child = await childOf(s, session);
   const { id, metadata } = await s.created(naps[0]);
   assert.equal(metadata.sessionID, child);
@@ -209,7 +208,7 @@ check("stopping a subagent ends its work, and the parent's model hears once", cl
   const naps = [sleeper(), sleeper(), sleeper()];
   const session = await s.session();
   const script = `${background(withDaemon(naps[0], naps[1]))}\n${call("Bash", { command: naps[2] })}`;
-  await prompt(s, session, delegate(script));
+  await send(s, session, delegate(script));
   const child = await childOf(s, session);
   await until("its processes", () => naps.every(alive));
   await s.ok("POST", `/api/session/${child}/interrupt`);
@@ -224,7 +223,7 @@ check(
   "without a login, a prompt and doctor say what to do",
   { ...claude, env: { ANTHROPIC_API_KEY: "" } },
   async (s) => {
-    await prompt(s, await s.session(), "Hello");
+    await send(s, await s.session(), "Hello");
     assert.match((await s.frame("session.execution.failed")).error.message, /Run `claude` in a terminal/);
     const { stdout } = await s.cli("doctor", ...s.args);
     assert.match(stdout, /is not logged in/);
