@@ -1,9 +1,8 @@
 //! What a client asks at start-up: who we are, and what it may choose from.
 
-use std::collections::BTreeSet;
-
 use axum::extract::State;
 use axum::response::IntoResponse;
+use indexmap::IndexSet;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -62,9 +61,10 @@ pub async fn models(State(app): App, Place(location): Place, query: Query) -> im
     Json(Located { location, data })
 }
 
+/// The provider of the agent's default model comes first, since OpenCode's web app starts with the first.
 pub async fn providers(State(app): App, Place(location): Place) -> impl IntoResponse {
     let models = app.sessions.catalogs.merged(&location, Scope::Anywhere).await.models;
-    let ids: BTreeSet<_> = models.iter().map(|model| &*model.provider).collect();
+    let ids: IndexSet<_> = models.iter().map(|model| &*model.provider).collect();
     Json(Located { location, data: ids.into_iter().map(Provider::new).collect::<Vec<_>>() })
 }
 

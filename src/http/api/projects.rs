@@ -10,7 +10,7 @@ use axum::response::IntoResponse;
 use axum::routing::{get, post};
 use axum::{Extension, Router};
 use indexmap::IndexMap;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use serde_with::skip_serializing_none;
 
@@ -34,6 +34,7 @@ pub fn routes() -> Router<Arc<Services>> {
         .route("/api/debug/location", get(locations).delete(leave))
         .route("/api/project", get(projects))
         .route("/api/worktree", get(worktrees))
+        .route("/api/worktree/refresh", post(refresh_worktrees))
 }
 
 #[skip_serializing_none]
@@ -134,6 +135,24 @@ async fn worktrees(
     let projects = known_projects(&app, &workspace).await?;
     let project = projects.get(id).ok_or_else(|| ApiError::no_project(id))?;
     Ok(Json(git::worktrees(&Git::at(&project.canonical)).await))
+}
+
+#[derive(Deserialize)]
+struct NamedProject {
+    #[serde(rename = "projectID")]
+    id: String,
+}
+
+/// The list of worktrees is read from git for each request, so that of a known project is always current.
+async fn refresh_worktrees(
+    State(app): App,
+    Extension(workspace): Extension<Workspace>,
+    Json(NamedProject { id }): Json<NamedProject>,
+) -> Answer<StatusCode> {
+    if !known_projects(&app, &workspace).await?.contains_key(&id) {
+        return Err(ApiError::no_project(&id));
+    }
+    Ok(StatusCode::NO_CONTENT)
 }
 
 /// The locations that a client has opened, or that have an open session or running work.
