@@ -270,3 +270,57 @@ fn subfolders_and_worktrees_share_their_repositorys_project() {
     assert_eq!(server.get("/api/project").as_array().unwrap().len(), 2);
     server.ask("GET /api/worktree?projectID=none", Value::Null).assert_refused(404, "Project not found");
 }
+
+#[test]
+fn a_turns_changes_are_only_its_own_and_the_repository_is_not_written() {
+    let server = Home::new().serve();
+    commit_one_file(&server);
+    sh(
+        &server,
+        "echo '*.log' > .gitignore; echo staged > staged; git add staged; echo before > loose; echo x > gone",
+    );
+    let fingerprint = "find .git -type f | sort | xargs cksum";
+    sh(&server, &format!("{fingerprint} > ../before"));
+    let session = server.session();
+    server.prompt(&session, "hang");
+    server.frame("session.text.delta", |_| true);
+    sh(
+        &server,
+        "echo 31 >> counted; echo after > loose; rm gone; echo x > ignored.log; truncate -s 5M large",
+    );
+    server.ok(&format!("POST /api/session/{session}/interrupt"), Value::Null);
+
+    let changes = server.get(&format!("/api/session/{session}/diff?context=0"));
+    let outline =
+        |change: &Value| json!([change["file"], change["status"], change["additions"], change["deletions"]]);
+    assert_eq!(
+        Value::from_iter(changes.as_array().unwrap().iter().map(outline)),
+        json!([["counted", "modified", 1, 0], ["gone", "deleted", 0, 1], ["loose", "modified", 1, 1]])
+    );
+    assert!(text(&changes[2]["patch"]).ends_with("-before\n+after\n"));
+    sh(&server, &format!("{fingerprint} | cmp ../before"));
+}
+
+#[test]
+fn a_long_history_is_exported_whole_and_counted_once() {
+    let server = Home::new().serve();
+    let session = server.session();
+    for _ in 0..10 {
+        server.turn(&session, "results 3 100");
+    }
+    server.ok(&format!("POST /api/session/{session}/fork"), json!({}));
+    let export = |query: &str| server.get(&format!("/api/experimental/session/{session}/export{query}"));
+    assert_eq!(export("")["messages"], json!(server.messages(&session)));
+    let sanitized = export("?sanitize=true").to_string();
+    assert!(
+        ["results", "a line of", ".txt", "Test", "/project"].iter().all(|text| !sanitized.contains(text))
+    );
+
+    let statistics = server.get("/api/experimental/session/stats");
+    assert_eq!(["sessions", "prompts", "steps"].map(|key| statistics[key].clone()), [1, 10, 20]);
+    assert_eq!(
+        statistics["tools"]["totals"],
+        json!({"calls": 30, "succeeded": 30, "failed": 0, "unfinished": 0})
+    );
+    assert_eq!(server.get("/api/experimental/session/stats?project=other")["steps"], 0);
+}

@@ -1,7 +1,9 @@
 // Plays the same scenarios on backroom with pi and on the real OpenCode, and compares frames and history.
 // Each difference that is filtered out here is listed, with its reason, in docs/api.md.
 import { execSync } from "node:child_process";
+import fs from "node:fs";
 import { assert, check, makeHome, OPENCODE, Server, until } from "./lib/harness.mjs";
+import { COMMIT, commitAll } from "./lib/repository.mjs";
 
 /** Frames that one side sends and the other has no need for. */
 const UNCOMPARED =
@@ -110,9 +112,8 @@ compare("metadata, a model switch and a revert", async (s, session) => {
 compare(
   "files and git",
   async (s) => {
-    const commit = "git add .; git -c user.name=test -c user.email=test commit -qm change";
-    const script = `git init -qb main; mkdir -p src/deep; echo x > src/deep/main.rs; echo gone > old.txt; ${commit}
-      git checkout -qb topic; echo c > c.txt; ${commit}; echo more >> b.txt; rm old.txt; echo new > 'n w.txt'`;
+    const script = `git init -qb main; mkdir -p src/deep; echo x > src/deep/main.rs; echo gone > old.txt; ${COMMIT}
+      git checkout -qb topic; echo c > c.txt; ${COMMIT}; echo more >> b.txt; rm old.txt; echo new > 'n w.txt'`;
     // OpenCode looks for a repository once for each location, so this is a new one.
     s.directory = `${s.home}/other`;
     execSync(script, { cwd: s.directory, env: s.env });
@@ -129,6 +130,126 @@ compare(
     ];
     const diffs = ["working", "committed", "branch&context=0"].map((mode) => `vcs/diff?mode=${mode}`);
     return Promise.all([...routes, ...diffs].map((route) => s.ok("GET", `/api/${route}`)));
+  },
+  ({ result }) => result,
+);
+
+/** Moves to a folder that the server has not loaded, since OpenCode looks for a repository and its settings only once. */
+function enterOther(s) {
+  s.directory = `${s.home}/other`;
+  return (script) => execSync(script, { cwd: s.directory, env: s.env });
+}
+
+const withoutHome = (s, value) => JSON.parse(JSON.stringify(value).replaceAll(s.home, "~"));
+
+/** The status of an answer, and its data or the tag of its error. */
+async function answerOf(s, route, body, headers) {
+  const [method, path] = route.split(" ");
+  const { status, json } = await s.request(method, `/api/${path}`, body, headers);
+  return [route, status, json?._tag ?? json?.data ?? null];
+}
+
+compare(
+  "small routes",
+  async (s) => {
+    const routes = [
+      "GET experimental/usage/limits",
+      "GET agent/unknown",
+      "GET model?types=image",
+      "GET worktree?projectID=unknown",
+      "GET worktree",
+      "GET vcs/base",
+      "GET experimental/session/stats?timezone=Nowhere",
+      "GET experimental/session/stats?from=5&to=1",
+      "GET experimental/session/stats?from=1&to=5&tools=none",
+      "GET experimental/session/ses_unknown/export",
+      "POST vcs/init?provider=unknown",
+    ];
+    await s.ok("GET", "/api/location");
+    // OpenCode answers some of these with 503 until the location's plugins have loaded.
+    await until("the plugins", async () => (await s.ok("GET", "/api/plugin")).length, 90000);
+    const answers = await Promise.all(routes.map((route) => answerOf(s, route)));
+    answers.push(await answerOf(s, "POST plugin/check", { target: "unknown" }));
+    answers.push((await s.ok("GET", "/api/agent/build")).mode);
+    answers.push((await s.ok("GET", "/api/debug/location")).some(({ directory }) => directory === s.directory));
+    answers.push(await answerOf(s, "POST location/reload"));
+    await s.frame("location.shutdown");
+    return answers;
+  },
+  ({ result }) => result,
+);
+
+compare(
+  "projects, worktrees and review bases",
+  async (s) => {
+    const sh = enterOther(s);
+    sh(`git init -qb main; mkdir sub; seq 30 > sub/long.txt; ${COMMIT}; git worktree add -q ../linked`);
+    const projectAt = async (folder) =>
+      (await s.ok("GET", `/api/location?location[directory]=${s.home}/${folder}`)).project;
+    const places = [await projectAt("other"), await projectAt("other/sub"), await projectAt("linked")];
+    const { id } = places[0];
+    await until("the repository", async () => (await s.ok("GET", "/api/vcs")).branch.default);
+    const worktrees = await until("the worktrees", async () => {
+      const listed = await s.ok("GET", `/api/worktree?projectID=${id}`);
+      return listed.length === 2 && listed.sort((a, b) => a.directory.localeCompare(b.directory));
+    });
+    const { canonical, vcs } = (await s.ok("GET", "/api/project")).find((project) => project.id === id);
+
+    const answers = [await answerOf(s, "GET vcs/base"), await answerOf(s, "POST vcs/init")];
+    for (const checkout of ["-b named main", "-b unnamed", "--detach"]) {
+      sh(`git checkout -q ${checkout}`);
+      answers.push(await answerOf(s, "GET vcs/base"));
+      if (checkout === "-b named main") await s.frame("vcs.branch.updated", ({ branch }) => branch === "named");
+    }
+    sh("echo 31 >> sub/long.txt; printf '\\0' > binary; touch empty; ln -s b.txt link; git init -q nested");
+    answers.push(await answerOf(s, "GET vcs/diff?mode=working"));
+    const shared = places.map((place) => ({ ...place, id: place.id === id }));
+    return withoutHome(s, [shared, worktrees, canonical, vcs, answers]);
+  },
+  ({ result }) => result,
+);
+
+compare(
+  "writing and watching a file",
+  async (s) => {
+    const binary = { "content-type": "application/octet-stream" };
+    const answers = [await answerOf(s, "POST experimental/fs/write?path=new/file.txt", "one", binary)];
+    for (const path of ["missing", "new", "../other/b.txt", "new/file.txt"])
+      answers.push(await answerOf(s, "POST experimental/fs/watch", { path }));
+    // OpenCode answers before its watch is in place.
+    const changed = await until("the change", () => {
+      fs.appendFileSync(`${s.directory}/new/file.txt`, "more");
+      return s.find("filesystem.changed")[0];
+    });
+    fs.rmSync(`${s.directory}/new/file.txt`);
+    const removed = await s.frame("filesystem.changed", ({ event }) => event !== "change");
+    answers.push(await answerOf(s, "DELETE experimental/fs/watch", { path: "new/file.txt" }));
+    return withoutHome(s, [answers, changed, removed]);
+  },
+  ({ result }) => result,
+);
+
+compare(
+  "a turn's changes, the export and the statistics",
+  async (s) => {
+    enterOther(s)(`echo '{"snapshots": true}' > opencode.json`);
+    commitAll(s.directory, s.env);
+    await until("the repository", async () => (await s.ok("GET", "/api/vcs")).branch.default);
+    const session = await s.session();
+    await s.turn(session, `CALL write ${JSON.stringify({ path: "b.txt", content: "beta\nomega\n" })}`);
+    const changes = await s.ok("GET", `/api/session/${session}/diff`);
+    await s.turn(session, 'CALL read {"path": "missing"}');
+
+    const exported = await s.ok("GET", `/api/experimental/session/${session}/export`);
+    const sanitized = await s.ok("GET", `/api/experimental/session/${session}/export?sanitize=true`);
+    const { range, tools, ...statistics } = await s.ok("GET", "/api/experimental/session/stats?tools=detail");
+    return {
+      changes,
+      exported: [exported.info.title, exported.messages.map(outline)],
+      sanitized: [sanitized.messages.map(({ type }) => type), /omega|Check|Done|other/.test(JSON.stringify(sanitized))],
+      statistics: { ...statistics, models: statistics.models.map(({ model, ...usage }) => [model.id, usage]) },
+      tools: [tools.totals, tools.usage.map(({ durationP50, ...usage }) => usage)],
+    };
   },
   ({ result }) => result,
 );

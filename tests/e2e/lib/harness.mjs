@@ -313,10 +313,10 @@ export class Server {
  * "upstream" (a real OpenCode), a list of agents, or nothing. `body` gets each agent's model in `models`, and the
  * first one's as `model`.
  */
-export function check(name, { agent, agentFlags = "", env = {} }, body) {
+export function check(name, { agent, agentFlags = "", env = {}, timeout = 120000 }, body) {
   const agents = [agent ?? []].flat();
   const skip = agents.includes("senpi") && !process.env.SENPI_BIN && "SENPI_BIN is not set";
-  test(name, { timeout: 120000, skip }, async () => {
+  test(name, { timeout, skip }, async () => {
     const model = await startModelFor(agents[0]);
     const models = { [agents[0]]: model };
     for (const other of agents.slice(1)) models[other] = await startModelFor(other);
