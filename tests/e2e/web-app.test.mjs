@@ -18,7 +18,9 @@ async function openPage(s, newPage) {
   );
   const failures = [];
   page.on("response", (response) => {
-    const failed = response.status() >= 400 && response.status() !== 401;
+    // The app asks OpenCode's goal plugin for a session's goal, and does without it when there is no such plugin.
+    const optional = response.url().includes("/api/rpc/opencode.goal/");
+    const failed = response.status() >= 400 && response.status() !== 401 && !optional;
     if (failed && response.url().startsWith(s.url)) failures.push(`${response.status()} ${response.url()}`);
   });
   return { page, failures };
