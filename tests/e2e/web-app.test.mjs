@@ -75,6 +75,8 @@ async function workAndReview(s, page, shellTool) {
   await page.getByRole("menuitem", { name: "Stop", exact: true }).click();
   await s.ended(id);
   assert.deepEqual([alive(lines.command), (await s.info(id)).metadata.backroom.cause], [false, "user"]);
+  // The menu keeps showing the ended shell's output until it is closed.
+  await page.mouse.click(1, 1);
   await gone(page.getByText("1 shell"));
 }
 
