@@ -8,8 +8,9 @@ use base64::prelude::BASE64_URL_SAFE;
 use futures_util::FutureExt;
 use serde_json::Value;
 
-use crate::agent::pi::files;
+use crate::agent::SessionFiles;
 use crate::agent::pi::wire::Event;
+use crate::agent::pi::{PiSessionFiles, files};
 use crate::json::{decode, decode_cursor, decode_record, encode, encode_cursor};
 use crate::lines::{Line, Lines};
 use crate::log::{Cleaner, LogDir, LogWriter, clean};
@@ -156,23 +157,24 @@ pub fn windows(data: &[u8]) {
 pub fn session_file(data: &[u8]) {
     let file = tempfile::NamedTempFile::new().expect("a scratch file");
     std::fs::write(&file, data).expect("room for it");
-    let path = &*file.path().to_string_lossy();
+    let path = file.path();
     let read = |from: u64, most: usize| {
         let mut entries = Vec::new();
         let end = files::read_branch(path, from, |entry, after| {
             entries.push((after, entry.id));
             entries.len() < most
         });
-        (entries, end.expect("no content makes a file unreadable"))
+        (entries, end.expect("no content makes a file unreadable").offset)
     };
     let mut offset = 0;
     let mut line_ending_at = HashMap::new();
-    for line in data.split_inclusive(|&byte| byte == b'\n').filter(|line| line.ends_with(b"\n")) {
+    for line in data.split_inclusive(|&byte| byte == b'\n') {
         offset += line.len() as u64;
         line_ending_at.insert(offset, line);
     }
     let (branch, end) = read(0, usize::MAX);
-    assert_eq!(end, offset);
+    let last_newline = data.iter().rposition(|&byte| byte == b'\n');
+    assert!(end == offset || end == last_newline.map_or(0, |at| at as u64 + 1));
     assert!(branch.is_sorted_by(|(earlier, _), (later, _)| earlier < later));
     for (after, id) in &branch {
         assert!(decode::<Value>(line_ending_at[after]).ok().is_none_or(|line| line["id"] == **id));
@@ -182,7 +184,7 @@ pub fn session_file(data: &[u8]) {
         assert_eq!(read(0, 1), (branch[..1].to_vec(), *after));
         assert!(read(*after, usize::MAX).0.ends_with(&branch[1..]));
     }
-    if let Ok(summary) = files::summarize(path) {
+    if let Ok(summary) = PiSessionFiles.summarize(&path.to_string_lossy()) {
         let header = decode::<Value>(data.split(|&byte| byte == b'\n').next().unwrap_or_default());
         assert!(header.ok().filter(Value::is_object).is_none_or(|header| header["id"] == summary.id));
     }

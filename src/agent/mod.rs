@@ -29,8 +29,11 @@ use serde::{Deserialize, Serialize};
 pub use session_files::*;
 
 use crate::opencode::catalog::{Command, Model, Skill};
-use crate::opencode::{Location, ModelRef, SessionId};
+use crate::opencode::{Location, ModelRef, SessionId, Tokens};
 pub use crate::store::{AgentName, Checkpoint, ResumeToken};
+
+/// How long the model may take to generate a text.
+const GENERATE_TIMEOUT: Duration = Duration::from_secs(180);
 
 /// What to tell a person who has no agent.
 pub const HOW_TO_INSTALL: &str = "Install omo, senpi, pi (npm install -g @earendil-works/pi-coding-agent), claude or codex, \
@@ -50,7 +53,7 @@ pub trait Driver: Send + Sync {
     async fn fork(&self, fork: Fork) -> Result<Option<ResumeToken>, Error>;
 
     /// Makes one model call with no tools, which leaves no trace in any session.
-    async fn generate(&self, generate: Generate) -> Result<String, Error>;
+    async fn generate(&self, generate: Generate) -> Result<Generated, Error>;
 
     /// Tries the agent for `backroom doctor`. Each finding has a subject of one word.
     async fn diagnose(&self, directory: &str) -> Vec<(&'static str, Finding)>;
@@ -81,6 +84,14 @@ pub struct Generate {
     pub model: Option<ModelRef>,
     /// The conversation that the model should see first.
     pub context: Option<ResumeToken>,
+}
+
+#[derive(Debug, Default)]
+pub struct Generated {
+    pub text: String,
+    pub tokens: Tokens,
+    /// In US dollars. It is zero if the agent gives no cost.
+    pub cost: f64,
 }
 
 /// What an agent offers.

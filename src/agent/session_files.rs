@@ -1,4 +1,4 @@
-//! The files in which an agent keeps its own sessions. We only ever read them.
+//! The files in which an agent keeps its own sessions. We never change one, though a fork may add a new one.
 
 use std::io;
 use std::path::Path;

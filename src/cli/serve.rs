@@ -122,6 +122,10 @@ impl Server {
         let store = Store::open(&state, run.name.clone())?;
         let local = listen_locally(&state, &run).with_context(|| unusable(&state))?;
 
+        if let Err(error) = store.update_project_ids().await {
+            tracing::warn!("could not update the project ids of stored sessions: {error}");
+        }
+
         let bus = Bus::default();
         let board = Board::start(store.clone(), bus.clone(), settings.retention());
         let board_open = board.close_on_drop();

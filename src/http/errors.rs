@@ -7,9 +7,16 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 
 use super::reply::Json;
-use crate::opencode::ApiError;
+use crate::board::{self, InputError};
+use crate::log::PatternError;
+use crate::opencode::{ApiError, RequestPart, ShellId};
+use crate::process::terminal::{BadKeys, TerminalError};
 use crate::session::{self, StartError, attachments};
+use crate::source::command;
 use crate::store;
+use crate::upstream::{self, NoteError};
+use crate::work::StopError;
+use crate::workspace::{git, snapshots, watches};
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
@@ -82,10 +89,12 @@ impl From<session::Error> for ApiError {
             | Error::NotWaiting(_)
             | Error::OtherAgentsModel { .. }
             | Error::InsideTurn
+            | Error::ChangesSpanMove
             | Error::NothingToFork
             | Error::NoSuchSubagent(_)
             | Error::HasAgentWork => refused,
             Error::Store(error) => error.into(),
+            Error::Snapshot(error) => error.into(),
             Error::Board(error) => error.into(),
             Error::TaskEnded(_) => Self::internal(error),
         }
@@ -95,5 +104,107 @@ impl From<session::Error> for ApiError {
 impl From<attachments::Error> for ApiError {
     fn from(error: attachments::Error) -> Self {
         Self::refused(error)
+    }
+}
+
+impl From<git::Error> for ApiError {
+    fn from(error: git::Error) -> Self {
+        match error {
+            git::Error::AmbiguousBase => Self::unavailable(error).with_code("ambiguous-base"),
+            git::Error::AlreadyRepository => Self::conflict(error).with_code("already-a-repository"),
+            _ => Self::refused(error).with_code("git-failed"),
+        }
+    }
+}
+
+impl From<snapshots::Error> for ApiError {
+    fn from(error: snapshots::Error) -> Self {
+        Self::refused(error).with_code("snapshot-failed")
+    }
+}
+
+impl From<watches::Error> for ApiError {
+    fn from(error: watches::Error) -> Self {
+        Self::unavailable(error).with_code("watch-failed")
+    }
+}
+
+impl From<PatternError> for ApiError {
+    fn from(error: PatternError) -> Self {
+        ApiError::malformed(RequestPart::Query, error).with_code("bad-pattern")
+    }
+}
+
+impl From<board::Error> for ApiError {
+    fn from(error: board::Error) -> Self {
+        use board::Error;
+        let code = match error {
+            Error::Unknown(id) => return Self::no_shell(&id),
+            Error::Store(error) => return error.into(),
+            Error::Elsewhere { .. } | Error::Left(_) => "other-server",
+            Error::StillRunning(_) => "still-running",
+            Error::Full => "too-much-work",
+            Error::Stop(StopError::Unstoppable { .. }) => "unstoppable",
+            Error::Stop(StopError::Failed { .. }) => "stop-failed",
+            Error::Input { reason: InputError::Full(_), .. } => "input-full",
+            Error::Input { .. } => "input-refused",
+            Error::InputUnconfirmed(_) => "input-unconfirmed",
+            Error::Note(_) => "note-refused",
+            Error::UnreadableLog { .. } => "log-unreadable",
+        };
+        Self::refused(error).with_code(code)
+    }
+}
+
+impl From<command::Error> for ApiError {
+    fn from(error: command::Error) -> Self {
+        use command::Error;
+        let code = match error {
+            Error::Board(error) => return error.into(),
+            Error::Store(error) => return error.into(),
+            Error::Empty | Error::Nul | Error::NoDirectory(_) | Error::GraceTooLong => "bad-command",
+            Error::Filter(_) => "bad-pattern",
+            Error::Name(_) => "bad-name",
+            Error::NameTaken { .. } => "name-taken",
+            Error::Launch(_) => "launch-failed",
+            Error::NoGrace(_) => "no-grace",
+            Error::KeeperTooOld { .. } => "keeper-too-old",
+            Error::NotRestartable(_) | Error::InvocationLost { .. } => "not-restartable",
+            Error::Restarting(_) => "restarting",
+        };
+        Self::refused(error).with_code(code)
+    }
+}
+
+impl From<BadKeys> for ApiError {
+    fn from(error: BadKeys) -> Self {
+        Self::refused(error).with_code("bad-key")
+    }
+}
+
+pub fn terminal_error(id: &ShellId, error: &TerminalError) -> ApiError {
+    let message = format!("Cannot use the terminal of {id}: {error}");
+    match error {
+        TerminalError::NoTerminal => ApiError::refused(message).with_code("no-terminal"),
+        TerminalError::Ended => ApiError::refused(message).with_code("ended"),
+        TerminalError::Refused(_) => ApiError::refused(message).with_code("terminal-refused"),
+        TerminalError::Stalled | TerminalError::Unreachable(_) => {
+            ApiError::unavailable(message).with_code("terminal-unavailable")
+        }
+    }
+}
+
+impl From<NoteError> for ApiError {
+    fn from(error: NoteError) -> Self {
+        match error {
+            NoteError::Upstream(error) => error.into(),
+            _ => Self::refused(error).with_code("stop-note-refused"),
+        }
+    }
+}
+
+impl From<upstream::Error> for ApiError {
+    fn from(error: upstream::Error) -> Self {
+        Self::unavailable(error).with_code("upstream-unavailable")
     }
 }

@@ -24,10 +24,7 @@ fn next_stamp() -> i64 {
 
 macro_rules! id {
     ($name:ident, $prefix:literal, $stamp:expr) => {
-        /// Safe as a file name and in a URL.
-        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-        #[serde(try_from = "String")]
-        pub struct $name(String);
+        id!($name, $prefix);
 
         impl $name {
             pub fn mint() -> Self {
@@ -35,6 +32,12 @@ macro_rules! id {
                 Self(format!("{}{:012x}{random}", $prefix, $stamp & 0xffff_ffff_ffff))
             }
         }
+    };
+    ($name:ident, $prefix:literal) => {
+        /// Safe as a file name and in a URL.
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(try_from = "String")]
+        pub struct $name(String);
 
         impl TryFrom<String> for $name {
             type Error = MalformedId;
@@ -72,8 +75,8 @@ macro_rules! id {
 
 id!(ShellId, "sh_", next_stamp());
 id!(MessageId, "msg_", next_stamp());
-id!(PermissionId, "per_", next_stamp());
-id!(FormId, "frm_", next_stamp());
+id!(PermissionId, "per_");
+id!(FormId, "frm_");
 id!(EventId, "evt_", next_stamp());
 id!(SessionId, "ses_", !next_stamp());
 

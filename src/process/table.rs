@@ -73,11 +73,6 @@ impl Table {
         self.children.get(&parent).into_iter().flatten().map(|pid| self.entries[pid].stat.process)
     }
 
-    /// The process with this pid, if it is beneath `ancestor`.
-    pub fn find_beneath(&self, ancestor: i32, pid: i32) -> Option<Process> {
-        self.with_descendants(self.children(ancestor)).into_iter().find(|process| process.pid == pid)
-    }
-
     /// All that is beneath `ancestor`. It is empty once `ancestor` has gone.
     pub(super) fn beneath(&self, ancestor: Process) -> HashSet<Process> {
         let mut tree = self.with_descendants([ancestor]);

@@ -6,7 +6,7 @@ use super::agents::Agents;
 use super::error::Error;
 use super::handle::{AgentPhase, SessionHandle};
 use super::import::Importer;
-use super::machine::{Action, Change};
+use super::machine::{Action, Change, Edit};
 use super::registry::Sessions;
 use crate::agent::{self, Checkpoint, ResumeToken};
 use crate::json::Raw;
@@ -85,7 +85,7 @@ impl Branches {
     /// Marks where history will be cut. Until the next prompt or a commit, it can be taken back.
     pub async fn stage_revert(&self, session: &SessionHandle, message: MessageId) -> Result<(), Error> {
         self.checkpoint_before(session, &message).await?;
-        session.change(Change::StageRevert(Some(message))).await
+        session.change(Change::Edit(Edit::StageRevert(Some(message)))).await
     }
 
     /// Does nothing if no revert is staged.
@@ -126,7 +126,7 @@ impl Branches {
         let _no_scan = self.importer.pause_scans().await;
         let resume = self.copy_conversation(&record, None, &location).await?;
         let (real_directory, project) = (location.real(), location.project_id());
-        session.change(Change::Move { location, real_directory, project, resume }).await
+        session.change(Change::Edit(Edit::Move { location, real_directory, project, resume })).await
     }
 
     async fn copy_conversation(

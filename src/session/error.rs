@@ -2,6 +2,7 @@
 
 use crate::agent::AgentName;
 use crate::opencode::{FormId, MessageId, PermissionId, SessionId};
+use crate::workspace::snapshots;
 use crate::{agent, board, store};
 
 #[derive(Debug, thiserror::Error)]
@@ -42,6 +43,8 @@ pub enum Error {
     OtherAgentsModel { ours: AgentName, theirs: AgentName },
     #[error("The agent can only go back to just before a prompt")]
     InsideTurn,
+    #[error("The session was moved to another directory between those two prompts")]
+    ChangesSpanMove,
     #[error("There is nothing to fork yet")]
     NothingToFork,
     #[error("This agent cannot {0}")]
@@ -70,6 +73,8 @@ pub enum Error {
     Store(#[from] store::Error),
     #[error(transparent)]
     Board(#[from] board::Error),
+    #[error(transparent)]
+    Snapshot(#[from] snapshots::Error),
     #[error("the task of session {0} has ended")]
     TaskEnded(SessionId),
 }

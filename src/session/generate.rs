@@ -8,9 +8,9 @@ use super::agents::Agents;
 use super::catalog::Catalogs;
 use super::error::Error;
 use super::handle::SessionHandle;
-use super::machine::{Change, Edit};
+use super::machine::{Action, Change, Edit};
 use super::wording::fenced;
-use crate::agent::{Driver, Generate};
+use crate::agent::{Driver, Generate, Generated};
 use crate::json;
 use crate::opencode::{Location, Message, ModelRef};
 use crate::store::{Direction, MessageQuery, SessionRecord, Store};
@@ -43,14 +43,21 @@ impl Generator {
         location: &Location,
         prompt: String,
         model: Option<ModelRef>,
-    ) -> Result<String, Error> {
+    ) -> Result<Generated, Error> {
         let driver = self.catalogs.agent_for(location, model.as_ref()).await?;
         self.run(&*driver, Generate { directory: location.directory.clone(), prompt, model, context: None })
             .await
     }
 
-    /// The model sees the session's conversation first.
-    pub async fn text_in_session(&self, record: SessionRecord, prompt: String) -> Result<String, Error> {
+    /// The model sees the session's conversation first. What the call used is added to the session's totals.
+    pub async fn text_in_session(&self, session: &SessionHandle, prompt: String) -> Result<Generated, Error> {
+        let record = session.query(|conversation| conversation.record().clone()).await?;
+        let generated = self.text_after(record, prompt).await?;
+        session.act(Action::AddUsage { cost: generated.cost, tokens: generated.tokens }).await?;
+        Ok(generated)
+    }
+
+    async fn text_after(&self, record: SessionRecord, prompt: String) -> Result<Generated, Error> {
         let Some(name) = &record.agent else {
             return self.text(&record.info.location, prompt, record.info.model).await;
         };
@@ -81,13 +88,14 @@ impl Generator {
         let words = &first.payload.text[..first.payload.text.floor_char_boundary(MAX_TITLE_SOURCE_BYTES)];
         let prompt = format!("{TITLE_REQUEST}\n{}", fenced(words));
         let record = session.query(|conversation| conversation.record().clone()).await?;
-        let generated = self.text_in_session(SessionRecord { resume: None, ..record }, prompt).await;
-        let title =
-            generated.ok().filter(|title| !title.trim().is_empty()).unwrap_or_else(|| words.to_owned());
+        let title = match self.text_after(SessionRecord { resume: None, ..record }, prompt).await {
+            Ok(generated) if !generated.text.trim().is_empty() => generated.text,
+            _ => words.to_owned(),
+        };
         session.change(Change::Edit(Edit::SuggestTitle(title))).await
     }
 
-    async fn run(&self, driver: &dyn Driver, generate: Generate) -> Result<String, Error> {
+    async fn run(&self, driver: &dyn Driver, generate: Generate) -> Result<Generated, Error> {
         let _admitted = self.admitted.try_acquire().map_err(|_| Error::TooManyGenerations(MAX_WAITING))?;
         let _running = self.running.acquire().await;
         driver

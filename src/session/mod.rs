@@ -9,6 +9,7 @@ mod agents;
 pub mod attachments;
 mod branches;
 mod catalog;
+mod changes;
 mod error;
 mod generate;
 mod handle;
@@ -28,6 +29,7 @@ mod wording;
 pub use agents::{AgentLimits, Agents};
 pub use branches::Branches;
 pub use catalog::{Catalogs, Scope};
+pub use changes::Changes;
 pub use error::{Error, StartError};
 pub use generate::Generator;
 pub use handle::{OpenSessions, SessionHandle};
@@ -51,6 +53,7 @@ pub struct SessionServices {
     pub prompting: Prompting,
     pub branches: Branches,
     pub catalogs: Catalogs,
+    pub changes: Changes,
     pub importer: Importer,
     pub subagents: Subagents,
     pub generator: Generator,
@@ -93,8 +96,15 @@ impl SessionServices {
             subagent_messages,
         );
         let branches = Branches::new(registry.clone(), importer.clone(), agents.clone(), store.clone());
-        let prompting = Prompting::new(branches.clone(), subagents.clone(), catalogs.clone(), store.clone());
+        let changes = Changes::new(store.clone());
+        let prompting = Prompting::new(
+            branches.clone(),
+            subagents.clone(),
+            catalogs.clone(),
+            changes.clone(),
+            store.clone(),
+        );
         let generator = Generator::new(agents.clone(), catalogs.clone(), store);
-        Self { agents, registry, prompting, branches, catalogs, importer, subagents, generator }
+        Self { agents, registry, prompting, branches, catalogs, changes, importer, subagents, generator }
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::attachments;
 use super::branches::Branches;
 use super::catalog::Catalogs;
+use super::changes::Changes;
 use super::error::Error;
 use super::handle::SessionHandle;
 use super::machine::{Action, Change, Edit};
@@ -25,12 +26,19 @@ pub struct Prompting {
     branches: Branches,
     subagents: Subagents,
     catalogs: Catalogs,
+    changes: Changes,
     store: Store,
 }
 
 impl Prompting {
-    pub(super) fn new(branches: Branches, subagents: Subagents, catalogs: Catalogs, store: Store) -> Self {
-        Self { branches, subagents, catalogs, store }
+    pub(super) fn new(
+        branches: Branches,
+        subagents: Subagents,
+        catalogs: Catalogs,
+        changes: Changes,
+        store: Store,
+    ) -> Self {
+        Self { branches, subagents, catalogs, changes, store }
     }
 
     /// Accepts a message. With `starts_run` it fails if the agent cannot start.
@@ -44,12 +52,20 @@ impl Prompting {
         if let Some(earlier) = self.already_accepted(session, &id, &message).await? {
             return Ok(earlier);
         }
-        match session.query(|conversation| conversation.record().subagent.clone()).await? {
+        let link = session.query(|conversation| conversation.record().subagent.clone()).await?;
+        let begins_run =
+            starts_run && message.author == Author::User && link.is_none() && !session.status().busy;
+        let first_snapshot = begins_run.then(|| self.changes.begin(session));
+        match link {
             Some(link) => self.subagents.send(&link, attachments::for_agent(&message.payload).0).await?,
             None if starts_run => session.start_agent().await?,
             None => {}
         }
         self.branches.commit_revert(session).await?;
+        let snapshots = match first_snapshot {
+            Some(first) => Changes::finish(first).await,
+            None => None,
+        };
         let item = Arc::new(InboxItem {
             id,
             session: session.id().clone(),
@@ -57,6 +73,9 @@ impl Prompting {
             message,
         });
         session.change(Change::Submit { item: item.clone(), starts_run }).await?;
+        if let Some(snapshots) = snapshots {
+            self.changes.record(session.clone(), item.id.clone(), snapshots);
+        }
         Ok(item)
     }
 
@@ -131,7 +150,7 @@ impl Prompting {
             Some(ours) => self.catalogs.other_agent_offering(&session.location(), &ours, &model).await,
             None => None,
         };
-        session.change(Change::SelectModel { model, agent }).await
+        session.change(Change::Edit(Edit::SelectModel { model, agent })).await
     }
 
     /// Clients call a mode an agent.

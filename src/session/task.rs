@@ -30,6 +30,8 @@ use crate::work::{Outcome, Role, Work};
 
 /// How much of a log's end a completion message holds.
 const COMPLETION_BYTES: u64 = 64 << 10;
+/// How many of the board's events are stored together, so that the session keeps up with the board.
+const MAX_WORK_BATCH: usize = 64;
 /// How many messages may wait for the service that follows subagents. Past that, their root sessions wait.
 const MAX_QUEUED_SUBAGENT_MESSAGES: usize = 256;
 
@@ -115,13 +117,16 @@ impl SessionTask {
     /// Returns when the last handle is gone.
     pub async fn run(mut self) {
         let store = self.context.store.clone();
+        let mut work_events = Vec::new();
         loop {
             // While the queue of writes is full, the agent's events and its file are left unread.
             let has_room = store.has_room();
             tokio::select! {
                 // Work comes first: a card must be linked to its shell before the agent's next event ends that card.
                 biased;
-                Some((_open, work, event)) = self.mailbox.work.recv() => self.on_work(work, event).await,
+                1.. = self.mailbox.work.recv_many(&mut work_events, MAX_WORK_BATCH) => {
+                    self.on_work(std::mem::take(&mut work_events)).await;
+                }
                 control = self.mailbox.controls.recv() => match control {
                     Some((_open, control)) => self.on_control(control).await,
                     None => return,
@@ -219,16 +224,36 @@ impl SessionTask {
         self.carry_out(effects).await;
     }
 
-    async fn on_work(&mut self, work: Arc<Work>, event: WorkEvent) {
-        if let Some(child) = work.session.clone().filter(|session| *session != self.id) {
-            let _ = self.context.to_subagents.send(SubagentMessage::Work { child, work, event }).await;
-            return;
+    async fn on_work(&mut self, events: Vec<(SessionHandle, Arc<Work>, WorkEvent)>) {
+        let mut inputs = Vec::new();
+        // The handles keep the session open. The board sends `shell.exited` when a note's sender is dropped.
+        let mut handles = Vec::new();
+        let mut notes_recorded = Vec::new();
+        for (handle, work, event) in events {
+            handles.push(handle);
+            match work.session.clone().filter(|session| *session != self.id) {
+                Some(child) => {
+                    let _ =
+                        self.context.to_subagents.send(SubagentMessage::Work { child, work, event }).await;
+                }
+                None => {
+                    let update = self.describe(&work, event, &mut notes_recorded).await;
+                    inputs.push(Input::Work(work, update));
+                }
+            }
         }
+        self.feed(inputs).await;
+    }
+
+    async fn describe(
+        &mut self,
+        work: &Work,
+        event: WorkEvent,
+        notes_recorded: &mut Vec<oneshot::Sender<()>>,
+    ) -> WorkUpdate {
         let board = &self.context.board;
-        // The board sends `shell.exited` when this is dropped, which is after the note's frame.
-        let mut _note_recorded = None;
-        let update = match event {
-            WorkEvent::Listed => WorkUpdate::Listed(Box::new(board.info(&work))),
+        match event {
+            WorkEvent::Listed => WorkUpdate::Listed(Box::new(board.info(work))),
             WorkEvent::Unlisted => WorkUpdate::Unlisted,
             WorkEvent::Unstoppable => WorkUpdate::Unstoppable,
             WorkEvent::Stopping(told) => {
@@ -239,18 +264,17 @@ impl SessionTask {
             WorkEvent::EndedAfterFailedStop => WorkUpdate::EndedAfterFailedStop,
             WorkEvent::Restarted(previous) => WorkUpdate::Restarted(previous),
             WorkEvent::Stopped(note, recorded) => {
-                _note_recorded = Some(recorded);
+                notes_recorded.push(recorded);
                 WorkUpdate::Stopped(note)
             }
             WorkEvent::Ended => {
                 self.stops.remove(&work.id);
                 let log = board.log(&work.id);
                 let output = blocking(move || log.tail(COMPLETION_BYTES)).await.unwrap_or_default();
-                WorkUpdate::Ended { info: Box::new(board.info(&work)), output }
+                WorkUpdate::Ended { info: Box::new(board.info(work)), output }
             }
             WorkEvent::Matched(lines) => WorkUpdate::Matched(lines),
-        };
-        self.feed([Input::Work(work, update)]).await;
+        }
     }
 
     async fn on_launched(&mut self, launched: Result<Launched, StartError>) {
@@ -357,10 +381,12 @@ impl SessionTask {
     /// The request is queued now, so requests reach the agent in order. The future waits for its reply.
     fn call(&self, request: Request) -> impl Future<Output = Result<(), agent::Error>> + use<> {
         let (reply, answer) = oneshot::channel();
-        let queued = match self.agent.as_ref().map(|agent| agent.requests.try_send(Call { request, reply })) {
-            Some(Err(mpsc::error::TrySendError::Full(_))) => Err(agent::Error::Overloaded),
-            _ => Ok(()),
-        };
+        let mut queued = Ok(());
+        if let Some(agent) = &self.agent
+            && let Err(mpsc::error::TrySendError::Full(_)) = agent.requests.try_send(Call { request, reply })
+        {
+            queued = Err(agent::Error::Overloaded);
+        }
         async move {
             queued?;
             answer.await.unwrap_or(Err(agent::Error::Gone))

@@ -5,7 +5,7 @@ use serde_json::value::RawValue;
 
 use super::database::{Body, bodies};
 use super::session_write::position;
-use super::{Checkpoint, Direction, Error, Store};
+use super::{Checkpoint, Direction, Error, RunSnapshots, Store};
 use crate::opencode::{MessageId, SessionId};
 
 /// A page stops early, after the message that takes it past this size.
@@ -44,6 +44,32 @@ impl Store {
                 Some(None) => CutPoint::InsideTurn,
                 None => CutPoint::End,
             })
+        })
+        .await
+    }
+
+    /// The snapshots of the run that a prompt belongs to, or else the newest prompt. The outer `None` means that
+    /// there is no such prompt, and the inner one that its run has no snapshots.
+    pub async fn run_snapshots(
+        &self,
+        session: &SessionId,
+        prompt: Option<MessageId>,
+    ) -> Result<Option<Option<RunSnapshots>>, Error> {
+        let session = session.clone();
+        let find_prompt =
+            "SELECT position FROM messages WHERE session = ?1 AND kind = 'user' AND (?2 IS NULL OR id = ?2)
+                           ORDER BY position DESC LIMIT 1";
+        let find_run =
+            "SELECT json_object('directory', directory, 'before', json(before), 'after', json(after))
+                        FROM snapshots JOIN messages ON messages.session = snapshots.session AND id = message
+                        WHERE messages.session = ?1 AND position <= ?2 AND NOT EXISTS (
+                            SELECT 1 FROM messages AS idle WHERE idle.session = ?1 AND idle.kind = 'idle'
+                            AND idle.position BETWEEN messages.position AND ?2)
+                        ORDER BY position DESC LIMIT 1";
+        self.read(move |db| {
+            let found = db.query_row(find_prompt, (&*session, prompt.as_deref()), |row| row.get::<_, i64>(0));
+            let Some(position) = found.optional()? else { return Ok(None) };
+            Ok(Some(bodies(db, find_run, (&*session, position))?.pop()))
         })
         .await
     }

@@ -26,7 +26,8 @@ pub use endings::{EndingCounts, EndingsQuery};
 pub use journal::JournalPage;
 pub use messages::{CutPoint, MessageQuery};
 pub use record::{
-    AgentName, Checkpoint, InboxEntry, Instruction, Instructions, ResumeToken, SessionRecord, SubagentLink,
+    AgentName, Checkpoint, InboxEntry, Instruction, Instructions, ResumeToken, RunSnapshots, SessionRecord,
+    SubagentLink,
 };
 pub use run::{Health, Run, RunRecord, ServerName};
 pub use schema::inspect;

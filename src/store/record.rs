@@ -121,3 +121,12 @@ impl InboxEntry {
         }
     }
 }
+
+/// Snapshots of a project's files around one run.
+#[derive(Clone, Debug, Deserialize)]
+pub struct RunSnapshots {
+    pub directory: String,
+    pub before: Raw,
+    /// `None` until the run has ended.
+    pub after: Option<Raw>,
+}

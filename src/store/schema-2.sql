@@ -15,11 +15,13 @@ CREATE TABLE checkpoints (
 ) STRICT;
 INSERT INTO checkpoints SELECT position, json_object('prompt', anchor) FROM messages WHERE anchor IS NOT NULL;
 
--- The state of the project's files when a prompt was sent, or when a run had ended.
+-- The state of the project's files before and after a run, by the prompt that started it.
 CREATE TABLE snapshots (
     session TEXT NOT NULL,
     message TEXT NOT NULL,
-    snapshot TEXT NOT NULL,
+    directory TEXT NOT NULL,
+    before TEXT NOT NULL,
+    after TEXT,
     PRIMARY KEY (session, message)
 ) STRICT;
 

@@ -3,7 +3,7 @@
 use rusqlite::{Connection, OptionalExtension};
 
 use super::database::execute;
-use super::{Checkpoint, ServerName, SessionRecord};
+use super::{Checkpoint, RunSnapshots, ServerName, SessionRecord};
 use crate::json::{self, Raw, RawObject};
 use crate::opencode::{MessageId, SessionId};
 
@@ -43,6 +43,11 @@ pub enum SessionWrite {
         path: String,
         agent_id: String,
     },
+    /// The files before and after the run that this prompt started.
+    Snapshots {
+        message: MessageId,
+        snapshots: RunSnapshots,
+    },
     /// Removes this message and all after it.
     Truncate(MessageId),
     /// Copies another session's messages before `before`, but for one that is still being written.
@@ -67,6 +72,7 @@ pub enum SessionRow {
     InboxEntry(MessageId),
     Instruction(String),
     AgentFile(String),
+    Snapshots(MessageId),
 }
 
 impl SessionWrite {
@@ -81,6 +87,7 @@ impl SessionWrite {
             Self::InboxEntry { id, .. } | Self::RemoveInboxEntry(id) => SessionRow::InboxEntry(id.clone()),
             Self::Instruction { key, .. } => SessionRow::Instruction(key.clone()),
             Self::AgentFile { path, .. } => SessionRow::AgentFile(path.clone()),
+            Self::Snapshots { message, .. } => SessionRow::Snapshots(message.clone()),
             Self::Truncate(_) | Self::CopyMessages { .. } | Self::Release | Self::Delete => return None,
         })
     }
@@ -143,6 +150,14 @@ impl SessionWrite {
                 "INSERT OR IGNORE INTO agent_files VALUES (?, ?, 0, ?)",
                 (path, session, agent_id),
             ),
+            Self::Snapshots { message, snapshots: RunSnapshots { directory, before, after } } => {
+                let sql = "REPLACE INTO snapshots SELECT id, ?2, ?3, ?4, ?5 FROM sessions WHERE id = ?1";
+                execute(
+                    db,
+                    sql,
+                    (session, &**message, directory, before.text(), after.as_ref().map(Raw::text)),
+                )
+            }
             Self::Truncate(first) => {
                 let sql = "DELETE FROM messages WHERE session = ? AND position >= ?";
                 execute(db, sql, (session, position(db, session, first)?))

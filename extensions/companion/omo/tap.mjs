@@ -69,6 +69,16 @@ export function forget() {
 /** The ids of the running sessions, foreground ones too, in the order in which they started. */
 export const runningIds = () => [...(state.table ?? [])].filter(([, { exitResult }]) => !exitResult).map(([id]) => id);
 
+/**
+ * Newer agents start a command behind a gate: `/bin/sh -c GATE SHELL … COMMAND`. The shell is then the third argument.
+ * @param {{ command?: string, args?: string[] } | undefined} options
+ */
+function shellOf(options) {
+  const args = options?.args ?? [];
+  const isGated = options?.command === "/bin/sh" && args[0] === "-c" && args.length > 3;
+  return isGated ? args[2] : options?.command;
+}
+
 /** @param {string} id */
 export function tap(id) {
   const runtime = state.table?.get(id);
@@ -76,7 +86,7 @@ export function tap(id) {
   const { session } = runtime;
   return {
     command: session.options?.args?.at(-1),
-    shell: session.options?.command,
+    shell: shellOf(session.options),
     cwd: session.options?.cwd,
     pid: session.pid ?? session.backendHandle?.child?.pid,
     isRunning: () => !runtime.exitResult,

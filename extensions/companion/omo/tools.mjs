@@ -36,7 +36,8 @@ export function toolRunner(omo) {
   return async (tool, args) => {
     const call = { open: true, tool };
     try {
-      const result = await ours.run(call, () => omo.executeTool(tool, args));
+      // Newer agents keep some tools inactive until the model first calls them.
+      const result = await ours.run(call, () => omo.executeTool(tool, args, { activateInactiveTool: true }));
       const text = result.content.map((block) => block.text ?? "").join("\n");
       if (result.isError) throw new Error(text);
       return { text, details: result.details };

@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use uuid::Uuid;
@@ -17,13 +16,11 @@ use super::wire::{Account, Frame, TurnResult};
 use super::{catalog, marks};
 use crate::agent::process::{Output, Program};
 use crate::agent::{
-    Capabilities, Catalogs, Connection, Driver, Error, Finding, Fork, Generate, ResumeToken, SessionFiles,
-    Start, Started,
+    Capabilities, Catalogs, Connection, Driver, Error, Finding, Fork, GENERATE_TIMEOUT, Generate, Generated,
+    ResumeToken, SessionFiles, Start, Started,
 };
 use crate::util::blocking;
 
-/// How long the model may take to generate a text.
-const GENERATE_TIMEOUT: Duration = Duration::from_secs(180);
 /// An agent that serves no session leaves no file, and starts no MCP server.
 const WITHOUT_SESSION: [&str; 2] = ["--no-session-persistence", "--strict-mcp-config"];
 
@@ -97,7 +94,7 @@ impl Driver for ClaudeDriver {
         Ok(copy.map(|copy| Resume::in_use(&copy, true).token()))
     }
 
-    async fn generate(&self, generate: Generate) -> Result<String, Error> {
+    async fn generate(&self, generate: Generate) -> Result<Generated, Error> {
         let mut command = self.program.command(&generate.directory, None)?;
         command.args(WITHOUT_SESSION).args(["--tools", "", "--disable-slash-commands"]);
         if let Some(file) = find_file(generate.context.as_ref().and_then(Resume::decode).as_ref()).await {
@@ -114,8 +111,8 @@ impl Driver for ClaudeDriver {
         let answer = tokio::time::timeout(GENERATE_TIMEOUT, exchange).await;
         drop(agent);
         output.exit().await;
-        let ((), text) = answer.map_err(|_| Error::Timeout(GENERATE_TIMEOUT))??;
-        Ok(text)
+        let ((), generated) = answer.map_err(|_| Error::Timeout(GENERATE_TIMEOUT))??;
+        Ok(generated)
     }
 
     async fn diagnose(&self, directory: &str) -> Vec<(&'static str, Finding)> {
@@ -165,14 +162,19 @@ async fn find_file(resume: Option<&Resume>) -> Option<PathBuf> {
     blocking(move || files::find(&expected)).await
 }
 
-async fn read_answer(output: &mut Output<Frame>) -> Result<String, Error> {
+async fn read_answer(output: &mut Output<Frame>) -> Result<Generated, Error> {
     loop {
         // A resumed agent may first report the end of tasks that it no longer has.
-        if let Frame::Result(TurnResult { origin: None, is_error, result, errors, .. }) =
+        if let Frame::Result(turn @ TurnResult { origin: None, .. }) =
             output.next().await.ok_or(Error::Gone)?
         {
-            let text = result.unwrap_or_else(|| errors.join("\n"));
-            return if is_error { Err(Error::Refused(text)) } else { Ok(text) };
+            let (tokens, cost) = (turn.usage.tokens(), turn.cost());
+            let text = turn.result.unwrap_or_else(|| turn.errors.join("\n"));
+            return if turn.is_error {
+                Err(Error::Refused(text))
+            } else {
+                Ok(Generated { text, tokens, cost })
+            };
         }
     }
 }

@@ -11,7 +11,7 @@ use super::wire::{Assistant, Block, Delta, Reply, StreamEvent, Usage, User};
 use super::{PROVIDER, tools};
 use crate::agent::{Content, StepUpdate, TextKind, ToolResult};
 use crate::json::{self, Object};
-use crate::opencode::{Cache, Failure, Finish, Tokens};
+use crate::opencode::{Failure, Finish};
 use crate::work::todo::Phase;
 
 pub const LOGIN_ADVICE: &str = "Run `claude` in a terminal, and use /login.";
@@ -185,12 +185,7 @@ impl Steps {
     fn report_usage(&mut self, shown: &mut Vec<Content>) {
         let Some(step) = self.step.as_mut().filter(|step| !step.usage_reported) else { return };
         step.usage_reported = true;
-        let cache = Cache {
-            read: step.usage.cache_read_input_tokens.unwrap_or(0),
-            write: step.usage.cache_creation_input_tokens.unwrap_or(0),
-        };
-        let input = step.usage.input_tokens.unwrap_or(0);
-        let tokens = Tokens { input, output: step.usage.output_tokens.unwrap_or(0), reasoning: 0, cache };
+        let tokens = step.usage.tokens();
         let finish = if step.has_calls { Finish::ToolCalls } else { step.finish.unwrap_or(Finish::Stop) };
         let cost = std::mem::take(&mut self.unreported_cost);
         shown.push(Content::Step(StepUpdate::Usage { finish, cost, tokens }));

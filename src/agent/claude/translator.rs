@@ -174,8 +174,7 @@ impl Translator {
     }
 
     fn end_turn(&mut self, result: TurnResult, events: &mut Vec<AgentEvent>) {
-        self.steps.unreported_cost +=
-            result.model_usage_since_last_result.values().map(|usage| usage.cost).sum::<f64>();
+        self.steps.unreported_cost += result.cost();
         self.end_compaction(Err("It was cancelled".to_owned()), events);
         if !std::mem::take(&mut self.in_turn) {
             return;

@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::json::{Object, lenient};
+use crate::opencode::{Cache, Tokens};
 
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -156,6 +157,20 @@ pub struct Usage {
     pub output_tokens: Option<u64>,
     pub cache_read_input_tokens: Option<u64>,
     pub cache_creation_input_tokens: Option<u64>,
+}
+
+impl Usage {
+    pub fn tokens(&self) -> Tokens {
+        Tokens {
+            input: self.input_tokens.unwrap_or(0),
+            output: self.output_tokens.unwrap_or(0),
+            reasoning: 0,
+            cache: Cache {
+                read: self.cache_read_input_tokens.unwrap_or(0),
+                write: self.cache_creation_input_tokens.unwrap_or(0),
+            },
+        }
+    }
 }
 
 /// A prompt, a notice or the results of tools. A session file has the same, under the alias.
@@ -376,6 +391,15 @@ pub struct TurnResult {
     /// By model, with that of subagents.
     #[serde(deserialize_with = "lenient")]
     pub model_usage_since_last_result: HashMap<String, ModelUsage>,
+    #[serde(deserialize_with = "lenient")]
+    pub usage: Usage,
+}
+
+impl TurnResult {
+    /// In US dollars.
+    pub fn cost(&self) -> f64 {
+        self.model_usage_since_last_result.values().map(|usage| usage.cost).sum()
+    }
 }
 
 #[derive(Deserialize)]

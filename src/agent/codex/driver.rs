@@ -1,7 +1,6 @@
 //! Starts a Codex for each purpose: a session, the catalog, a fork, generated text or a diagnosis.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use serde_json::json;
@@ -16,12 +15,10 @@ use super::work::{Terminals, WorkSource};
 use super::{catalog, generate};
 use crate::agent::process::{Output, Program};
 use crate::agent::{
-    Capabilities, Catalogs, Connection, Driver, Error, Finding, Fork, Generate, ResumeToken, SessionFiles,
-    Start, Started,
+    Capabilities, Catalogs, Connection, Driver, Error, Finding, Fork, GENERATE_TIMEOUT, Generate, Generated,
+    ResumeToken, SessionFiles, Start, Started,
 };
 
-/// How long the model may take to generate a text.
-const GENERATE_TIMEOUT: Duration = Duration::from_secs(180);
 const LOGIN_ADVICE: &str = "Run `codex login` in a terminal.";
 /// How Codex's refusal begins when it has no such thread.
 const NO_SUCH_THREAD: &str = "no rollout found";
@@ -95,7 +92,7 @@ impl Driver for CodexDriver {
         Ok(Some(original.continued_in(&copy.thread).token()))
     }
 
-    async fn generate(&self, generate: Generate) -> Result<String, Error> {
+    async fn generate(&self, generate: Generate) -> Result<Generated, Error> {
         let (client, mut output) = self.start_without_session(&generate.directory).await?;
         let exchange = async {
             require_login(&client).await?;

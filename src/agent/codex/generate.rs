@@ -16,13 +16,14 @@ use super::resume::Resume;
 use super::steps::failure_of;
 use super::wire::{Event, Frame, TurnStatus};
 use crate::agent::process::Output;
-use crate::agent::{Error, Generate};
+use crate::agent::{Error, Generate, Generated};
+use crate::opencode::Tokens;
 
 pub async fn generate(
     client: &Client,
     output: &mut Output<Frame>,
     generate: Generate,
-) -> Result<String, Error> {
+) -> Result<Generated, Error> {
     let ((), answer) = tokio::try_join!(prompt(client, generate), read_answer(output))?;
     Ok(answer)
 }
@@ -70,8 +71,9 @@ async fn prompt(
         .await
 }
 
-async fn read_answer(output: &mut Output<Frame>) -> Result<String, Error> {
+async fn read_answer(output: &mut Output<Frame>) -> Result<Generated, Error> {
     let mut answer = None;
+    let mut tokens = Tokens::default();
     loop {
         let Frame::Event { event, .. } = output.next().await.ok_or(Error::Gone)? else { continue };
         match event {
@@ -79,9 +81,10 @@ async fn read_answer(output: &mut Output<Frame>) -> Result<String, Error> {
             Event::ItemStarted(item) if Card::of(&item.body).is_some() => {
                 return Err(Error::Refused("the model called a tool instead of answering".to_owned()));
             }
+            Event::Usage(usage) => tokens = usage.last.tokens(),
             Event::TurnCompleted(turn) => {
                 return match (turn.status, answer, turn.error) {
-                    (TurnStatus::Completed, Some(answer), _) => Ok(answer),
+                    (TurnStatus::Completed, Some(text), _) => Ok(Generated { text, tokens, cost: 0.0 }),
                     (_, _, Some(problem)) => Err(Error::Refused(failure_of(problem).message)),
                     _ => Err(Error::Refused("the model gave no answer".to_owned())),
                 };

@@ -12,7 +12,7 @@ use super::item::{Body, Item};
 use super::wire::{Delta, PlanStep, Problem, ThreadUsage, Typed, Usage};
 use crate::agent::{Content, StepUpdate, TextKind, ToolResult};
 use crate::json::Object;
-use crate::opencode::{Cache, Failure, Finish, Tokens};
+use crate::opencode::{Failure, Finish, Tokens};
 use crate::util::tail;
 use crate::work::todo::{Phase, Task, TaskStatus};
 
@@ -190,14 +190,7 @@ impl Steps {
         if !is_new || self.compacting {
             return None;
         }
-        let last = usage.last;
-        let cache = Cache { read: last.cached_input_tokens, write: last.cache_write_input_tokens };
-        Some(Tokens {
-            input: last.input_tokens.saturating_sub(cache.read).saturating_sub(cache.write),
-            output: last.output_tokens.saturating_sub(last.reasoning_output_tokens),
-            reasoning: last.reasoning_output_tokens,
-            cache,
-        })
+        Some(usage.last.tokens())
     }
 
     /// Codex gives no prices, so the cost is zero.

@@ -9,6 +9,7 @@ use serde_json::value::RawValue;
 
 use super::item::Item;
 use crate::json::{Object, lenient};
+use crate::opencode::{Cache, Tokens};
 
 #[derive(Debug, Deserialize)]
 #[serde(from = "Envelope")]
@@ -201,6 +202,19 @@ pub struct Usage {
     pub output_tokens: u64,
     #[serde(alias = "reasoningOutputTokens")]
     pub reasoning_output_tokens: u64,
+}
+
+impl Usage {
+    /// Codex counts cached tokens as input, and reasoning as output. OpenCode counts each apart.
+    pub fn tokens(&self) -> Tokens {
+        let cache = Cache { read: self.cached_input_tokens, write: self.cache_write_input_tokens };
+        Tokens {
+            input: self.input_tokens.saturating_sub(cache.read).saturating_sub(cache.write),
+            output: self.output_tokens.saturating_sub(self.reasoning_output_tokens),
+            reasoning: self.reasoning_output_tokens,
+            cache,
+        }
+    }
 }
 
 #[derive(Debug, Deserialize)]

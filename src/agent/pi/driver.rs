@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use tempfile::TempDir;
@@ -14,16 +13,14 @@ use super::files::{self, Cut, Resume};
 use super::replay::PiSessionFiles;
 use super::wire::{Content, Event, Message, Offers, StopReason};
 use super::{catalog, companion};
+use crate::agent::jsonl::unreadable;
 use crate::agent::process::{Output, Program};
 use crate::agent::{
-    Capabilities, Catalogs, Connection, Driver, Error, Finding, Fork, Generate, ResumeToken, SessionFiles,
-    Start, Started,
+    Capabilities, Catalogs, Connection, Driver, Error, Finding, Fork, GENERATE_TIMEOUT, Generate, Generated,
+    ResumeToken, SessionFiles, Start, Started,
 };
 use crate::opencode::{Location, SessionId};
 use crate::util::blocking;
-
-/// How long the model may take to generate a text.
-const GENERATE_TIMEOUT: Duration = Duration::from_secs(180);
 
 /// Makes the source that lists the background work of a new agent.
 type SourceFactory = Box<dyn Fn(Arc<Agent>, &Start) -> Box<dyn WorkSource> + Send + Sync>;
@@ -107,7 +104,7 @@ impl Driver for PiDriver {
         Ok(file.map(|file| Resume::in_use(&file, true).token()))
     }
 
-    async fn generate(&self, generate: Generate) -> Result<String, Error> {
+    async fn generate(&self, generate: Generate) -> Result<Generated, Error> {
         let mut command = self.program.command(&generate.directory, None)?;
         command.arg("--no-tools");
         let copy = match &generate.context {
@@ -131,8 +128,8 @@ impl Driver for PiDriver {
         let answer = tokio::time::timeout(GENERATE_TIMEOUT, exchange).await;
         drop(agent);
         output.exit().await;
-        let ((), text) = answer.map_err(|_| Error::Timeout(GENERATE_TIMEOUT))??;
-        Ok(text)
+        let ((), generated) = answer.map_err(|_| Error::Timeout(GENERATE_TIMEOUT))??;
+        Ok(generated)
     }
 
     async fn diagnose(&self, directory: &str) -> Vec<(&'static str, Finding)> {
@@ -209,7 +206,7 @@ impl PiDriver {
         };
         let state = self.program.state.clone();
         blocking(move || {
-            let scratch = tempfile::tempdir_in(state.path()).map_err(files::unreadable)?;
+            let scratch = tempfile::tempdir_in(state.path()).map_err(unreadable)?;
             let copy = scratch.path().join("session.jsonl");
             Ok(files::copy(&file, &copy, cut)?.then_some((scratch, copy)))
         })
@@ -229,7 +226,7 @@ async fn find_file(file: Option<&Path>, neighbour: Option<&Path>) -> Option<Path
 }
 
 /// The text of the last reply of the next run.
-async fn read_answer(output: &mut Output<Event>) -> Result<String, Error> {
+async fn read_answer(output: &mut Output<Event>) -> Result<Generated, Error> {
     let mut answer = Err(Error::Refused("the model gave no answer".to_owned()));
     loop {
         match output.next().await.ok_or(Error::Gone)? {
@@ -238,7 +235,11 @@ async fn read_answer(output: &mut Output<Event>) -> Result<String, Error> {
                     StopReason::Error | StopReason::Aborted => Err(Error::Refused(
                         reply.error_message.unwrap_or_else(|| "the model failed".to_owned()),
                     )),
-                    _ => Ok(Content::Blocks(reply.content).text()),
+                    _ => Ok(Generated {
+                        tokens: reply.usage.tokens(),
+                        cost: reply.usage.cost.total,
+                        text: Content::Blocks(reply.content).text(),
+                    }),
                 };
             }
             Event::AgentSettled => return answer,

@@ -5,20 +5,17 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::wire::{Entry, EntryBody, Message};
+use crate::agent::jsonl::{MAX_LINE_BYTES, next_line, unreadable};
 use crate::agent::{Checkpoint, Error, ResumeToken, list_jsonl_files};
 use crate::json;
 use crate::util::Millis;
-
-/// A longer line is skipped.
-const MAX_LINE_BYTES: u64 = 64 << 20;
 
 /// What our resume token holds. Stored sessions have these names.
 #[skip_serializing_none]
@@ -235,24 +232,4 @@ pub fn copy(from: &Path, to: &Path, cut: Option<Cut>) -> Result<bool, Error> {
     let copied = File::create(to).and_then(|mut copy| io::copy(&mut source, &mut copy));
     copied.map_err(|error| Error::Refused(format!("its session file was not copied: {error}")))?;
     Ok(true)
-}
-
-pub fn unreadable(error: io::Error) -> Error {
-    Error::Refused(format!("its session file cannot be read: {error}"))
-}
-
-/// Reads a whole line, and returns its length in the file. An oversized line is left empty. The last line counts
-/// without a newline if it is complete JSON.
-fn next_line(reader: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<Option<u64>> {
-    line.clear();
-    let length = reader.take(MAX_LINE_BYTES).read_until(b'\n', line)? as u64;
-    if line.ends_with(b"\n") {
-        return Ok(Some(length));
-    }
-    if length == MAX_LINE_BYTES {
-        line.clear();
-        return Ok(Some(length + reader.skip_until(b'\n')? as u64));
-    }
-    let is_complete = line.trim_ascii_end().ends_with(b"}") && json::decode::<IgnoredAny>(line).is_ok();
-    Ok(is_complete.then_some(length))
 }

@@ -23,5 +23,7 @@ pub use client::{Agent, Host};
 pub use commands::{Command, Extension};
 pub use conversation::WorkSource;
 pub use driver::{Companion, PiDriver};
+#[cfg(fuzzing)]
+pub use replay::PiSessionFiles;
 
 pub use super::Error;

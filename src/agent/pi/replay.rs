@@ -226,6 +226,7 @@ mod tests {
 
     /// Reads what is unread, and describes each thing that it shows.
     fn read(resume: &mut ResumeToken) -> Vec<String> {
+        let unread = resume.clone();
         let mut shown = Vec::new();
         let mut receive = |batch: Batch| {
             shown.extend(batch.entries.into_iter().filter_map(|entry| match entry.content {
@@ -237,7 +238,7 @@ mod tests {
             *resume = batch.resume;
             true
         };
-        PiSessionFiles.read(&resume.clone(), &mut receive).unwrap();
+        PiSessionFiles.read(&unread, &mut receive).unwrap();
         shown
     }
 

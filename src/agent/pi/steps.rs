@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::tools;
 use super::wire::{self, Block, Delta, Entry, EntryBody, Event, Message, Reply, StopReason, ToolCall};
 use crate::agent::{Content, StepUpdate, TextKind, ToolResult, TurnEnding};
-use crate::opencode::{Cache, Failure, Finish, Tokens};
+use crate::opencode::{Failure, Finish};
 use crate::util::tail;
 
 /// How much of a running tool's output its card shows.
@@ -150,10 +150,7 @@ fn conclude(reply: &Reply) -> (StepUpdate, Option<TurnEnding>) {
             return (StepUpdate::Failed(failure.clone()), Some(TurnEnding::Failed(failure)));
         }
     };
-    let usage = &reply.usage;
-    let cache = Cache { read: usage.cache_read, write: usage.cache_write };
-    let tokens = Tokens { input: usage.input, output: usage.output, reasoning: usage.reasoning, cache };
-    (StepUpdate::Usage { finish, cost: usage.cost.total, tokens }, None)
+    (StepUpdate::Usage { finish, cost: reply.usage.cost.total, tokens: reply.usage.tokens() }, None)
 }
 
 fn translate_delta(delta: Delta) -> Option<StepUpdate> {

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use crate::json::{Object, lenient};
 use crate::opencode::{Attachment, FileSource};
+use crate::opencode::{Cache, Tokens};
 use crate::util::{Millis, parse_millis};
 
 #[derive(Debug, Deserialize)]
@@ -218,6 +219,13 @@ pub struct Usage {
     pub cache_read: u64,
     pub cache_write: u64,
     pub cost: Cost,
+}
+
+impl Usage {
+    pub fn tokens(&self) -> Tokens {
+        let cache = Cache { read: self.cache_read, write: self.cache_write };
+        Tokens { input: self.input, output: self.output, reasoning: self.reasoning, cache }
+    }
 }
 
 #[derive(Debug, Default, Deserialize)]

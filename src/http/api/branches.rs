@@ -13,7 +13,7 @@ use crate::http::extract::Ids;
 use crate::http::reply::{Answer, Json, run_to_completion};
 use crate::http::services::{App, Services};
 use crate::opencode::{Data, MessageId, Revert, SessionId, SessionInfo};
-use crate::session::Change;
+use crate::session::{Change, Edit};
 
 pub fn routes() -> Router<Arc<Services>> {
     Router::new()
@@ -51,7 +51,7 @@ async fn stage_revert(
 }
 
 async fn clear_revert(State(app): App, Ids(id): Ids<SessionId>) -> Answer<StatusCode> {
-    app.sessions.registry.open(&id).await?.change(Change::StageRevert(None)).await?;
+    app.sessions.registry.open(&id).await?.change(Change::Edit(Edit::StageRevert(None))).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -24,7 +24,7 @@ use crate::http::services::{App, Services};
 use crate::opencode::{ApiError, FileEntry, Located, Location, Project, RequestPart};
 use crate::util::blocking;
 use crate::workspace::search::{self, Search};
-use crate::workspace::watches::{self, Subject};
+use crate::workspace::watches::Subject;
 use crate::workspace::{files, uploads};
 
 const MAX_FILE_BYTES: usize = 32 << 20;
@@ -169,13 +169,5 @@ fn unreadable(path: &str, error: io::Error) -> ApiError {
     match error.kind() {
         io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => ApiError::no_file(path),
         _ => ApiError::refused(format!("{path} cannot be read: {error}")),
-    }
-}
-
-// ERROR MAPPING
-
-impl From<watches::Error> for ApiError {
-    fn from(error: watches::Error) -> Self {
-        Self::unavailable(error).with_code("watch-failed")
     }
 }

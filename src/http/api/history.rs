@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::extract::State;
+use axum::response::Response;
 use axum::routing;
+use axum::{Extension, Router};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::sessions::{Cursors, Page, page_size};
+use super::workspace::Workspace;
 use crate::http::extract::Ids;
 use crate::http::query::Query;
 use crate::http::reply::{Answer, Json};
@@ -22,6 +24,7 @@ pub fn routes() -> Router<Arc<Services>> {
     Router::new()
         .route("/api/session/{id}/message", routing::get(list))
         .route("/api/session/{id}/message/{message}", routing::get(get))
+        .route("/api/session/{id}/diff", routing::get(diff))
 }
 
 /// OpenChamber builds these itself, so the form is fixed.
@@ -90,6 +93,19 @@ async fn get(
         None => app.store.message(&session, &id).await?,
     };
     Ok(Json(Data { data: data.ok_or_else(|| ApiError::no_message(&session, &id))? }))
+}
+
+/// What one run, or a range of runs, changed in the project's files.
+async fn diff(
+    State(app): App,
+    Extension(workspace): Extension<Workspace>,
+    Ids(session): Ids<SessionId>,
+    query: Query,
+) -> Answer<Response> {
+    app.sessions.registry.record(&session).await?;
+    let (from, to, context) = (query.parse("from")?, query.parse("to")?, query.count("context")?);
+    let changes = async { Ok(Data { data: app.sessions.changes.diff(&session, from, to, context).await? }) };
+    workspace.large_answer(changes).await
 }
 
 /// A shell's completion is in history as soon as its `shell.exited` is sent, so the session must have dealt with it.

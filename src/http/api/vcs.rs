@@ -16,7 +16,6 @@ use crate::http::reply::{Answer, Json};
 use crate::http::services::{App, Services};
 use crate::opencode::{ApiError, Frame, Located, Nothing, RequestPart, ReviewBase, Vcs};
 use crate::workspace::git::{self, Detail, Git, Mode};
-use crate::workspace::snapshots;
 
 pub fn routes() -> Router<Arc<Services>> {
     Router::new()
@@ -89,22 +88,4 @@ async fn init(
     projects::load(&app, &workspace, &location).await?;
     app.bus.publish(&Frame::new("location.shutdown", Some(&location), Nothing {}));
     Ok(StatusCode::NO_CONTENT)
-}
-
-// ERROR MAPPING
-
-impl From<git::Error> for ApiError {
-    fn from(error: git::Error) -> Self {
-        match error {
-            git::Error::AmbiguousBase => Self::unavailable(error).with_code("ambiguous-base"),
-            git::Error::AlreadyRepository => Self::conflict(error).with_code("already-a-repository"),
-            _ => Self::refused(error).with_code("git-failed"),
-        }
-    }
-}
-
-impl From<snapshots::Error> for ApiError {
-    fn from(error: snapshots::Error) -> Self {
-        Self::refused(error).with_code("snapshot-failed")
-    }
 }

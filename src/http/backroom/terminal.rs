@@ -9,11 +9,12 @@ use axum::http::StatusCode;
 use axum::routing::{get, post};
 use serde::{Deserialize, Serialize};
 
+use crate::http::errors::terminal_error;
 use crate::http::extract::Ids;
 use crate::http::reply::{Answer, Json};
 use crate::http::services::{App, Services};
 use crate::opencode::{ApiError, ShellId};
-use crate::process::terminal::{BadKeys, Client, Keys, Snapshot, TerminalError};
+use crate::process::terminal::{Client, Keys, Snapshot, TerminalError};
 use crate::work::Kind;
 
 const KEEPER_TIMEOUT: Duration = Duration::from_secs(5);
@@ -76,24 +77,4 @@ async fn with_terminal<T: Send + 'static>(
     let socket = app.store.state.keeper(id).terminal_socket();
     let answer = tokio::task::spawn_blocking(move || ask(&mut Client::connect(&socket, KEEPER_TIMEOUT)?));
     answer.await.map_err(ApiError::internal)?.map_err(failed)
-}
-
-// ERROR MAPPING
-
-impl From<BadKeys> for ApiError {
-    fn from(error: BadKeys) -> Self {
-        Self::refused(error).with_code("bad-key")
-    }
-}
-
-fn terminal_error(id: &ShellId, error: &TerminalError) -> ApiError {
-    let message = format!("Cannot use the terminal of {id}: {error}");
-    match error {
-        TerminalError::NoTerminal => ApiError::refused(message).with_code("no-terminal"),
-        TerminalError::Ended => ApiError::refused(message).with_code("ended"),
-        TerminalError::Refused(_) => ApiError::refused(message).with_code("terminal-refused"),
-        TerminalError::Stalled | TerminalError::Unreachable(_) => {
-            ApiError::unavailable(message).with_code("terminal-unavailable")
-        }
-    }
 }

@@ -17,7 +17,7 @@ use crate::http::services::App;
 use crate::json;
 use crate::opencode::{ApiError, Author, Created, Data, InboxItem, Payload, SessionId};
 use crate::source::upstream::Mirror;
-use crate::upstream::{NoteError, Synthetic};
+use crate::upstream::Synthetic;
 use crate::util::now_millis;
 
 /// A stop note is held here until its stop. Any other message goes on as it came.
@@ -91,21 +91,4 @@ async fn interrupt_to_completion(mirror: &Mirror, session: SessionId, resume: bo
         upstream.interrupt(&session, resume).await?.ok_or_else(|| ApiError::no_session(&session))
     })
     .await
-}
-
-// ERROR MAPPING
-
-impl From<NoteError> for ApiError {
-    fn from(error: NoteError) -> Self {
-        match error {
-            NoteError::Upstream(error) => error.into(),
-            _ => Self::refused(error).with_code("stop-note-refused"),
-        }
-    }
-}
-
-impl From<crate::upstream::Error> for ApiError {
-    fn from(error: crate::upstream::Error) -> Self {
-        Self::unavailable(error).with_code("upstream-unavailable")
-    }
 }

@@ -209,7 +209,7 @@ fn is_allowed(field: &Field, text: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::opencode::{Choice, SessionId};
+    use crate::opencode::{Choice, EventId, SessionId};
 
     #[test]
     fn an_answer_must_fit_its_field() {
@@ -217,7 +217,7 @@ mod tests {
         let field = Field { key: "colour".into(), options, required: Some(true), ..Field::default() };
         let metadata = FormMetadata { tool: None };
         let form = Form {
-            id: FormId::mint(),
+            id: EventId::mint().form_id(),
             session: SessionId::mint(),
             title: String::new(),
             metadata,

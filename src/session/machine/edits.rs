@@ -1,16 +1,25 @@
-//! The changes that concern nothing but a session's record and history.
+//! The changes to a session itself, which send nothing to the model.
 
 use super::content::select_mode;
-use super::io::Edit;
-use crate::opencode::SessionEvent;
+use super::io::{Edit, Effect};
+use super::lifecycle::{AgentState, Lifecycle};
+use crate::agent::{AgentName, Request, ResumeToken};
+use crate::opencode::{Revert, SessionEvent};
+use crate::session::error::Error;
 use crate::session::transcript::Transcript;
+use crate::work::Outcome;
 
-pub fn apply(transcript: &mut Transcript, edit: Edit) {
+pub fn apply(
+    transcript: &mut Transcript,
+    agent: &mut Lifecycle,
+    edit: Edit,
+    is_busy: bool,
+) -> Result<(), Error> {
+    let busy = Error::Busy(transcript.record().info.id.clone());
     match edit {
         Edit::Update { title, metadata, archived } => {
             if let Some(title) = title {
-                transcript.record_mut().titled_by_user = !title.is_empty();
-                transcript.emit(SessionEvent::Renamed { title });
+                rename(transcript, agent, title);
             }
             if let Some(metadata) = metadata {
                 transcript.emit(SessionEvent::MetadataUpdated { metadata });
@@ -24,10 +33,76 @@ pub fn apply(transcript: &mut Transcript, edit: Edit) {
         Edit::SuggestTitle(title) => transcript.suggest_title(&title),
         Edit::Viewed(idle) => transcript.emit(SessionEvent::Viewed { idle }),
         Edit::SelectMode(mode) => select_mode(transcript, mode),
+        Edit::SelectModel { model, agent: other_agent } => {
+            if let Some(other_agent) = other_agent {
+                leave_agent(transcript, agent, other_agent, is_busy)?;
+            }
+            let previous = transcript.record().info.model.clone();
+            if previous.as_ref() != Some(&model) {
+                transcript.emit(SessionEvent::ModelSelected { model, previous });
+            }
+        }
+        Edit::StageRevert(_) | Edit::Move { .. } if is_busy => return Err(busy),
+        Edit::StageRevert(Some(message)) => {
+            transcript.emit(SessionEvent::RevertStaged { revert: Revert { message } })
+        }
+        Edit::StageRevert(None) => {
+            if transcript.record().info.revert.is_some() {
+                transcript.emit(SessionEvent::RevertCleared {});
+            }
+        }
+        Edit::Move { .. } if !matches!(agent.state, AgentState::Dormant) => return Err(busy),
+        Edit::Move { location, real_directory, project, resume } => {
+            transcript.record_mut().real_directory = real_directory;
+            set_resume(transcript, agent, resume);
+            transcript.emit(SessionEvent::Moved { location, project });
+        }
         Edit::FileChanged { modified, resume } => {
-            let record = transcript.record_mut();
-            record.info.time.updated = record.info.time.updated.max(modified);
-            record.resume = resume.or(record.resume.take());
+            let time = &mut transcript.record_mut().info.time;
+            time.updated = time.updated.max(modified);
+            set_resume(transcript, agent, resume);
         }
     }
+    Ok(())
+}
+
+/// With no token, the one that the session has stays.
+pub fn set_resume(transcript: &mut Transcript, agent: &mut Lifecycle, resume: Option<ResumeToken>) {
+    if let Some(resume) = resume {
+        agent.push(Effect::RegisterFile(resume.clone()));
+        transcript.record_mut().resume = Some(resume);
+    }
+}
+
+/// An empty title may be replaced by a generated one.
+fn rename(transcript: &mut Transcript, agent: &mut Lifecycle, title: String) {
+    transcript.record_mut().titled_by_user = !title.is_empty();
+    if !title.is_empty() {
+        // The agent is told too, so that its own list of sessions agrees.
+        agent.send(Request::Rename(title.clone()));
+    }
+    transcript.emit(SessionEvent::Renamed { title });
+}
+
+/// Only a session with no conversation can be given to another agent.
+fn leave_agent(
+    transcript: &mut Transcript,
+    agent: &mut Lifecycle,
+    theirs: AgentName,
+    is_busy: bool,
+) -> Result<(), Error> {
+    let record = transcript.record();
+    let Some(ours) = record.agent.clone() else { return Ok(()) };
+    let has_run = record.info.time.busy.is_some();
+    // A fork, or a session from the agent's own terminal, has a conversation before any agent of ours has run.
+    let began_with_conversation =
+        record.resume.is_some() && (record.agent_process.is_none() || record.info.fork.is_some());
+    if is_busy || has_run || began_with_conversation {
+        return Err(Error::OtherAgentsModel { ours, theirs });
+    }
+    agent.stop(Outcome::AgentExit);
+    let record = transcript.record_mut();
+    record.agent = None;
+    record.resume = None;
+    Ok(())
 }

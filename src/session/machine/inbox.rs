@@ -120,9 +120,9 @@ impl Inbox {
         Ok(())
     }
 
-    /// Whether a message would go to an agent that has no turn.
-    pub fn has_due(&self) -> bool {
-        self.next_due(true).is_some()
+    /// Whether `take_due` would give a message.
+    pub fn has_due(&self, agent_in_turn: bool) -> bool {
+        self.next_due(!agent_in_turn && !self.any_sent()).is_some()
     }
 
     /// Marks the next message as sent. Messages that steer go at once. Queued ones go when the agent has no turn and
@@ -133,7 +133,7 @@ impl Inbox {
         self.entries[place].sent = true;
         let item = self.entries[place].message()?.clone();
         // Something has to start the agent's turn, and only a prompt does.
-        let as_note = item.message.author == Author::Synthetic && (!quiet || self.has_due());
+        let as_note = item.message.author == Author::Synthetic && (!quiet || self.next_due(true).is_some());
         Some(Due { item, as_note })
     }
 

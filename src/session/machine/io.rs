@@ -9,7 +9,7 @@ use crate::agent::{
 use crate::json::{Raw, RawObject};
 use crate::opencode::{
     Answers, Decision, Delivery, DialogEvent, FormId, InboxItem, Location, MessageId, ModelRef, OutputPage,
-    Payload, PermissionId, SessionId, ShellId, ShellInfo,
+    Payload, PermissionId, SessionId, ShellId, ShellInfo, Tokens,
 };
 use crate::session::error::StartError;
 use crate::session::transcript::{SessionFrame, SubagentCard};
@@ -66,6 +66,22 @@ pub enum Change {
         value: Option<Raw>,
     },
     Edit(Edit),
+    Delete,
+}
+
+/// A change to the session itself, which sends nothing to the model.
+#[derive(Clone, Debug)]
+pub enum Edit {
+    /// What is `None` stays as it is.
+    Update {
+        title: Option<String>,
+        metadata: Option<RawObject>,
+        archived: Option<bool>,
+    },
+    /// A title that a later one from the agent may replace.
+    SuggestTitle(String),
+    Viewed(Millis),
+    SelectMode(String),
     /// `agent` is the one that offers the model, if that is not the session's own.
     SelectModel {
         model: ModelRef,
@@ -80,22 +96,6 @@ pub enum Change {
         project: String,
         resume: Option<ResumeToken>,
     },
-    Delete,
-}
-
-/// A change that concerns nothing but the session's record and history.
-#[derive(Clone, Debug)]
-pub enum Edit {
-    /// What is `None` stays as it is.
-    Update {
-        title: Option<String>,
-        metadata: Option<RawObject>,
-        archived: Option<bool>,
-    },
-    /// A title that a later one from the agent may replace.
-    SuggestTitle(String),
-    Viewed(Millis),
-    SelectMode(String),
     /// The agent's file has changed at this time, or has moved.
     FileChanged {
         modified: Millis,
@@ -139,6 +139,11 @@ pub enum Action {
     SubagentStopped(SessionId),
     /// Adds a message for people alone.
     Post(Payload),
+    /// Counts a model call that was made outside the conversation.
+    AddUsage {
+        cost: f64,
+        tokens: Tokens,
+    },
     /// Ends the agent if it has nothing to do. It must not be sent while the session has running work.
     Evict,
     Shutdown,

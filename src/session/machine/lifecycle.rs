@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use super::io::{CallId, Effect};
+use super::io::{CallId, Effect, Now};
 use super::notes::Note;
 use crate::agent::{Capabilities, Request, WakeSources};
 use crate::opencode::MessageId;
@@ -100,6 +100,20 @@ impl Lifecycle {
 
     pub fn awaits(&self, wanted: impl Fn(&Purpose) -> bool) -> bool {
         self.calls.values().any(wanted)
+    }
+
+    pub fn is_reverting(&self) -> bool {
+        self.awaits(|purpose| matches!(purpose, Purpose::Revert(_)))
+    }
+
+    pub fn announces_stops(&self) -> bool {
+        self.live().is_some_and(|live| live.capabilities.announces_stops)
+    }
+
+    pub fn mark_active(&mut self, now: Now) {
+        if let Some(live) = self.live_mut() {
+            live.active_at = now.instant;
+        }
     }
 
     pub fn awaits_any(&self) -> bool {

@@ -1,7 +1,5 @@
 //! What the agent must be told without a turn starting: notes about work, and the client's standing instructions.
 
-use std::collections::VecDeque;
-
 use crate::json::Raw;
 use crate::opencode::{MessageId, ShellId};
 use crate::session::error::Error;
@@ -13,16 +11,10 @@ const MAX_INSTRUCTIONS: usize = 64;
 const MAX_INSTRUCTION_BYTES: usize = 256 << 10;
 /// How many notes may wait for the agent's next prompt. The oldest go first.
 const MAX_PENDING_NOTES: usize = 100;
-/// How many notes may wait for a running agent. Later ones wait for its next prompt.
-const MAX_QUEUED_NOTES: usize = 2048;
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Notes {
     instructions: Instructions,
-    /// They go to the running agent one at a time, so that a correction follows the note that it corrects.
-    queue: VecDeque<Note>,
-    /// The agent has refused a note since its last prompt. Offering it again first would hold that prompt for ever.
-    refused: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -43,35 +35,11 @@ pub enum Subject {
 
 impl Notes {
     pub fn new(instructions: Instructions) -> Self {
-        Self { instructions, queue: VecDeque::new(), refused: false }
+        Self { instructions }
     }
 
     pub fn instructions(&self) -> &Instructions {
         &self.instructions
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.queue.is_empty()
-    }
-
-    pub fn has_room(&self) -> bool {
-        self.queue.len() < MAX_QUEUED_NOTES
-    }
-
-    pub fn was_refused(&self) -> bool {
-        self.refused
-    }
-
-    pub fn set_refused(&mut self, refused: bool) {
-        self.refused = refused;
-    }
-
-    pub fn push(&mut self, note: Note) {
-        self.queue.push_back(note);
-    }
-
-    pub fn pop(&mut self) -> Option<Note> {
-        self.queue.pop_front()
     }
 
     /// Sets a standing instruction, or with no value removes it. The agent is told before its next prompt.
@@ -106,11 +74,11 @@ impl Notes {
         }
     }
 
-    /// Queues all that the agent must be told before a prompt, as one note.
-    pub fn queue_pending(&mut self, transcript: &mut Transcript) {
+    /// All that the agent must be told before a prompt, as one note. It then counts as told.
+    pub fn take_pending(&mut self, transcript: &mut Transcript) -> Option<String> {
         let mut texts = Vec::new();
         for (key, instruction) in self.instructions.iter_mut().filter(|(_, instruction)| !instruction.told) {
-            texts.push(wording::instruction(key, instruction.value.as_ref()));
+            texts.extend(wording::instruction(key, instruction.value.as_ref()));
             instruction.told = true;
             store(transcript, key, instruction.value.is_some().then_some(instruction));
         }
@@ -118,9 +86,7 @@ impl Notes {
         if !transcript.record().pending_notes.is_empty() {
             texts.append(&mut transcript.record_mut().pending_notes);
         }
-        if !texts.is_empty() {
-            self.push(Note { text: texts.join("\n\n"), subject: Subject::Nothing });
-        }
+        (!texts.is_empty()).then(|| texts.join("\n\n"))
     }
 }
 

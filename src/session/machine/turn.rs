@@ -1,6 +1,6 @@
 //! Where a session is in its run. A run is one OpenCode execution, and may span several turns of the agent.
 
-use crate::opencode::{Failure, MessageId};
+use crate::opencode::Failure;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Turn {
@@ -16,8 +16,8 @@ pub enum Turn {
     Interrupting {
         agent_in_turn: bool,
     },
-    /// The run is the compaction that a person asked for with this id.
-    Compacting(MessageId),
+    /// The run is the compaction that a person asked for.
+    Compacting,
 }
 
 impl Turn {
@@ -35,15 +35,19 @@ impl Turn {
     }
 
     pub fn agent_started(&mut self) {
-        *self =
-            if self.is_interrupting() { Self::Interrupting { agent_in_turn: true } } else { Self::Running };
+        match self {
+            Self::Idle | Self::Prompting { .. } | Self::Running => *self = Self::Running,
+            Self::Interrupting { agent_in_turn } => *agent_in_turn = true,
+            // Some agents run a compaction as a turn. The reply to the request says when it is over.
+            Self::Compacting => {}
+        }
     }
 
     pub fn agent_ended(&mut self, failure: Option<Failure>) {
         match self {
             Self::Running | Self::Prompting { .. } => *self = Self::Prompting { failure },
             Self::Interrupting { agent_in_turn } => *agent_in_turn = false,
-            Self::Idle | Self::Compacting(_) => {}
+            Self::Idle | Self::Compacting => {}
         }
     }
 

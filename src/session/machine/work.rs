@@ -21,7 +21,7 @@ const WAKE_OUTPUT_BYTES: usize = 4 << 10;
 pub enum ForAgent {
     Nothing,
     /// That a person is stopping the work.
-    StopNote(String),
+    StopNote(ShellId, String),
     /// Now if it is running, and otherwise before its next prompt.
     Note(String),
     NoteBeforeNextPrompt(String),
@@ -63,7 +63,7 @@ pub fn show(
             let text = format!("This {noun} ({}) is still running: {why}.", work.id);
             transcript.post_notice(format!("Cannot be stopped: {}", work.command), text);
         }
-        WorkUpdate::Stopping => return ForAgent::StopNote(wording::stopped(work)),
+        WorkUpdate::Stopping => return ForAgent::StopNote(work.id.clone(), wording::stopped(work)),
         WorkUpdate::NotStopped(why) => return ForAgent::Note(wording::correction(work, &why)),
         WorkUpdate::EndedAfterFailedStop => return ForAgent::Note(wording::ended_after_failed_stop(work)),
         WorkUpdate::Restarted(previous) => return ForAgent::Note(wording::restarted(work, &previous)),

@@ -14,7 +14,7 @@ use crate::json::Raw;
 use crate::opencode::{
     Assistant, Author, Card, Compaction, CompactionReason, CompactionResult, Created, Delivery, EventId,
     Failure, InboxMessage, Message, MessageId, OutputPage, Payload, RunOutcome, SessionEvent, ShellInfo,
-    StepEvent, StepTime, Written,
+    StepEvent, StepTime, Tokens, Written,
 };
 use crate::store::{Checkpoint, SessionRecord, SessionWrite};
 use crate::util::Millis;
@@ -32,8 +32,6 @@ pub struct Transcript {
     failed: Option<Assistant>,
     /// A compaction enters history when it ends, so that a crash leaves none running.
     compaction: Option<RunningCompaction>,
-    /// A compaction has started in this run.
-    has_compacted: bool,
     /// It is stored with the next assistant message.
     next_checkpoint: Option<Checkpoint>,
     /// The time of whatever is happening.
@@ -81,7 +79,6 @@ impl Transcript {
             open,
             failed: None,
             compaction: None,
-            has_compacted: false,
             next_checkpoint: None,
             now: 0,
             new_id,
@@ -113,10 +110,6 @@ impl Transcript {
     /// The message of the last step, if that step failed.
     pub fn failed_step(&self) -> Option<&MessageId> {
         self.failed.as_ref().map(|failed| &failed.id)
-    }
-
-    pub fn has_compacted(&self) -> bool {
-        self.has_compacted
     }
 
     pub fn now(&self) -> Millis {
@@ -213,6 +206,16 @@ impl Transcript {
             kind: message.kind(),
             body: Raw::new(message),
         });
+    }
+
+    pub fn add_usage(&mut self, cost: f64, tokens: Tokens) {
+        if cost > 0.0 || tokens != Tokens::default() {
+            let info = &self.record.info;
+            self.emit(SessionEvent::UsageUpdated {
+                cost: info.cost + cost,
+                tokens: info.tokens.plus(tokens),
+            });
+        }
     }
 
     pub fn set_next_checkpoint(&mut self, checkpoint: Checkpoint) {
@@ -334,7 +337,6 @@ impl Transcript {
                 self.add_message(&shell_message(message.clone(), shell, Some(output.clone())));
             }
             SessionEvent::CompactionStarted { reason, input } => {
-                self.has_compacted = true;
                 self.compaction =
                     Some(RunningCompaction { id: input.clone().unwrap_or(id), time, reason: *reason });
             }
@@ -347,7 +349,6 @@ impl Transcript {
             SessionEvent::ExecutionStarted {} => {
                 info.time.busy = Some(now);
                 self.record.running = true;
-                self.has_compacted = false;
             }
             SessionEvent::ExecutionSucceeded {} => self.fold_ending(id, RunOutcome::Succeeded, None),
             SessionEvent::ExecutionInterrupted { .. } => self.fold_ending(id, RunOutcome::Interrupted, None),

@@ -95,13 +95,7 @@ impl Steps {
         self.close_parts(transcript, &Failure::aborted("The tool gave no result"));
         let Self { finish, cost, tokens, .. } = std::mem::take(self);
         transcript.emit_step(StepEvent::Ended { finish: finish.unwrap_or(Finish::Stop), cost, tokens });
-        if cost > 0.0 || tokens != Tokens::default() {
-            let info = &transcript.record().info;
-            transcript.emit(SessionEvent::UsageUpdated {
-                cost: info.cost + cost,
-                tokens: info.tokens.plus(tokens),
-            });
-        }
+        transcript.add_usage(cost, tokens);
     }
 
     /// Fails the open step, if there is one.
@@ -109,6 +103,12 @@ impl Steps {
         self.close_parts(transcript, failure);
         *self = Self::default();
         transcript.emit_step(StepEvent::Failed { error: failure.clone() });
+    }
+
+    /// Adds a step that has nothing but its failure.
+    pub fn add_failed_step(&mut self, transcript: &mut Transcript, failure: &Failure) {
+        self.start(transcript, session_model(transcript));
+        self.fail(transcript, failure);
     }
 
     /// Gives the work a card: that of the running call which started it, or else one of its own.

@@ -5,8 +5,8 @@ use std::io;
 use tokio::sync::Semaphore;
 
 use crate::http::reply::Answer;
-use crate::log::{Pattern, PatternError, PatternOptions};
-use crate::opencode::{ApiError, RequestPart, ShellId};
+use crate::log::{Pattern, PatternOptions};
+use crate::opencode::{ApiError, ShellId};
 
 /// Runs `job` on a blocking thread once a permit is free. The job keeps the permit even if its client hangs up.
 pub async fn run_limited<T: Send + 'static>(
@@ -31,12 +31,4 @@ pub async fn compile(
 
 pub fn unreadable(id: &ShellId, error: io::Error) -> ApiError {
     ApiError::refused(format!("The log of {id} cannot be read: {error}")).with_code("unreadable-log")
-}
-
-// ERROR MAPPING
-
-impl From<PatternError> for ApiError {
-    fn from(error: PatternError) -> Self {
-        ApiError::malformed(RequestPart::Query, error).with_code("bad-pattern")
-    }
 }

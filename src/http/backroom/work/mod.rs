@@ -15,17 +15,17 @@ pub use find::{Found, project_root};
 pub use list::{list, running_elsewhere};
 use serde::{Deserialize, Serialize};
 
-use crate::board::{self, InputError, Item};
+use crate::board::Item;
 use crate::http::api::shells;
 use crate::http::extract::{Ids, resolve};
 use crate::http::owners;
 use crate::http::query::Query;
 use crate::http::reply::{Answer, Json, run_to_completion};
 use crate::http::services::{App, Services};
-use crate::opencode::{ApiError, Location, SessionId};
+use crate::opencode::{Location, SessionId};
 use crate::process::WindowSize;
-use crate::source::command::{self, Invocation, new_command};
-use crate::work::{Details, Kind, Role, StopError, Stopper, Work};
+use crate::source::command::{Invocation, new_command};
+use crate::work::{Details, Kind, Role, Stopper, Work};
 
 pub fn routes() -> Router<Arc<Services>> {
     Router::new()
@@ -154,47 +154,4 @@ pub async fn restart(
 pub async fn remove(State(app): App, Ids(text): Ids<String>, query: Query) -> Answer<StatusCode> {
     app.board.remove(&id_or_name(&app, &text, &query).await?).await?;
     Ok(StatusCode::NO_CONTENT)
-}
-
-// ERROR MAPPING
-
-impl From<board::Error> for ApiError {
-    fn from(error: board::Error) -> Self {
-        use board::Error;
-        let code = match error {
-            Error::Unknown(id) => return Self::no_shell(&id),
-            Error::Store(error) => return error.into(),
-            Error::Elsewhere { .. } | Error::Left(_) => "other-server",
-            Error::StillRunning(_) => "still-running",
-            Error::Full => "too-much-work",
-            Error::Stop(StopError::Unstoppable { .. }) => "unstoppable",
-            Error::Stop(StopError::Failed { .. }) => "stop-failed",
-            Error::Input { reason: InputError::Full(_), .. } => "input-full",
-            Error::Input { .. } => "input-refused",
-            Error::InputUnconfirmed(_) => "input-unconfirmed",
-            Error::Note(_) => "note-refused",
-            Error::UnreadableLog { .. } => "log-unreadable",
-        };
-        Self::refused(error).with_code(code)
-    }
-}
-
-impl From<command::Error> for ApiError {
-    fn from(error: command::Error) -> Self {
-        use command::Error;
-        let code = match error {
-            Error::Board(error) => return error.into(),
-            Error::Store(error) => return error.into(),
-            Error::Empty | Error::Nul | Error::NoDirectory(_) | Error::GraceTooLong => "bad-command",
-            Error::Filter(_) => "bad-pattern",
-            Error::Name(_) => "bad-name",
-            Error::NameTaken { .. } => "name-taken",
-            Error::Launch(_) => "launch-failed",
-            Error::NoGrace(_) => "no-grace",
-            Error::KeeperTooOld { .. } => "keeper-too-old",
-            Error::NotRestartable(_) | Error::InvocationLost { .. } => "not-restartable",
-            Error::Restarting(_) => "restarting",
-        };
-        Self::refused(error).with_code(code)
-    }
 }
