@@ -40,7 +40,7 @@ interface Host {
 export interface Omo extends Host {
   rpc: { emit(name: string, data: unknown): void; handle(name: string, handler: (data: any) => unknown): void };
   events: { on(name: string, handler: (data: any) => void): void };
-  executeTool(name: string, args: object): Promise<ToolResult>;
+  executeTool(name: string, args: object, options?: { activateInactiveTool?: boolean }): Promise<ToolResult>;
 }
 
 export interface ToolContext extends Context {
