@@ -134,9 +134,15 @@ fn the_demo_shows_a_real_stop_and_a_refusal_and_prints_lines_that_work() {
     let mut demo = home.command(&["demo"]).stdout(Stdio::piped()).spawn().unwrap();
     let mut lines = BufReader::new(demo.stdout.take().unwrap()).lines().map(Result::unwrap);
     let said: Vec<_> = lines.by_ref().take_while(|line| !line.contains("opencode --server")).collect();
-    for words in
-        ["scripted", "GET /page/2 200", "queue depth 6", "row 2 crunched", "is gone.", "cannot be stopped"]
-    {
+    for words in [
+        "scripted",
+        "GET /page/2 200",
+        "queue depth 6",
+        "row 2 crunched",
+        "is gone.",
+        "cannot be stopped",
+        "Deploying to staging",
+    ] {
         assert!(said.iter().any(|line| line.contains(words)), "{words} in {said:#?}");
     }
     for (verb, words) in [(" ps ", "queue depth"), (" logs ", "row 1 crunched")] {
@@ -147,4 +153,16 @@ fn the_demo_shows_a_real_stop_and_a_refusal_and_prints_lines_that_work() {
     }
     kill(demo.id() as i32, Signal::INT);
     assert!(demo.wait().unwrap().success());
+}
+
+#[test]
+fn the_manual_page_has_each_subcommand_of_the_help_with_its_flags() {
+    let home = Home::new();
+    let page = home.cli(&["man"]).stdout;
+    let help = home.cli(&["--help"]).stdout;
+    let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
+    let mut names: Vec<_> = listed.map_while(|line| line.split_whitespace().next()).collect();
+    names.retain(|name| *name != "help");
+    assert_eq!(Vec::from_iter(page.lines().filter_map(|line| line.strip_prefix(".SS "))), names);
+    assert!(page.contains(".TH backroom 1") && page.contains(r"\-\-tty"), "{page}");
 }

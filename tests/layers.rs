@@ -1,9 +1,9 @@
-//! Imports point down the layers of `docs/architecture.md`, never up or across.
+//! Checks the source's text against the structure in `docs/architecture.md`.
 
 use std::path::{Path, PathBuf};
 
 /// From the top.
-const LAYERS: [&[&str]; 13] = [
+const LAYERS: [&[&str]; 14] = [
     &["fuzz", "lib", "main"],
     &["cli"],
     &["http"],
@@ -16,7 +16,8 @@ const LAYERS: [&[&str]; 13] = [
     &["log"],
     &["work", "events"],
     &["opencode"],
-    &["json", "lines", "util"],
+    &["json", "lines"],
+    &["util"],
 ];
 
 fn sources(path: PathBuf) -> Vec<PathBuf> {
@@ -30,15 +31,36 @@ fn depth(module: &str) -> usize {
     LAYERS.iter().position(|layer| layer.contains(&module)).unwrap_or_else(|| panic!("{module} has no layer"))
 }
 
-#[test]
-fn imports_point_down_and_the_ledger_has_no_clock_and_no_io() {
+/// Each source file's path inside `src/`, without its extension, and its text.
+fn all_sources() -> Vec<(PathBuf, String)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let read = |file: PathBuf| {
+        (file.strip_prefix(&root).unwrap().with_extension(""), std::fs::read_to_string(&file).unwrap())
+    };
+    sources(root.clone()).into_iter().map(read).collect()
+}
+
+/// Fails if a file beneath one of `folders` has a match outside its tests.
+#[track_caller]
+fn assert_never_named(folders: &[&str], pattern: &str) {
+    let forbidden = regex::Regex::new(pattern).unwrap();
+    for folder in folders {
+        let mut files = all_sources();
+        files.retain(|(path, _)| path.starts_with(folder) && !path.ends_with("tests"));
+        assert!(!files.is_empty(), "{folder} has no source");
+        for (path, source) in files {
+            let outside_tests = source.split("#[cfg(test)]\nmod tests {").next().unwrap();
+            let found = forbidden.find(outside_tests).map(|found| found.as_str());
+            assert_eq!(found, None, "in {}", path.display());
+        }
+    }
+}
+
+#[test]
+fn imports_point_down_the_layers() {
     let import = regex::Regex::new(r"crate::(\w+|\{)").unwrap();
-    let impure = regex::Regex::new(r"::now\(|now_millis|std::(fs|io|net|process)|tokio").unwrap();
-    for file in sources(root.clone()) {
-        let inside = file.strip_prefix(&root).unwrap().with_extension("");
-        let module = inside.iter().next().unwrap().to_str().unwrap();
-        let source = std::fs::read_to_string(&file).unwrap();
+    for (path, source) in all_sources() {
+        let module = path.iter().next().unwrap().to_str().unwrap();
         let each_module = |found: regex::Captures| match &found[1] {
             "{" => {
                 let list = source[found.get(1).unwrap().end()..].split('}').next().unwrap();
@@ -47,13 +69,27 @@ fn imports_point_down_and_the_ledger_has_no_clock_and_no_io() {
             name => vec![name.to_owned()],
         };
         for used in import.captures_iter(&source).flat_map(each_module) {
-            assert!(
-                used == module || depth(&used) > depth(module),
-                "{} uses crate::{used}",
-                inside.display()
-            );
+            assert!(used == module || depth(&used) > depth(module), "{} uses crate::{used}", path.display());
         }
-        let is_core = module == "work" && !inside.ends_with("tests") || inside.ends_with("omo/tracker");
-        assert!(!is_core || !impure.is_match(&source), "{} reads a clock or does I/O", inside.display());
     }
+}
+
+#[test]
+fn the_state_machines_name_no_clock_no_io_and_no_lock() {
+    assert_never_named(
+        &["work", "session/machine", "session/transcript", "source/omo/tracker"],
+        r"::now\(|\.elapsed\(|now_millis|::mint\b|std::(fs|io|net|process)|tokio|\.canonicalize\(|\.real\(|Mutex",
+    );
+}
+
+#[test]
+fn the_session_layer_names_no_agent() {
+    assert_never_named(&["session"], r"(?i)\b(pi|senpi|omo|claude|codex)\b");
+}
+
+#[test]
+fn only_the_http_layer_makes_answers_of_errors() {
+    let below_http =
+        ["session", "source", "board", "agent", "upstream", "workspace", "store", "process", "work"];
+    assert_never_named(&below_http, "ApiError");
 }

@@ -14,12 +14,15 @@ use support::*;
 
 const MIB: usize = 1 << 20;
 
-/// Checks the most memory that the process has had.
+/// Checks the most memory that the process has had, apart from the program's own code.
 #[track_caller]
 fn assert_peak_under(pid: i32, mebibytes: usize) {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB")).unwrap();
-    let peak = peak.trim().parse::<usize>().unwrap() >> 10;
+    let kibibytes = |field| {
+        let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB")).unwrap();
+        value.trim().parse::<usize>().unwrap()
+    };
+    let peak = (kibibytes("VmHWM:") - kibibytes("RssFile:")) >> 10;
     assert!(peak < mebibytes, "its peak was {peak} MiB");
 }
 

@@ -19,11 +19,14 @@ fn a_flag_beats_a_variable_which_beats_the_file() {
     let home = Home::new();
     fs::create_dir_all(home.path(".config/backroom")).unwrap();
     fs::write(home.path(".config/backroom/config.toml"), "state_dir = '~/from-file'\r\n").unwrap();
-    let looked_in = |home: &Home, flags: &[&str]| home.cli(&[&["ps"], flags].concat()).stderr;
-    assert!(looked_in(&home, &[]).contains("/from-file. Start one with `backroom serve`"));
-    let with_variable = home.clone().with("BACKROOM_STATE_DIR", "/from-variable");
-    assert!(looked_in(&with_variable, &[]).contains("/from-variable"));
-    assert!(looked_in(&with_variable, &["--state-dir", "/from-flag"]).contains("/from-flag"));
+    let with_variable = home.clone().with("BACKROOM_STATE_DIR", "~/from-variable");
+    let with_flag = with_variable.clone().after(r#"set -- "$@" --state-dir ~/from-flag"#);
+    for (home, folder) in [(&home, "from-file"), (&with_variable, "from-variable"), (&with_flag, "from-flag")]
+    {
+        assert!(!home.path(folder).exists());
+        let _server = home.serve();
+        assert!(home.path(folder).join("backroom.db").exists(), "{folder}");
+    }
     assert!(
         home.clone()
             .with("BACKROOM_PORT", "many")
@@ -159,7 +162,7 @@ fn an_agent_that_cannot_start_is_quoted_and_the_rest_still_serves() {
             "sh -c 'echo \"no API key\" >&2; exit 2'",
             "exited with code 2. Its last words: no API key",
         ),
-        ("BACKROOM_AGENT", "", "Install omo, senpi or pi"),
+        ("BACKROOM_AGENT", "", "Install omo, senpi, pi"),
     ] {
         let server = Home::new().with(variable, value).serve();
         let session = server.session();

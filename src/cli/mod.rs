@@ -6,6 +6,7 @@ mod client;
 mod demo;
 mod doctor;
 mod logs;
+mod manual;
 mod password;
 mod report;
 mod run;
@@ -67,6 +68,8 @@ enum Command {
     Upgrade,
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
+    /// Print the manual page. Read it with `backroom man | man -l -`
+    Man,
     /// Print backroom's own version
     Version,
 }
@@ -98,6 +101,7 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
             clap_complete::generate(shell, &mut Cli::command(), "backroom", &mut script);
             io::stdout().write_all(&script)?;
         }
+        Some(Command::Man) => manual::write(Cli::command(), &mut io::stdout())?,
         Some(Command::Serve(settings)) => block_on(serve::serve(settings))?,
         Some(Command::Background(settings)) => block_on(serve::serve_in_background(settings))?,
         Some(Command::Views(verb)) => block_on(views::perform(verb))?,

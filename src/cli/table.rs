@@ -240,7 +240,7 @@ gHiJkL  -     command  exit 2   1m01s  -      -    -    -      ~/sites/shop  ech
     #[test]
     fn no_row_wraps_on_a_terminal() {
         let table = render(&items(), 3_660_000, None, Some(Terminal { columns: 100, colour: false }));
-        assert!(table.ends_with("…/sites/shop  echo \\u{1b}[2J\\nls 日本…\n"), "{table}");
+        assert!(table.ends_with("…sites/shop  echo \\u{1b}[2J\\nls 日本…\n"), "{table}");
         assert!(table.lines().all(|line| line.width() <= 100), "{table}");
     }
 

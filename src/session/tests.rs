@@ -154,6 +154,7 @@ async fn a_staged_revert_is_committed_by_the_next_prompt_also_after_an_eviction(
         "user one",
         "assistant one",
         "idle succeeded",
+        "synthetic The conversation was reverted, but files were not restored",
         "user again",
         "assistant one|again",
         "idle succeeded",

@@ -264,6 +264,7 @@ mod tests {
         assert!(!store.has_room() && matches!(store.commit(Vec::new()).await, Err(Error::QueueFull)));
         store.cache("large".into(), &"replaced");
         other.execute_batch("COMMIT").unwrap();
+        store.room().await;
         store.commit(Vec::new()).await.unwrap();
         assert_eq!(store.cached::<String>("key".into()).await.unwrap(), "during");
         assert_eq!(store.cached::<String>("large".into()).await.unwrap(), "replaced");

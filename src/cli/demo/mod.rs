@@ -12,9 +12,14 @@ use serde_json::json;
 use super::client::Client;
 use super::password::secret;
 use super::serve::Server;
+use super::servers::current_directory;
 use super::settings::Settings;
 use super::views::page_link;
-use crate::opencode::{Data, Located, OutputPage, SessionId, SessionInfo, ShellInfo};
+use crate::board::Item;
+use crate::http::backroom::terminal::Typed;
+use crate::http::backroom::work::Run;
+use crate::opencode::{Data, Located, OutputPage, SessionId, SessionInfo, ShellId, ShellInfo};
+use crate::process::terminal::Snapshot;
 use crate::session::STOP_NOTE_KEY;
 
 /// The hidden subcommand that runs the scripted agent.
@@ -24,6 +29,8 @@ const SCRIPT: &str = r#"terminal n=0; while sleep 1; do printf '\033[32mGET\033[
 monitor n=0; while sleep 1; do echo "queue depth $((n+=3))"; done
 cell for n in $(seq 600); do echo "row $n crunched"; sleep 1; done
 watch build/ready"#;
+const QUESTION: &str = r#"printf 'Deploy to which server? '; read server; echo "Deploying to $server.""#;
+const QUESTION_NAME: &str = "deploy";
 /// How long the tour waits for anything.
 const TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -54,6 +61,7 @@ pub async fn demo() -> anyhow::Result<()> {
         say!("  {}", cli("open"));
         say!("  {}", cli("ps"));
         say!("  {} {id}", cli("logs"));
+        say!("  {} {QUESTION_NAME}", cli("attach"));
         say!("  {curl} -X DELETE {url}/api/shell/{id}");
         say!("\nOr open OpenCode's TUI on it, and press Down and then Right for the shell list:\n");
         say!("  OPENCODE_PASSWORD={password} opencode --server {url} --session {session}");
@@ -79,7 +87,7 @@ async fn tour(client: &Client) -> anyhow::Result<(SessionId, ShellInfo)> {
     say!("\n1. The agent's turn is over, and its work runs on. Each piece is a shell with live output.\n");
     for (name, shell) in [("terminal session", terminal), ("monitor", monitor), ("eval cell", cell)] {
         let output =
-            until(async || output(client, shell).await, |output| output.lines().count() >= 2).await?;
+            until(async || output_of(client, &shell.id).await, |output| output.lines().count() >= 2).await?;
         say!("  {}  {name}", shell.id);
         for line in output.lines().take(2) {
             say!("      {line}");
@@ -97,7 +105,7 @@ async fn tour(client: &Client) -> anyhow::Result<(SessionId, ShellInfo)> {
         "gone"
     };
     say!("  Its status is {}, and process {pid} is {process}.", crate::json::encode(&stopped.status));
-    say!("  Its log is kept, with {} lines.", output(client, terminal).await?.lines().count());
+    say!("  Its log is kept, with {} lines.", output_of(client, &terminal.id).await?.lines().count());
 
     say!(
         "\n3. The agent also waits for a file, with no process that we could stop. A stop note for that is refused,"
@@ -105,11 +113,44 @@ async fn tour(client: &Client) -> anyhow::Result<(SessionId, ShellInfo)> {
     say!("   so the agent never hears of a stop that did not happen.\n");
     let refusal = stop_note(client, &session, watch).await.err().context("the note was accepted")?;
     say!("  {refusal}");
+
+    say!("\n4. Your own commands can run on a terminal. backroom sees that this one waits for an answer.\n");
+    let question = ask_on_terminal(client, &session).await?;
+    let screen = client.get::<Snapshot>(&format!("/backroom/work/{question}/screen")).await?;
+    say!("      {}", screen.text.trim_end());
+    say!("\n   Answer it, as `backroom send` does.\n");
+    let answer = Typed { text: Some("staging\n".to_owned()), ..Typed::default() };
+    client.post::<()>(&format!("/backroom/work/{question}/input"), &answer).await?;
+    let output =
+        until(async || output_of(client, &question).await, |output| output.contains("Deploying")).await?;
+    for line in output.lines() {
+        say!("      {line}");
+    }
+    // This one is left for the person to answer.
+    ask_on_terminal(client, &session).await?;
     Ok((session, cell.clone()))
 }
 
-async fn output(client: &Client, shell: &ShellInfo) -> anyhow::Result<String> {
-    Ok(client.get::<Located<OutputPage>>(&format!("/api/shell/{}/output", shell.id)).await?.data.output)
+/// Starts a command that asks a question, and waits until it needs input.
+async fn ask_on_terminal(client: &Client, session: &SessionId) -> anyhow::Result<ShellId> {
+    let run = Run {
+        argv: ["sh", "-c", QUESTION].map(str::to_owned).into(),
+        command: Some(QUESTION.to_owned()),
+        cwd: current_directory()?,
+        session: Some(session.clone()),
+        name: Some(QUESTION_NAME.to_owned()),
+        tty: true,
+        ..Run::default()
+    };
+    let id = client.post::<Item>("/backroom/work", &run).await?.id;
+    let listed = async || client.get::<Vec<Item>>("/backroom/work").await;
+    let is_waiting = |item: &Item| item.id == id && item.usage.waiting_for_input == Some(true);
+    until(listed, |items| items.iter().any(is_waiting)).await?;
+    Ok(id)
+}
+
+async fn output_of(client: &Client, id: &ShellId) -> anyhow::Result<String> {
+    Ok(client.get::<Located<OutputPage>>(&format!("/api/shell/{id}/output")).await?.data.output)
 }
 
 async fn stop_note(client: &Client, session: &SessionId, shell: &ShellInfo) -> anyhow::Result<IgnoredAny> {
