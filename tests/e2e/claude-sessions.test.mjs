@@ -167,8 +167,10 @@ check("a fork can end before a turn that Claude Code started, and a session can 
   await s.turn(session, `heron\n${call("Bash", { command: waitFor("go"), run_in_background: true })}`);
   write(`${s.directory}/go`, "");
   await until("the second turn", () => s.find("session.execution.succeeded")[1]);
-  const completion = (await s.messages(session)).find(({ metadata }) => metadata?.source === "shell");
-  const fork = await s.ok("POST", `/api/session/${session}/fork`, { before: completion.id });
+  // This is the command's completion, unless the scripted model has answered even sooner.
+  const history = (await s.messages(session)).toReversed();
+  const afterFirstTurn = history[history.findIndex(({ type }) => type === "idle") + 1];
+  const fork = await s.ok("POST", `/api/session/${session}/fork`, { before: afterFirstTurn.id });
   await s.turn(fork.id, "walnut");
   assert.deepEqual(remembered(model), ["heron", "walnut"]);
   assert.doesNotMatch(context(model), /exit code 0/);

@@ -96,6 +96,7 @@ checkInBrowser(
       await until("the command to go on", () => alive(theirs));
 
       await button(page, "Restart").click();
+      await page.locator(`[aria-current][id^="sh_"]:not(#${id})`).waitFor();
       await shows(page.locator(".status"), "Waiting for input");
       assert.ok(!page.url().includes(id) && !alive(theirs));
       await page.getByLabel("Filter by command").fill("batch");

@@ -86,7 +86,12 @@ export function makeHome(modelUrl, modelUrls = {}) {
     `#!/bin/sh\nexec "${process.execPath}" "${PACKAGES}/@earendil-works/pi-coding-agent/dist/bundle/cli.js" "$@"\n`,
     0o755,
   );
-  write("bin/claude", `#!/bin/sh\nexec "${PACKAGES}/.bin/claude" "$@"\n`, 0o755);
+  // The key is Claude Code's alone, since pi would offer Anthropic's models with it.
+  write(
+    "bin/claude",
+    `#!/bin/sh\nANTHROPIC_API_KEY=\${ANTHROPIC_API_KEY-unused} exec "${PACKAGES}/.bin/claude" "$@"\n`,
+    0o755,
+  );
   write(".claude/settings.json", { permissions: { allow: ["Bash", "Monitor"] } });
   // Codex makes none of its helper programs if its home is inside TMPDIR.
   fs.mkdirSync(`${home}/tmp`);
@@ -132,7 +137,6 @@ export function makeHome(modelUrl, modelUrls = {}) {
     PI_SKIP_VERSION_CHECK: "1",
     PI_TELEMETRY: "0",
     ANTHROPIC_BASE_URL: modelUrls.claude ?? modelUrl,
-    ANTHROPIC_API_KEY: "unused",
     CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: "1",
     CLAUDE_CODE_ENABLE_TODO_TOOLS: "1",
     CLAUDE_CODE_TMPDIR: `${home}/tmp`,
@@ -266,12 +270,14 @@ export class Server {
     }
   }
 
-  /** Sends a prompt and waits for a run to end. */
+  /** Sends a prompt, and waits for the end of the run that takes it. */
   async turn(session, text, more) {
-    const runs = () => this.find("session.execution.succeeded", (d) => d.sessionID === session).length;
-    const before = runs();
-    await this.ok("POST", `/api/session/${session}/prompt`, { text, ...more });
-    await until("the turn to end", () => runs() > before, 30000);
+    const { id } = await this.ok("POST", `/api/session/${session}/prompt`, { text, ...more });
+    await until("the turn to end", () => {
+      const frames = this.frames.filter(({ data }) => data.sessionID === session);
+      const delivery = frames.findIndex(({ type, data }) => type === "session.inbox.delivered" && data.inboxID === id);
+      return delivery >= 0 && frames.findLastIndex(({ type }) => type === "session.execution.succeeded") > delivery;
+    });
   }
 
   stopNote(session, ...shellIDs) {
