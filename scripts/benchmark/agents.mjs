@@ -1,11 +1,11 @@
-// Measures what backroom adds to the real Claude Code and Codex: to a text delta, and to the time to a first answer.
-// Usage: BACKROOM_BIN=target/release/backroom node scripts/benchmark/agents.mjs [claude] [codex]
+// What backroom adds to the real Claude Code and Codex: to a text delta, and to the time to a first answer.
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import fs from "node:fs";
 import { createInterface } from "node:readline";
 import { startModelFor, until } from "../../tests/e2e/lib/harness.mjs";
-import { Bench, median, timed } from "./bench.mjs";
+import { Bench, inTurn, median, timed } from "./bench.mjs";
+import { compared, figure } from "./report.mjs";
 
 /** @typedef {(frame: object) => void} Write */
 
@@ -127,28 +127,29 @@ async function answerThroughBackroom(bench) {
   return took;
 }
 
-/**
- * The two ways take turns, so that a change in the machine's load affects both. The first pair warms the caches.
- * @param {Bench} bench
- * @param {string} agent
- * @returns {Promise<number[]>} The median times alone and through backroom, in milliseconds.
- */
-async function firstAnswer(bench, agent) {
-  const [alone, through] = [[], []];
-  for (let run = 0; run <= RUNS; run++) {
-    alone.push(await answerDirectly(bench, agent));
-    through.push(await answerThroughBackroom(bench));
-  }
-  return [median(alone.slice(1)), median(through.slice(1))];
-}
-
-const named = process.argv.slice(2);
-console.log("| Agent | Added to a text delta | First answer alone | Through backroom | Added |\n|---|---|---|---|---|");
-for (const agent of named.length ? named : Object.keys(DIRECT)) {
+/** @param {string} agent */
+async function measure(agent) {
   const program = `$HOME/bin/${agent}`;
   const stamped = `${agent}:${process.execPath} ${import.meta.dirname}/agents-stamp.mjs ${program}`;
   const delay = await withAgent(agent, stamped, deltaDelay);
-  const [alone, through] = await withAgent(agent, program, (bench) => firstAnswer(bench, agent));
-  const added = (100 * (through / alone - 1)).toFixed(1);
-  console.log(`| ${agent} | ${delay.toFixed(2)} ms | ${alone.toFixed(0)} ms | ${through.toFixed(0)} ms | ${added}% |`);
+  const [through, alone] = await withAgent(agent, program, (bench) =>
+    inTurn(
+      RUNS + 1,
+      () => answerThroughBackroom(bench),
+      () => answerDirectly(bench, agent),
+    ),
+  );
+  // The first pair only warms the caches.
+  return [`${figure(delay)} ms`, ...compared(through.slice(1), alone.slice(1), "ms")];
 }
+
+/** @type {import("./report.mjs").Table[]} */
+export const tables = [
+  {
+    headings: ["Agents", "Added to a text delta", "First answer through backroom", "Alone", "Through ÷ alone"],
+    rows: [
+      ["Claude Code", () => measure("claude")],
+      ["Codex", () => measure("codex")],
+    ],
+  },
+];

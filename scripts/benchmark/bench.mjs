@@ -14,6 +14,17 @@ export async function repeat(times, take) {
   return results;
 }
 
+/**
+ * Takes the measurements in turn, so that a change in the machine's load affects them all.
+ * @param {number} times
+ * @param {(() => Promise<number>)[]} measurements
+ * @returns {Promise<number[][]>} The samples of each.
+ */
+export async function inTurn(times, ...measurements) {
+  const rounds = await repeat(times, () => repeat(measurements.length, (index) => measurements[index]()));
+  return measurements.map((_, index) => rounds.map((round) => round[index]));
+}
+
 export async function timed(action) {
   const start = performance.now();
   await action();
@@ -72,10 +83,15 @@ export class Bench {
     return this;
   }
 
-  async stop() {
+  /** Ends the server, and keeps its state for the next `start`. */
+  async shutDown() {
     this.agent.destroy();
     this.child.kill();
     await once(this.child, "exit");
+  }
+
+  async stop() {
+    await this.shutDown();
     fs.rmSync(this.home, { recursive: true, force: true, maxRetries: 5 });
   }
 

@@ -1,9 +1,9 @@
-// Measures the cleaner against itself on plain lines, and search against ripgrep. Linux only, and it needs `rg`.
-// Usage: BACKROOM_BIN=target/release/backroom node scripts/benchmark/logs.mjs
+// The cleaner beside itself on plain lines, and search beside ripgrep.
 import { execFileSync } from "node:child_process";
 import fs from "node:fs";
 import { BINARY, until } from "../../tests/e2e/lib/harness.mjs";
-import { cpuDuring, median, repeat, timed, using } from "./bench.mjs";
+import { cpuDuring, inTurn, timed, using } from "./bench.mjs";
+import { compared } from "./report.mjs";
 
 /** @typedef {import("./bench.mjs").Bench} Bench */
 
@@ -72,45 +72,39 @@ const timeSearch = (program, args, env) =>
     if (found !== LAST_LINE) throw new Error(`${program} found: ${found}`);
   });
 
-/** @param {number[]} times */
-const summary = (times) =>
-  `${median(times).toFixed(1)} ms (${Math.min(...times).toFixed(1)}–${Math.max(...times).toFixed(1)})`;
-
-/**
- * Takes the two measurements in turn, so that a change in the machine's load affects both.
- * @param {string} name
- * @param {() => Promise<number>} measure
- * @param {() => Promise<number>} measurePeer
- */
-async function printRow(name, measure, measurePeer) {
-  const pairs = await repeat(RUNS, async () => [await measure(), await measurePeer()]);
-  const ours = pairs.map((pair) => pair[0]);
-  const peer = pairs.map((pair) => pair[1]);
-  console.log(`| ${name} | ${summary(ours)} | ${summary(peer)} | ${(median(ours) / median(peer)).toFixed(2)} |`);
-}
-
-await using("backroom", async (/** @type {Bench} */ bench) => {
-  const files = Object.fromEntries(Object.keys(LINES).map((kind) => [kind, writeSample(bench, kind)]));
-
-  console.log("| The keeper's CPU for 48 MiB | These lines | Plain lines | These ÷ plain |\n|---|---|---|---|");
-  for (const kind of ["CRLF", "non-ASCII", "coloured"]) {
-    await printRow(
-      `${kind} lines`,
-      () => keeperCpu(bench, files[kind]),
-      () => keeperCpu(bench, files.plain),
+/** @param {string} kind */
+const cleaning = (kind) =>
+  using("backroom", async (/** @type {Bench} */ bench) => {
+    const [file, plainFile] = [writeSample(bench, kind), writeSample(bench, "plain")];
+    const [these, plain] = await inTurn(
+      RUNS,
+      () => keeperCpu(bench, file),
+      () => keeperCpu(bench, plainFile),
     );
-  }
+    return compared(these, plain, "ms");
+  });
 
-  console.log("\n| Searching 48 MiB | `backroom logs --grep` | ripgrep | backroom ÷ ripgrep |\n|---|---|---|---|");
-  for (const kind of ["plain", "non-ASCII"]) {
-    const id = await bench.finish(`cat '${files[kind]}'`);
-    for (const pattern of PATTERNS) {
-      await printRow(
-        `\`${pattern.replace("|", "\\|")}\` in ${kind} lines`,
-        () => timeSearch(BINARY, ["logs", id, "--grep", pattern], bench.env),
-        () => timeSearch("rg", ["--no-config", pattern, files[kind]], process.env),
-      );
-    }
-  }
-});
-process.exit();
+/** @param {string} pattern */
+const searching = (pattern) =>
+  using("backroom", async (/** @type {Bench} */ bench) => {
+    const file = writeSample(bench, "non-ASCII");
+    const id = await bench.finish(`cat '${file}'`);
+    const [ours, ripgrep] = await inTurn(
+      RUNS,
+      () => timeSearch(BINARY, ["logs", id, "--grep", pattern], bench.env),
+      () => timeSearch("rg", ["--no-config", pattern, file], process.env),
+    );
+    return compared(ours, ripgrep, "ms");
+  });
+
+/** @type {import("./report.mjs").Table[]} */
+export const tables = [
+  {
+    headings: ["The keeper's CPU for 48 MiB", "These lines", "Plain lines", "These ÷ plain"],
+    rows: ["CRLF", "non-ASCII", "coloured"].map((kind) => [`Lines that are ${kind}`, () => cleaning(kind)]),
+  },
+  {
+    headings: ["Searching 48 MiB", "`logs --grep`", "ripgrep", "backroom ÷ ripgrep"],
+    rows: PATTERNS.map((pattern) => [`\`${pattern.replace("|", "\\|")}\``, () => searching(pattern)]),
+  },
+];

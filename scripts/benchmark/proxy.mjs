@@ -1,22 +1,17 @@
-// Measures what `serve --upstream` costs, beside a direct connection to the same mock upstream. Linux only.
-// Usage: BACKROOM_BIN=target/release/backroom node scripts/proxy-benchmark.mjs
-import { spawn } from "node:child_process";
+// What `serve --upstream` costs, beside a direct connection to the same mock upstream.
 import { once } from "node:events";
-import fs from "node:fs";
 import http from "node:http";
-import os from "node:os";
-import path from "node:path";
 import { Readable } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { isMainThread, parentPort, Worker } from "node:worker_threads";
+import { PASSWORD } from "../../tests/e2e/lib/harness.mjs";
+import { inTurn, mebibytes, using } from "./bench.mjs";
+import { compared, figure } from "./report.mjs";
 
 const MIB = 1 << 20;
 const BULK_MIB = 1024;
 const WARM_UP_REQUESTS = 2000;
 const TIMED_REQUESTS = 10000;
-const MAX_ADDED_MS = 0.3;
-const MAX_GROWTH_MIB = 16;
-const PASSWORD = "benchmark";
 const SMALL_BODY = JSON.stringify({ data: "x".repeat(200) });
 
 const agent = new http.Agent({ keepAlive: true });
@@ -37,6 +32,7 @@ function serveMock() {
     else if (request.url === "/api/download") await pipeline(bulk(), response);
     else if (request.url === "/api/upload") response.setHeader("x-bytes", await count(request)).end();
     else if (request.url === "/api/event") response.write('data: {"type":"server.connected"}\n\n');
+    else if (request.url.startsWith("/api/shell")) response.end('{"location":{"directory":"/"},"data":[]}');
     else response.writeHead(404).end();
   });
   server.listen(0, "127.0.0.1", () => parentPort?.postMessage(server.address()));
@@ -65,67 +61,55 @@ async function time(base, route) {
 /** @param {number[]} samples @param {number} share */
 const quantile = (samples, share) => samples.toSorted((a, b) => a - b)[Math.floor(samples.length * share)];
 
-/** @param {number | undefined} pid */
-const peakMib = (pid) => Number(/VmHWM:\s*(\d+)/.exec(fs.readFileSync(`/proc/${pid}/status`, "utf8"))?.[1]) / 1024;
-
-/** @param {string} direct @param {string} proxied @param {number | undefined} pid */
-async function measure(direct, proxied, pid) {
-  /** @type {[number[], number[]]} */
-  const [straight, through] = [[], []];
-  // The two take turns, so that a busy moment costs both the same.
-  for (let round = -WARM_UP_REQUESTS; round < TIMED_REQUESTS; round++) {
-    const pair = [await time(direct, "small"), await time(proxied, "small")];
-    if (round < 0) continue;
-    straight.push(pair[0]);
-    through.push(pair[1]);
-  }
-  const added = quantile(through, 0.5) - quantile(straight, 0.5);
-  for (const [name, share] of Object.entries({ median: 0.5, p99: 0.99 })) {
-    const [a, b] = [straight, through].map((samples) => quantile(samples, share).toFixed(3));
-    console.log(`small request, ${name}: ${a} ms direct, ${b} ms proxied`);
-  }
-
-  const before = peakMib(pid);
-  for (const route of /** @type {const} */ (["download", "upload"])) {
-    const [a, b] = [await time(direct, route), await time(proxied, route)].map((ms) =>
-      Math.round((BULK_MIB * 1000) / ms),
-    );
-    console.log(`${BULK_MIB} MiB ${route}: ${a} MiB/s direct, ${b} MiB/s proxied`);
-  }
-  const growth = peakMib(pid) - before;
-  console.log(`added at the median: ${added.toFixed(3)} ms (goal: under ${MAX_ADDED_MS})`);
-  console.log(
-    `peak memory: ${before.toFixed(1)} MiB, and ${growth.toFixed(1)} more for the bulk (goal: under ${MAX_GROWTH_MIB})`,
-  );
-  return added < MAX_ADDED_MS && growth < MAX_GROWTH_MIB;
-}
-
-async function main() {
+/**
+ * Gives `measure` a mock upstream, and a server in front of it.
+ * @param {(direct: string, bench: import("./bench.mjs").Bench) => Promise<string[]>} measure
+ */
+const withProxy = (measure) => async () => {
   const mock = new Worker(import.meta.filename);
   const [{ port }] = await once(mock, "message");
   const direct = `http://127.0.0.1:${port}`;
-  const home = fs.mkdtempSync(path.join(os.tmpdir(), "proxy-benchmark"));
-  const server = spawn(
-    process.env.BACKROOM_BIN ?? "target/release/backroom",
-    ["serve", "--port", "0", "--upstream", direct],
-    {
-      env: { HOME: home, OPENCODE_PASSWORD: PASSWORD },
-      stdio: ["ignore", "pipe", "inherit"],
-    },
+  return using("backroom", (bench) => measure(direct, bench), { args: ["--upstream", direct] }).finally(() =>
+    mock.terminate(),
   );
-  const exited = once(server, "exit");
-  try {
-    const [ready] = await Promise.race([once(server.stdout, "data"), exited]);
-    const proxied = /http:\S+/.exec(String(ready))?.[0];
-    if (!proxied) throw new Error("the server did not start");
-    process.exitCode = (await measure(direct, proxied, server.pid)) ? 0 : 1;
-  } finally {
-    server.kill();
-    await Promise.allSettled([exited]);
-    await mock.terminate();
-    fs.rmSync(home, { recursive: true });
-  }
-}
+};
 
-if (isMainThread) await main();
-else serveMock();
+/** @param {number} share */
+const smallRequest = (share) =>
+  withProxy(async (direct, bench) => {
+    const samples = await inTurn(
+      WARM_UP_REQUESTS + TIMED_REQUESTS,
+      () => time(bench.url, "small"),
+      () => time(direct, "small"),
+    );
+    const [through, straight] = samples.map((times) => [quantile(times.slice(WARM_UP_REQUESTS), share)]);
+    return [...compared(through, straight, "ms"), ""];
+  });
+
+/** @param {"download" | "upload"} route */
+const transfer = (route) =>
+  withProxy(async (direct, bench) => {
+    const peak = () => mebibytes(bench.pid, "status", "VmHWM");
+    const before = peak();
+    const [through, straight] = await inTurn(
+      3,
+      () => time(bench.url, route),
+      () => time(direct, route),
+    );
+    return [...compared(through, straight, "ms"), `${figure(peak() - before)} MiB`];
+  });
+
+/** @type {import("./report.mjs").Table[]} */
+export const tables = [
+  {
+    headings: ["The proxy", "Through backroom", "Direct", "Through ÷ direct", "Rise in peak memory"],
+    rows: [
+      ["A small request, median of 10,000", smallRequest(0.5)],
+      ["The same, 99th percentile", smallRequest(0.99)],
+      ["1 GiB down", transfer("download")],
+      ["1 GiB up", transfer("upload")],
+    ],
+  },
+];
+
+if (!isMainThread) serveMock();

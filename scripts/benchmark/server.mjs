@@ -1,5 +1,4 @@
-// Runs backroom and the real OpenCode on the same work, and prints each cost with its spread. Linux only.
-// Usage: BACKROOM_BIN=target/release/backroom node scripts/benchmark/index.mjs [PATTERN]   (only the rows that match)
+// The server's costs. Each function takes a size, and gives a measurement that takes the name of a server.
 import { execSync } from "node:child_process";
 import fs from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -8,17 +7,17 @@ import { Bench, cpuDuring, mebibytes, median, repeat, sum, timed, using } from "
 
 const RUNS = 5;
 const LINE = "2026-01-05T10:00:00.000Z INFO request handled method=GET path=/api/items/1234 status=200 took=3ms";
-const lines = (size) => `yes '${LINE}' | head -c ${size}`;
+export const lines = (size) => `yes '${LINE}' | head -c ${size}`;
 const KEEP_ALL = { env: { BACKROOM_LOG_BYTES: "8GiB", BACKROOM_TOTAL_LOG_BYTES: "16GiB" } };
 const quiet = (bench, count) => repeat(count, () => bench.shell("exec sleep 600"));
 
-const listing = (count) => (name) =>
+export const listing = (count) => (name) =>
   using(name, async (bench) => {
     await quiet(bench, count);
     return repeat(RUNS, () => bench.cpuFor("/api/shell", 100000 / count));
   });
 
-const paging = (size) => (name) =>
+export const paging = (size) => (name) =>
   using(
     name,
     async (bench) => {
@@ -28,7 +27,7 @@ const paging = (size) => (name) =>
     KEEP_ALL,
   );
 
-const exitLatency = (others) => (name) =>
+export const exitLatency = (others) => (name) =>
   using(name, async (bench) => {
     await quiet(bench, others);
     const stream = await bench.subscribe();
@@ -40,7 +39,7 @@ const exitLatency = (others) => (name) =>
     return repeat(RUNS, async () => median(await repeat(31, once)));
   });
 
-const logging = (size) => (name) =>
+export const logging = (size) => (name) =>
   repeat(RUNS, () =>
     using(
       name,
@@ -52,7 +51,7 @@ const logging = (size) => (name) =>
     ),
   );
 
-const fanOut = (count) => (name) =>
+export const fanOut = (count) => (name) =>
   using(name, async (bench) => {
     const streams = await repeat(count, () => bench.subscribe());
     const once = async () => {
@@ -66,31 +65,44 @@ const fanOut = (count) => (name) =>
     return results;
   });
 
-const launch = (name) =>
+export const launch = (name) =>
   repeat(RUNS, async () => {
     const bench = new Bench(name);
     return timed(() => bench.start()).finally(() => bench.stop());
   });
 
-const idleMemory = (name) =>
-  repeat(RUNS, () => using(name, (bench) => sleep(2000).then(() => mebibytes(bench.pid, "status", "VmRSS"))));
+const residentMemory = (bench) => sleep(2000).then(() => mebibytes(bench.pid, "status", "VmRSS"));
+export const idleMemory = (name) => repeat(RUNS, () => using(name, residentMemory));
+
+/** Takes `measure` again and again on a state directory with this many ended commands and as many sessions. */
+export const withHistory = (count, measure) => () =>
+  using("backroom", async (bench) => {
+    const addToHistory = () => Promise.all([bench.shell("true"), bench.send("POST", "/api/session", { title: "Old" })]);
+    await repeat(count, addToHistory);
+    return repeat(RUNS, async () => {
+      await bench.shutDown();
+      return measure(bench);
+    });
+  });
+export const timeToStart = (bench) => timed(() => bench.start());
+export const memoryAfterStart = (bench) => bench.start().then(residentMemory);
 
 /** `measure` gets the server's pid and those of its keepers. */
-const withKeepers = (count, measure) => () =>
+export const withKeepers = (count, measure) => () =>
   using("backroom", async (bench) => {
     await quiet(bench, count);
     await sleep(3000);
     return measure(bench.pid, execSync(`pgrep -P ${bench.pid}`).toString().trim().split("\n"));
   });
-const IDLE_MILLIS = 30000;
-const idleCpu = async (server, keepers) => [
+const IDLE_MILLIS = 15000;
+export const idleCpu = async (server, keepers) => [
   (100 * (await cpuDuring([server, ...keepers], () => sleep(IDLE_MILLIS)))) / IDLE_MILLIS,
 ];
-const sharedMemory = (server, keepers) => [
+export const sharedMemory = (server, keepers) => [
   sum([server, ...keepers].map((pid) => mebibytes(pid, "smaps_rollup", "Pss"))),
 ];
 
-const deltaLatency = () =>
+export const deltaLatency = (sessions) => () =>
   using(
     "backroom",
     async (bench) => {
@@ -100,8 +112,11 @@ const deltaLatency = () =>
         for (const [, sent] of String(chunk).matchAll(/"delta":"(\d+)"/g))
           delays.push(Number(process.hrtime.bigint() - BigInt(sent)) / 1e6);
       });
-      const { id } = await bench.json("POST", "/api/session", {});
-      await bench.send("POST", `/api/session/${id}/prompt`, { text: "Go." });
+      await repeat(sessions, async () => {
+        const { id } = await bench.json("POST", "/api/session", {});
+        await bench.send("POST", `/api/session/${id}/prompt`, { text: "Go." });
+      });
+      delays.length = 0;
       await until("the deltas", () => delays.length >= 100 * RUNS);
       return repeat(RUNS, (run) => median(delays.slice(100 * run, 100 * run + 100)));
     },
@@ -127,7 +142,7 @@ function writeSessions(bench, count, turns) {
   }
 }
 
-const withSessions = (count, turns, measure) => () =>
+export const withSessions = (count, turns, measure) => () =>
   using(
     "backroom",
     async (bench) => {
@@ -142,73 +157,15 @@ const withSessions = (count, turns, measure) => () =>
       };
       await until("the sessions", found, 600000);
       const [{ id }] = await bench.json("GET", "/api/session");
-      await bench.get(`/api/session/${id}/message`);
-      return measure(bench, id);
+      const firstOpen = await timed(() => bench.get(`/api/session/${id}/message`));
+      return measure(bench, id, firstOpen);
     },
     { args: ["--agent", "$HOME/bin/pi"] },
   );
-const sessionPage = (bench) => latency(bench, "/api/session");
-const messagePage = (bench, id) => latency(bench, `/api/session/${id}/message`);
+export const sessionPage = (bench) => latency(bench, "/api/session");
+export const messagePage = (bench, id) => latency(bench, `/api/session/${id}/message`);
 
-const plainPipe = (size) => () =>
+export const plainPipe = (size) => () =>
   repeat(RUNS, () =>
     using("backroom", (bench) => timed(() => execSync(`${lines(size)} | cat > ${bench.home}/plain.log`))),
   );
-
-/** Name, unit, measurement, and whether OpenCode runs it too. */
-const ROWS = [
-  ["Launch to the first /api/shell answer", "ms", launch, true],
-  ["Idle memory", "MiB", idleMemory, true],
-  ["CPU to list 100 running shells", "ms", listing(100), true],
-  ["CPU for a 64 KiB output page", "ms", paging("32M"), true],
-  ["A command's exit to shell.exited", "ms", exitLatency(0), true],
-  ["512 MiB of log lines", "ms", logging("512M"), true],
-  ["One frame to 200 subscribers", "ms", fanOut(200), true],
-  ["512 MiB of log lines through cat to a file", "ms", plainPipe("512M")],
-  ["An agent's text delta to the client's frame", "ms", deltaLatency],
-  ["Idle CPU with 100 quiet commands, keepers counted", "%", withKeepers(100, idleCpu)],
-  ["Memory with 100 quiet commands, keepers counted", "MiB", withKeepers(100, sharedMemory)],
-  [
-    "Private memory of one keeper",
-    "MiB",
-    withKeepers(RUNS, (_, all) => all.map((pid) => mebibytes(pid, "status", "RssAnon"))),
-  ],
-  ["A page of sessions, of 5,000", "ms", withSessions(5000, 1, sessionPage)],
-  ["A page of messages, of 100 MB", "ms", withSessions(1, 10000, messagePage)],
-  [
-    "Peak memory to open 100 MB of messages",
-    "MiB",
-    withSessions(1, 10000, (bench) => [mebibytes(bench.pid, "status", "VmHWM")]),
-  ],
-  ["Tenfold: CPU to list 1,000 running shells", "ms", listing(1000)],
-  ["Tenfold: CPU for a page of a 320 MiB log", "ms", paging("320M")],
-  ["Tenfold: exit to shell.exited beside 1,000 shells", "ms", exitLatency(1000)],
-  ["Tenfold: 5 GiB of log lines", "ms", logging("5G")],
-  ["Tenfold: 5 GiB of log lines through cat to a file", "ms", plainPipe("5G")],
-  ["Tenfold: one frame to 2,000 subscribers", "ms", fanOut(2000)],
-  ["Tenfold: idle CPU with 1,000 quiet commands", "%", withKeepers(1000, idleCpu)],
-  ["Tenfold: memory with 1,000 quiet commands", "MiB", withKeepers(1000, sharedMemory)],
-  ["Tenfold: a page of sessions, of 50,000", "ms", withSessions(50000, 1, sessionPage)],
-];
-
-const figure = (value) => Number(value.toPrecision(3)).toLocaleString("en", { maximumSignificantDigits: 3 });
-const spread = (middle, low, high, unit) =>
-  `${figure(middle)}${unit}${low === high ? "" : ` (${figure(low)}–${figure(high)})`}`;
-const summary = (values, unit) => spread(median(values), Math.min(...values), Math.max(...values), ` ${unit}`);
-
-console.log("| Cost | backroom | OpenCode | Times less |\n|---|---|---|---|");
-for (const [name, unit, measure, compared] of ROWS.filter(([name]) =>
-  new RegExp(process.argv[2] ?? "", "i").test(name),
-)) {
-  const ours = await measure("backroom");
-  const theirs = compared && (await measure("opencode"));
-  const ratio = theirs && [
-    median(theirs) / median(ours),
-    Math.min(...theirs) / Math.max(...ours),
-    Math.max(...theirs) / Math.min(...ours),
-  ];
-  console.log(
-    `| ${name} | ${summary(ours, unit)} | ${theirs ? summary(theirs, unit) : ""} | ${ratio ? spread(...ratio, "") : ""} |`,
-  );
-}
-process.exit();

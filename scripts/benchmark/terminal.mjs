@@ -1,15 +1,15 @@
-// Measures a command's terminal beside `script` and tmux, in the same run. Linux only.
-// Usage: BACKROOM_BIN=target/release/backroom node scripts/benchmark/terminal.mjs [MiB of log]
+// A command's terminal beside `script` and tmux.
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import fs from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { BINARY, until } from "../../tests/e2e/lib/harness.mjs";
-import { mebibytes, median, repeat, timed, using } from "./bench.mjs";
+import { inTurn, mebibytes, median, repeat, timed, using } from "./bench.mjs";
+import { compared, summary } from "./report.mjs";
 
 const RUNS = 5;
 const KEYS = 1000;
-const LOG_BYTES = Number(process.argv[2] ?? 48) * 2 ** 20;
+const LOG_BYTES = 48 << 20;
 const LINE =
   "\x1b[2m2026-01-05T10:00:00.000Z\x1b[0m \x1b[32mINFO\x1b[0m request handled \x1b[36mmethod\x1b[0m=GET " +
   "\x1b[36mpath\x1b[0m=/api/items/1234 \x1b[36mstatus\x1b[0m=200\n";
@@ -40,8 +40,12 @@ function inTerminal(bench, command) {
 async function colouredLog(bench) {
   const throughBackroom = () => exec(bench, BINARY, "wait", runOnTerminal(bench, "cat coloured.log"));
   const throughScript = () => exec(bench, "sh", "-c", "script -qc 'cat coloured.log' typescript >/dev/null");
-  const pairs = await repeat(RUNS, async () => [await timed(throughBackroom), await timed(throughScript)]);
-  return [pairs.map(([ours]) => ours), pairs.map(([, theirs]) => theirs)];
+  const [ours, theirs] = await inTurn(
+    RUNS,
+    () => timed(throughBackroom),
+    () => timed(throughScript),
+  );
+  return compared(ours, theirs, "ms");
 }
 
 /**
@@ -76,7 +80,7 @@ async function keyEchoes(bench) {
   const socket = `${bench.home}/tmux`;
   exec(bench, "tmux", "-S", socket, "-f", "/dev/null", "new-session", "-d", echo, ";", "set", "status", "off");
   try {
-    return [ours, await keyEcho(bench, `tmux -S ${socket} attach`)];
+    return compared(ours, await keyEcho(bench, `tmux -S ${socket} attach`), "µs");
   } finally {
     exec(bench, "tmux", "-S", socket, "kill-server");
   }
@@ -94,28 +98,24 @@ async function keeperMemory(bench) {
   terminal.stdin.write("\x1d");
   await once(terminal, "exit");
   const status = fs.readFileSync(`${bench.home}/.local/share/backroom/keepers/${id}/status.json`, "utf8");
-  return mebibytes(JSON.parse(status).keeper.pid, "smaps_rollup", "Private_Dirty");
+  return [summary([mebibytes(JSON.parse(status).keeper.pid, "smaps_rollup", "Private_Dirty")], "MiB"), "", ""];
 }
 
-/** @param {number} value */
-const figure = (value) => value.toLocaleString("en", { maximumSignificantDigits: 3 });
+/** @param {(bench: Bench) => Promise<string[]>} measure */
+const withLog = (measure) => () =>
+  using("backroom", (/** @type {Bench} */ bench) => {
+    fs.writeFileSync(`${bench.home}/coloured.log`, LINE.repeat(LOG_BYTES / LINE.length));
+    return measure(bench);
+  });
 
-/** @param {string} name @param {string} unit @param {number[][]} results */
-function printRow(name, unit, [ours, theirs]) {
-  /** @param {number[]} values */
-  const summary = (values) =>
-    `${figure(median(values))} ${unit} (${figure(Math.min(...values))}–${figure(Math.max(...values))})`;
-  console.log(`| ${name} | ${summary(ours)} | ${summary(theirs)} | ${figure(median(ours) / median(theirs))} |`);
-}
-
-await using("backroom", async (bench) => {
-  fs.writeFileSync(`${bench.home}/coloured.log`, LINE.repeat(LOG_BYTES / LINE.length));
-  console.log("| Cost | backroom | Peer | backroom ÷ peer |\n|---|---|---|---|");
-  printRow(
-    `${LOG_BYTES / 2 ** 20} MiB of coloured log through a terminal, against script`,
-    "ms",
-    await colouredLog(bench),
-  );
-  printRow("A key's echo through attach, against tmux", "µs", await keyEchoes(bench));
-  console.log(`| A keeper with a 200×50 terminal and nobody attached | ${figure(await keeperMemory(bench))} MiB | | |`);
-});
+/** @type {import("./report.mjs").Table[]} */
+export const tables = [
+  {
+    headings: ["Terminals", "backroom", "Peer", "backroom ÷ peer"],
+    rows: [
+      ["48 MiB of coloured log, beside `script`", withLog(colouredLog)],
+      ["A key's echo through `attach`, beside tmux", () => using("backroom", keyEchoes)],
+      ["Private memory of a keeper with a 200×50 terminal and nobody attached", withLog(keeperMemory)],
+    ],
+  },
+];
