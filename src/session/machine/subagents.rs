@@ -1,7 +1,8 @@
 //! The subagents of a session's running agent, as that session knows them.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
+
+use indexmap::IndexMap;
 
 use super::io::{ChildInput, Now, SubagentUpdate};
 use crate::agent::{Content, Subagent, SubagentState};
@@ -18,8 +19,8 @@ const NOTE_HOLD_TIME: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Default)]
 pub struct Subagents {
-    /// By the id of each one's session.
-    known: BTreeMap<SessionId, KnownSubagent>,
+    /// By the id of each one's session, in the order in which the agent announced them.
+    known: IndexMap<SessionId, KnownSubagent>,
     updates: Vec<SubagentUpdate>,
 }
 
