@@ -6,11 +6,13 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Instant;
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use tokio::time::Sleep;
 use tracing::Span;
 
-use super::{Board, InputError, WorkEvent};
+use super::control::{Control, Controls, TypedInput};
+use super::runner::UsageSource;
+use super::{Board, WorkEvent};
 use crate::log::LogWriter;
 use crate::opencode::ShellId;
 use crate::process::{Reach, Usage};
@@ -20,27 +22,6 @@ use crate::work::{Ending, Input, Outcome, Work};
 /// A second stop can only be a shutdown that hurries the first.
 const MAX_WAITING_STOPS: usize = 2;
 const MAX_WAITING_INPUTS: usize = 256;
-
-/// What the board asks of the source of a piece of work.
-pub enum Control {
-    /// End the work and its descendants, and report this outcome unless the work turns out to have ended first.
-    Stop(Outcome),
-    /// Only work whose `details.takes_input` is set gets this.
-    Input(TypedInput),
-}
-
-pub struct TypedInput {
-    pub text: String,
-    /// Ends the input after the text.
-    pub close: bool,
-    pub reply: oneshot::Sender<Result<(), InputError>>,
-}
-
-/// The board's ends of a handle's channels. They are separate, so that a stop never waits behind input.
-pub(super) struct Controls {
-    pub stops: mpsc::Sender<Outcome>,
-    pub inputs: mpsc::Sender<TypedInput>,
-}
 
 /// Owns the log and the controls of one piece of running work. Dropping it unfinished ends the work as `lost`.
 pub struct WorkHandle {
@@ -92,33 +73,29 @@ impl WorkHandle {
 
     /// Says where the work's processes are, so that their CPU, memory and ports can be sampled.
     pub fn locate(&self, reach: Reach) {
-        if let Some(link) = self.board.state().links.get_mut(&self.id) {
-            link.reach = Some(reach);
-        }
+        self.board.runner.set_usage_source(&self.id, UsageSource::Processes(reach));
     }
 
     /// Gives the usage of work whose processes we cannot see.
     pub fn report_usage(&self, usage: Usage) {
-        if let Some(link) = self.board.state().links.get_mut(&self.id) {
-            link.reported_usage = Some(usage);
-        }
+        self.board.runner.set_usage_source(&self.id, UsageSource::Reported(usage));
     }
 
     /// Passes an event to the work's session.
     pub fn notify(&self, event: WorkEvent) {
         if let Some(work) = self.board.known(&self.id) {
-            self.board.notify(&work, event);
+            self.board.runner.notify(&work, event);
         }
     }
 
     /// The work is over, and its source is only waiting to learn how it ended.
     pub fn mark_over(&self) {
-        self.board.apply(Input::Over(self.id.clone()));
+        self.board.runner.apply(Input::Over(self.id.clone()));
     }
 
     /// Answers a stop with a failure. `reason` completes "It could not be stopped: …".
     pub fn stop_failed(&self, reason: impl ToString) {
-        self.board.apply(Input::KillFailed(self.id.clone(), reason.to_string()));
+        self.board.runner.apply(Input::KillFailed(self.id.clone(), reason.to_string()));
     }
 
     /// The work and its descendants are gone.
@@ -139,13 +116,13 @@ impl WorkHandle {
     pub fn leave(mut self) {
         self.finished = true;
         self.finish_log();
-        self.board.leave(&self.id);
+        self.board.runner.leave(&self.id);
     }
 
     fn finish(&mut self, mut ending: Ending) {
         self.finished = true;
         ending.discarded += self.finish_log();
-        self.board.apply(Input::Ended(self.id.clone(), ending));
+        self.board.runner.apply(Input::Ended(self.id.clone(), ending));
     }
 
     /// Returns how many bytes the log could not take.
@@ -182,7 +159,7 @@ impl WorkHandle {
 impl Drop for WorkHandle {
     fn drop(&mut self) {
         // When the process exits, the next server finds out what became of the work.
-        if !self.finished && !self.board.is_closed() {
+        if !self.finished && !self.board.closed.is_cancelled() {
             self.finish(Ending { at: now_millis(), outcome: Outcome::Lost, discarded: 0 });
         }
     }

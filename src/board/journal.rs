@@ -3,8 +3,8 @@
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 
-use super::Board;
 use crate::json::{self, Object};
+use crate::store::Store;
 use crate::work::{Effect, Kind, NotStopped, Outcome, Role, Work};
 
 /// A longer command is cut here. The work itself has all of it.
@@ -24,42 +24,36 @@ struct Fields<'a> {
     reason: Option<&'a str>,
 }
 
-impl Board {
-    /// Adds an entry for work that has a session and is not in the foreground.
-    pub fn journal(&self, work: &Work, kind: &str, fields: Object) {
-        if let Some(session) = &work.session
-            && work.role != Role::Foreground
-        {
-            self.0.store.journal(session, kind, &work.id, fields);
+/// Adds an entry for work that has a session and is not in the foreground.
+pub fn add(store: &Store, work: &Work, kind: &str, fields: Object) {
+    if let Some(session) = &work.session
+        && work.role != Role::Foreground
+    {
+        store.journal(session, kind, &work.id, fields);
+    }
+}
+
+pub fn add_start(store: &Store, work: &Work) {
+    let command = &work.command[..work.command.floor_char_boundary(MAX_COMMAND_BYTES)];
+    let fields = Fields { work_kind: Some(work.kind), command: Some(command), ..Fields::default() };
+    add(store, work, "started", json::object(&fields));
+}
+
+pub fn add_effect(store: &Store, effect: &Effect) {
+    let (work, kind, fields) = match effect {
+        Effect::Created(work) => return add_start(store, work),
+        Effect::Tell(work) => (work, "stopping", Fields::default()),
+        Effect::Refused(work) => {
+            (work, "stop-refused", Fields { reason: work.unstoppable.as_deref(), ..Fields::default() })
         }
-    }
-
-    pub(super) fn journal_start(&self, work: &Work) {
-        let command = &work.command[..work.command.floor_char_boundary(MAX_COMMAND_BYTES)];
-        let fields = Fields { work_kind: Some(work.kind), command: Some(command), ..Fields::default() };
-        self.journal(work, "started", json::object(&fields));
-    }
-
-    pub(super) fn journal_effect(&self, effect: &Effect) {
-        let (work, kind, fields) = match effect {
-            Effect::Created(work) => return self.journal_start(work),
-            Effect::Tell(work) => (work, "stopping", Fields::default()),
-            Effect::Refused(work) => {
-                (work, "stop-refused", Fields { reason: work.unstoppable.as_deref(), ..Fields::default() })
-            }
-            Effect::Correct(work, NotStopped::Failed(reason)) => {
-                (work, "stop-failed", Fields { reason: Some(reason), ..Fields::default() })
-            }
-            Effect::Exited(work) => {
-                let cause = work.outcome().map(Outcome::cause);
-                (
-                    work,
-                    "ended",
-                    Fields { cause, exit: work.exit(), signal: work.signal(), ..Fields::default() },
-                )
-            }
-            _ => return,
-        };
-        self.journal(work, kind, json::object(&fields));
-    }
+        Effect::Correct(work, NotStopped::Failed(reason)) => {
+            (work, "stop-failed", Fields { reason: Some(reason), ..Fields::default() })
+        }
+        Effect::Exited(work) => {
+            let cause = work.outcome().map(Outcome::cause);
+            (work, "ended", Fields { cause, exit: work.exit(), signal: work.signal(), ..Fields::default() })
+        }
+        _ => return,
+    };
+    add(store, work, kind, json::object(&fields));
 }

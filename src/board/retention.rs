@@ -32,12 +32,12 @@ impl Retention {
         if let Err(error) = remove_unrecorded_folders(&board).await {
             tracing::warn!("could not remove unrecorded folders: {error}");
         }
-        board.0.store.prune_journals(self.kept_since());
+        board.store.prune_journals(self.kept_since());
         loop {
             if let Err(error) = self.prune(&board).await {
                 tracing::warn!("could not remove old work: {error}");
             }
-            let interval = if board.state().links.is_empty() { IDLE_INTERVAL } else { BUSY_INTERVAL };
+            let interval = if board.runner.running_count() == 0 { IDLE_INTERVAL } else { BUSY_INTERVAL };
             let _ = tokio::time::timeout(interval, revision.changed()).await;
             tokio::time::sleep(MIN_INTERVAL).await;
         }
@@ -49,7 +49,7 @@ impl Retention {
 
     /// Ended work goes first, oldest first. If that is not enough, running logs shrink to equal shares.
     async fn prune(self, board: &Board) -> Result<(), Error> {
-        let store = &board.0.store;
+        let store = &board.store;
         let logs: Vec<_> = store.running_work_ids().await?.iter().map(|id| board.log(id)).collect();
         let measure = move || logs.iter().map(|log| log.kept()).collect::<Vec<_>>();
         let sizes = tokio::task::spawn_blocking(measure).await.unwrap_or_default();
@@ -78,7 +78,7 @@ fn fair_share(mut sizes: Vec<u64>, mut total: u64) -> Option<u64> {
 
 /// Removes the folders of work whose record was never written, as can happen in a crash.
 async fn remove_unrecorded_folders(board: &Board) -> Result<(), Error> {
-    let store = &board.0.store;
+    let store = &board.store;
     for parent in [store.state.logs(), store.state.keepers()] {
         let listed = parent.clone();
         let old = tokio::task::spawn_blocking(move || old_folders(&listed)).await.unwrap_or_default();

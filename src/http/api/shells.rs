@@ -39,7 +39,7 @@ pub struct NewShell {
 }
 
 pub async fn list(State(app): App, Place(location): Place) -> impl IntoResponse {
-    Json(Located { data: app.board.listing(location.real()), location })
+    Json(Located { data: app.board.lists.shells(location.real()), location })
 }
 
 pub async fn create(

@@ -143,7 +143,7 @@ fn look_for_line(pattern: &Pattern, reader: &mut Reader) -> std::io::Result<Look
 
 /// Whether the work itself listens. Another program on the port does not count, where we can tell them apart.
 async fn listens(app: &Services, work: &Arc<Work>, port: u16) -> bool {
-    let Some(item) = app.board.sampled_items(vec![work.clone()]).await.pop() else { return false };
+    let Some(item) = app.board.lists.sampled_items(vec![work.clone()]).await.pop() else { return false };
     if let Some(ports) = item.usage.ports {
         return ports.contains(&port);
     }

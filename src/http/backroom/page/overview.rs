@@ -56,7 +56,7 @@ pub async fn overview(State(app): App, query: Query) -> Answer<Json<Overview>> {
     let mut works = app.board.running(|_| true);
     let (ended, endings) = app.store.matching_endings(wanted).await?;
     works.extend(ended.into_iter().map(Arc::new));
-    let mut work = app.board.sampled_items(works).await;
+    let mut work = app.board.lists.sampled_items(works).await;
     let listed: HashSet<_> = work.iter().map(|item| &item.id).collect();
     elsewhere.retain(|item| !listed.contains(&item.id));
     work.extend(elsewhere);

@@ -104,7 +104,7 @@ async fn snapshot(State(app): App, Ids(session): Ids<SessionId>, query: Query) -
     let (ended, endings) =
         app.store.matching_endings(EndingsQuery { sessions: Some(lineage), ..wanted }).await?;
     works.extend(ended.into_iter().map(Arc::new));
-    let work = app.board.sampled_items(works).await;
+    let work = app.board.lists.sampled_items(works).await;
     let of_kind = |kind| work.iter().filter(|item| item.kind == kind).cloned().collect();
     let todo = app.store.session(&session).await?.map(|record| record.todo).unwrap_or_default();
     let mut plans = Plans::of(&app, &session, todo).await;

@@ -63,7 +63,7 @@ pub async fn list(State(app): App, query: Query) -> Answer<Json<Vec<Item>>> {
     }
     let sessions = session.as_ref().map(std::slice::from_ref);
     works.extend(app.store.endings_before(sessions, before, limit).await?.into_iter().map(Arc::new));
-    let own = app.board.sampled_items(works).await;
+    let own = app.board.lists.sampled_items(works).await;
 
     // What was taken over or has ended in the meantime is listed once, as it is now.
     let listed: HashSet<_> = own.iter().map(|item| &item.id).collect();

@@ -1,0 +1,105 @@
+//! Work as clients see it: OpenCode's `Shell.Info`, and our own item with its CPU, memory and ports.
+
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use crate::log::LogDir;
+use crate::opencode::{SessionId, ShellId, ShellInfo, ShellStatus, ShellTime};
+use crate::process::Usage;
+use crate::util::Millis;
+use crate::work::{Details, Kind, Outcome, Work};
+
+/// A row of the work-status snapshot and of `backroom ps`. What we do not know is left out.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Item {
+    pub id: ShellId,
+    #[serde(rename = "sessionID")]
+    pub session: Option<SessionId>,
+    pub kind: Kind,
+    pub command: String,
+    pub directory: String,
+    pub status: ShellStatus,
+    pub stoppable: bool,
+    pub pid: Option<i32>,
+    pub started_at: Millis,
+    pub ended_at: Option<Millis>,
+    pub exit: Option<i32>,
+    pub signal: Option<String>,
+    pub cause: Option<String>,
+    pub last_output_at: Option<Millis>,
+    /// The URL of the server that runs it, if that is another live server.
+    pub server: Option<String>,
+    #[serde(flatten)]
+    pub details: Details,
+    #[serde(flatten)]
+    pub usage: Usage,
+}
+
+/// `metadata.backroom`
+#[skip_serializing_none]
+#[derive(Serialize)]
+struct OwnMetadata {
+    kind: Kind,
+    stoppable: bool,
+    cause: Option<&'static str>,
+}
+
+pub fn shell_info(work: &Work, log: &LogDir) -> ShellInfo {
+    let ours = OwnMetadata {
+        kind: work.kind,
+        stoppable: is_stoppable(work),
+        cause: work.outcome().map(Outcome::cause),
+    };
+    let mut metadata = work.metadata.with("backroom", &ours);
+    if let Some(session) = &work.session {
+        metadata = metadata.with("sessionID", session);
+    }
+    ShellInfo {
+        id: work.id.clone(),
+        status: work.status(),
+        command: work.command.clone(),
+        cwd: work.cwd.clone(),
+        shell: work.shell.clone(),
+        file: log.latest().to_string_lossy().into_owned(),
+        pid: work.pid,
+        exit: work.exit(),
+        signal: work.signal(),
+        metadata,
+        time: ShellTime { started: work.started_at, completed: work.ending.as_ref().map(|ending| ending.at) },
+    }
+}
+
+impl Item {
+    /// The item without what has to be read from the disk or from processes.
+    pub(super) fn of(work: &Work) -> Self {
+        let mut details = work.details.clone();
+        if work.ending.is_some() {
+            details.takes_input = None;
+        }
+        Self {
+            id: work.id.clone(),
+            session: work.session.clone(),
+            kind: work.kind,
+            command: work.command.clone(),
+            directory: work.location.directory.clone(),
+            status: work.status(),
+            stoppable: is_stoppable(work),
+            pid: work.pid,
+            started_at: work.started_at,
+            ended_at: work.ending.as_ref().map(|ending| ending.at),
+            exit: work.exit(),
+            signal: work.signal(),
+            cause: work.outcome().map(|outcome| outcome.cause().to_owned()),
+            last_output_at: None,
+            server: None,
+            details,
+            usage: Usage::default(),
+        }
+    }
+}
+
+fn is_stoppable(work: &Work) -> bool {
+    work.ending.is_none() && work.unstoppable.is_none()
+}
