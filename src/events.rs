@@ -75,12 +75,13 @@ impl Bus {
         self.send(name, || [b"data: ", json, b"\n\n"].concat().into());
     }
 
+    /// No lock is held while the frame is encoded, so a large one can be published from another thread.
     fn send(&self, name: &str, encode: impl Fn() -> Bytes) {
+        let mut subscribers: Vec<_> = lock(&self.subscribers).iter().filter_map(Weak::upgrade).collect();
+        subscribers.retain(|subscriber| subscriber.wants(name));
         let mut encoded = None;
-        for subscriber in lock(&self.subscribers).iter().filter_map(Weak::upgrade) {
-            if subscriber.wants(name) {
-                subscriber.offer(encoded.get_or_insert_with(&encode).clone());
-            }
+        for subscriber in subscribers {
+            subscriber.offer(encoded.get_or_insert_with(&encode).clone());
         }
     }
 }

@@ -12,10 +12,6 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::util::blocking;
-
-/// Decoding this much takes about a millisecond.
-const MAX_INLINE_BYTES: usize = 256 << 10;
 const MAX_DEPTH: usize = 128;
 /// Decoded, a small object takes a hundred times the bytes of its text, so a limit on bytes does not bound memory.
 const MAX_VALUES: usize = 500_000;
@@ -25,44 +21,65 @@ const MAX_RECORD_DEPTH: usize = MAX_DEPTH + 16;
 /// A decoded JSON object whose keys belong to someone else, such as a tool's input.
 pub type Object = serde_json::Map<String, Value>;
 
-/// Why a document was refused. It names the field, where there is one.
+/// Why a document was refused.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Error(String);
 
+type Parser<'a> = serde_json::Deserializer<serde_json::de::StrRead<'a>>;
+
 /// Decodes a document from outside. Invalid UTF-8 and lone surrogates become U+FFFD.
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
-    if bytes.len() > MAX_VALUES && Shape::of(bytes).values > MAX_VALUES {
-        return Err(Error(format!("it has more than {MAX_VALUES} values")));
-    }
-    decode_within(bytes, MAX_DEPTH)
+    check_values(bytes)?;
+    decode_within(bytes, MAX_DEPTH, parse)
 }
 
-/// Like `decode`, but a large document is decoded off the runtime thread.
-pub async fn decode_owned<T: DeserializeOwned + Send + 'static>(bytes: Vec<u8>) -> Result<T, Error> {
-    if bytes.len() > MAX_INLINE_BYTES { blocking(move || decode(&bytes)).await } else { decode(&bytes) }
+/// Like `decode`, for what a client sent. Its error also names the field, which doubles the code for each type.
+pub fn decode_request<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
+    check_values(bytes)?;
+    decode_within(bytes, MAX_DEPTH, |parser| {
+        serde_path_to_error::deserialize(parser).map_err(|error| Error(error.to_string()))
+    })
 }
 
 /// Decodes a record of our own, which may hold what `decode` accepted.
 pub fn decode_record<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
-    decode_within(bytes, MAX_RECORD_DEPTH)
+    decode_within(bytes, MAX_RECORD_DEPTH, parse)
 }
 
-fn decode_within<T: DeserializeOwned>(bytes: &[u8], max_depth: usize) -> Result<T, Error> {
+fn parse<T: DeserializeOwned>(parser: &mut Parser) -> Result<T, Error> {
+    T::deserialize(parser).map_err(|error| Error(error.to_string()))
+}
+
+fn check_values(bytes: &[u8]) -> Result<(), Error> {
+    if bytes.len() > MAX_VALUES && Shape::of(bytes).values > MAX_VALUES {
+        return Err(Error(format!("it has more than {MAX_VALUES} values")));
+    }
+    Ok(())
+}
+
+fn decode_within<T>(
+    bytes: &[u8],
+    max_depth: usize,
+    parse: fn(&mut Parser) -> Result<T, Error>,
+) -> Result<T, Error> {
     let text = String::from_utf8_lossy(bytes);
     let text = repair_surrogates(text.trim_start_matches('\u{feff}'));
-    if let Ok(decoded) = serde_json::from_str(&text) {
+    let parse_whole = |mut parser: Parser| {
+        let decoded = parse(&mut parser)?;
+        parser.end().map_err(|error| Error(error.to_string()))?;
+        Ok(decoded)
+    };
+    if let Ok(decoded) = parse_whole(Parser::from_str(&text)) {
         return Ok(decoded);
     }
-    // Measuring the depth and tracking the path cost time, so they are done only after a failure.
+    // The parser has a lower limit of its own. Measuring the depth costs time, so it is done only after a failure.
     if Shape::of(text.as_bytes()).depth > max_depth {
         return Err(Error(format!("it is nested more than {max_depth} deep")));
     }
-    let mut parser = serde_json::Deserializer::from_str(&text);
+    let mut parser = Parser::from_str(&text);
     parser.disable_recursion_limit();
-    let decoded = serde_path_to_error::deserialize(&mut parser).map_err(|error| Error(error.to_string()))?;
-    parser.end().map_err(|error| Error(error.to_string()))?;
-    Ok(decoded)
+    parse_whole(parser)
 }
 
 pub fn encode(value: &impl Serialize) -> String {
@@ -169,8 +186,8 @@ mod tests {
 
     #[test]
     fn an_error_names_the_field() {
-        let error =
-            decode::<std::collections::HashMap<String, Vec<u8>>>(br#"{"sizes":[1,"x"]}"#).unwrap_err();
+        let error = decode_request::<std::collections::HashMap<String, Vec<u8>>>(br#"{"sizes":[1,"x"]}"#)
+            .unwrap_err();
         assert!(error.to_string().starts_with("sizes[1]: invalid type"), "{error}");
     }
 

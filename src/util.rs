@@ -7,6 +7,9 @@ use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
+/// Copying, encoding or decoding more than this could hold up the runtime thread for over a few milliseconds.
+pub const MAX_INLINE_BYTES: usize = 512 << 10;
+
 /// Milliseconds since the Unix epoch.
 pub type Millis = i64;
 
@@ -31,6 +34,14 @@ pub async fn blocking<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'stat
         // The call is cancelled only when the runtime shuts down, which also drops the caller.
         Err(Err(_)) => std::future::pending().await,
     }
+}
+
+/// Runs a call that goes through this many bytes: at once if they are few, and otherwise off the runtime thread.
+pub async fn blocking_if_large<T: Send + 'static>(
+    bytes: usize,
+    call: impl FnOnce() -> T + Send + 'static,
+) -> T {
+    if bytes > MAX_INLINE_BYTES { blocking(call).await } else { call() }
 }
 
 /// Sleeps until the deadline, or for ever when there is none.

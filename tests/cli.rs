@@ -80,7 +80,7 @@ fn ids_may_be_shortened_and_rm_takes_only_ended_work() {
     let stopped = home.cli(&["stop", &first[first.len() - 6..], "missing", &second[..20]]);
     assert_eq!(
         (stopped.code, &*stopped.stderr),
-        (1, "backroom: No work has an id that starts or ends with missing\n")
+        (1, "backroom: No work has this name, or an id that starts or ends with it: missing\n")
     );
     assert_eq!((server.cause(&first), server.cause(&second)), ("user".into(), "user".into()));
     assert_eq!((home.cli(&["wait", &first]).code, home.cli(&["rm", &first]).code), (143, 0));

@@ -149,7 +149,10 @@ fn when_the_agent_dies_its_work_ends_but_shared_daemons_live() {
     assert_eq!([&nap, &detached, &shared].map(Sleeper::is_alive), [false, false, true]);
     kill(shared_pid, Signal::KILL);
     let failure = server.frame("session.execution.failed", |_| true);
-    assert_eq!(failure["error"]["message"], "The agent exited with code 3. Its last words: out of memory");
+    assert_eq!(
+        failure["error"]["message"],
+        "The agent exited with code 3. Its error output ends with: out of memory"
+    );
 
     server.turn(&session, "go on");
     server.turn(&session, "and on");

@@ -160,7 +160,7 @@ fn an_agent_that_cannot_start_is_quoted_and_the_rest_still_serves() {
         (
             "BACKROOM_AGENT",
             "sh -c 'echo \"no API key\" >&2; exit 2'",
-            "exited with code 2. Its last words: no API key",
+            "exited with code 2. Its error output ends with: no API key",
         ),
         ("BACKROOM_AGENT", "", "Install omo, senpi, pi"),
     ] {

@@ -1,4 +1,4 @@
-// What the server sends, as docs/work-status.md describes it. Times are epoch milliseconds.
+// What the server sends, as docs/work-status-api.md describes it. Times are epoch milliseconds.
 /// <reference lib="es2024" />
 
 interface Work {

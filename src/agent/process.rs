@@ -20,6 +20,7 @@ use crate::lines::{Line, Lines};
 use crate::opencode::SessionId;
 use crate::process::{Process, Signal, Table, children, keeper, outcome_of};
 use crate::store::StateDir;
+use crate::util::{blocking, blocking_if_large};
 use crate::work::Outcome;
 
 /// The longest line that an agent may write. A longer one is skipped.
@@ -108,12 +109,13 @@ impl Program {
 /// The agent's input. Dropping it ends the agent.
 pub struct AgentProcess {
     pub keeper: Process,
-    lines: mpsc::Sender<String>,
+    lines: mpsc::Sender<json::Object>,
 }
 
 impl AgentProcess {
-    pub async fn write(&self, value: &impl Serialize) -> Result<(), Error> {
-        self.lines.send(json::line(value)).await.map_err(|_| Error::Gone)
+    /// The frame must be a JSON object. It may be large, so it is encoded later, off the runtime thread.
+    pub async fn write(&self, frame: &impl Serialize) -> Result<(), Error> {
+        self.lines.send(json::object(frame)).await.map_err(|_| Error::Gone)
     }
 
     /// The agent's own process, which leads its process session.
@@ -193,9 +195,10 @@ fn spawn<F: DeserializeOwned + Send + 'static>(
     Ok((process, Output { keeper: child.process, early: VecDeque::new(), frames, supervisor }))
 }
 
-async fn write_lines(mut stdin: pipe::Sender, mut lines: mpsc::Receiver<String>) {
+async fn write_lines(mut stdin: pipe::Sender, mut lines: mpsc::Receiver<json::Object>) {
     // Lines for an agent that has closed its input are dropped, so its callers wait for its exit or their deadline.
-    while let Some(line) = lines.recv().await {
+    while let Some(frame) = lines.recv().await {
+        let line = blocking(move || json::line(&frame)).await;
         let _ = stdin.write_all(line.as_bytes()).await;
     }
 }
@@ -209,7 +212,9 @@ async fn read_frames<F: DeserializeOwned + Send + 'static>(
     let mut unreadable = 0u64;
     while let Some(line) = lines.next().await {
         let frame = match line {
-            Line::Whole(bytes) => json::decode_owned(bytes).await.map_err(|error| error.to_string()),
+            Line::Whole(bytes) => blocking_if_large(bytes.len(), move || json::decode(&bytes))
+                .await
+                .map_err(|error| error.to_string()),
             Line::TooLong => Err(format!("it has more than {MAX_FRAME_BYTES} bytes")),
         };
         match frame.map(&mut route) {
@@ -288,5 +293,5 @@ fn terminate(keeper: Process) {
 }
 
 fn with_stderr(sentence: String, stderr: &str) -> String {
-    if stderr.is_empty() { sentence } else { format!("{sentence}. Its last words: {stderr}") }
+    if stderr.is_empty() { sentence } else { format!("{sentence}. Its error output ends with: {stderr}") }
 }

@@ -29,6 +29,11 @@ const PROTOCOLS: &[Protocol] = &[
     Protocol { name: "codex", programs: &["codex"], driver: codex_driver },
 ];
 
+/// In the order in which they are looked for on `PATH`.
+pub fn known_programs() -> impl Iterator<Item = &'static str> {
+    PROTOCOLS.iter().flat_map(|protocol| protocol.programs).copied()
+}
+
 /// What drivers and their sources of work need of the server.
 #[derive(Clone)]
 pub struct Wiring {

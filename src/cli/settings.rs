@@ -12,14 +12,13 @@ use clap::builder::BoolishValueParser;
 use clap::{Args, CommandFactory, Parser};
 use toml::Spanned;
 
+use super::agents::known_programs;
 use crate::board::Retention;
 use crate::session::AgentLimits;
 use crate::source::command::Keeping;
 use crate::store::StateDir;
 use crate::upstream::Address;
 
-/// Looked for on `PATH`, in this order. Each is also a prefix, as in `codex:npx`, that names a wrapper's protocol.
-const KNOWN_AGENTS: [&str; 5] = ["omo", "senpi", "pi", "claude", "codex"];
 /// The keys that may be a list in the file.
 const LIST_KEYS: [&str; 2] = ["agent", "cors"];
 const MIN_LOG_BYTES: u64 = 1024;
@@ -135,7 +134,7 @@ impl Settings {
         if !self.agent.is_empty() {
             return self.agent.iter().map(|Words(words)| words.clone()).collect();
         }
-        let found = KNOWN_AGENTS.into_iter().find(|name| which::which(name).is_ok());
+        let found = known_programs().find(|name| which::which(name).is_ok());
         found.map(|name| vec![name.to_owned()]).into_iter().collect()
     }
 
@@ -333,7 +332,8 @@ fn words(text: &str) -> anyhow::Result<Words> {
 
 /// The same, after any prefix that names the protocol. The prefix stays on the first word.
 fn agent_words(text: &str) -> anyhow::Result<Words> {
-    let Some((protocol, command)) = text.split_once(':').filter(|(prefix, _)| KNOWN_AGENTS.contains(prefix))
+    let Some((protocol, command)) =
+        text.split_once(':').filter(|(prefix, _)| known_programs().any(|name| name == *prefix))
     else {
         return words(text);
     };

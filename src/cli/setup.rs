@@ -196,7 +196,8 @@ fn undo(state: &StateDir, mut client: Client, dry_run: bool) -> anyhow::Result<S
 pub fn upgrade() -> anyhow::Error {
     anyhow::anyhow!(
         "this is backroom {}, which does not upgrade itself.\n\
-         Run `cargo install --locked --git URL` with the repository that you installed it from, then restart OpenChamber.\n\
+         Run `cargo install --locked --git URL` with the repository that you installed it from.\n\
+         Then stop every running backroom server, and restart OpenChamber.\n\
          Sessions and logs are kept.",
         env!("CARGO_PKG_VERSION")
     )

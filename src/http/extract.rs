@@ -8,6 +8,9 @@ use std::time::Duration;
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::header;
 use axum::http::request::Parts;
+use bytes::Bytes;
+use futures_util::TryStreamExt;
+use http_body_util::{BodyExt, Limited};
 use percent_encoding::percent_decode;
 use serde::de::DeserializeOwned;
 
@@ -16,6 +19,7 @@ use super::reply::{Answer, Json};
 use super::services::Services;
 use crate::json;
 use crate::opencode::{ApiError, Location, RequestPart};
+use crate::util::blocking_if_large;
 
 pub const MAX_BODY_BYTES: usize = 32 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
@@ -31,14 +35,19 @@ impl<T: DeserializeOwned + Send + 'static, S: Sync> FromRequest<S> for Json<T> {
             return Err(malformed("content-type: expected application/json".to_owned()));
         }
         let body = read_body(request.into_body()).await?;
-        json::decode_owned(body.into()).await.map(Json).map_err(|error| malformed(error.to_string()))
+        let decoded = blocking_if_large(body.len(), move || json::decode_request(&body)).await;
+        decoded.map(Json).map_err(|error| malformed(error.to_string()))
     }
 }
 
 /// Reads a whole body, within the limits on its size and its time.
-pub async fn read_body(body: axum::body::Body) -> Answer<bytes::Bytes> {
-    let reason = match tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, MAX_BODY_BYTES)).await {
-        Ok(Ok(bytes)) => return Ok(bytes),
+pub async fn read_body(body: axum::body::Body) -> Answer<Bytes> {
+    let pieces = Limited::new(body, MAX_BODY_BYTES).into_data_stream().try_collect::<Vec<_>>();
+    let reason = match tokio::time::timeout(BODY_TIMEOUT, pieces).await {
+        Ok(Ok(pieces)) => {
+            let bytes = pieces.iter().map(Bytes::len).sum();
+            return Ok(blocking_if_large(bytes, move || pieces.concat().into()).await);
+        }
         Ok(Err(error)) => format!("The body, which may have {MAX_BODY_BYTES} bytes, was not read: {error}"),
         Err(_) => format!("The body did not arrive within {} s", BODY_TIMEOUT.as_secs()),
     };

@@ -7,6 +7,7 @@ use tracing::Instrument;
 
 use crate::json;
 use crate::opencode::ApiError;
+use crate::util::blocking_if_large;
 
 pub type Answer<T> = Result<T, ApiError>;
 
@@ -16,6 +17,13 @@ pub struct Json<T>(pub T);
 impl<T: Serialize> IntoResponse for Json<T> {
     fn into_response(self) -> Response {
         ([(header::CONTENT_TYPE, "application/json")], json::encode(&self.0)).into_response()
+    }
+}
+
+impl<T: Serialize + Send + 'static> Json<T> {
+    /// Encodes a body of about this many bytes, off the runtime thread if they are many.
+    pub async fn of_size(self, bytes: usize) -> Response {
+        blocking_if_large(bytes, move || self.into_response()).await
     }
 }
 

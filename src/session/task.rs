@@ -23,9 +23,9 @@ use crate::agent::connection::Call;
 use crate::agent::{self, AgentEvent, Batch, Request, ResumeToken};
 use crate::board::{Board, WorkEvent};
 use crate::events::Bus;
-use crate::opencode::{Durable, Frame, SessionData, SessionId, ShellId};
+use crate::opencode::{Durable, Frame, SessionData, SessionEvent, SessionId, ShellId};
 use crate::store::{SessionWrite, Store};
-use crate::util::{blocking, now_millis, sleep_until};
+use crate::util::{MAX_INLINE_BYTES, blocking, blocking_if_large, now_millis, sleep_until};
 use crate::work::{Outcome, Role, Work};
 
 /// How much of a log's end a completion message holds.
@@ -131,8 +131,8 @@ impl SessionTask {
                     Some((_open, control)) => self.on_control(control).await,
                     None => return,
                 },
-                () = sleep_until(self.conversation.deadline()) => self.feed([Input::Tick { has_work: self.has_work() }]).await,
-                Some(Ok(input)) = self.pending.join_next() => self.feed([Input::Agent(input)]).await,
+                () = sleep_until(self.conversation.deadline()) => self.feed(vec![Input::Tick { has_work: self.has_work() }]).await,
+                Some(Ok(input)) = self.pending.join_next() => self.feed(vec![Input::Agent(input)]).await,
                 Some(launched) = self.launch.join_next() => {
                     self.on_launched(launched.unwrap_or(Err(StartError::ShuttingDown))).await;
                 }
@@ -186,9 +186,12 @@ impl SessionTask {
     /// A client's change is tried on a copy, which becomes the conversation once the change is stored.
     async fn apply(&mut self, input: Input) -> Result<(), Error> {
         match input {
-            Input::Change(_) => {
+            Input::Change(change) => {
                 let mut changed = self.conversation.clone();
-                let Output { writes, effects } = changed.apply(input, now())?;
+                let bytes = changed.inbox_bytes() + change.bytes();
+                let apply = move || (changed.apply(Input::Change(change), now()), changed);
+                let (output, changed) = blocking_if_large(bytes, apply).await;
+                let Output { writes, effects } = output?;
                 if !writes.is_empty() {
                     self.context.store.commit_session(&self.id, writes).await?;
                 }
@@ -205,15 +208,17 @@ impl SessionTask {
     }
 
     /// For inputs that nobody waits for. They are stored together.
-    async fn feed(&mut self, inputs: impl IntoIterator<Item = Input>) {
-        let mut all = Output::default();
-        for input in inputs {
-            if let Ok(Output { writes, effects }) = self.conversation.apply(input, now()) {
-                all.writes.extend(writes);
-                all.effects.extend(effects);
-            }
-        }
-        self.store_and_carry_out(all).await;
+    async fn feed(&mut self, inputs: Vec<Input>) {
+        // Any input may move a waiting message on, which copies and encodes it.
+        let output = if self.conversation.inbox_bytes() > MAX_INLINE_BYTES {
+            let mut changed = self.conversation.clone();
+            let (output, changed) = blocking(move || (apply_all(&mut changed, inputs), changed)).await;
+            self.conversation = changed;
+            output
+        } else {
+            apply_all(&mut self.conversation, inputs)
+        };
+        self.store_and_carry_out(output).await;
     }
 
     async fn store_and_carry_out(&mut self, Output { writes, effects }: Output) {
@@ -283,7 +288,7 @@ impl SessionTask {
             self.agent = Some(RunningAgent { requests, events, stop: Some(stop), _permit: permit });
             (name, started)
         });
-        self.feed([Input::Agent(AgentInput::Started(started))]).await;
+        self.feed(vec![Input::Agent(AgentInput::Started(started))]).await;
     }
 
     async fn on_events(&mut self, events: Option<Vec<AgentEvent>>) {
@@ -297,14 +302,14 @@ impl SessionTask {
             }
             inputs.push(AgentInput::Event(event));
         }
-        self.feed(inputs.into_iter().map(Input::Agent)).await;
+        self.feed(inputs.into_iter().map(Input::Agent).collect()).await;
     }
 
     async fn on_imported(&mut self, batch: Option<Batch>) {
         if batch.is_none() {
             self.import = None;
         }
-        self.feed([Input::Agent(batch.map_or(AgentInput::ImportEnded, AgentInput::Imported))]).await;
+        self.feed(vec![Input::Agent(batch.map_or(AgentInput::ImportEnded, AgentInput::Imported))]).await;
     }
 
     async fn carry_out(&mut self, effects: Vec<Effect>) {
@@ -315,7 +320,7 @@ impl SessionTask {
         self.mailbox.status.send_if_modified(|old| std::mem::replace(old, status) != *old);
         for effect in effects {
             match effect {
-                Effect::Frame(frame) => self.publish(*frame),
+                Effect::Frame(frame) => self.publish(*frame).await,
                 Effect::DialogFrame(event) => {
                     self.context.bus.publish(&event.frame(&self.conversation.record().info.location));
                 }
@@ -361,16 +366,25 @@ impl SessionTask {
         }
     }
 
-    fn publish(&self, SessionFrame { id, created, seq, event }: SessionFrame) {
-        let (name, version) = event.signature();
-        self.context.bus.publish(&Frame {
-            id,
-            created: Some(created),
-            name,
-            location: Some(&self.conversation.record().info.location),
-            data: SessionData { session: &self.id, event: &event },
-            durable: version.map(|version| Durable { session: &self.id, seq, version }),
-        });
+    async fn publish(&self, SessionFrame { id, created, seq, event }: SessionFrame) {
+        let bytes = match &event {
+            SessionEvent::Enqueued { item, .. } => item.payload.bytes(),
+            _ => 0,
+        };
+        let (bus, session) = (self.context.bus.clone(), self.id.clone());
+        let location = self.conversation.record().info.location.clone();
+        let publish = move || {
+            let (name, version) = event.signature();
+            bus.publish(&Frame {
+                id,
+                created: Some(created),
+                name,
+                location: Some(&location),
+                data: SessionData { session: &session, event: &event },
+                durable: version.map(|version| Durable { session: &session, seq, version }),
+            });
+        };
+        blocking_if_large(bytes, publish).await;
     }
 
     fn start_call(&mut self, id: CallId, request: Request) {
@@ -425,6 +439,17 @@ impl SessionTask {
         let children = self.conversation.subagents().map(|known| known.session.clone());
         self.context.launcher.has_work(&Vec::from_iter(children.chain([self.id.clone()])))
     }
+}
+
+fn apply_all(conversation: &mut Conversation, inputs: Vec<Input>) -> Output {
+    let mut all = Output::default();
+    for input in inputs {
+        if let Ok(Output { writes, effects }) = conversation.apply(input, now()) {
+            all.writes.extend(writes);
+            all.effects.extend(effects);
+        }
+    }
+    all
 }
 
 /// Lets the commands that we run for a session's tool calls go on without those calls.

@@ -118,7 +118,9 @@ impl Launcher {
             children::kill_orphans().await;
         }
         Ok(match tokio::time::timeout(STDERR_CLOSE_TIMEOUT, stderr_tail).await {
-            Ok(Ok(words)) if !words.is_empty() => format!("it {outcome}. Its last words: {words}"),
+            Ok(Ok(words)) if !words.is_empty() => {
+                format!("it {outcome}. Its error output ends with: {words}")
+            }
             _ => format!("it {outcome}"),
         })
     }

@@ -7,7 +7,6 @@ use axum::response::Response;
 use axum::routing;
 use axum::{Extension, Router};
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 
 use super::sessions::{Cursors, Page, page_size};
 use super::workspace::Workspace;
@@ -42,11 +41,7 @@ enum PageDirection {
     Previous,
 }
 
-async fn list(
-    State(app): App,
-    Ids(session): Ids<SessionId>,
-    query: Query,
-) -> Answer<Json<Page<Box<RawValue>>>> {
+async fn list(State(app): App, Ids(session): Ids<SessionId>, query: Query) -> Answer<Response> {
     app.sessions.importer.refresh(&app.sessions.registry.record(&session).await?).await;
     wait_for_session(&app, &session).await?;
     let (after, order, way) = match query.cursor::<Cursor>()? {
@@ -77,22 +72,20 @@ async fn list(
         messages.first().map(|first| cursor(first, PageDirection::Previous)),
         messages.last().map(|last| cursor(last, PageDirection::Next)),
     );
-    Ok(Json(Page {
-        data: messages.into_iter().map(|(_, body)| body).collect(),
-        cursor: Cursors { previous, next },
-    }))
+    let data: Vec<_> = messages.into_iter().map(|(_, body)| body).collect();
+    let bytes = data.iter().map(|body| body.get().len()).sum();
+    Ok(Json(Page { data, cursor: Cursors { previous, next } }).of_size(bytes).await)
 }
 
-async fn get(
-    State(app): App,
-    Ids((session, id)): Ids<(SessionId, MessageId)>,
-) -> Answer<Json<Data<Box<RawValue>>>> {
+async fn get(State(app): App, Ids((session, id)): Ids<(SessionId, MessageId)>) -> Answer<Response> {
     app.sessions.registry.record(&session).await?;
     let data = match open_message(&app, &session).await?.filter(|open| *open.id() == id) {
         Some(open) => Some(blocking(move || json::raw(&open)).await),
         None => app.store.message(&session, &id).await?,
     };
-    Ok(Json(Data { data: data.ok_or_else(|| ApiError::no_message(&session, &id))? }))
+    let data = data.ok_or_else(|| ApiError::no_message(&session, &id))?;
+    let bytes = data.get().len();
+    Ok(Json(Data { data }).of_size(bytes).await)
 }
 
 /// What one run, or a range of runs, changed in the project's files.

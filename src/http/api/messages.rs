@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::Router;
 use axum::extract::State;
 use axum::http::StatusCode;
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use axum::routing::{delete, get, post};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -66,13 +66,9 @@ impl Submission {
     }
 }
 
-async fn prompt(
-    State(app): App,
-    Ids(id): Ids<SessionId>,
-    Json(body): Json<Submission>,
-) -> Answer<Json<Data<Arc<InboxItem>>>> {
+async fn prompt(State(app): App, Ids(id): Ids<SessionId>, Json(body): Json<Submission>) -> Answer<Response> {
     let session = app.sessions.registry.open(&id).await?;
-    Ok(Json(Data { data: submit_prompt(app, session, body).await? }))
+    Ok(accepted(submit_prompt(app, session, body).await?).await)
 }
 
 async fn command(
@@ -123,10 +119,10 @@ async fn synthetic(
     State(app): App,
     Ids(id): Ids<SessionId>,
     Json(body): Json<Submission>,
-) -> Answer<Json<Data<Arc<InboxItem>>>> {
+) -> Answer<Response> {
     let session = app.sessions.registry.open(&id).await?;
     let (id, message, starts_run) = body.into_parts(Author::Synthetic);
-    let data = if let Some(shells) = stopped_shells(&message.payload)? {
+    let item = if let Some(shells) = stopped_shells(&message.payload)? {
         Arc::new(hold_stop_note(&app, session.id(), &shells, id, message).await?)
     } else if let Some(child) = jobs::stopped_subagent(&message.payload)? {
         let note = stop_note(&app, session.id(), &id, &message.payload).await?;
@@ -138,7 +134,12 @@ async fn synthetic(
         )
         .await?
     };
-    Ok(Json(Data { data }))
+    Ok(accepted(item).await)
+}
+
+async fn accepted(item: Arc<InboxItem>) -> Response {
+    let bytes = item.message.payload.bytes();
+    Json(Data { data: item }).of_size(bytes).await
 }
 
 /// The shells that a synthetic message says were stopped, if it is a stop note.
@@ -236,13 +237,15 @@ async fn compact(
     Ok(Json(Data { data: item }))
 }
 
-async fn inbox(State(app): App, Ids(id): Ids<SessionId>) -> Answer<Json<Data<Vec<Arc<InboxItem>>>>> {
+async fn inbox(State(app): App, Ids(id): Ids<SessionId>) -> Answer<Response> {
     app.sessions.registry.record(&id).await?;
     let messages = app.store.inbox(&id).await?.into_iter().filter_map(|(_, entry)| match entry {
         InboxEntry::Message(item) => Some(item),
         InboxEntry::Compaction(_) => None,
     });
-    Ok(Json(Data { data: messages.collect() }))
+    let data: Vec<_> = messages.collect();
+    let bytes = data.iter().map(|item| item.message.payload.bytes()).sum();
+    Ok(Json(Data { data }).of_size(bytes).await)
 }
 
 async fn take_back(State(app): App, Ids((session, id)): Ids<(SessionId, MessageId)>) -> Answer<StatusCode> {

@@ -73,10 +73,12 @@ impl Inbox {
         self.entries.iter().any(|waiting| waiting.starts_run || waiting.message().is_none())
     }
 
+    pub fn bytes(&self) -> usize {
+        self.entries.iter().filter_map(Waiting::message).map(|item| item.message.payload.bytes()).sum()
+    }
+
     pub fn ensure_room(&self) -> Result<(), Error> {
-        let messages = self.entries.iter().filter_map(Waiting::message);
-        let bytes: usize = messages.map(|item| item.message.payload.bytes()).sum();
-        if self.entries.len() >= MAX_ENTRIES || bytes > MAX_BYTES {
+        if self.entries.len() >= MAX_ENTRIES || self.bytes() > MAX_BYTES {
             return Err(Error::InboxFull { items: MAX_ENTRIES, bytes: MAX_BYTES });
         }
         Ok(())

@@ -69,6 +69,16 @@ pub enum Change {
     Delete,
 }
 
+impl Change {
+    /// The size of the message that it adds, if it adds one.
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Submit { item, .. } => item.message.payload.bytes(),
+            _ => 0,
+        }
+    }
+}
+
 /// A change to the session itself, which sends nothing to the model.
 #[derive(Clone, Debug)]
 pub enum Edit {

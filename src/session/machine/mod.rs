@@ -112,6 +112,10 @@ impl Conversation {
         self.delivery.inbox.message(id)
     }
 
+    pub fn inbox_bytes(&self) -> usize {
+        self.delivery.inbox.bytes()
+    }
+
     pub fn subagents(&self) -> impl Iterator<Item = &KnownSubagent> {
         self.subagents.list()
     }

@@ -109,21 +109,21 @@ impl Entry {
         if !line.trim_ascii_start().starts_with(b"{") {
             return Err(Rejection::NotAnObject);
         }
-        let Head { kind, execution_id: execution } = json::decode(line)?;
+        let Head { kind, execution_id: execution } = json::decode_request(line)?;
         if execution.len() > MAX_EXECUTION_ID_BYTES {
             return Err(Rejection::IdTooLong);
         }
         let event = match &*kind {
-            "ExecutionStarted" => Event::Started(json::decode(line)?),
-            "ExecutionFinished" => Event::Finished(json::decode(line)?),
-            "Stdout" | "Stderr" => Event::Progress(Progress::Output(json::decode(line)?)),
+            "ExecutionStarted" => Event::Started(json::decode_request(line)?),
+            "ExecutionFinished" => Event::Finished(json::decode_request(line)?),
+            "Stdout" | "Stderr" => Event::Progress(Progress::Output(json::decode_request(line)?)),
             "OutputTruncated" => Event::Progress(Progress::Truncated),
-            "PackageInstalled" => Event::Progress(Progress::Packages(json::decode(line)?)),
-            "ArtifactGenerated" => Event::Progress(Progress::Artifact(json::decode(line)?)),
-            "ProcessTelemetry" => Event::Progress(Progress::Telemetry(json::decode(line)?)),
+            "PackageInstalled" => Event::Progress(Progress::Packages(json::decode_request(line)?)),
+            "ArtifactGenerated" => Event::Progress(Progress::Artifact(json::decode_request(line)?)),
+            "ProcessTelemetry" => Event::Progress(Progress::Telemetry(json::decode_request(line)?)),
             _ => match misspelled(&kind) {
                 Some(meant) => return Err(Rejection::Misspelled { kind, meant }),
-                None => Event::Progress(Progress::Other(json::decode(line)?)),
+                None => Event::Progress(Progress::Other(json::decode_request(line)?)),
             },
         };
         Ok(Self { kind, execution, event })

@@ -4,6 +4,7 @@ use std::io;
 
 use tokio::sync::Semaphore;
 
+use crate::board;
 use crate::http::reply::Answer;
 use crate::log::{Pattern, PatternOptions};
 use crate::opencode::{ApiError, ShellId};
@@ -30,5 +31,5 @@ pub async fn compile(
 }
 
 pub fn unreadable(id: &ShellId, error: io::Error) -> ApiError {
-    ApiError::refused(format!("The log of {id} cannot be read: {error}")).with_code("unreadable-log")
+    board::Error::UnreadableLog { id: id.clone(), error }.into()
 }

@@ -94,7 +94,7 @@ async fn newest_named(app: &Services, name: &str, project: &Project) -> Answer<O
 async fn complete_id(app: &Services, part: &str) -> Answer<ShellId> {
     match &app.store.work_ids_like(part.to_owned(), MAX_CANDIDATES).await?[..] {
         [] => part.parse().map_err(|_| {
-            ApiError::refused(format!("No work has an id that starts or ends with {part}"))
+            ApiError::refused(format!("No work has this name, or an id that starts or ends with it: {part}"))
                 .with_code("no-match")
         }),
         [id] => Ok(id.clone()),
