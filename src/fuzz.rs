@@ -22,6 +22,8 @@ use crate::store::SessionQuery;
 use crate::work::Outcome;
 
 pub use crate::agent::codex::fuzz::{frames as codex_frames, session_file as codex_session_file};
+pub use crate::process::terminal::fuzz::output as terminal_output;
+pub use crate::source::omo::fuzz::manifest as omo_manifest;
 
 /// Takes the input's first bytes as numbers from 1 to 256, which choose sizes and limits.
 fn knobs<const N: usize>(data: &[u8]) -> ([usize; N], &[u8]) {

@@ -8,6 +8,7 @@ export interface ToolResult {
 
 export interface Context {
   cwd: string;
+  sessionManager?: { getSessionId(): string };
   ui: { select(title: string, options: string[], ...rest: unknown[]): Promise<string | undefined> };
 }
 

@@ -1,6 +1,7 @@
 // backroom's companion: the extension that it loads into the agent with `-e`.
 // In OmO and senpi it reports the agent's own background work. In pi, which has none, it provides some.
 import { remembered } from "./memory.mjs";
+import { agentChannel, subagentChannel } from "./omo/channel.mjs";
 import { joinOmo } from "./omo/index.mjs";
 import { joinPi } from "./pi/index.mjs";
 
@@ -9,7 +10,7 @@ import { joinPi } from "./pi/index.mjs";
  * @param {() => Promise<import("./hosts.js").PiPackage>} importPi
  */
 export default async function companion(host, importPi) {
-  // The agent's children have no use for the socket.
+  // The agent's children have no use for the socket. That they lack it also tells a subagent from the agent.
   const socket = remembered("socket", process.env.BACKROOM_SOCKET);
   delete process.env.BACKROOM_SOCKET;
 
@@ -22,6 +23,6 @@ export default async function companion(host, importPi) {
     },
   });
 
-  if ("rpc" in host) joinOmo(host);
+  if ("rpc" in host) joinOmo(host, (socket ? undefined : subagentChannel()) ?? agentChannel(host));
   else if (socket) joinPi(host, await importPi(), socket);
 }

@@ -61,8 +61,14 @@ pub struct Capabilities {
 pub trait Protocol: Send + 'static {
     type Frame: Send;
 
-    /// Work that the frame starts must be put on the board here, so that the session knows of it before it gets
-    /// the frame's events. A card can then carry its shell's marker.
+    /// Comes before `on_frame`, for a protocol that must read a file to understand a frame. The whole connection
+    /// waits for it, so it needs a short deadline.
+    fn before_frame(&mut self, _frame: &Self::Frame) -> impl Future<Output = ()> + Send {
+        async {}
+    }
+
+    /// Work that the frame starts must be on the board when this returns, so that the session knows of it before it
+    /// gets the frame's events. A card can then carry its shell's marker.
     fn on_frame(&mut self, frame: Self::Frame, events: &mut Vec<AgentEvent>);
 
     fn on_call(&mut self, call: Call, events: &mut Vec<AgentEvent>);
@@ -128,6 +134,7 @@ async fn serve<P: Protocol>(
             frame = output.next(), if permit.is_some() => match frame {
                 Some(frame) => {
                     frames_read += 1;
+                    protocol.before_frame(&frame).await;
                     protocol.on_frame(frame, &mut events);
                 }
                 None => break,

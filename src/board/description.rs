@@ -17,6 +17,8 @@ pub struct Item {
     pub id: ShellId,
     #[serde(rename = "sessionID")]
     pub session: Option<SessionId>,
+    /// The title of that session, if it is a subagent's. Only `GET /backroom/work` gives it.
+    pub subagent: Option<String>,
     pub kind: Kind,
     pub command: String,
     pub directory: String,
@@ -81,6 +83,7 @@ impl Item {
         Self {
             id: work.id.clone(),
             session: work.session.clone(),
+            subagent: None,
             kind: work.kind,
             command: work.command.clone(),
             directory: work.location.directory.clone(),

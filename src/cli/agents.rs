@@ -11,7 +11,7 @@ use crate::agent::{AgentName, Driver, Start};
 use crate::board::{Board, WorkObserver};
 use crate::session::OpenSessions;
 use crate::source::codex::CodexSource;
-use crate::source::omo::Watcher;
+use crate::source::omo::OmoSource;
 use crate::store::StateDir;
 
 struct Protocol {
@@ -100,7 +100,7 @@ fn pi_driver(program: Program, wiring: Wiring) -> Arc<dyn Driver> {
         companion: wiring.companion_socket.clone().map(|socket| Companion { socket }),
         source: Box::new(move |agent, start| {
             let (board, observer) = wiring.work_context(start);
-            Box::new(Watcher::new(agent, board, start.session.clone(), start.location.clone(), observer))
+            Box::new(OmoSource::new(agent, board, start, observer))
         }),
     })
 }

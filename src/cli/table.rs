@@ -10,19 +10,21 @@ use crate::board::Item;
 use crate::opencode::ShellStatus;
 use crate::util::Millis;
 
-const COLUMNS: usize = 11;
+const COLUMNS: usize = 12;
 const HEADINGS: [&str; COLUMNS] =
-    ["ID", "NAME", "KIND", "STATE", "TIME", "QUIET", "CPU", "MEM", "PORTS", "DIR", "COMMAND"];
+    ["ID", "NAME", "KIND", "STATE", "TIME", "QUIET", "CPU", "MEM", "PORTS", "SUBAGENT", "DIR", "COMMAND"];
 const NAME_COLUMN: usize = 1;
 const STATE_COLUMN: usize = 3;
-const DIRECTORY_COLUMN: usize = 9;
-const COMMAND_COLUMN: usize = 10;
+const SUBAGENT_COLUMN: usize = 9;
+const DIRECTORY_COLUMN: usize = 10;
+const COMMAND_COLUMN: usize = 11;
 const COLUMN_GAP: usize = 2;
 /// On a terminal, a longer directory is shown by its end.
 const MAX_DIRECTORY_COLUMNS: usize = 24;
 const MIN_DIRECTORY_COLUMNS: usize = 8;
 /// The random end of an id, which serves as the id.
 const SHORT_ID_CHARS: usize = 6;
+const MAX_SUBAGENT_COLUMNS: usize = 20;
 const MIN_COMMAND_COLUMNS: usize = 12;
 
 #[derive(Clone, Copy)]
@@ -39,12 +41,18 @@ impl Terminal {
     }
 }
 
-/// Directories under `home` are shown from `~`. The column of names is left out if no work has one.
+/// Directories under `home` are shown from `~`. The columns of names and of subagents are left out if they are empty.
 pub fn render(items: &[Item], now: Millis, home: Option<&Path>, terminal: Option<Terminal>) -> String {
     let mut rows = vec![HEADINGS.map(str::to_owned)];
     rows.extend(items.iter().map(|item| cells(item, now, home)));
     let has_names = items.iter().any(|item| item.details.name.is_some());
-    let padded: Vec<_> = (0..COMMAND_COLUMN).filter(|column| has_names || *column != NAME_COLUMN).collect();
+    let has_subagents = items.iter().any(|item| item.subagent.is_some());
+    let is_shown = |column: &usize| match *column {
+        NAME_COLUMN => has_names,
+        SUBAGENT_COLUMN => has_subagents,
+        _ => true,
+    };
+    let padded: Vec<_> = (0..COMMAND_COLUMN).filter(is_shown).collect();
     let mut widths: [usize; COLUMNS] =
         std::array::from_fn(|column| rows.iter().map(|row| row[column].width()).max().unwrap_or(0));
     if let Some(terminal) = terminal {
@@ -133,6 +141,7 @@ fn cells(item: &Item, now: Millis, home: Option<&Path>) -> [String; COLUMNS] {
         or_dash(item.usage.cpu_percent.map(|percent| format!("{percent:.0}%"))),
         or_dash(item.usage.memory_bytes.map(size)),
         or_dash(ports),
+        or_dash(item.subagent.as_deref().map(|title| keep_start(&printable(title), MAX_SUBAGENT_COLUMNS))),
         printable(&from_home(&item.directory, home)),
         printable(&(item.command.clone() + &products(item))),
     ]

@@ -84,10 +84,10 @@ pub(super) fn without_shared_daemons(all: HashSet<Process>, table: &Table) -> Ha
     &all - &table.with_descendants(shared)
 }
 
-/// Recognises OmO's task hosts and its language-server daemon.
+/// Recognises OmO's language-server daemon, and a host of sessions that is not one session's own task host.
 fn is_shared_daemon(arguments: &[String]) -> bool {
-    let has = |flag: &str| arguments.iter().any(|argument| argument == flag);
-    has("--internal-rpc-host-supervisor")
-        || has("--multi-session") && has("rpc")
+    let is_host = arguments.iter().any(|argument| argument == "--internal-rpc-host-supervisor");
+    let is_task_host = arguments.iter().any(|argument| argument.contains("/rpc/shards/"));
+    is_host && !is_task_host
         || matches!(arguments, [.., script, verb] if verb == "daemon" && script.contains("lsp-daemon"))
 }

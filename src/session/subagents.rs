@@ -74,13 +74,23 @@ impl Subagents {
 
     /// Returns when the subagent and its work are gone. Only then is the stop put in history and told to the model.
     pub(super) async fn stop(&self, child: &SessionHandle, link: SubagentLink) -> Result<(), Error> {
+        // The work goes first. An agent that ends it along with the subagent may leave its descendants running.
+        if let Err(error) = self.stop_work(child).await {
+            tracing::debug!("some of a subagent's work was not stopped before the subagent: {error}");
+        }
         let root = self.ask_root(&link, Request::StopSubagent(link.id.clone())).await?;
         let ended = tokio::time::timeout(STOP_TIMEOUT, child.wait_until(|status| !status.busy)).await;
         ended.map_err(|_| Error::SubagentStillRunning(child.id().clone()))?;
+        let remaining_work = self.stop_work(child).await;
+        root.act(Action::SubagentStopped(child.id().clone())).await?;
+        remaining_work
+    }
+
+    /// Stops the work of a subagent and of those beneath it.
+    async fn stop_work(&self, child: &SessionHandle) -> Result<(), Error> {
         let lineage = self.store.lineage(child.id()).await?;
         let works = self.board.running(|work| work.session.as_ref().is_some_and(|id| lineage.contains(id)));
         let stops = join_all(works.iter().map(|work| self.board.stop(&work.id, Stopper::User))).await;
-        root.act(Action::SubagentStopped(child.id().clone())).await?;
         Ok(stops.into_iter().collect::<Result<(), _>>()?)
     }
 
@@ -148,7 +158,12 @@ impl Follower {
         let child = match (self.sessions.find(&id).await?, was_active) {
             (Some(child), _) => child,
             // The person has deleted it, which is why it has stopped.
-            (None, Some(_)) => return Ok(()),
+            (None, Some(deleted)) => {
+                if subagent.state.is_active() {
+                    self.active.insert(id, (deleted, false));
+                }
+                return Ok(());
+            }
             (None, None) => self.create(root, id, &subagent).await?,
         };
         let record = child.query(|conversation| conversation.record().clone()).await?;

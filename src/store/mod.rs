@@ -29,7 +29,7 @@ pub use record::{
     AgentName, Checkpoint, InboxEntry, Instruction, Instructions, ResumeToken, RunSnapshots, SessionRecord,
     SubagentLink,
 };
-pub use run::{Health, Run, RunRecord, ServerName};
+pub use run::{Health, Run, RunRecord, SUBAGENT_SOCKET_EXTENSION, ServerName};
 pub use schema::inspect;
 pub use session_write::SessionWrite;
 pub use sessions::{Claim, Direction, SessionKey, SessionQuery, StoredSession};

@@ -58,6 +58,9 @@ impl RunRecord {
     }
 }
 
+/// An agent's socket for its subagents is `run/<server>.<number>.<this>`.
+pub const SUBAGENT_SOCKET_EXTENSION: &str = "sub";
+
 /// This server's files in `run/`. Dropping it removes them.
 pub struct Run {
     state: StateDir,
@@ -228,7 +231,10 @@ impl StateDir {
         let live = self.servers();
         let records =
             self.run_files("json").filter(|(_, pid)| live.iter().all(|live| live.pid.to_string() != *pid));
-        let others = self.run_files("sock").chain(self.run_files("lock"));
+        let of_agents = self
+            .run_files(SUBAGENT_SOCKET_EXTENSION)
+            .filter_map(|(path, stem)| Some((path, stem.rsplit_once('.')?.0.to_owned())));
+        let others = of_agents.chain(self.run_files("sock")).chain(self.run_files("lock"));
         for (path, _) in records.chain(others.filter(|(_, name)| !self.is_alive(&ServerName(name.clone())))) {
             let _ = fs::remove_file(path);
         }

@@ -11,14 +11,16 @@ const FORWARDED = [
   "goal_continuation_timer_state",
 ];
 
-/** @param {import("../hosts.js").Omo} omo */
-export function joinOmo(omo) {
+/** @param {import("../hosts.js").Omo} omo @param {import("./channel.mjs").Channel} channel */
+export function joinOmo(omo, channel) {
   /** @param {string} name @param {object} data */
-  const emit = (name, data) => guarded(() => omo.rpc.emit(name, data));
+  const emit = (name, data) => guarded(() => channel.emit(name, data));
   const runTool = toolRunner(omo);
-  const terminals = new Terminals(emit, runTool);
+  const terminals = new Terminals({ emit, unsentBytes: () => channel.unsentBytes() }, runTool);
 
-  omo.on("tool_call", (event) => guarded(() => terminals.callStarted(event)));
+  omo.on("tool_call", (event, context) =>
+    guarded(() => terminals.callStarted(event, context.sessionManager?.getSessionId())),
+  );
   omo.on("tool_result", (event) => guarded(() => terminals.callEnded(event)));
   omo.on("agent_end", () => guarded(() => terminals.callsEnded()));
   omo.on("session_shutdown", ({ reason }) => void (reason === "reload" || terminals.sessionEnded()));
@@ -37,13 +39,16 @@ export function joinOmo(omo) {
   /** @param {"peek" | "stop"} action @param {string} id */
   const cell = async (action, id) => ({ cells: (await runTool("eval", { action, cell_id: id })).details?.cells ?? [] });
 
-  omo.rpc.handle("backroom.hello", () => ({}));
-  omo.rpc.handle("backroom.terminal.screen", ({ id }) => terminals.screen(id));
-  omo.rpc.handle("backroom.terminal.stop", ({ id }) => terminals.stop(id));
-  omo.rpc.handle("backroom.terminal.input", ({ id, text }) => terminals.input(id, text));
-  omo.rpc.handle("backroom.cell.peek", ({ id }) => cell("peek", id));
-  omo.rpc.handle("backroom.cell.stop", ({ id }) => cell("stop", id));
-  omo.rpc.handle("backroom.note", ({ text }) => {
+  channel.handle("backroom.hello", () => ({}));
+  channel.handle("backroom.terminal.screen", ({ id }) => terminals.screen(id));
+  channel.handle("backroom.terminal.stop", ({ id }) => terminals.stop(id));
+  channel.handle("backroom.terminal.input", ({ id, text }) => terminals.input(id, text));
+  channel.handle("backroom.cell.peek", ({ id }) => cell("peek", id));
+  channel.handle("backroom.cell.stop", ({ id }) => cell("stop", id));
+  // OmO 4.19 takes no requests about its subagents, so the model's tools are used.
+  channel.handle("backroom.task.cancel", async (task) => (await runTool("task_cancel", task)).details);
+  channel.handle("backroom.task.send", async (message) => (await runTool("task_send", message)).details);
+  channel.handle("backroom.note", ({ text }) => {
     // With no `triggerTurn` this starts no turn, and still comes before the agent's own notice of the kill.
     omo.sendMessage({ customType: "backroom:note", content: text, display: false }, { deliverAs: "steer" });
     return {};

@@ -2,6 +2,10 @@
 //
 // The terminal manager keeps its sessions in a private Map. Listening to a session there gives all its output and
 // takes none away from the agent. If any of this stops fitting, `tap` returns nothing and callers use public calls.
+//
+// Each subagent that runs in the agent's process has a manager of its own, with the same ids. So a search accepts a
+// Map only on evidence that it is the agent's.
+import { AsyncLocalStorage } from "node:async_hooks";
 import { remembered } from "../memory.mjs";
 
 /**
@@ -12,7 +16,7 @@ import { remembered } from "../memory.mjs";
  * @property {number} totalChars
  * @property {Exit | null} exitResult
  * @property {object} session
- * @property {{ command?: string, args?: string[], cwd?: string }} [session.options]
+ * @property {{ command?: string, args?: string[], cwd?: string, env?: NodeJS.ProcessEnv }} [session.options]
  * @property {number} [session.pid]
  * @property {{ kill(signal: string): unknown, child?: { pid?: number } }} [session.backendHandle]
  * @property {(listener: () => void) => unknown} session.onExit
@@ -20,6 +24,10 @@ import { remembered } from "../memory.mjs";
  * @property {(text: string) => unknown} session.write
  */
 
+/** @typedef {(id: string, runtime: Runtime) => boolean} Search Says whether a session is certainly the agent's. */
+
+/** @type {Set<Search>} */
+const searches = remembered("searches", new Set());
 /** @type {{ table?: Map<string, Runtime>, restore?: () => void }} */
 const state = remembered("tap", {});
 
@@ -29,15 +37,58 @@ const isRuntime = (value) =>
   typeof value.fullOutput === "function" &&
   typeof value.session?.onExit === "function";
 
-/** Watches every Map until the manager's shows itself, or `stopSearching` is called. */
-export function search() {
-  if (state.table || state.restore) return;
+export const hasTable = () => Boolean(state.table);
+
+/**
+ * Looks for the session that a tool call is about to start.
+ * @param {string | undefined} command
+ * @param {string | undefined} sessionId The agent's. senpi puts it in a command's environment.
+ * @returns {() => void} Ends the search.
+ */
+export function searchByCommand(command, sessionId) {
+  return search((_, { session: { options } }) => {
+    const owner = options?.env?.PI_SESSION_ID;
+    const isAnothers = Boolean(owner && sessionId && owner !== sessionId);
+    return command !== undefined && options?.args?.at(-1) === command && !isAnothers;
+  });
+}
+
+/**
+ * Looks for the session with this id while `lookUp` makes the agent's manager get it. What others do is ignored.
+ * @param {string} id @param {() => Promise<unknown>} lookUp
+ */
+export async function searchDuring(id, lookUp) {
+  const inLookUp = new AsyncLocalStorage();
+  const endSearch = search((found) => found === id && inLookUp.getStore() === true);
+  try {
+    await inLookUp.run(true, lookUp);
+  } finally {
+    endSearch();
+    inLookUp.disable();
+  }
+}
+
+/** @param {Search} isOurs */
+function search(isOurs) {
+  if (!state.table) {
+    searches.add(isOurs);
+    if (!state.restore) watchMaps();
+  }
+  return () => {
+    searches.delete(isOurs);
+    if (searches.size === 0) stopSearching();
+  };
+}
+
+/** Watches every Map until the manager's shows itself, or no search is left. */
+function watchMaps() {
   const { get, set } = Map.prototype;
   state.restore = () => Object.assign(Map.prototype, { get, set });
   /** @param {Map<any, any>} map @param {unknown} key @param {unknown} value */
   const inspect = (map, key, value) => {
     try {
       if (typeof key !== "string" || !isRuntime(value)) return;
+      if (![...searches].some((isOurs) => isOurs(key, value))) return;
     } catch {
       return;
     }
@@ -55,7 +106,8 @@ export function search() {
   };
 }
 
-export function stopSearching() {
+function stopSearching() {
+  searches.clear();
   state.restore?.();
   state.restore = undefined;
 }

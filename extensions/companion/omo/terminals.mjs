@@ -6,7 +6,7 @@ import * as internals from "./tap.mjs";
 /** Output is gathered for this long, or up to this size, before it is sent. */
 const GATHER_MS = 30;
 const GATHER_CHARS = 256 * 1024;
-/** While more than this waits in our pipe to the server, output is dropped and counted. */
+/** While more than this waits in our channel to the server, output is dropped and counted. */
 const MAX_UNSENT_BYTES = 32 * 1024 * 1024;
 const ROOT_RETRY_MS = 200;
 const ROOT_TRIES = 25;
@@ -15,50 +15,53 @@ const FORCE_AFTER_MS = 3000;
 
 /** @typedef {"terminal" | "monitor"} Kind */
 
-/** @type {{ announced: Set<string>, emit?: (name: string, data: object) => void }} */
+/** @typedef {Omit<import("./channel.mjs").Channel, "handle">} Outlet */
+
+/** @type {{ announced: Set<string>, outlet?: Outlet }} */
 const state = remembered("terminals", { announced: new Set() });
 
 export class Terminals {
-  /** The `bash` and `monitor` calls in flight. @type {Set<string>} */
-  #calls = new Set();
+  /** The `bash` and `monitor` calls in flight, each with a way to end its search. @type {Map<string, () => void>} */
+  #calls = new Map();
   /** Sessions that the agent lists and that we could not tap yet. @type {Map<string, Kind>} */
   #untapped = new Map();
   #runTool;
 
   /**
-   * @param {(name: string, data: object) => void} emit
+   * @param {Outlet} outlet
    * @param {ReturnType<typeof import("./tools.mjs").toolRunner>} runTool
    */
-  constructor(emit, runTool) {
-    state.emit = emit;
+  constructor(outlet, runTool) {
+    state.outlet = outlet;
     this.#runTool = runTool;
   }
 
-  /** @param {import("../hosts.js").ToolEvent} event */
-  callStarted({ toolName, toolCallId }) {
+  /** @param {import("../hosts.js").ToolEvent} event @param {string | undefined} sessionId */
+  callStarted({ toolName, toolCallId, input }, sessionId) {
     if (toolName !== "bash" && toolName !== "monitor") return;
-    this.#calls.add(toolCallId);
-    internals.search();
+    this.#calls.get(toolCallId)?.();
+    this.#calls.set(toolCallId, internals.searchByCommand(input.command, sessionId));
   }
 
   /** @param {import("../hosts.js").ToolEvent} event */
   callEnded({ toolName, toolCallId, input, details }) {
+    this.#calls.get(toolCallId)?.();
     if (!this.#calls.delete(toolCallId)) return;
     if (details?.bash_id && (details.background || details.monitor)) {
       const { command, description, filter } = input;
-      this.#announce(details.bash_id, toolName === "monitor" ? "monitor" : "terminal", {
-        command,
-        description,
-        filter,
-      });
+      const [id, known] = [details.bash_id, { command, description, filter }];
+      const kind = toolName === "monitor" ? "monitor" : "terminal";
+      // Another extension may have changed the command, which the search then did not recognise.
+      if (command === undefined || internals.hasTable()) this.#announce(id, kind, known);
+      else void this.#seek(id, kind, known);
     }
     if (this.#calls.size === 0) this.callsEnded();
   }
 
   /** A call that was denied gives no result, so this is also called at the end of each run. */
   callsEnded() {
+    for (const endSearch of this.#calls.values()) endSearch();
     this.#calls.clear();
-    internals.stopSearching();
     for (const [id, kind] of this.#untapped) void this.#seek(id, kind);
   }
 
@@ -106,13 +109,12 @@ export class Terminals {
 
   /**
    * For a session that no call of ours saw start, such as a restored monitor. One view makes the manager look it up.
-   * @param {string} id @param {Kind} kind
+   * @param {string} id @param {Kind} kind @param {object} [known]
    */
-  async #seek(id, kind) {
-    internals.search();
-    await this.screen(id).catch(() => {});
-    if (this.#calls.size === 0) internals.stopSearching();
-    if (!state.announced.has(id)) this.#announce(id, kind, {});
+  async #seek(id, kind, known) {
+    this.#untapped.delete(id);
+    await internals.searchDuring(id, () => this.screen(id)).catch(() => {});
+    if (known || !state.announced.has(id)) this.#announce(id, kind, known ?? {});
   }
 
   /** The server adds up what it hears, so this may be said again with more. @param {string} id @param {Kind} kind @param {object} known */
@@ -123,7 +125,7 @@ export class Terminals {
     state.announced.add(id);
     const say = (/** @type {number | undefined} */ pid) => {
       const tapped = tap && { command: tap.command, cwd: tap.cwd, shell: tap.shell };
-      state.emit?.("backroom.terminal.started", { id, kind, tapped: Boolean(tap), pid, ...tapped, ...known });
+      state.outlet?.emit("backroom.terminal.started", { id, kind, tapped: Boolean(tap), pid, ...tapped, ...known });
     };
     if (!tap || !isNew) return say(undefined);
 
@@ -145,12 +147,12 @@ function relay(id, tap) {
   const send = () => {
     clearTimeout(timer);
     timer = undefined;
-    if (gathered.text || gathered.dropped) state.emit?.("backroom.terminal.output", { id, ...gathered });
+    if (gathered.text || gathered.dropped) state.outlet?.emit("backroom.terminal.output", { id, ...gathered });
     gathered = { text: "", dropped: 0 };
   };
   tap.listen(
     (text, dropped) => {
-      if (process.stdout.writableLength > MAX_UNSENT_BYTES) {
+      if ((state.outlet?.unsentBytes() ?? 0) > MAX_UNSENT_BYTES) {
         gathered = { text: "", dropped: gathered.dropped + gathered.text.length + dropped + text.length };
       } else gathered = { text: gathered.text + text, dropped: gathered.dropped + dropped };
       if (gathered.text.length >= GATHER_CHARS) send();
@@ -159,7 +161,7 @@ function relay(id, tap) {
     ({ exitCode, signal, cancelled, timedOut }) => {
       send();
       const exit = { exitCode, signal, cancelled: Boolean(cancelled), timedOut: Boolean(timedOut) };
-      state.emit?.("backroom.terminal.exited", { id, ...exit });
+      state.outlet?.emit("backroom.terminal.exited", { id, ...exit });
     },
   );
 }

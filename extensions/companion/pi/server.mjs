@@ -1,19 +1,14 @@
 // The server's work routes, over its Unix socket.
 import { once } from "node:events";
-import { openSync } from "node:fs";
 import http from "node:http";
-import path from "node:path";
-
-/** The longest path that fits in a socket address on every platform. */
-const MAX_SOCKET_PATH = 103;
+import { reachablePath } from "../socket-path.mjs";
 
 export class Server {
   #socketPath;
 
   /** @param {string} socket */
   constructor(socket) {
-    const fits = Buffer.byteLength(socket) <= MAX_SOCKET_PATH || process.platform !== "linux";
-    this.#socketPath = fits ? socket : `/proc/self/fd/${openSync(path.dirname(socket), "r")}/${path.basename(socket)}`;
+    this.#socketPath = reachablePath(socket);
   }
 
   /** @param {string} route Under `/backroom/work`. @param {AbortSignal} [signal] @returns {Promise<any>} */

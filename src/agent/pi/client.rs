@@ -5,7 +5,7 @@ use std::process::Command as ProcessCommand;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
-use super::commands::{Command, DialogReply, Extension, Image};
+use super::commands::{Command, DialogReply, Extension, Image, Numbered};
 use super::wire::{self, Event, Offers, Response};
 use crate::agent::process::{AgentProcess, Output, Program};
 use crate::agent::replies::{self, Replies};
@@ -42,13 +42,6 @@ pub struct Agent {
 pub enum Host {
     Omo,
     Pi,
-}
-
-#[derive(Serialize)]
-struct Numbered<'a> {
-    id: &'a str,
-    #[serde(flatten)]
-    command: &'a Command<'a>,
 }
 
 impl Agent {
@@ -219,12 +212,7 @@ impl Agent {
 
     async fn call_as<T: DeserializeOwned>(&self, id: &str, command: Command<'_>) -> Result<T, Error> {
         let numbered = Numbered { id, command: &command };
-        match self.replies.call(id, command.timeout(), self.process.write(&numbered)).await? {
-            Response { success: true, data, .. } => {
-                T::deserialize(data).map_err(|error| Error::Malformed(error.to_string()))
-            }
-            Response { error, .. } => Err(Error::Refused(error)),
-        }
+        self.replies.call(id, command.timeout(), self.process.write(&numbered)).await?.into_result()
     }
 
     /// The entry at which the context ends.

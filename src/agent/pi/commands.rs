@@ -69,6 +69,14 @@ pub enum Command<'a> {
     },
 }
 
+/// A command with the id that its answer repeats.
+#[derive(Serialize)]
+pub struct Numbered<'a> {
+    pub id: &'a str,
+    #[serde(flatten)]
+    pub command: &'a Command<'a>,
+}
+
 /// What extensions answer inside OmO and senpi. The `backroom.` names are the companion's.
 #[derive(Serialize)]
 #[serde(tag = "name", content = "data")]
@@ -79,6 +87,12 @@ pub enum Extension<'a> {
     CancelTask { task_id: &'a str },
     #[serde(rename = "omo.task.send")]
     SendToTask { to: &'a str, message: &'a str },
+    #[serde(rename = "omo.task.list")]
+    ListTasks { parent_session_id: &'a str },
+    #[serde(rename = "backroom.task.cancel")]
+    CancelTaskByTool { task_id: &'a str },
+    #[serde(rename = "backroom.task.send")]
+    SendToTaskByTool { to: &'a str, message: &'a str },
     #[serde(rename = "backroom.hello")]
     Hello {},
     #[serde(rename = "backroom.note")]

@@ -15,7 +15,7 @@ use super::dialogs::Dialogs;
 use super::files::{self, Cut, Resume};
 use super::prompts::{Echo, Prompts};
 use super::steps::Steps;
-use super::tasks::{self, Tasks};
+use super::tasks::{self, Tasks, WorkAccess};
 use super::wake_sources::WakeSourceTracker;
 use super::wire::{self, Dialog, Event, Message, Method, State};
 use crate::agent::connection::{Call, Protocol, Reply};
@@ -33,13 +33,17 @@ const CONTINUE: &str =
 /// Lists the background work of one agent process.
 #[async_trait]
 pub trait WorkSource: Send {
-    fn observe(&mut self, event: &Event);
+    /// It may wait briefly for a file.
+    async fn observe(&mut self, event: &Event);
+
+    /// Lists the work of the subagent with this id too. It may be called again for the same subagent.
+    fn watch_subagent(&mut self, id: &str, access: WorkAccess);
 
     /// Waits for the next thing to do, and does it. It must be safe to cancel.
     async fn step(&mut self);
 
     /// The agent is gone, and so is all that it started.
-    fn finish(self: Box<Self>, outcome: &Outcome);
+    async fn finish(self: Box<Self>, outcome: &Outcome);
 }
 
 pub struct Conversation {
@@ -87,6 +91,8 @@ enum Finished {
         idle: bool,
     },
     QueueCleared(Result<(), Error>),
+    /// The call has answered its request itself, and may have changed a subagent.
+    TaskRequest,
     /// The call has answered its request itself.
     Other,
 }
@@ -94,11 +100,16 @@ enum Finished {
 impl Protocol for Conversation {
     type Frame = Event;
 
+    async fn before_frame(&mut self, event: &Event) {
+        if !self.is_echo(event) {
+            self.source.observe(event).await;
+        }
+    }
+
     fn on_frame(&mut self, event: Event, events: &mut Vec<AgentEvent>) {
         self.frames += 1;
-        if !self.is_echo(&event) {
-            self.source.observe(&event);
-        }
+        self.tasks.observe(&event);
+        self.report_subagents(events);
         events.extend(self.wake_sources.observe(&event).map(AgentEvent::WakeSources));
         if let Event::MessageEnd { message: Message::Custom { content, timestamp, .. } } = &event {
             self.prompts.mark_note_entered(&content.text());
@@ -121,7 +132,6 @@ impl Protocol for Conversation {
             }
             Event::ExtensionUiRequest(dialog) => self.on_dialog(*dialog, events),
             Event::QuestionResolved { id } => events.push(AgentEvent::AskWithdrawn(id)),
-            Event::Extension { name, data } if name == "omo.task.updated" => self.tasks.update(&data, events),
             event => events.extend(self.steps.translate(event).into_iter().map(AgentEvent::Content)),
         }
     }
@@ -159,9 +169,11 @@ impl Protocol for Conversation {
             // pi's commands run in backroom, so the session moves them itself.
             Request::MoveToBackground => self.answer(reply, async { Ok(()) }),
             Request::FireGoal => self.answer(reply, fire_goal(agent)),
-            Request::StopSubagent(id) => self.answer(reply, async move { tasks::cancel(&agent, &id).await }),
+            Request::StopSubagent(id) => {
+                self.answer_about_task(reply, async move { tasks::cancel(&agent, &id).await });
+            }
             Request::SendToSubagent { id, text } => {
-                self.answer(reply, async move { tasks::send(&agent, &id, &text).await });
+                self.answer_about_task(reply, async move { tasks::send(&agent, &id, &text).await });
             }
         }
     }
@@ -169,27 +181,22 @@ impl Protocol for Conversation {
     async fn step(&mut self, events: &mut Vec<AgentEvent>) {
         tokio::select! {
             () = self.source.step() => {}
-            () = self.tasks.step(events) => {}
+            () = self.tasks.step() => self.report_subagents(events),
             Some(Ok(finished)) = self.calls.join_next() => self.on_finished(finished, events),
             () = sleep_until(self.probe_at) => self.probe(),
         }
     }
 
     async fn finish(self, outcome: Outcome) {
-        self.source.finish(&outcome);
+        self.source.finish(&outcome).await;
     }
 }
 
 impl Conversation {
-    pub fn new(
-        agent: Arc<Agent>,
-        source: Box<dyn WorkSource>,
-        resume: Option<Resume>,
-        directory: String,
-    ) -> Self {
+    pub fn new(agent: Arc<Agent>, source: Box<dyn WorkSource>, resume: Option<Resume>, tasks: Tasks) -> Self {
         Self {
             model: current_model(&agent.state),
-            tasks: Tasks::new(&directory, resume.as_ref().map(|resume| &*resume.file)),
+            tasks,
             agent,
             source,
             resume,
@@ -212,8 +219,26 @@ impl Conversation {
         });
     }
 
+    fn answer_about_task(
+        &mut self,
+        reply: Reply,
+        call: impl Future<Output = Result<(), Error>> + Send + 'static,
+    ) {
+        self.calls.spawn(async move {
+            let _ = reply.send(call.await);
+            Finished::TaskRequest
+        });
+    }
+
+    fn report_subagents(&mut self, events: &mut Vec<AgentEvent>) {
+        for (id, access) in self.tasks.report(events) {
+            self.source.watch_subagent(&id, access);
+        }
+    }
+
     fn prompt(&mut self, Prompt { id, text, images, model, .. }: Prompt, reply: Reply) {
-        let is_new = self.prompts.add(&id, &text);
+        let text = Arc::new(text);
+        let is_new = self.prompts.add(&id, text.clone());
         let needs_run = self.run == Run::Idle;
         let (agent, current) = (self.agent.clone(), self.model.clone());
         self.calls.spawn(async move {
@@ -258,6 +283,7 @@ impl Conversation {
             Finished::QueueCleared(Err(_)) => {
                 events.extend(self.prompts.strand_waiting().into_iter().map(AgentEvent::Returned));
             }
+            Finished::TaskRequest => self.tasks.refresh(),
             Finished::Other => {}
         }
     }
@@ -306,7 +332,8 @@ impl Conversation {
             Echo::Prompt(id) => events.push(AgentEvent::Accepted { id, checkpoint }),
             // The model has it although the session took it back, so history must show it.
             Echo::Stranded(id) => {
-                let payload = Payload { text, files: content.images(), ..Payload::default() };
+                let payload =
+                    Payload { text: text.into_owned(), files: content.images(), ..Payload::default() };
                 events.push(AgentEvent::AcceptedAfterAll { id, payload, checkpoint });
             }
             Echo::Other => self.offer_checkpoint(cut, events),

@@ -1,6 +1,7 @@
 //! Starts an OmO, senpi or pi for each purpose: a session, the catalog, a fork, generated text or a diagnosis.
 
 use std::path::{Path, PathBuf};
+use std::process::Command as ProcessCommand;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -11,6 +12,7 @@ use super::commands::Command;
 use super::conversation::{Conversation, WorkSource};
 use super::files::{self, Cut, Resume};
 use super::replay::PiSessionFiles;
+use super::tasks::{Listener, Tasks, isolate};
 use super::wire::{Content, Event, Message, Offers, StopReason};
 use super::{catalog, companion};
 use crate::agent::jsonl::unreadable;
@@ -48,7 +50,9 @@ impl Driver for PiDriver {
         let earlier = start.resume.as_ref().and_then(Resume::decode);
         let earlier_file = earlier.as_ref().map(|earlier| directory.join(&earlier.file));
         let found = find_file(earlier_file.as_deref(), earlier_file.as_deref()).await;
-        let (mut agent, mut output) = self.start_for_session(&start, found.as_deref()).await?;
+        let listener = self.listen_for_subagents();
+        let command = self.session_command(&start, found.as_deref(), listener.as_ref())?;
+        let (mut agent, mut output) = Agent::start(&self.program, command).await?;
         let mut resumed = found.is_some();
         // The folder of sessions may have moved. Only a running agent knows where it is now.
         if !resumed
@@ -57,7 +61,8 @@ impl Driver for PiDriver {
         {
             drop(agent);
             output.exit().await;
-            (agent, output) = self.start_for_session(&start, Some(&moved)).await?;
+            let command = self.session_command(&start, Some(&moved), listener.as_ref())?;
+            (agent, output) = Agent::start(&self.program, command).await?;
             resumed = true;
         }
         let lost = earlier.filter(|earlier| earlier.written && !resumed);
@@ -75,16 +80,16 @@ impl Driver for PiDriver {
             process: agent.root().await.map(|process| process.identity()),
             lost_context: lost.map(|lost| format!("its session file {} is gone", lost.file)),
         };
+        let tasks = Tasks::open(&agent, &start.location.directory, listener, resumed).await;
         let agent = Arc::new(agent);
         let source = (self.source)(agent.clone(), &start);
-        let conversation = Conversation::new(agent, source, resume, start.location.directory);
+        let conversation = Conversation::new(agent, source, resume, tasks);
         Ok(Connection::open(conversation, output, started))
     }
 
     async fn catalog(&self, directory: &str) -> Result<Catalogs, Error> {
         // An agent that is never prompted leaves no session behind.
-        let (agent, output) = Agent::start(&self.program, self.program.command(directory, None)?).await?;
-        tokio::spawn(output.exit());
+        let agent = self.start_for_questions(self.program.command(directory, None)?, directory).await?;
         catalog::ask(&agent, directory).await
     }
 
@@ -97,6 +102,7 @@ impl Driver for PiDriver {
         };
         let mut command = self.program.command(&fork.directory, None)?;
         command.arg("--fork").arg(copy);
+        let _settings = isolate(&self.program, &mut command, &fork.directory).await?;
         let (agent, output) = Agent::start(&self.program, command).await?;
         let file = file_of(&agent, Path::new(&fork.directory));
         drop(agent);
@@ -115,6 +121,7 @@ impl Driver for PiDriver {
             Some((scratch, copy)) => command.arg("--fork").arg(copy).arg("--session-dir").arg(scratch.path()),
             None => command.arg("--no-session"),
         };
+        let _settings = isolate(&self.program, &mut command, &generate.directory).await?;
         let (agent, mut output) = Agent::start(&self.program, command).await?;
         let prompt = async {
             if let Some(model) = &generate.model {
@@ -135,15 +142,16 @@ impl Driver for PiDriver {
     async fn diagnose(&self, directory: &str) -> Vec<(&'static str, Finding)> {
         let location = Location { directory: directory.to_owned() };
         let start = Start { session: SessionId::mint(), location, resume: None };
-        let (agent, output) = match self.start_for_session(&start, None).await {
-            Ok(started) => started,
+        let started =
+            async { self.start_for_questions(self.session_command(&start, None, None)?, directory).await };
+        let agent = match started.await {
+            Ok(agent) => agent,
             Err(error) => {
                 let fix = "Run it in a terminal to see why, or set BACKROOM_AGENT. \
                            To install pi: npm install -g @earendil-works/pi-coding-agent";
                 return vec![("agent", Finding::fault(error, fix))];
             }
         };
-        tokio::spawn(output.exit());
         let name = &self.program.name.program;
         let models = agent.call::<Offers>(Command::GetAvailableModels).await.unwrap_or_default().models;
         let models = match models.len() {
@@ -173,11 +181,35 @@ impl Driver for PiDriver {
 }
 
 impl PiDriver {
-    async fn start_for_session(
+    /// Starts an agent whose events nobody reads. It ends when it is dropped.
+    async fn start_for_questions(
+        &self,
+        mut command: ProcessCommand,
+        directory: &str,
+    ) -> Result<Agent, Error> {
+        let settings = isolate(&self.program, &mut command, directory).await?;
+        let (agent, output) = Agent::start(&self.program, command).await?;
+        tokio::spawn(async move {
+            output.exit().await;
+            drop(settings);
+        });
+        Ok(agent)
+    }
+
+    /// Without this socket the agent still runs, and its subagents' work is known from their manifests only.
+    fn listen_for_subagents(&self) -> Option<Listener> {
+        let bound = Listener::bind(&self.companion.as_ref()?.socket);
+        bound
+            .inspect_err(|error| tracing::warn!("could not make a socket for the agent's subagents: {error}"))
+            .ok()
+    }
+
+    fn session_command(
         &self,
         start: &Start,
         file: Option<&Path>,
-    ) -> Result<(Agent, Output<Event>), Error> {
+        listener: Option<&Listener>,
+    ) -> Result<ProcessCommand, Error> {
         let mut command = self.program.command(&start.location.directory, Some(&start.session))?;
         if let Some(file) = file {
             command.arg("--session").arg(file);
@@ -188,7 +220,11 @@ impl PiDriver {
             })?;
             command.arg("-e").arg(entry).env("BACKROOM_SOCKET", socket);
         }
-        Agent::start(&self.program, command).await
+        match listener {
+            Some(listener) => command.env("BACKROOM_SUBAGENT_SOCKET", listener.path()),
+            None => command.env_remove("BACKROOM_SUBAGENT_SOCKET"),
+        };
+        Ok(command)
     }
 
     /// Copies a session file, up to the cut, into a folder that is removed when it is dropped.
@@ -238,7 +274,7 @@ async fn read_answer(output: &mut Output<Event>) -> Result<Generated, Error> {
                     _ => Ok(Generated {
                         tokens: reply.usage.tokens(),
                         cost: reply.usage.cost.total,
-                        text: Content::Blocks(reply.content).text(),
+                        text: Content::Blocks(reply.content).text().into_owned(),
                     }),
                 };
             }

@@ -25,5 +25,6 @@ pub use conversation::WorkSource;
 pub use driver::{Companion, PiDriver};
 #[cfg(fuzzing)]
 pub use replay::PiSessionFiles;
+pub use tasks::{Caller, Channel, SessionFile, WorkAccess};
 
 pub use super::Error;

@@ -4,6 +4,7 @@
 //! by their text.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use crate::opencode::MessageId;
 
@@ -19,7 +20,8 @@ pub struct Prompts {
 
 struct Sent {
     id: MessageId,
-    text: String,
+    /// It may be large, so it is shared with the call that sends it.
+    text: Arc<String>,
     /// The session has it back in its inbox, but the agent could not be made to give it up.
     stranded: bool,
 }
@@ -46,14 +48,14 @@ pub fn is_notice(text: &str) -> bool {
 
 impl Prompts {
     /// Returns false if the agent still has this prompt in its queue, so that it must not be sent again.
-    pub fn add(&mut self, id: &MessageId, text: &str) -> bool {
+    pub fn add(&mut self, id: &MessageId, text: Arc<String>) -> bool {
         match self.sent.iter_mut().find(|sent| sent.id == *id) {
             Some(sent) => {
                 sent.stranded = false;
                 false
             }
             None => {
-                self.sent.push(Sent { id: id.clone(), text: text.to_owned(), stranded: false });
+                self.sent.push(Sent { id: id.clone(), text, stranded: false });
                 true
             }
         }
@@ -78,12 +80,12 @@ impl Prompts {
 
     /// Whether these are words that we gave the agent.
     pub fn is_ours(&self, text: &str) -> bool {
-        self.sent.iter().any(|sent| sent.text == text) || self.notes.iter().any(|note| note.text == text)
+        self.sent.iter().any(|sent| *sent.text == text) || self.notes.iter().any(|note| note.text == text)
     }
 
     /// A user message has entered the context.
     pub fn match_echo(&mut self, text: &str) -> Echo {
-        let place = match self.sent.iter().position(|sent| sent.text == text) {
+        let place = match self.sent.iter().position(|sent| *sent.text == text) {
             Some(place) => place,
             None if self.mark_note_entered(text) || is_notice(text) || self.sent.is_empty() => {
                 return Echo::Other;
@@ -141,8 +143,8 @@ mod tests {
     fn an_expanded_template_is_taken_for_the_oldest_prompt_and_a_note_is_not() {
         let [first, second]: [MessageId; 2] = ["msg_1", "msg_2"].map(|id| id.parse().unwrap());
         let mut prompts = Prompts::default();
-        prompts.add(&first, "/greet you");
-        prompts.add(&second, "and then");
+        prompts.add(&first, Arc::new("/greet you".to_owned()));
+        prompts.add(&second, Arc::new("and then".to_owned()));
         prompts.add_note("The user stopped it.");
         assert_eq!(prompts.match_echo("The user stopped it."), Echo::Other);
         assert_eq!(prompts.match_echo("<system-reminder>It ended.</system-reminder>"), Echo::Other);
@@ -155,10 +157,10 @@ mod tests {
     fn a_prompt_that_stayed_in_the_agents_queue_is_not_sent_twice() {
         let id: MessageId = "msg_1".parse().unwrap();
         let mut prompts = Prompts::default();
-        assert!(prompts.add(&id, "queued"));
+        assert!(prompts.add(&id, Arc::new("queued".to_owned())));
         assert_eq!(prompts.strand_waiting(), std::slice::from_ref(&id));
         assert!(!prompts.any_waiting());
-        assert!(!prompts.add(&id, "queued"));
+        assert!(!prompts.add(&id, Arc::new("queued".to_owned())));
         assert_eq!(prompts.match_echo("queued"), Echo::Prompt(id));
     }
 }

@@ -121,10 +121,12 @@ fn replay(entry: Entry, steps: &mut Steps) -> Vec<Content> {
             if is_notice(&text) {
                 return Vec::from_iter(checkpoint.map(Content::Checkpoint));
             }
-            let payload = Payload { text, files: content.images(), ..Payload::default() };
+            let payload = Payload { text: text.into_owned(), files: content.images(), ..Payload::default() };
             vec![Content::Prompt { payload, checkpoint }]
         }
         EntryBody::Message { message: Message::ToolResult { tool_call_id, result } } => {
+            // In a file that is followed while it grows, an earlier read may have had the call.
+            steps.assume_call(&tool_call_id);
             Vec::from_iter(steps.end_tool(tool_call_id, result, false))
         }
         EntryBody::Message { message: Message::BashExecution { command, output, exit_code } } => {

@@ -76,10 +76,15 @@ impl Steps {
         vec![content]
     }
 
+    /// Takes a call as open, although its start was not seen.
+    pub fn assume_call(&mut self, id: &str) {
+        self.calls.entry(id.to_owned()).or_insert(tools::Call::Other);
+    }
+
     pub fn end_tool(&mut self, id: String, result: wire::ToolResult, is_error: bool) -> Option<Content> {
         let call = self.calls.remove(&id)?;
         let result = ToolResult {
-            text: result.content.text(),
+            text: result.content.text().into_owned(),
             failed: is_error || result.is_error,
             metadata: call.metadata(&result.details),
             input: call.revised_input(&result.details),

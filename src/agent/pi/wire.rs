@@ -1,8 +1,12 @@
 //! What OmO, senpi and pi write in RPC mode, as typed values. Unknown fields are ignored.
 
+use std::borrow::Cow;
+
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use crate::agent::Error;
 use crate::json::{Object, lenient};
 use crate::opencode::{Attachment, FileSource};
 use crate::opencode::{Cache, Tokens};
@@ -92,6 +96,14 @@ pub struct Response {
 }
 
 impl Response {
+    pub fn into_result<T: DeserializeOwned>(self) -> Result<T, Error> {
+        if self.success {
+            T::deserialize(self.data).map_err(|error| Error::Malformed(error.to_string()))
+        } else {
+            Err(Error::Refused(self.error))
+        }
+    }
+
     pub fn is_handled(&self) -> bool {
         self.success && self.data["disposition"] == "handled" && self.data["heldAsNotice"] != true
     }
@@ -268,14 +280,18 @@ impl Content {
         blocks.into_iter().filter_map(image).collect()
     }
 
-    pub fn text(&self) -> String {
-        let text = |block: &Block| match block {
-            Block::Text { text } => Some(text.clone()),
-            _ => None,
+    pub fn text(&self) -> Cow<'_, str> {
+        let blocks = match self {
+            Self::Text(text) => return text.into(),
+            Self::Blocks(blocks) => blocks,
         };
-        match self {
-            Self::Text(text) => text.clone(),
-            Self::Blocks(blocks) => blocks.iter().filter_map(text).collect::<Vec<_>>().join("\n"),
+        let texts = blocks.iter().filter_map(|block| match block {
+            Block::Text { text } => Some(text.as_str()),
+            _ => None,
+        });
+        match texts.collect::<Vec<_>>()[..] {
+            [only] => only.into(),
+            ref several => several.join("\n").into(),
         }
     }
 }

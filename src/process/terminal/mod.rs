@@ -9,6 +9,8 @@
 mod attach;
 mod client;
 mod escapes;
+#[cfg(fuzzing)]
+pub mod fuzz;
 mod host;
 mod keys;
 mod own;

@@ -70,6 +70,8 @@ impl Child {
             link.ended = has_ended;
         }
         let failure = match subagent.state {
+            // The steps of a transcript file add their own costs as they are read.
+            SubagentState::Pending | SubagentState::Running if transcript.record().resume.is_some() => return,
             SubagentState::Pending | SubagentState::Running => return set_cost(transcript, subagent.cost),
             SubagentState::Paused | SubagentState::Completed => None,
             SubagentState::Cancelled => Some(Failure::aborted("Cancelled")),

@@ -56,6 +56,8 @@ pub enum List {
 /// Where a piece's output comes from, worst first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Eq, Ord)]
 pub enum Feed {
+    /// Only a manifest tells of it.
+    Nothing,
     #[default]
     Notices,
     /// Polled: a cell's tail, or a terminal's screen.

@@ -142,6 +142,19 @@ impl Tracker {
         });
     }
 
+    /// The process that reported the work has ended, so nothing more will be heard of any piece.
+    pub fn lose_reporter(&mut self) {
+        for piece in self.tracked.values_mut() {
+            let own = piece.reported.take().map(|reported| reported.outcome);
+            piece.reported =
+                Some(ReportedEnding { outcome: own.unwrap_or(Outcome::AgentExit), from: Some(Feed::Tap) });
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.tracked.is_empty()
+    }
+
     pub fn abandon_stop(&mut self, id: &str) {
         self.with(id, |piece| piece.stop = None);
     }
@@ -365,6 +378,9 @@ impl Tracked {
     fn provenance(&self) -> Option<&'static str> {
         match (self.known.feed, self.known.kind) {
             (Feed::Tap, _) | (Feed::Peeks, Kind::Eval) => None,
+            (Feed::Nothing, _) => {
+                Some("no output; this subagent runs where backroom's companion is not loaded")
+            }
             (Feed::Peeks, _) => {
                 Some("the terminal could not be tapped; this is rebuilt from views of its screen")
             }
@@ -392,6 +408,7 @@ impl Tracked {
         let since = self.over_since?;
         Some(match &self.reported {
             Some(reported) if reported.from >= Some(self.known.feed) => since,
+            _ if self.known.feed == Feed::Nothing => since,
             _ if self.stop.is_some() => since + STOPPED_LAST_OUTPUT_WAIT,
             Some(_) => since + LAST_OUTPUT_WAIT,
             None => {

@@ -1,14 +1,17 @@
 // A stand-in for a current OmO, written from its source and never compared with a run of it. Its work is real processes. It ignores `-e`, so it is
 // the case where the companion is missing and only the public RPC and the terminal manifest are there.
+// With `--load-companion` it loads the companion for its subagents' sake. With `--old` its subagents are OmO 4.19's.
 // A prompt is its script, one directive a line:
 //   TERMINAL <command> | MONITOR <command> | WATCH <path> | CELL <command> | RAW <line for stdout> | TODO | GOAL | CRASH
-//   TASK <fields of a subagent, as JSON>
+//   TASK <fields of a subagent, as JSON> | DELEGATE <the same, through the `task` tool> | UPDATE <fields> | TASKS <count>
 // What enters its context, and each stop, is appended to ~/agent-log.jsonl in order.
 import { spawn } from "node:child_process";
 import { randomBytes, randomUUID } from "node:crypto";
 import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
+import { scriptedSenpi } from "./scripted-senpi.mjs";
+import { scriptedTasks } from "./scripted-tasks.mjs";
 
 const flag = (name) => (process.argv.includes(name) ? process.argv[process.argv.indexOf(name) + 1] : undefined);
 if (process.argv.includes("--version")) {
@@ -63,12 +66,18 @@ const terminals = new Map(),
   children = new Set();
 let counter = 0,
   goalArmed = false;
-const tasks = [];
 
 const out = (frame) => process.stdout.write(`${JSON.stringify(frame)}\n`);
 const event = (name, data) => wantsEvents && out({ type: "extension_event", name, data });
 const log = (what, text) =>
   fs.appendFileSync(path.join(os.homedir(), "agent-log.jsonl"), `${JSON.stringify({ what, text })}\n`);
+
+const loadsCompanion = process.argv.includes("--load-companion");
+const companion = loadsCompanion && flag("-e") && path.join(path.dirname(flag("-e")), "index.mjs");
+const tasks = scriptedTasks({ sessionId: header.id, event, companion, isOld: process.argv.includes("--old") });
+const senpi = scriptedSenpi({ sessionId: header.id, emit: event, tools: tasks.tools });
+if (companion) await (await import(companion)).default(senpi.api);
+if (loadsCompanion) log("pid", process.pid);
 
 function append(fields) {
   const entry = {
@@ -112,31 +121,28 @@ const assistant = (block, stopReason, updates) =>
     updates,
   );
 
-function callEval(summary, code, execute) {
-  const toolCall = {
-    type: "toolCall",
-    id: `call_${randomBytes(4).toString("hex")}`,
-    name: "eval",
-    arguments: { language: "js", summary, code },
-  };
+function callTool(name, args, execute) {
+  const toolCall = { type: "toolCall", id: `call_${randomBytes(4).toString("hex")}`, name, arguments: args };
   const message = assistant(toolCall, "toolUse", [
-    { type: "toolcall_start", id: toolCall.id, toolName: "eval" },
-    { type: "toolcall_delta", delta: JSON.stringify(toolCall.arguments) },
+    { type: "toolcall_start", id: toolCall.id, toolName: name },
+    { type: "toolcall_delta", delta: JSON.stringify(args) },
     { type: "toolcall_end", toolCall },
   ]);
-  const call = { toolCallId: toolCall.id, toolName: "eval" };
-  out({ type: "tool_execution_start", ...call, args: toolCall.arguments });
-  const { text, toolCalls = [], status = "complete" } = execute(toolCall.id);
-  const details = {
-    language: "js",
-    summary,
-    toolCalls,
-    cells: [{ index: 0, summary, code, language: "js", output: "", status }],
-  };
+  const call = { toolCallId: toolCall.id, toolName: name };
+  out({ type: "tool_execution_start", ...call, args });
+  const { text, details } = execute(toolCall.id);
   const result = { content: [{ type: "text", text }], details };
   out({ type: "tool_execution_end", ...call, result, isError: false });
   out({ type: "turn_end", message, toolResults: [say({ role: "toolResult", ...call, ...result, isError: false })] });
   out({ type: "turn_start" });
+}
+
+function callEval(summary, code, execute) {
+  callTool("eval", { language: "js", summary, code }, (id) => {
+    const { text, toolCalls = [], status = "complete" } = execute(id);
+    const cell = { index: 0, summary, code, language: "js", output: "", status };
+    return { text, details: { language: "js", summary, toolCalls, cells: [cell] } };
+  });
 }
 
 function run(opening, body = () => {}) {
@@ -349,8 +355,24 @@ const directives = {
     });
   },
   TASK(fields) {
-    tasks.push({ task_id: `st_${tasks.length + 1}`, status: "running", ...JSON.parse(fields) });
-    event("omo.task.updated", { tasks });
+    callEval("Start a subagent", `await tool.task(${fields})`, () => {
+      const { task_id } = tasks.add(JSON.parse(fields));
+      tasks.publish();
+      return { text: `Started task ${task_id}.` };
+    });
+  },
+  DELEGATE(json) {
+    const { description, ...fields } = JSON.parse(json);
+    callTool("task", { description, run_in_background: true }, () => {
+      const { task_id, status, execution_mode } = tasks.add(fields);
+      tasks.publish();
+      return { text: `Started task ${task_id}.`, details: { task_id, status, execution_mode } };
+    });
+  },
+  UPDATE: (fields) => tasks.update(JSON.parse(fields)),
+  TASKS(count) {
+    for (let added = 0; added < Number(count); added++) tasks.add({});
+    tasks.publish();
   },
   RAW: (line) => process.stdout.write(`${line}\n`),
   CRASH: () => process.kill(process.pid, "SIGKILL"),
@@ -424,11 +446,8 @@ const commands = {
     return view(cell, 8192);
   },
   extension_request({ name, data }) {
-    if (name === "omo.task.cancel") {
-      tasks.find((task) => task.task_id === data.task_id).status = "cancelled";
-      event("omo.task.updated", { tasks });
-      return { kind: "cancelled" };
-    }
+    if (tasks.requests[name]) return tasks.requests[name](data);
+    if (senpi.takes(name)) return senpi.request(name, data);
     if (name !== "goal_continuation_fire_now") throw refuse(`Unknown extension RPC request: ${name}`);
     if (!goalArmed) return { fired: false, reason: "not_armed" };
     goalArmed = false;
@@ -437,11 +456,12 @@ const commands = {
   },
 };
 
-function answer(command) {
+async function answer(command) {
   const reply = { id: command.id, type: "response", command: command.type };
   try {
     if (!commands[command.type]) throw refuse(`Unknown command: ${command.type}`);
-    out({ ...reply, success: true, data: commands[command.type](command) });
+    const data = commands[command.type](command);
+    out({ ...reply, success: true, data: data instanceof Promise ? await data : data });
   } catch (error) {
     out({ ...reply, success: false, error: error.message, errorCode: error.errorCode });
   }

@@ -1,6 +1,6 @@
 //! `GET /backroom/work`: running work, of this server or of all, and pages of endings.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -74,7 +74,21 @@ pub async fn list(State(app): App, query: Query) -> Answer<Json<Vec<Item>>> {
         let project = Project::of(&app, directory);
         items.retain(|item| project.has_directory(&item.directory));
     }
+    name_subagents(&app, &mut items).await?;
     Ok(Json(items))
+}
+
+async fn name_subagents(app: &Services, items: &mut [Item]) -> Answer<()> {
+    let mut titles = HashMap::new();
+    for item in items {
+        let Some(session) = &item.session else { continue };
+        if !titles.contains_key(session) {
+            let record = app.store.session(session).await?.filter(|record| record.subagent.is_some());
+            titles.insert(session.clone(), record.and_then(|record| record.info.title));
+        }
+        item.subagent = titles[session].clone();
+    }
+    Ok(())
 }
 
 /// The running work of all other servers. That of a dead or silent server is listed without its usage.
