@@ -207,8 +207,8 @@ fn the_zip_has_the_same_files_and_keeps_to_openchambers_rules() {
     for (name, source) in expected {
         let entry = archive.by_name(&name).unwrap();
         let header = &bytes[entry.header_start() as usize..];
-        // ZIP64 needs version 4.5. Method 8 is deflate.
-        assert!(header[4] <= 20 && header[6] & ENCRYPTED_OR_DATA_DESCRIPTOR == 0 && header[8] == 8, "{name}");
+        // ZIP64 needs version 4.5. Method 0 stores an entry as it is.
+        assert!(header[4] <= 20 && header[6] & ENCRYPTED_OR_DATA_DESCRIPTOR == 0 && header[8] == 0, "{name}");
         assert!(std::io::read_to_string(entry).unwrap() == source, "{name}");
     }
 }

@@ -15,7 +15,7 @@ use super::machine::{Action, AgentInput, ChildInput, Input, KnownSubagent, Subag
 use super::registry::{Sessions, created};
 use super::task::SubagentMessage;
 use crate::agent::{self, Request, Subagent, SubagentState};
-use crate::board::Board;
+use crate::board::{Board, WorkEvent};
 use crate::json;
 use crate::opencode::{Payload, SessionId, SessionInfo};
 use crate::store::{SessionRecord, Store, SubagentLink};
@@ -137,6 +137,10 @@ impl Follower {
     async fn pass_on(&mut self, message: SubagentMessage) -> Result<(), Error> {
         match message {
             SubagentMessage::Work { child, work, event } => {
+                // The call that started the work belongs before it, and may be in the file by now.
+                if let (WorkEvent::Listed, Some((session, true))) = (&event, self.active.get(&child)) {
+                    let _ = self.importer.catch_up(session).await;
+                }
                 self.sessions.open(&child).await?.send_work(work, event)
             }
             SubagentMessage::Update { root, update: SubagentUpdate { child, input } } => match input {

@@ -3,7 +3,9 @@
 //! Each agent has a Unix socket for this. A companion connects, and names its session folder in the first line. From
 //! then on the channel carries the agent's own RPC protocol, with extension events and extension requests only.
 
+use std::fs::Permissions;
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -67,7 +69,9 @@ impl Listener {
         let number = COUNT.fetch_add(1, Ordering::Relaxed);
         let path = server_socket.with_extension(format!("{number}.{SUBAGENT_SOCKET_EXTENSION}"));
         let socket = reachable_socket(&path, |path| UnixListener::bind(path))?;
-        Ok(Self { path, socket, introductions: JoinSet::new() })
+        let listener = Self { path, socket, introductions: JoinSet::new() };
+        std::fs::set_permissions(&listener.path, Permissions::from_mode(0o600))?;
+        Ok(listener)
     }
 
     pub fn path(&self) -> &Path {

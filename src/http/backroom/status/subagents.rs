@@ -51,13 +51,14 @@ impl SubagentList {
     /// that have ended are left out.
     pub async fn of(app: &Services, known: &[KnownSubagent], lineage: &[SessionId]) -> Answer<Self> {
         let lineage: HashSet<_> = lineage.iter().collect();
-        let mut listed: Vec<_> = known.iter().filter(|known| lineage.contains(&known.parent)).collect();
+        let mut listed: Vec<_> =
+            known.iter().filter(|known| lineage.contains(&known.parent)).enumerate().collect();
         let subagent_count = listed.len();
-        listed.sort_by_key(|known| (known.subagent.state.has_ended(), Reverse(known.started_at)));
+        listed.sort_by_key(|(place, known)| (known.subagent.state.has_ended(), Reverse((known.started_at, *place))));
         listed.truncate(MAX_LISTED);
-        listed.sort_by_key(|known| known.started_at);
+        listed.sort_by_key(|(place, known)| (known.started_at, *place));
         let mut subagents = Vec::new();
-        for one in listed {
+        for (_, one) in listed {
             subagents.push(item(app, one.clone(), known).await?);
         }
         Ok(Self { subagents, subagent_count })
