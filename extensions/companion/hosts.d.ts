@@ -19,7 +19,7 @@ export interface CommandContext {
 export interface ToolEvent {
   toolCallId: string;
   toolName: string;
-  input: { command?: string; description?: string; filter?: string };
+  input: { command?: string; description?: string; filter?: string; run_in_background?: boolean };
   details?: { bash_id?: string; background?: boolean; monitor?: boolean };
 }
 

@@ -105,3 +105,40 @@ check(
     assert.match(await s.output(id), /no live output.*\nbuilt\n$/);
   },
 );
+
+check(
+  "a foreground command has a shell on its card, which it keeps when it moves to the background",
+  { ...senpi, env: { PI_BASH_FOREGROUND_SECONDS: "3" } },
+  async (s) => {
+    const [session, nap] = [await s.session(), sleeper()];
+    await s.turn(session, call("bash", { command: `echo started; ${nap} & wait` }));
+    const { id } = await s.created(nap);
+    assert.ok(s.find("session.tool.progress").some(({ metadata }) => metadata.shellID === id));
+    assert.deepEqual(
+      s.find("session.tool.success").map(({ metadata }) => [metadata.shellID, metadata.status]),
+      [[id, "running"]],
+    );
+    await s.shows(id, "started\n");
+    await s.ok("DELETE", `/api/shell/${id}`);
+    assert.ok(!alive(nap));
+  },
+);
+
+check("a foreground command ends by itself, by Stop or by an interrupt, and leaves no row", senpi, async (s) => {
+  const session = await s.session();
+  const endings = {
+    exit: (id) => s.cli("send", id, ""),
+    user: (id) => s.ok("DELETE", `/api/shell/${id}`),
+    agent: () => s.ok("POST", `/api/session/${session}/interrupt`),
+  };
+  for (const [cause, end] of Object.entries(endings)) {
+    await s.ok("POST", `/api/session/${session}/prompt`, { text: call("bash", { command: `read by_${cause}` }) });
+    const { id } = await s.created(`by_${cause}`);
+    await end(id);
+    await s.ended(id);
+    assert.equal((await s.info(id)).metadata.backroom.cause, cause);
+    await s.ok("POST", `/api/experimental/session/${session}/wait`, {});
+  }
+  const completions = (await s.messages(session)).filter(({ metadata }) => metadata?.source === "shell");
+  assert.deepEqual(completions, []);
+});

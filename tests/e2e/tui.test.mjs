@@ -77,6 +77,14 @@ for (const [agent, kinds] of Object.entries(starts))
       }),
     );
 
+check("senpi: the TUI shows a foreground command's output while it runs", { agent: "senpi" }, (s) =>
+  inTui(s, async ({ shows, submit }) => {
+    await submit(call("bash", { command: ticking(sleeper()) }));
+    await shows(/tick 42/);
+    assert.deepEqual(s.find("session.tool.success"), []);
+  }),
+);
+
 check("the TUI's slash commands work, and show no error", { agent: "pi", timeout: 300000 }, (s) => {
   commitAll(s.directory, s.env);
   // The TUI saves an export in the temporary folder.

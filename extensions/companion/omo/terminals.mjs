@@ -1,4 +1,4 @@
-// Reports each background terminal session and monitor: its start, its output and its exit.
+// Reports each terminal session, monitor and slow foreground command: its start, its output and its exit.
 import { remembered } from "../memory.mjs";
 import { findRoot } from "./roots.mjs";
 import * as internals from "./tap.mjs";
@@ -8,6 +8,8 @@ const GATHER_MS = 30;
 const GATHER_CHARS = 256 * 1024;
 /** While more than this waits in our channel to the server, output is dropped and counted. */
 const MAX_UNSENT_BYTES = 32 * 1024 * 1024;
+/** A foreground command is reported once it has run this long. The output of a quicker one comes with its result. */
+const FOREGROUND_MS = 250;
 const ROOT_RETRY_MS = 200;
 const ROOT_TRIES = 25;
 /** When a Stop turns to SIGKILL. The server does the same where it knows the process. */
@@ -21,7 +23,7 @@ const FORCE_AFTER_MS = 3000;
 const state = remembered("terminals", { announced: new Set() });
 
 export class Terminals {
-  /** The `bash` and `monitor` calls in flight, each with a way to end its search. @type {Map<string, () => void>} */
+  /** The `bash` and `monitor` calls in flight, each with a way to stop looking for its session. @type {Map<string, () => void>} */
   #calls = new Map();
   /** Sessions that the agent lists and that we could not tap yet. @type {Map<string, Kind>} */
   #untapped = new Map();
@@ -40,7 +42,31 @@ export class Terminals {
   callStarted({ toolName, toolCallId, input }, sessionId) {
     if (toolName !== "bash" && toolName !== "monitor") return;
     this.#calls.get(toolCallId)?.();
-    this.#calls.set(toolCallId, internals.searchByCommand(input.command, sessionId));
+    const endSearch = internals.searchByCommand(input.command, sessionId);
+    // A call inside a cell has no card that could show its output.
+    const isForeground = toolName === "bash" && !input.run_in_background && !toolCallId.startsWith("codemode-");
+    const endWatch = isForeground ? this.#watchForeground(input) : undefined;
+    this.#calls.set(toolCallId, () => {
+      endSearch();
+      endWatch?.();
+    });
+  }
+
+  /**
+   * Announces a call's command once it runs. That may be much later, if the call has to wait for a permission.
+   * @param {import("../hosts.js").ToolEvent["input"]} input
+   * @returns {() => void} Stops watching.
+   */
+  #watchForeground({ command, description }) {
+    const timer = setInterval(() => {
+      const id = internals
+        .runningIds()
+        .find((id) => !state.announced.has(id) && internals.tap(id)?.command === command);
+      if (id === undefined) return;
+      clearInterval(timer);
+      this.#announce(id, "terminal", { description, foreground: true });
+    }, FOREGROUND_MS).unref();
+    return () => clearInterval(timer);
   }
 
   /** @param {import("../hosts.js").ToolEvent} event */

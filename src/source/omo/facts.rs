@@ -79,6 +79,8 @@ pub struct Observation {
     pub feed: Feed,
     /// The companion announced it, and so can stop it.
     pub announced: bool,
+    /// A tool call is waiting for it.
+    pub foreground: bool,
 }
 
 impl Observation {
@@ -94,6 +96,7 @@ impl Observation {
             details: Details::default(),
             feed: Feed::Notices,
             announced: false,
+            foreground: false,
         }
     }
 
@@ -109,6 +112,8 @@ impl Observation {
             pid: self.pid.or(later.pid),
             feed: self.feed.max(later.feed),
             announced: self.announced || later.announced,
+            // Work can move to the background, but never back.
+            foreground: self.foreground && later.foreground,
             details: Details {
                 takes_input: new.takes_input.or(known.takes_input),
                 description: known.description.or(new.description),

@@ -235,6 +235,8 @@ enum Announcement {
         id: NativeId,
         kind: Kind,
         tapped: bool,
+        #[serde(default)]
+        foreground: bool,
         command: Option<String>,
         description: Option<String>,
         filter: Option<String>,
@@ -271,7 +273,18 @@ fn extension_event(name: &str, data: &Value) -> Option<Vec<Fact>> {
         Announcement::CellEnded { cell_id, ok } => {
             vec![Fact::Ended { id: cell_id, outcome: Outcome::Exit(i32::from(!ok)), from: None }]
         }
-        Announcement::Started { id, kind, tapped, command, description, filter, cwd, shell, pid } => {
+        Announcement::Started {
+            id,
+            kind,
+            tapped,
+            foreground,
+            command,
+            description,
+            filter,
+            cwd,
+            shell,
+            pid,
+        } => {
             let details = Details {
                 takes_input: Some(kind == Kind::Terminal),
                 description,
@@ -288,6 +301,7 @@ fn extension_event(name: &str, data: &Value) -> Option<Vec<Fact>> {
                     details,
                     feed,
                     announced: true,
+                    foreground,
                     ..Observation::new(id, kind)
                 }
                 .into(),

@@ -17,7 +17,7 @@ use crate::board::{Board, Control, TypedInput, WorkEvent, WorkHandle, WorkObserv
 use crate::opencode::{Location, SessionId};
 use crate::process::{Process, Reach};
 use crate::util::{Millis, now_millis, sleep_until};
-use crate::work::{KILL_TIMEOUT, Kind, Origin, Outcome, Work};
+use crate::work::{KILL_TIMEOUT, Kind, Origin, Outcome, Role, Work};
 
 /// How often to peek at output.
 const PEEK_INTERVAL: Duration = Duration::from_millis(500);
@@ -341,6 +341,9 @@ impl Watcher {
         };
         if let Some(row) = earlier {
             row.work.change(describe);
+            if row.known.foreground && !known.foreground {
+                self.context.board.release_as(row.work.id(), Role::Background);
+            }
         } else {
             let mut work = self.new_work(&known);
             describe(&mut work);
@@ -374,6 +377,9 @@ impl Watcher {
             crate::source::new_work(origin, known.kind, known.title(), self.context.location.clone());
         work.started_at = known.started_at.unwrap_or(work.started_at);
         work.session = Some(self.session.clone());
+        if known.foreground {
+            work.role = Role::Foreground;
+        }
         work.cwd = known.cwd.clone().unwrap_or(work.cwd);
         work.shell = known.shell.clone().or_else(|| known.details.language.clone()).unwrap_or_default();
         work

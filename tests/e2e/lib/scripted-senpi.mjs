@@ -69,7 +69,7 @@ export function scriptedSenpi({ sessionId, emit = () => {}, tools = {} }) {
     takes: (name) => requests.has(name),
     /** The model's call of `bash`. `meanwhile` runs after the call has begun, and before its command starts. */
     callBash(command, meanwhile = () => {}) {
-      const call = { toolName: "bash", toolCallId: `call_${count}`, input: { command } };
+      const call = { toolName: "bash", toolCallId: `call_${count}`, input: { command, run_in_background: true } };
       hooks.emit("tool_call", call, context);
       meanwhile();
       const bash_id = startTerminal(command);

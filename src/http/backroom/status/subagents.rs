@@ -54,7 +54,9 @@ impl SubagentList {
         let mut listed: Vec<_> =
             known.iter().filter(|known| lineage.contains(&known.parent)).enumerate().collect();
         let subagent_count = listed.len();
-        listed.sort_by_key(|(place, known)| (known.subagent.state.has_ended(), Reverse((known.started_at, *place))));
+        listed.sort_by_key(|(place, known)| {
+            (known.subagent.state.has_ended(), Reverse((known.started_at, *place)))
+        });
         listed.truncate(MAX_LISTED);
         listed.sort_by_key(|(place, known)| (known.started_at, *place));
         let mut subagents = Vec::new();
