@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::json;
 use crate::opencode::{Frame, Nothing};
-use crate::util::lock;
+use crate::util::{lock, spawn};
 
 /// How many bytes may wait for a subscriber that has stopped reading.
 const MAX_STALLED_BYTES: usize = 8 << 20;
@@ -58,7 +58,7 @@ impl Bus {
         });
         let connected = Frame { created: None, ..Frame::new("server.connected", None, Nothing {}) };
         subscriber.offer(encode(&connected));
-        tokio::spawn(cut_off.run_until_cancelled_owned(subscriber.clone().watch_for_stall()));
+        spawn(cut_off.run_until_cancelled_owned(subscriber.clone().watch_for_stall()));
 
         let mut subscribers = lock(&self.subscribers);
         subscribers.retain(|subscriber| subscriber.strong_count() > 0);

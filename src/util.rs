@@ -1,11 +1,15 @@
 //! Small helpers that every layer uses.
 
+use std::any::Any;
 use std::fs::{DirBuilder, OpenOptions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
+
+use futures_util::FutureExt;
+use tokio::task::{JoinError, JoinHandle};
 
 /// Copying, encoding or decoding more than this could hold up the runtime thread for over a few milliseconds.
 pub const MAX_INLINE_BYTES: usize = 512 << 10;
@@ -26,9 +30,25 @@ pub fn parse_millis(timestamp: &str) -> Option<Millis> {
     timestamp.parse::<jiff::Timestamp>().ok().map(|time| time.as_millisecond())
 }
 
-/// Runs a call that may block, or take long, off the runtime thread. A panic in it is passed on to the caller.
+/// Starts a task. tokio's code for a task is compiled again for each type of future, which would be a tenth of the
+/// program and of its build time. Boxing the future makes that one type for each type of result.
+pub fn spawn<T: Send + 'static>(future: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
+    tokio::spawn(future.boxed())
+}
+
+/// Runs a call that may block, or take long, off the runtime thread. The call and its result are boxed, for the reason
+/// that `spawn` gives.
+pub async fn try_blocking<T: Send + 'static>(
+    call: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, JoinError> {
+    let boxed: Box<dyn FnOnce() -> Box<dyn Any + Send> + Send> = Box::new(|| Box::new(call()));
+    let result = tokio::task::spawn_blocking(boxed).await?;
+    Ok(*result.downcast().expect("the call returns its own type"))
+}
+
+/// Like `try_blocking`, but a panic in the call is passed on to the caller.
 pub async fn blocking<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(call).await.map_err(|error| error.try_into_panic()) {
+    match try_blocking(call).await.map_err(JoinError::try_into_panic) {
         Ok(value) => value,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
         // The call is cancelled only when the runtime shuts down, which also drops the caller.

@@ -9,6 +9,7 @@ use tracing::Instrument;
 use super::process::Output;
 use super::{AgentEvent, Error, Request, ResumeToken};
 use crate::opencode::ModelRef;
+use crate::util::spawn;
 use crate::work::Outcome;
 
 /// How many requests may wait for the driver to take them.
@@ -89,7 +90,7 @@ impl Connection {
         let (requests, calls) = mpsc::channel(MAX_QUEUED_REQUESTS);
         let (batches, events) = mpsc::channel(1);
         let (stop, stop_requested) = oneshot::channel();
-        tokio::spawn(serve(protocol, output, calls, batches, stop_requested).in_current_span());
+        spawn(serve(protocol, output, calls, batches, stop_requested).in_current_span());
         Self { requests, events, stop, started }
     }
 }

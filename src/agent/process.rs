@@ -20,7 +20,7 @@ use crate::lines::{Line, Lines};
 use crate::opencode::SessionId;
 use crate::process::{Process, Signal, Table, children, keeper, outcome_of};
 use crate::store::StateDir;
-use crate::util::{blocking, blocking_if_large};
+use crate::util::{self, blocking, blocking_if_large};
 use crate::work::Outcome;
 
 /// The longest line that an agent may write. A longer one is skipped.
@@ -187,11 +187,11 @@ fn spawn<F: DeserializeOwned + Send + 'static>(
     };
     let (lines, unwritten) = mpsc::channel(MAX_UNWRITTEN_LINES);
     let process = AgentProcess { keeper: child.process, lines };
-    tokio::spawn(write_lines(pipe::Sender::from_owned_fd(stdin)?, unwritten));
+    util::spawn(write_lines(pipe::Sender::from_owned_fd(stdin)?, unwritten));
     let (sender, frames) = mpsc::channel(MAX_UNREAD_FRAMES);
     let reader = read_frames(pipe::Receiver::from_owned_fd(stdout)?, route, sender);
     let supervisor = supervise(child.process, child.exit, reader, pipe::Receiver::from_owned_fd(stderr)?);
-    let supervisor = tokio::spawn(supervisor.in_current_span());
+    let supervisor = util::spawn(supervisor.in_current_span());
     Ok((process, Output { keeper: child.process, early: VecDeque::new(), frames, supervisor }))
 }
 
@@ -251,7 +251,7 @@ async fn supervise(
         let read_stdout = async {
             reader.await;
             // An agent that has closed its output is of no more use.
-            tokio::spawn(async move {
+            util::spawn(async move {
                 tokio::time::sleep(CLOSE_TIMEOUT).await;
                 terminate(keeper);
             });

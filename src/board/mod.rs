@@ -36,7 +36,7 @@ use crate::json::Object;
 use crate::log::LogDir;
 use crate::opencode::{OutputPage, SessionId, ShellEvent, ShellId, ShellInfo};
 use crate::store::{ServerName, Store};
-use crate::util::blocking;
+use crate::util::{blocking, spawn};
 use crate::work::{Input, KILL_TIMEOUT, Note, Origin, Role, StopError, Stopper, Work};
 
 /// How much work may run at once.
@@ -73,7 +73,7 @@ impl Board {
             takeovers: Arc::default(),
             closed: CancellationToken::new(),
         };
-        tokio::spawn(retention.enforce(board.clone()));
+        spawn(retention.enforce(board.clone()));
         board
     }
 

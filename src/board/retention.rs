@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Board;
 use crate::opencode::ShellId;
 use crate::store::Error;
-use crate::util::{Millis, now_millis};
+use crate::util::{Millis, now_millis, try_blocking};
 
 const MAX_ENDED_WORK: u32 = 10_000;
 /// The least time between two passes.
@@ -52,12 +52,12 @@ impl Retention {
         let store = &board.store;
         let logs: Vec<_> = store.running_work_ids().await?.iter().map(|id| board.log(id)).collect();
         let measure = move || logs.iter().map(|log| log.kept()).collect::<Vec<_>>();
-        let sizes = tokio::task::spawn_blocking(measure).await.unwrap_or_default();
+        let sizes = try_blocking(measure).await.unwrap_or_default();
         let room = self.total_log_bytes.saturating_sub(sizes.iter().sum());
         board.discard(store.excess_work(self.kept_since(), MAX_ENDED_WORK, room).await?).await;
         if let Some(share) = fair_share(sizes, self.total_log_bytes) {
             let ours: Vec<_> = board.running(|_| true).iter().map(|work| board.log(&work.id)).collect();
-            let _ = tokio::task::spawn_blocking(move || ours.iter().for_each(|log| log.shrink(share))).await;
+            let _ = try_blocking(move || ours.iter().for_each(|log| log.shrink(share))).await;
         }
         Ok(())
     }
@@ -81,7 +81,7 @@ async fn remove_unrecorded_folders(board: &Board) -> Result<(), Error> {
     let store = &board.store;
     for parent in [store.state.logs(), store.state.keepers()] {
         let listed = parent.clone();
-        let old = tokio::task::spawn_blocking(move || old_folders(&listed)).await.unwrap_or_default();
+        let old = try_blocking(move || old_folders(&listed)).await.unwrap_or_default();
         for id in store.unrecorded(&old).await? {
             let _ = std::fs::remove_dir_all(parent.join(&*id));
         }

@@ -21,7 +21,7 @@ use crate::events::Bus;
 use crate::opencode::{SessionId, ShellEvent, ShellId};
 use crate::process::{Reach, Usage};
 use crate::store::Store;
-use crate::util::{lock, sleep_until};
+use crate::util::{lock, sleep_until, spawn};
 use crate::work::{Effect, Input, Ledger, Note, Outcome, StopError, Stopper, Work};
 
 /// How long `shell.exited` waits for the session to put the note of a stop in history.
@@ -68,7 +68,7 @@ impl Runner {
         let revision = watch::Sender::new(0);
         let shared = Shared { state: Mutex::default(), store, bus, deadline_moved: Notify::new(), revision };
         let runner = Self(Arc::new(shared));
-        tokio::spawn(runner.clone().run_timer());
+        spawn(runner.clone().run_timer());
         runner
     }
 
@@ -212,7 +212,7 @@ impl Runner {
         while let Some(effect) = effects.next() {
             if let Some(recorded) = self.perform(effect) {
                 let runner = self.clone();
-                tokio::spawn(async move {
+                spawn(async move {
                     let _ = tokio::time::timeout(RECORD_TIMEOUT, recorded).await;
                     for effect in effects {
                         runner.perform(effect);
@@ -247,7 +247,7 @@ impl Runner {
                 let (teller, told) = oneshot::channel();
                 self.notify(&work, WorkEvent::Stopping(teller));
                 let runner = self.clone();
-                tokio::spawn(async move {
+                spawn(async move {
                     let _ = told.await;
                     runner.apply(Input::Told(work.id.clone()));
                 });

@@ -20,6 +20,7 @@ use crate::http::backroom::work::{Run, Stop};
 use crate::opencode::{SessionId, ShellId};
 use crate::process::WindowSize;
 use crate::source::command::{Invocation, own_environment};
+use crate::util::spawn;
 use crate::work::check_name;
 
 const INPUT_CHUNK_BYTES: usize = 64 << 10;
@@ -91,7 +92,7 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     if options.stdin {
-        tokio::spawn(pass_input(client.clone(), id.clone()));
+        spawn(pass_input(client.clone(), id.clone()));
     }
     let mut ended = std::pin::pin!(follow(&client, &id));
     let code = tokio::select! {

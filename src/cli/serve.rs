@@ -30,6 +30,7 @@ use crate::session::{Agents, OpenSessions, SessionServices, Sessions};
 use crate::source::command::{Commands, Keeping};
 use crate::source::recovery::{Recovery, SessionRecovery};
 use crate::store::{Health, Run, StateDir, Store};
+use crate::util::spawn;
 use crate::work::Stopper;
 
 /// Tried in turn when no port is set.
@@ -149,7 +150,7 @@ impl Server {
             leaves_upstream_work: lifetime.is_some(),
         };
         recovery.take_over().await;
-        let recovery = AbortOnDropHandle::new(tokio::spawn(recovery.run(board.takeover_requests())));
+        let recovery = AbortOnDropHandle::new(spawn(recovery.run(board.takeover_requests())));
 
         let token = secret();
         run.announce(&url, &token, lifetime.is_some()).with_context(|| unusable(&state))?;
@@ -171,8 +172,8 @@ impl Server {
             router = lifetime.track(router);
             local_router = lifetime.with_handover(router.clone());
         }
-        tokio::spawn(http::serve_tcp(listener, router));
-        let local_task = AbortOnDropHandle::new(tokio::spawn(http::serve_unix(local, local_router.clone())));
+        spawn(http::serve_tcp(listener, router));
+        let local_task = AbortOnDropHandle::new(spawn(http::serve_unix(local, local_router.clone())));
         if let Some(front) = &front {
             front.connect().await;
         }
@@ -245,7 +246,7 @@ impl Server {
             Ok(local) => {
                 tracing::warn!("this server's files in run/ were deleted, and have been made again");
                 let serving = http::serve_unix(local, self.local_router.clone());
-                self.local_task = AbortOnDropHandle::new(tokio::spawn(serving));
+                self.local_task = AbortOnDropHandle::new(spawn(serving));
             }
             Err(error) => {
                 tracing::error!("this server's files in run/ were deleted, and cannot be made: {error}")

@@ -18,6 +18,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use crate::process::children::descriptor_limit;
+use crate::util::spawn;
 
 /// How long a connection may take to send its next request's headers.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -96,7 +97,7 @@ async fn serve(
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
     let connection = builder.serve_connection(TokioIo::new(stream), service).with_upgrades();
-    tokio::spawn(async move {
+    spawn(async move {
         if let Some(Err(error)) = hang_up.run_until_cancelled(connection).await {
             tracing::debug!("a connection failed: {error}");
         }

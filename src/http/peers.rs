@@ -11,6 +11,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::UnixStream;
 
 use crate::process::reachable_socket;
+use crate::util::spawn;
 
 /// Connects to a server's socket. It never blocks, even if a suspended server's backlog is full.
 pub fn connect(socket: &Path) -> io::Result<UnixStream> {
@@ -26,6 +27,6 @@ pub async fn exchange(
     request: Request<Body>,
 ) -> hyper::Result<Response<Incoming>> {
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-    tokio::spawn(connection);
+    spawn(connection);
     sender.send_request(request).await
 }

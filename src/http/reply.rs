@@ -7,7 +7,7 @@ use tracing::Instrument;
 
 use crate::json;
 use crate::opencode::ApiError;
-use crate::util::blocking_if_large;
+use crate::util::{blocking_if_large, spawn};
 
 pub type Answer<T> = Result<T, ApiError>;
 
@@ -31,5 +31,5 @@ impl<T: Serialize + Send + 'static> Json<T> {
 pub async fn run_to_completion<T: Send + 'static, E: Into<ApiError> + Send + 'static>(
     change: impl Future<Output = Result<T, E>> + Send + 'static,
 ) -> Answer<T> {
-    tokio::spawn(change.in_current_span()).await.map_err(ApiError::internal)?.map_err(Into::into)
+    spawn(change.in_current_span()).await.map_err(ApiError::internal)?.map_err(Into::into)
 }

@@ -6,6 +6,7 @@
 use std::io;
 
 use super::LogDir;
+use crate::util::try_blocking;
 
 /// The most that one read returns. A longer line comes in parts.
 pub const MAX_CHUNK_BYTES: u64 = 256 << 10;
@@ -150,7 +151,7 @@ impl Reader {
     ) -> io::Result<T> {
         let mut reader = self.clone();
         let read = move || reader.read(last_line).map(|chunk| (chunk.end(), process(chunk)));
-        let (cursor, result) = tokio::task::spawn_blocking(read).await??;
+        let (cursor, result) = try_blocking(read).await??;
         self.cursor = cursor;
         Ok(result)
     }

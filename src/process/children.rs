@@ -17,7 +17,7 @@ use super::{
     Ended, Family, Mark, Part, Process, Reach, Reaped, SHUTDOWN_GRACE, Signal, Table, Termination,
     off_thread, own_pid, reap, sys,
 };
-use crate::util::lock;
+use crate::util::{self, lock};
 
 /// The variables that hold the server's password.
 pub const OWN_PASSWORD_VARIABLES: [&str; 2] = ["OPENCODE_PASSWORD", "OPENCODE_SERVER_PASSWORD"];
@@ -63,7 +63,7 @@ pub fn take_charge() -> io::Result<()> {
         let (waiter, _) = oneshot::channel();
         lock(&AWAITED).insert(child.pid, waiter);
     }
-    tokio::spawn(async move {
+    util::spawn(async move {
         while child_ended.recv().await.is_some() {
             reap_ended();
         }

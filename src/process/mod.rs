@@ -29,6 +29,7 @@ pub use terminal::WindowSize;
 pub use termination::{SHUTDOWN_GRACE, STOP_GRACE, Termination};
 pub use usage::{Sampler, Usage};
 
+use crate::util::blocking;
 use crate::work::Outcome;
 
 /// How many threads may list or signal processes at once.
@@ -134,12 +135,7 @@ pub fn terminal_columns() -> Option<usize> {
 async fn off_thread<T: Send + 'static>(scan: impl FnOnce() -> T + Send + 'static) -> T {
     static SCANS: Semaphore = Semaphore::const_new(MAX_SCANS);
     let _permit = SCANS.acquire().await;
-    match tokio::task::spawn_blocking(scan).await.map_err(tokio::task::JoinError::try_into_panic) {
-        Ok(result) => result,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // The runtime is shutting down, and will drop this task.
-        Err(Err(_)) => std::future::pending().await,
-    }
+    blocking(scan).await
 }
 
 /// The result of looking for a child that has ended.

@@ -13,7 +13,7 @@ use crate::agent::{AgentName, Catalog, Driver};
 use crate::events::Bus;
 use crate::opencode::{Frame, Location, ModelRef, Nothing};
 use crate::store::{SessionRecord, Store};
-use crate::util::lock;
+use crate::util::{lock, spawn};
 
 /// How many directories are remembered as asked about, for each agent.
 const MAX_PROBED_DIRECTORIES: usize = 1024;
@@ -171,7 +171,7 @@ impl Probe {
         if !self.is_due(&directory, scope) {
             return stored.unwrap_or_default();
         }
-        let probe = tokio::spawn(self.clone().probe(location.clone(), scope));
+        let probe = spawn(self.clone().probe(location.clone(), scope));
         if let Some(stored) = stored {
             return stored;
         }

@@ -9,6 +9,7 @@ use super::handle::SessionHandle;
 use crate::json::Raw;
 use crate::opencode::{FileChange, MessageId, SessionId};
 use crate::store::{RunSnapshots, SessionWrite, Store};
+use crate::util::spawn;
 use crate::workspace::snapshots::{SnapshotId, Snapshots};
 
 /// How long a prompt waits for its snapshot. In a project where that takes longer, runs have no recorded changes.
@@ -34,7 +35,7 @@ impl Changes {
     /// Starts the snapshot, so that it is taken while the agent starts.
     pub(super) fn begin(&self, session: &SessionHandle) -> FirstSnapshot {
         let (changes, directory) = (self.clone(), session.location().directory);
-        let taking = tokio::spawn({
+        let taking = spawn({
             let directory = directory.clone();
             async move { tokio::time::timeout(SNAPSHOT_TIMEOUT, changes.take(&directory)).await.ok()? }
         });
@@ -53,7 +54,7 @@ impl Changes {
             store.save_session(session, vec![SessionWrite::Snapshots { message: prompt.clone(), snapshots }]);
         };
         save(&self.store, session.id(), snapshots.clone());
-        tokio::spawn(async move {
+        spawn(async move {
             session.wait_until(|status| !status.busy).await;
             snapshots.after = changes.take(&snapshots.directory).await;
             save(&changes.store, session.id(), snapshots);

@@ -16,7 +16,7 @@ use super::transcript::title_from;
 use crate::agent::{Driver, Summary};
 use crate::opencode::{Location, SessionId, SessionInfo};
 use crate::store::{AgentFile, SessionRecord, SessionWrite, Store};
-use crate::util::blocking;
+use crate::util::{blocking, spawn};
 
 /// The least time between two looks at the agents' folders.
 const SCAN_INTERVAL: Duration = Duration::from_secs(2);
@@ -46,7 +46,7 @@ impl Importer {
         }
         *last_scan = Some(Instant::now());
         let importer = self.clone();
-        tokio::spawn(async move {
+        spawn(async move {
             let folders = importer.catalogs.session_folders(&location).await;
             let Ok(_alone) = importer.last_scan.try_lock() else { return };
             for (driver, root) in folders {

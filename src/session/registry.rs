@@ -19,7 +19,7 @@ use crate::opencode::{
 };
 use crate::process::{Process, children};
 use crate::store::{Claim, SessionRecord, SessionWrite, StoredSession};
-use crate::util::{blocking, now_millis};
+use crate::util::{blocking, now_millis, spawn};
 
 /// A server that died may have sent frames that it did not get to store. `seq` skips past them.
 const SEQ_MARGIN: u64 = 10_000;
@@ -136,7 +136,7 @@ impl Sessions {
         }
         // A claim must be followed by its task, also when the caller stops waiting.
         let (sessions, claimed) = (self.clone(), id.clone());
-        let opened = tokio::spawn(async move { sessions.claim(claimed).await }).await;
+        let opened = spawn(async move { sessions.claim(claimed).await }).await;
         opened.map_err(|_| Error::TaskEnded(id.clone()))?
     }
 
@@ -200,7 +200,7 @@ impl Sessions {
         let conversation = Conversation::new(stored, self.idle_timeout, EventId::mint, task::now());
         let (session, mailbox) = self.open.insert(id.clone(), task::status_of(&conversation), store.clone());
         let task = SessionTask::new(self.context.clone(), conversation, mailbox);
-        tokio::spawn(task.run().instrument(tracing::info_span!(parent: None, "session", %id)));
+        spawn(task.run().instrument(tracing::info_span!(parent: None, "session", %id)));
         session.apply(Input::Opened { abandoned }).await?;
         Ok(Some(session))
     }
@@ -213,7 +213,7 @@ impl Sessions {
         }
         if let Some(agent) = record.agent_process.as_deref().and_then(Process::from_identity) {
             let id = record.info.id.clone();
-            tokio::spawn(async move { children::end_agent_remains(agent, &id).await });
+            spawn(async move { children::end_agent_remains(agent, &id).await });
         }
     }
 }

@@ -19,7 +19,7 @@ use crate::board::{Board, WorkEvent};
 use crate::json;
 use crate::opencode::{Payload, SessionId, SessionInfo};
 use crate::store::{SessionRecord, Store, SubagentLink};
-use crate::util::now_millis;
+use crate::util::{now_millis, spawn};
 use crate::work::{Note, Stopper};
 
 /// How often the transcript file of an active subagent is read.
@@ -44,7 +44,7 @@ impl Subagents {
     ) -> Self {
         let follower =
             Follower { sessions: sessions.clone(), importer, store: store.clone(), active: HashMap::new() };
-        tokio::spawn(follower.run(messages));
+        spawn(follower.run(messages));
         Self { sessions, board, store }
     }
 

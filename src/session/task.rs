@@ -25,7 +25,7 @@ use crate::board::{Board, WorkEvent};
 use crate::events::Bus;
 use crate::opencode::{Durable, Frame, SessionData, SessionEvent, SessionId, ShellId};
 use crate::store::{SessionWrite, Store};
-use crate::util::{MAX_INLINE_BYTES, blocking, blocking_if_large, now_millis, sleep_until};
+use crate::util::{MAX_INLINE_BYTES, blocking, blocking_if_large, now_millis, sleep_until, spawn};
 use crate::work::{Outcome, Role, Work};
 
 /// How much of a log's end a completion message holds.
@@ -177,7 +177,7 @@ impl SessionTask {
             }
             Control::Call(request, reply) => {
                 let call = self.call(request);
-                tokio::spawn(async move { reply.send(call.await) });
+                spawn(async move { reply.send(call.await) });
             }
             Control::Query(look) => look(&self.conversation),
         }

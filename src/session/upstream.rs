@@ -11,6 +11,7 @@ use crate::board::{Board, WorkEvent, WorkObserver};
 use crate::events::Bus;
 use crate::opencode::{Durable, Frame, MessageId, Payload, SessionId};
 use crate::upstream::{Synthetic, Upstream};
+use crate::util::spawn;
 use crate::work::{Origin, Role, Work};
 
 pub struct UpstreamSessions {
@@ -46,7 +47,7 @@ impl WorkObserver for UpstreamSessions {
             }
             _ => return,
         };
-        tokio::spawn(async move {
+        spawn(async move {
             if let Err(error) = self.upstream.tell(&session, &message).await {
                 tracing::warn!("the agent of {session} did not get a note: {error}");
             }

@@ -18,6 +18,7 @@ use crate::board::{Board, TakeoverRequest, WorkObserver};
 use crate::opencode::{SessionId, ShellId};
 use crate::process::{Process, children};
 use crate::store::{self, ServerName, Store};
+use crate::util::spawn;
 use crate::work::{Origin, Outcome, Role, Work};
 
 /// How often to look for dead servers.
@@ -133,6 +134,6 @@ impl<S: SessionRecovery> Recovery<S> {
             children::end_agent_remains(root, &session).await;
             work.end(Outcome::Lost);
         };
-        tokio::spawn(end.instrument(span));
+        spawn(end.instrument(span));
     }
 }

@@ -15,6 +15,7 @@ use super::write::Write;
 use super::writer::{Transaction, Writer};
 use super::{ServerName, StateDir, schema};
 use crate::json;
+use crate::util::try_blocking;
 
 /// How much may wait to be written while the disk is full or slow. Past that, changes are refused and agents wait.
 const MAX_QUEUED_BYTES: usize = 128 << 20;
@@ -113,7 +114,7 @@ impl Store {
     ) -> Result<T, Error> {
         self.flush().await;
         let mut connection = self.reader.clone().lock_owned().await;
-        let reading = tokio::task::spawn_blocking(move || run(&*connection.transaction()?));
+        let reading = try_blocking(move || run(&*connection.transaction()?));
         Ok(reading.await.map_err(|_| Error::Closed)??)
     }
 }

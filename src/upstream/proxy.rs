@@ -7,6 +7,7 @@ use hyper::{Request, Response, StatusCode, Uri};
 use hyper_util::rt::TokioIo;
 
 use super::{Error, Upstream};
+use crate::util::spawn;
 
 /// These headers describe one connection, and so end with it. `Connection` may name more.
 const HOP_BY_HOP: [&str; 9] = [
@@ -41,7 +42,7 @@ impl Upstream {
         remove_hop_headers(response.headers_mut(), client.is_some());
         *response.version_mut() = hyper::Version::HTTP_11;
         if let Some(client) = client {
-            tokio::spawn(splice(client, hyper::upgrade::on(&mut response)));
+            spawn(splice(client, hyper::upgrade::on(&mut response)));
         }
         Ok(response.map(Body::new))
     }

@@ -14,6 +14,7 @@ use super::{Address, Availability, Upstream};
 use crate::json;
 use crate::lines::{Line, Lines};
 use crate::process::{Signal, children, keeper, outcome_of};
+use crate::util::spawn;
 use crate::work::Outcome;
 
 /// With `--stdio`, OpenCode keeps its password from its shells. A backroom named by mistake refuses that flag.
@@ -56,7 +57,7 @@ impl Supervisor {
         let closing = CancellationToken::new();
         let launcher =
             Launcher { upstream: upstream.clone(), command, password, state_dir, closing: closing.clone() };
-        (Self { closing, task: tokio::spawn(launcher.keep_running()) }, upstream)
+        (Self { closing, task: spawn(launcher.keep_running()) }, upstream)
     }
 
     /// Returns once OpenCode and everything that it started are gone.
@@ -104,7 +105,7 @@ impl Launcher {
             pipe.map(|pipe| Lines::new(pipe, MAX_LINE_BYTES))
         };
         let stdout = lines(child.stdout.take())?;
-        let stderr_tail = tokio::spawn(stderr_tail(lines(child.stderr.take())?));
+        let stderr_tail = spawn(stderr_tail(lines(child.stderr.take())?));
         let status = tokio::select! {
             status = &mut child.exit => status,
             _ = self.closing.run_until_cancelled(self.listen(stdout)) => {

@@ -19,7 +19,7 @@ use crate::agent::{
     Capabilities, Catalogs, Connection, Driver, Error, Finding, Fork, GENERATE_TIMEOUT, Generate, Generated,
     ResumeToken, SessionFiles, Start, Started,
 };
-use crate::util::blocking;
+use crate::util::{blocking, spawn};
 
 /// An agent that serves no session leaves no file, and starts no MCP server.
 const WITHOUT_SESSION: [&str; 2] = ["--no-session-persistence", "--strict-mcp-config"];
@@ -145,7 +145,7 @@ impl ClaudeDriver {
         let mut command = self.program.command(directory, None)?;
         command.args(WITHOUT_SESSION);
         let (agent, output) = Agent::start(&self.program, command).await?;
-        tokio::spawn(output.exit());
+        spawn(output.exit());
         Ok(agent)
     }
 }

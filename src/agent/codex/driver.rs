@@ -18,6 +18,7 @@ use crate::agent::{
     Capabilities, Catalogs, Connection, Driver, Error, Finding, Fork, GENERATE_TIMEOUT, Generate, Generated,
     ResumeToken, SessionFiles, Start, Started,
 };
+use crate::util::spawn;
 
 const LOGIN_ADVICE: &str = "Run `codex login` in a terminal.";
 /// How Codex's refusal begins when it has no such thread.
@@ -66,7 +67,7 @@ impl Driver for CodexDriver {
 
     async fn catalog(&self, directory: &str) -> Result<Catalogs, Error> {
         let (client, output) = self.start_without_session(directory).await?;
-        tokio::spawn(output.exit());
+        spawn(output.exit());
         catalog::ask(&client, directory).await
     }
 
@@ -84,7 +85,7 @@ impl Driver for CodexDriver {
             "deferGoalContinuation": true,
         });
         let (client, output) = self.start_without_session(&fork.directory).await?;
-        let exit = tokio::spawn(output.exit());
+        let exit = spawn(output.exit());
         let copy: OpenThread = client.call("thread/fork", params).await?;
         // Only one process can have a thread open.
         drop(client);
@@ -109,7 +110,7 @@ impl Driver for CodexDriver {
             Ok(started) => started,
             Err(error) => return vec![("agent", Finding::fault(error, "Run it in a terminal to see why."))],
         };
-        tokio::spawn(output.exit());
+        spawn(output.exit());
         let version = &client.version;
         let finding = match tokio::try_join!(client.is_logged_in(), catalog::models(&client, directory)) {
             Ok((true, models)) => Finding::Fine(format!("Codex {version} starts; models: {}", models.len())),

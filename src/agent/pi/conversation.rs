@@ -21,7 +21,7 @@ use super::wire::{self, Dialog, Event, Message, Method, State};
 use crate::agent::connection::{Call, Protocol, Reply};
 use crate::agent::{AgentEvent, Checkpoint, Content, Error, Prompt, Request};
 use crate::opencode::{MessageId, ModelRef, Payload};
-use crate::util::{Millis, blocking, sleep_until};
+use crate::util::{Millis, blocking, sleep_until, spawn};
 use crate::work::Outcome;
 
 /// How long after a prompt we ask an agent that has started no run whether it means to.
@@ -351,7 +351,7 @@ impl Conversation {
     fn on_dialog(&mut self, dialog: Dialog, events: &mut Vec<AgentEvent>) {
         if let Some(feedback) = self.dialogs.take_feedback(&dialog) {
             let agent = self.agent.clone();
-            tokio::spawn(async move { agent.answer_dialog(&dialog.id, feedback).await });
+            spawn(async move { agent.answer_dialog(&dialog.id, feedback).await });
             return;
         }
         match dialog.method {

@@ -22,7 +22,7 @@ use crate::agent::{
     ResumeToken, SessionFiles, Start, Started,
 };
 use crate::opencode::{Location, SessionId};
-use crate::util::blocking;
+use crate::util::{blocking, spawn};
 
 /// Makes the source that lists the background work of a new agent.
 type SourceFactory = Box<dyn Fn(Arc<Agent>, &Start) -> Box<dyn WorkSource> + Send + Sync>;
@@ -189,7 +189,7 @@ impl PiDriver {
     ) -> Result<Agent, Error> {
         let settings = isolate(&self.program, &mut command, directory).await?;
         let (agent, output) = Agent::start(&self.program, command).await?;
-        tokio::spawn(async move {
+        spawn(async move {
             output.exit().await;
             drop(settings);
         });

@@ -22,6 +22,7 @@ use crate::json::{RawObject, encode_cursor};
 use crate::opencode::{ApiError, Data, Location, ModelRef, SessionId, SessionInfo};
 use crate::session::{Change, Edit, NewSession};
 use crate::store::{SessionKey, SessionQuery};
+use crate::util::spawn;
 
 const DEFAULT_PAGE_ITEMS: u64 = 100;
 const MAX_PAGE_ITEMS: u64 = 1000;
@@ -130,7 +131,7 @@ async fn update(State(app): App, Ids(id): Ids<SessionId>, Json(update): Json<Upd
     let needs_title = title.as_ref().is_some_and(String::is_empty);
     session.change(Change::Edit(Edit::Update { title, metadata, archived })).await?;
     if needs_title {
-        tokio::spawn(async move { app.sessions.generator.regenerate_title(&session).await });
+        spawn(async move { app.sessions.generator.regenerate_title(&session).await });
     }
     Ok(StatusCode::NO_CONTENT)
 }

@@ -15,6 +15,7 @@ use crate::http::reply::{Answer, Json};
 use crate::http::services::{App, Services};
 use crate::opencode::{ApiError, ShellId};
 use crate::process::terminal::{Client, Keys, Snapshot, TerminalError};
+use crate::util::try_blocking;
 use crate::work::Kind;
 
 const KEEPER_TIMEOUT: Duration = Duration::from_secs(5);
@@ -75,6 +76,6 @@ async fn with_terminal<T: Send + 'static>(
         return Err(failed(TerminalError::Ended));
     }
     let socket = app.store.state.keeper(id).terminal_socket();
-    let answer = tokio::task::spawn_blocking(move || ask(&mut Client::connect(&socket, KEEPER_TIMEOUT)?));
+    let answer = try_blocking(move || ask(&mut Client::connect(&socket, KEEPER_TIMEOUT)?));
     answer.await.map_err(ApiError::internal)?.map_err(failed)
 }

@@ -16,7 +16,7 @@ use crate::opencode::ShellId;
 use crate::process::keeper::protocol::{Home, Leftover, MAX_UNREAD_INPUT, Report, Request, Row, Status};
 use crate::process::{SHUTDOWN_GRACE, boot_id, children};
 use crate::store::Store;
-use crate::util::{now_millis, sleep_until};
+use crate::util::{now_millis, sleep_until, spawn};
 use crate::work::{Details, Ending, Kind, Outcome, Role, Work};
 
 /// While work is being stopped, its keeper must answer a probe within this time, or the server ends the work itself.
@@ -282,7 +282,7 @@ impl KeeperClient {
         match monitor {
             Some(monitor) if ended_by_itself => {
                 work.mark_over();
-                self.monitor_ending = Some(tokio::spawn(async move {
+                self.monitor_ending = Some(spawn(async move {
                     monitor.finish().await.report(&work);
                     work.end_with(ending);
                 }));

@@ -30,7 +30,7 @@ use crate::process::children::{self, PASSWORD_VARIABLES, SHELL_VARIABLE};
 use crate::process::keeper::protocol::{Launch, Options, Report, Request, Spec, Status};
 use crate::process::{Signal, boot_id, keeper};
 use crate::store::{self, Store};
-use crate::util::{Millis, lock, now_millis};
+use crate::util::{Millis, lock, now_millis, spawn};
 use crate::work::{Details, Kind, Origin, Outcome, Role, Stopper, Work, check_name};
 
 /// How long a new keeper has to start its command.
@@ -115,7 +115,7 @@ impl Commands {
         let mut client =
             KeeperClient::new(self.context.clone(), work.id.clone(), work.clone(), observer, vec![handle]);
         client.mirror(status).await;
-        tokio::spawn(client.run(Some(connection)).instrument(span));
+        spawn(client.run(Some(connection)).instrument(span));
         Ok(work)
     }
 
@@ -179,7 +179,7 @@ impl Commands {
         let span = handles[0].span();
         let mut client = KeeperClient::new(self.context.clone(), keeper, first, observer, handles);
         client.read_status_file().await;
-        tokio::spawn(client.run(None).instrument(span));
+        spawn(client.run(None).instrument(span));
     }
 
     /// Clears up after keepers that are gone and have no running work on record, which a crash can leave behind.

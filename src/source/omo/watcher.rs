@@ -16,7 +16,7 @@ use crate::agent::pi::wire::Event;
 use crate::board::{Board, Control, TypedInput, WorkEvent, WorkHandle, WorkObserver, next_control};
 use crate::opencode::{Location, SessionId};
 use crate::process::{Process, Reach};
-use crate::util::{Millis, now_millis, sleep_until};
+use crate::util::{Millis, now_millis, sleep_until, spawn};
 use crate::work::{KILL_TIMEOUT, Kind, Origin, Outcome, Role, Work};
 
 /// How often to peek at output.
@@ -224,9 +224,7 @@ impl Watcher {
             }
             Control::Input(TypedInput { text, close, reply }) => {
                 let peer = self.peer.clone();
-                tokio::spawn(
-                    async move { reply.send(requests::type_into(&peer, &native, &text, close).await) },
-                );
+                spawn(async move { reply.send(requests::type_into(&peer, &native, &text, close).await) });
             }
         }
     }

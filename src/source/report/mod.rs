@@ -18,6 +18,7 @@ use super::Owner;
 use crate::board::{Board, Control, MAX_RUNNING, next_control};
 use crate::lines::{BodyLines, Line};
 use crate::opencode::{Location, SessionId};
+use crate::util::spawn;
 use crate::work::Outcome;
 
 pub const MAX_LINE_BYTES: usize = 1 << 20;
@@ -67,7 +68,7 @@ pub fn decode<E>(chunks: impl Stream<Item = Result<Bytes, E>>) -> impl Stream<It
 pub fn follow(board: Board, owners: impl Owners, terms: Terms, lines: BodyLines) -> mpsc::Receiver<Reply> {
     let (replies, answer) = mpsc::channel(MAX_UNREAD_REJECTIONS + MAX_RUNNING);
     let report = Report { board, owners, terms, replies, open: HashMap::new(), unanswered: None };
-    tokio::spawn(report.run(lines));
+    spawn(report.run(lines));
     answer
 }
 

@@ -17,7 +17,7 @@ use crate::events::Bus;
 use crate::json::Object;
 use crate::opencode::{Location, SessionId, ShellId, ShellInfo};
 use crate::upstream::{Call, Error, Event, Exit, Upstream};
-use crate::util::lock;
+use crate::util::{lock, spawn};
 use crate::work::{Kind, Origin, Role, Work};
 
 /// The pause before connecting again. It doubles while that keeps failing.
@@ -86,7 +86,7 @@ impl Mirror {
     pub fn start(&self) -> impl Future<Output = ()> + use<> {
         let mirror = self.clone();
         let mut connected = self.connected.subscribe();
-        tokio::spawn(self.closing.clone().run_until_cancelled_owned(mirror.stay_connected()));
+        spawn(self.closing.clone().run_until_cancelled_owned(mirror.stay_connected()));
         async move { drop(connected.wait_for(Option::is_some).await) }
     }
 
@@ -156,7 +156,7 @@ impl Mirror {
                 self.bus.relay(&frame.name, &frame.json);
             }
             if self.connected.send_replace(Some(true)) != Some(true) {
-                tokio::spawn(self.clone().reconcile());
+                spawn(self.clone().reconcile());
             }
             tokio::task::consume_budget().await;
         }
@@ -262,7 +262,7 @@ impl Mirror {
         let (sender, exit) = watch::channel(None);
         lock(&self.followers).insert(work.id().clone(), sender);
         let span = work.span();
-        tokio::spawn(Follower::new(self.clone(), work, location, bookmark, exit).run().instrument(span));
+        spawn(Follower::new(self.clone(), work, location, bookmark, exit).run().instrument(span));
     }
 
     /// The upstream's pid, in its own process space.

@@ -14,6 +14,7 @@ use tokio::sync::Semaphore;
 use tokio::sync::oneshot::error::TryRecvError;
 
 use crate::process::{Signal, children};
+use crate::util::spawn;
 
 const MAX_OUTPUT_BYTES: usize = 16 << 20;
 /// How much of its standard error is quoted when it fails.
@@ -134,7 +135,7 @@ impl Git {
         let run = async {
             let _permit = RUNNING.acquire().await;
             let mut running = Running(children::spawn(self.command(arguments).stdin(input))?);
-            let stderr = tokio::spawn(read_start(receiver(running.0.stderr.take())?));
+            let stderr = spawn(read_start(receiver(running.0.stderr.take())?));
             let mut bytes = Vec::new();
             receiver(running.0.stdout.take())?.take(limit as u64 + 1).read_to_end(&mut bytes).await?;
             if bytes.len() > limit {

@@ -28,6 +28,7 @@ use crate::json;
 use crate::lines::{Line, Lines};
 use crate::process::reachable_socket;
 use crate::store::SUBAGENT_SOCKET_EXTENSION;
+use crate::util::spawn;
 
 /// A terminal's first piece of output can have a million characters, each written as an escape.
 const MAX_LINE_BYTES: usize = 8 << 20;
@@ -124,7 +125,7 @@ impl Channel {
             caller: Arc::new(Caller { replies, lines: sender }),
             router,
             lines,
-            _writer: AbortOnDropHandle::new(tokio::spawn(write_lines(writer, unwritten))),
+            _writer: AbortOnDropHandle::new(spawn(write_lines(writer, unwritten))),
         })
     }
 

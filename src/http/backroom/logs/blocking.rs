@@ -8,6 +8,7 @@ use crate::board;
 use crate::http::reply::Answer;
 use crate::log::{Pattern, PatternOptions};
 use crate::opencode::{ApiError, ShellId};
+use crate::util::try_blocking;
 
 /// Runs `job` on a blocking thread once a permit is free. The job keeps the permit even if its client hangs up.
 pub async fn run_limited<T: Send + 'static>(
@@ -19,7 +20,7 @@ pub async fn run_limited<T: Send + 'static>(
         let _permit = permit;
         job()
     };
-    tokio::task::spawn_blocking(with_permit).await.map_err(ApiError::internal)
+    try_blocking(with_permit).await.map_err(ApiError::internal)
 }
 
 pub async fn compile(

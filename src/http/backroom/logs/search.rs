@@ -18,6 +18,7 @@ use crate::http::reply::{Answer, Json};
 use crate::http::services::{App, Services};
 use crate::log::{Direction, MAX_PAGE_BYTES, PatternOptions, Reader, Search, SearchPage};
 use crate::opencode::{ApiError, RequestPart, SessionId, ShellId};
+use crate::util::try_blocking;
 
 const DEFAULT_MATCHES: u64 = 100;
 const MAX_MATCHES: u64 = 1000;
@@ -120,6 +121,6 @@ async fn tail(State(app): App, NamedWork(id): NamedWork, query: Query) -> Answer
             output: chunk.text,
         })
     };
-    let page = tokio::task::spawn_blocking(read).await.map_err(ApiError::internal)?;
+    let page = try_blocking(read).await.map_err(ApiError::internal)?;
     page.map(Json).map_err(|error| unreadable(&id, error))
 }

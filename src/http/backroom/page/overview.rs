@@ -16,7 +16,7 @@ use crate::http::reply::{Answer, Json};
 use crate::http::services::{App, Services};
 use crate::opencode::{ApiError, SessionId};
 use crate::store::{EndingCounts, EndingsQuery, SessionQuery};
-use crate::util::{Millis, now_millis};
+use crate::util::{Millis, now_millis, try_blocking};
 
 /// How many of the newest sessions are searched for a running agent that has no work.
 const RECENT_SESSIONS: u32 = 50;
@@ -105,5 +105,5 @@ async fn projects_of(work: &[Item]) -> Answer<BTreeMap<String, String>> {
         (directory, root)
     };
     let look_up = move || directories.into_iter().map(with_root).collect();
-    tokio::task::spawn_blocking(look_up).await.map_err(ApiError::internal)
+    try_blocking(look_up).await.map_err(ApiError::internal)
 }
