@@ -16,7 +16,15 @@ pub struct Json<T>(pub T);
 
 impl<T: Serialize> IntoResponse for Json<T> {
     fn into_response(self) -> Response {
-        ([(header::CONTENT_TYPE, "application/json")], json::encode(&self.0)).into_response()
+        EncodedJson(json::encode(&self.0)).into_response()
+    }
+}
+
+pub struct EncodedJson(pub String);
+
+impl IntoResponse for EncodedJson {
+    fn into_response(self) -> Response {
+        ([(header::CONTENT_TYPE, "application/json")], self.0).into_response()
     }
 }
 

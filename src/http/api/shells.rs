@@ -11,8 +11,9 @@ use serde::Deserialize;
 use crate::http::extract::{Ids, Named, Place, resolve};
 use crate::http::owners;
 use crate::http::query::Query;
-use crate::http::reply::{Answer, Json, run_to_completion};
+use crate::http::reply::{Answer, EncodedJson, Json, run_to_completion};
 use crate::http::services::{App, Services};
+use crate::json;
 use crate::json::RawObject;
 use crate::opencode::{ApiError, Located, OutputPage, ShellId, ShellInfo};
 use crate::source::command::{Invocation, new_command};
@@ -86,8 +87,13 @@ pub async fn output(
     Named(location): Named,
     Ids(id): Ids<ShellId>,
     query: Query,
-) -> Answer<Json<Located<OutputPage>>> {
-    Ok(Json(Located { location, data: page(&app, &id, &query).await? }))
+) -> Answer<EncodedJson> {
+    let OutputPage { output, cursor, size, truncated } = page(&app, &id, &query).await?;
+    // Clients poll this route, and `serde_json` would spend half of its time escaping the output byte by byte.
+    let (location, output) = (json::encode(&location), json_escape_simd::escape(&output));
+    Ok(EncodedJson(format!(
+        r#"{{"location":{location},"data":{{"output":{output},"cursor":{cursor},"size":{size},"truncated":{truncated}}}}}"#
+    )))
 }
 
 pub async fn page(app: &Services, id: &ShellId, query: &Query) -> Answer<OutputPage> {
