@@ -19,16 +19,18 @@ fn a_step_with_many_results_and_a_long_inbox_cost_at_most_five_bytes_for_each() 
     let written = bytes_written(&server) - before;
     assert!((70 * 49_000..5 * 70 * 49_000).contains(&written), "{written}");
 
+    // This session has no agent to keep it open between the requests.
+    let dormant = server.session();
     let before = bytes_written(&server);
     let note = json!({"text": "n".repeat(100_000), "resume": false});
     for _ in 0..60 {
-        server.ok(&format!("POST /api/session/{session}/synthetic"), note.clone());
+        server.ok(&format!("POST /api/session/{dormant}/synthetic"), note.clone());
     }
     let written = bytes_written(&server) - before;
     assert!((60 * 100_000..5 * 60 * 100_000).contains(&written), "{written}");
 
     let server = server.end_by(Signal::KILL).serve();
-    assert_eq!(server.get(&format!("/api/session/{session}/inbox")).as_array().unwrap().len(), 60);
+    assert_eq!(server.get(&format!("/api/session/{dormant}/inbox")).as_array().unwrap().len(), 60);
     assert_eq!(server.messages(&session)[1]["content"].as_array().unwrap().len(), 70);
 }
 

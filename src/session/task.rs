@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 use tokio::task::JoinSet;
@@ -32,6 +32,8 @@ use crate::work::{Outcome, Role, Work};
 const COMPLETION_BYTES: u64 = 64 << 10;
 /// How many of the board's events are stored together, so that the session keeps up with the board.
 const MAX_WORK_BATCH: usize = 64;
+/// How long a session with a large inbox stays open after a change, since opening it again would read all of that.
+const LARGE_INBOX_OPEN_TIME: Duration = Duration::from_secs(5);
 /// How many messages may wait for the service that follows subagents. Past that, their root sessions wait.
 const MAX_QUEUED_SUBAGENT_MESSAGES: usize = 256;
 
@@ -78,6 +80,7 @@ pub struct SessionTask {
     mailbox: Mailbox,
     /// The task's own handle, for as long as it has an agent or a deadline.
     keep_open: Option<SessionHandle>,
+    keep_open_until: Option<Instant>,
     agent: Option<RunningAgent>,
     import: Option<mpsc::Receiver<Batch>>,
     launch: JoinSet<Result<Launched, StartError>>,
@@ -104,6 +107,7 @@ impl SessionTask {
             conversation,
             mailbox,
             keep_open: None,
+            keep_open_until: None,
             agent: None,
             import: None,
             launch: JoinSet::new(),
@@ -132,6 +136,10 @@ impl SessionTask {
                     None => return,
                 },
                 () = sleep_until(self.conversation.deadline()) => self.feed(vec![Input::Tick { has_work: self.has_work() }]).await,
+                () = sleep_until(self.keep_open_until) => {
+                    self.keep_open_until = None;
+                    self.carry_out(Vec::new()).await;
+                }
                 Some(Ok(input)) = self.pending.join_next() => self.feed(vec![Input::Agent(input)]).await,
                 Some(launched) = self.launch.join_next() => {
                     self.on_launched(launched.unwrap_or(Err(StartError::ShuttingDown))).await;
@@ -189,6 +197,9 @@ impl SessionTask {
             Input::Change(change) => {
                 let mut changed = self.conversation.clone();
                 let bytes = changed.inbox_bytes() + change.bytes();
+                if bytes > MAX_INLINE_BYTES {
+                    self.keep_open_until = Some(Instant::now() + LARGE_INBOX_OPEN_TIME);
+                }
                 let apply = move || (changed.apply(Input::Change(change), now()), changed);
                 let (output, changed) = blocking_if_large(bytes, apply).await;
                 let Output { writes, effects } = output?;
@@ -314,7 +325,9 @@ impl SessionTask {
 
     async fn carry_out(&mut self, effects: Vec<Effect>) {
         let status = status_of(&self.conversation);
-        let is_active = status.agent != AgentPhase::Dormant || self.conversation.deadline().is_some();
+        let is_active = status.agent != AgentPhase::Dormant
+            || self.conversation.deadline().is_some()
+            || self.keep_open_until.is_some();
         // The handle that is let go here may be the last, so it is dropped only when the effects are done.
         let own = self.keep_open.take().or_else(|| self.mailbox.own.upgrade());
         self.mailbox.status.send_if_modified(|old| std::mem::replace(old, status) != *old);

@@ -277,7 +277,11 @@ fn assistant_message(db: &Connection, session: &str, id: &str) -> rusqlite::Resu
 }
 
 fn inbox(db: &Connection, id: &str) -> rusqlite::Result<Vec<(u64, InboxEntry)>> {
-    bodies(db, "SELECT '[' || place || ',' || body || ']' FROM inbox WHERE session = ? ORDER BY place", [id])
+    let sql = "SELECT '[' || place || ',' || body || ']' FROM inbox WHERE session = ?";
+    let mut entries: Vec<(u64, InboxEntry)> = bodies(db, sql, [id])?;
+    // SQLite would sort large entries by writing them to a temporary file.
+    entries.sort_by_key(|(place, _)| *place);
+    Ok(entries)
 }
 
 fn instructions(db: &Connection, id: &str) -> rusqlite::Result<Instructions> {
