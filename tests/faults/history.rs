@@ -46,9 +46,16 @@ fn now() -> u64 {
 impl Checkpoint {
     pub fn new(server: &Server) -> Self {
         let time = now();
-        let marker = until("a change to be committed", || {
-            server.ask("POST /api/session", json!({"title": "Checkpoint"})).json["data"].get("id").cloned()
-        });
+        let commit = || {
+            until("a change to be committed", || {
+                server.ask("POST /api/session", json!({"title": "Checkpoint"})).json["data"]
+                    .get("id")
+                    .cloned()
+            })
+        };
+        // A message from before `time` may be committed along with the first change, and be announced just after it.
+        commit();
+        let marker = commit();
         let frames = server.frames_handle();
         let confirmed = until("the checkpoint's frame", || {
             frames.lock().unwrap().iter().rposition(|frame| frame["data"]["sessionID"] == marker)
@@ -221,7 +228,7 @@ fn check_stored_were_announced(
     for (id, stored) in history {
         let created = stored["time"]["created"].as_u64().unwrap();
         let excused = recordings.iter().any(|recording| recording.unobserved.contains(&created));
-        assert!(excused || announced.contains_key(id), "{id}, a {}, had no frame", stored["type"]);
+        assert!(excused || announced.contains_key(id), "{:.900} had no frame", stored.to_string());
     }
 }
 
