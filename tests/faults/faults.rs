@@ -146,11 +146,13 @@ impl<'a> Faults<'a> {
 
     /// Asking about a dead server's work makes the living one take it over, and from then on it is listed.
     fn check_takeover(&self) {
-        let running = |job: &&Job| job.must_be_running() && !job.met_full_disk;
-        let ids: Vec<_> = self.world.jobs().iter().filter(running).map(|job| job.id.clone()).collect();
+        let unstopped = |job: &&Job| !job.stopped;
+        let ids: Vec<_> = self.world.jobs().iter().filter(unstopped).map(|job| job.id.clone()).collect();
+        // Work that nobody asked about would go to the next server that starts, and end when that one shuts down.
         for id in &ids {
-            self.server().info(id);
+            self.server().ask(&format!("GET /api/shell/{id}"), Value::Null);
         }
+        let running = |job: &&Job| job.must_be_running() && !job.met_full_disk;
         let listed = self.server().get("/api/shell");
         for job in self.world.jobs().iter().filter(running).filter(|job| ids.contains(&job.id)) {
             let is_listed = listed.as_array().unwrap().iter().any(|info| info["id"] == job.id);
