@@ -120,7 +120,10 @@ export const deltaLatency = (sessions) => () =>
       await until("the deltas", () => delays.length >= 100 * RUNS);
       return repeat(RUNS, (run) => median(delays.slice(100 * run, 100 * run + 100)));
     },
-    { args: ["--agent", `${process.execPath} ${import.meta.dirname}/ticking-agent.mjs`] },
+    {
+      args: ["--agent", `${process.execPath} ${import.meta.dirname}/ticking-agent.mjs`],
+      env: { BACKROOM_MAX_AGENTS: `${sessions}` },
+    },
   );
 
 const latency = (bench, path) => repeat(RUNS, async () => median(await repeat(20, () => timed(() => bench.get(path)))));

@@ -57,7 +57,7 @@ pub fn keep_spare_memory() {
     #[cfg(target_env = "gnu")]
     for threshold in [libc::M_TRIM_THRESHOLD, libc::M_MMAP_THRESHOLD] {
         // SAFETY: this sets a number under the allocator's own lock.
-        unsafe { libc::mallopt(threshold, 512 << 10) };
+        unsafe { libc::mallopt(threshold, 1 << 20) };
     }
 }
 
