@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags};
@@ -14,6 +15,9 @@ use crate::process::{Process, Signal, Stat};
 
 /// An orphan becomes the child of the nearest subreaper, so a keeper with no children has no descendants.
 pub const HAS_SUBREAPER: bool = true;
+/// How long a read of a process's environment waits for that process to finish an `exec`.
+const EXEC_TIMEOUT: Duration = Duration::from_millis(250);
+const EXEC_POLL_INTERVAL: Duration = Duration::from_millis(1);
 /// The longest line that a terminal collects, without its newline.
 pub const MAX_TERMINAL_LINE_BYTES: usize = 4095;
 /// The longest path that fits in a socket address.
@@ -112,7 +116,19 @@ pub fn arguments(pid: i32) -> Vec<String> {
 
 /// As it was when the process started, in the form `NAME=value`.
 pub fn environment(pid: i32) -> Vec<String> {
-    words(&format!("/proc/{pid}/environ"))
+    // During an `exec`, a read is cut short or empty, and there are no arguments. So two reads must agree.
+    let file = format!("/proc/{pid}/environ");
+    let deadline = Instant::now() + EXEC_TIMEOUT;
+    let mut previous = words(&file);
+    loop {
+        let is_in_exec = arguments(pid).is_empty() && stat(pid).is_some_and(|stat| !stat.zombie);
+        let current = words(&file);
+        if (!is_in_exec && current == previous) || Instant::now() >= deadline {
+            return current;
+        }
+        previous = current;
+        std::thread::sleep(EXEC_POLL_INTERVAL);
+    }
 }
 
 pub fn has_stdout(pid: i32, file: &Path) -> bool {
