@@ -243,8 +243,9 @@ mod tests {
     #[tokio::test]
     async fn the_leader_of_a_command_is_found_by_its_output_file_or_its_arguments() {
         let output = tempfile::NamedTempFile::new().unwrap();
+        // The subshell keeps the redirection from changing the leader's own standard output for a moment.
         let script = format!(
-            "setsid sh -c 'sleep 61 & echo >&3; wait' 3>&1 >{} & setsid sh -c 'echo; sleep 62; :' & wait",
+            "setsid sh -c 'sleep 61 & (echo >&3); wait' 3>&1 >{} & setsid sh -c 'echo; sleep 62; :' & wait",
             output.path().display()
         );
         let (child, keeper) = start_tree(&script, 2);
