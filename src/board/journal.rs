@@ -29,7 +29,7 @@ pub fn add(store: &Store, work: &Work, kind: &str, fields: Object) {
     if let Some(session) = &work.session
         && work.role != Role::Foreground
     {
-        store.journal(session, kind, &work.id, fields);
+        store.journal.add(session, kind, &work.id, fields);
     }
 }
 

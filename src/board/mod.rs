@@ -108,7 +108,7 @@ impl Board {
 
     /// Waits until the database has room for more writes. A source that can write without end must call this.
     pub async fn wait_for_store(&self) {
-        self.store.room().await;
+        self.store.database.room().await;
     }
 
     /// How much more work may be listed.
@@ -299,7 +299,7 @@ impl Board {
     pub async fn ensure_ours(&self, id: &ShellId) -> Result<(), Error> {
         match self.find_with_server(id).await? {
             Some((_, Some(server))) => {
-                Err(Error::Elsewhere { id: id.clone(), server: self.store.state.describe(&server) })
+                Err(Error::Elsewhere { id: id.clone(), server: self.store.state.run().describe(&server) })
             }
             _ => Ok(()),
         }
@@ -311,7 +311,7 @@ impl Board {
         let store = &self.store;
         // Work that is ours on record but not on the board is in the middle of a takeover.
         let server = found.as_ref().and_then(|(_, server)| server.as_ref());
-        if server.is_none_or(|server| server != store.server() && store.state.is_alive(server)) {
+        if server.is_none_or(|server| server != store.server() && store.state.run().is_alive(server)) {
             return Ok(found);
         }
         let (request, done) = oneshot::channel();
@@ -325,7 +325,7 @@ impl Board {
         if let Some(work) = self.known(id) {
             return Ok(Some((work, None)));
         }
-        let stored = self.store.work(id).await?;
+        let stored = self.store.work.get(id).await?;
         // The work may have been listed here while the database was being read.
         Ok(match self.known(id) {
             Some(work) => Some((work, None)),

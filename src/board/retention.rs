@@ -32,7 +32,7 @@ impl Retention {
         if let Err(error) = remove_unrecorded_folders(&board).await {
             tracing::warn!("could not remove unrecorded folders: {error}");
         }
-        board.store.prune_journals(self.kept_since());
+        board.store.journal.prune(self.kept_since());
         loop {
             if let Err(error) = self.prune(&board).await {
                 tracing::warn!("could not remove old work: {error}");
@@ -50,11 +50,11 @@ impl Retention {
     /// Ended work goes first, oldest first. If that is not enough, running logs shrink to equal shares.
     async fn prune(self, board: &Board) -> Result<(), Error> {
         let store = &board.store;
-        let logs: Vec<_> = store.running_work_ids().await?.iter().map(|id| board.log(id)).collect();
+        let logs: Vec<_> = store.work.running_ids().await?.iter().map(|id| board.log(id)).collect();
         let measure = move || logs.iter().map(|log| log.kept()).collect::<Vec<_>>();
         let sizes = try_blocking(measure).await.unwrap_or_default();
         let room = self.total_log_bytes.saturating_sub(sizes.iter().sum());
-        board.discard(store.excess_work(self.kept_since(), MAX_ENDED_WORK, room).await?).await;
+        board.discard(store.work.excess(self.kept_since(), MAX_ENDED_WORK, room).await?).await;
         if let Some(share) = fair_share(sizes, self.total_log_bytes) {
             let ours: Vec<_> = board.running(|_| true).iter().map(|work| board.log(&work.id)).collect();
             let _ = try_blocking(move || ours.iter().for_each(|log| log.shrink(share))).await;
@@ -82,7 +82,7 @@ async fn remove_unrecorded_folders(board: &Board) -> Result<(), Error> {
     for parent in [store.state.logs(), store.state.keepers()] {
         let listed = parent.clone();
         let old = try_blocking(move || old_folders(&listed)).await.unwrap_or_default();
-        for id in store.unrecorded(&old).await? {
+        for id in store.work.unrecorded(&old).await? {
             let _ = std::fs::remove_dir_all(parent.join(&*id));
         }
     }

@@ -182,7 +182,7 @@ impl Runner {
     /// Drops ended work, and its record.
     pub fn forget(&self, id: &ShellId) {
         self.state().ledger.forget(id);
-        self.0.store.delete_work(id);
+        self.0.store.work.delete(id);
         self.revise();
     }
 
@@ -227,7 +227,7 @@ impl Runner {
     fn record(&self, effect: &Effect) {
         journal::add_effect(&self.0.store, effect);
         if let Effect::Created(work) | Effect::Changed(work) | Effect::Exited(work) = effect {
-            self.0.store.save_work(work);
+            self.0.store.work.save(work);
             self.revise();
         }
     }

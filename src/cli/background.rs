@@ -46,7 +46,7 @@ pub async fn start(state: &StateDir) -> anyhow::Result<()> {
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
     let mut server = children::spawn(&mut command).context("cannot start a background server")?;
     let deadline = Instant::now() + START_TIMEOUT;
-    while state.servers().is_empty() {
+    while state.run().servers().is_empty() {
         // It exits with success if another server came first.
         if server.exit.try_recv().is_ok_and(|status| !status.success()) {
             let mut said = String::new();
@@ -65,13 +65,13 @@ pub async fn start(state: &StateDir) -> anyhow::Result<()> {
 
 /// Has a background server leave its work and exit. Call it under the start-up lock.
 pub async fn take_place_of_background_server(state: &StateDir) {
-    for server in state.servers().into_iter().filter(|server| server.background) {
+    for server in state.run().servers().into_iter().filter(|server| server.background) {
         let name = server.name.clone();
         let client = Client::Socket { state: state.clone(), server };
         let hand_over = async {
             // It may exit before it answers.
             let _ = client.post::<()>(HANDOVER_PATH, &()).await;
-            while state.is_alive(&name) {
+            while state.run().is_alive(&name) {
                 tokio::time::sleep(POLL_INTERVAL).await;
             }
         };

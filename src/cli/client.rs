@@ -116,7 +116,7 @@ impl Client {
         let unreachable = |error| Error::Unreachable(self.to_string(), error);
         let response = match self {
             Self::Socket { state, server } => {
-                let stream = connect(&state.socket(&server.name)).map_err(unreachable)?;
+                let stream = connect(&state.run().socket(&server.name)).map_err(unreachable)?;
                 exchange(stream, request.body(body)?).await
             }
             Self::Tcp { address, password } => {

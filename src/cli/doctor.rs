@@ -55,7 +55,7 @@ fn check_state(state: &StateDir) -> Finding {
             format!("{path}: {error:#}"),
             "Free some space, make the folder yours, or set BACKROOM_STATE_DIR.",
         ),
-        Ok(()) => Finding::Fine(format!("{path}; servers running: {}", state.servers().len())),
+        Ok(()) => Finding::Fine(format!("{path}; servers running: {}", state.run().servers().len())),
     }
 }
 

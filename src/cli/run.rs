@@ -137,7 +137,7 @@ async fn post_to_owner<T: serde::de::DeserializeOwned>(
     body: &impl serde::Serialize,
 ) -> anyhow::Result<T> {
     if let Client::Socket { state, server } = client
-        && !state.is_alive(&server.name)
+        && !state.run().is_alive(&server.name)
     {
         *client = rediscover(client, id).await?;
     }

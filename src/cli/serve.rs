@@ -82,7 +82,7 @@ pub async fn serve_in_background(settings: Settings) -> anyhow::Result<()> {
     let settings = settings.complete()?.for_background();
     let state = settings.state()?;
     let starting_alone = lock_for_start(&state).await?;
-    if !state.servers().is_empty() {
+    if !state.run().servers().is_empty() {
         return Ok(());
     }
     let lifetime = Lifetime::new(settings.agent_limits().idle);
@@ -123,14 +123,14 @@ impl Server {
         let store = Store::open(&state, run.name.clone())?;
         let local = listen_locally(&state, &run).with_context(|| unusable(&state))?;
 
-        if let Err(error) = store.update_project_ids().await {
+        if let Err(error) = store.sessions.update_project_ids().await {
             tracing::warn!("could not update the project ids of stored sessions: {error}");
         }
 
         let bus = Bus::default();
         let board = Board::start(store.clone(), bus.clone(), settings.retention());
         let board_open = board.close_on_drop();
-        let sessions = start_sessions(settings, &store, &bus, &board, state.socket(&run.name));
+        let sessions = start_sessions(settings, &store, &bus, &board, state.run().socket(&run.name));
         let keeping = if lifetime.is_some() { Keeping::Always } else { settings.keeping() };
         let commands = Commands::new(board.clone(), store.clone(), settings.orphan_seconds(), keeping);
         let front = match settings.upstream()? {
@@ -224,7 +224,7 @@ impl Server {
         }
         let stored = async {
             self.sessions.drain().await;
-            self.store.flush().await;
+            self.store.database.flush().await;
         };
         let _ = timeout(FLUSH_TIMEOUT, stored).await;
     }
@@ -349,7 +349,7 @@ async fn listen(settings: &Settings) -> anyhow::Result<(TcpListener, String)> {
 }
 
 fn listen_locally(state: &StateDir, run: &Run) -> std::io::Result<UnixListener> {
-    let socket = state.socket(&run.name);
+    let socket = state.run().socket(&run.name);
     let _ = std::fs::remove_file(&socket);
     let listener = reachable_socket(&socket, |path| UnixListener::bind(path))?;
     std::fs::set_permissions(socket, std::fs::Permissions::from_mode(0o600))?;

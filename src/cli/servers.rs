@@ -64,10 +64,11 @@ impl Place {
 
 impl Servers {
     async fn of(state: StateDir) -> anyhow::Result<Self> {
-        if state.servers().is_empty() {
+        if state.run().servers().is_empty() {
             background::start(&state).await?;
         }
         let mut clients: Vec<_> = state
+            .run()
             .servers()
             .into_iter()
             .map(|server| Client::Socket { state: state.clone(), server })
@@ -104,7 +105,8 @@ impl Servers {
         let path = format!("/backroom/work/{}?directory={}", encode(text), encode(&directory));
         let newest = &self.clients[0];
         let Found { item, server, .. } = newest.get(&path).await?;
-        let owner = self.state.servers().into_iter().find(|record| Some(&record.name) == server.as_ref());
+        let owner =
+            self.state.run().servers().into_iter().find(|record| Some(&record.name) == server.as_ref());
         let client = match owner {
             Some(server) => Client::Socket { state: self.state.clone(), server },
             None => newest.clone(),
@@ -174,7 +176,7 @@ pub async fn rediscover(gone: &Client, id: &ShellId) -> anyhow::Result<Client> {
         if !state.path().is_dir() {
             bail!("the server went away, and its state directory was deleted");
         }
-        if state.servers().is_empty() && since.elapsed() < SUCCESSOR_WAIT {
+        if state.run().servers().is_empty() && since.elapsed() < SUCCESSOR_WAIT {
             continue;
         }
         match Servers::of(state.clone()).await?.find(id).await {

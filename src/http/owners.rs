@@ -29,7 +29,7 @@ pub async fn open(app: &Services, id: &SessionId) -> Answer<Owner> {
 /// The session and all beneath it. While the upstream is down, a session that has work is known by that.
 pub async fn lineage(app: &Services, id: &SessionId) -> Answer<Vec<SessionId>> {
     let lineage = match &app.mirror {
-        None => app.store.lineage(id).await?,
+        None => app.store.sessions.lineage(id).await?,
         Some(mirror) => match mirror.upstream.lineage(id).await {
             Err(_) if has_work(app, id).await? => vec![id.clone()],
             lineage => lineage?,
@@ -40,5 +40,5 @@ pub async fn lineage(app: &Services, id: &SessionId) -> Answer<Vec<SessionId>> {
 
 async fn has_work(app: &Services, id: &SessionId) -> Answer<bool> {
     Ok(!app.board.running(|work| work.session.as_ref() == Some(id)).is_empty()
-        || !app.store.endings(Some(std::slice::from_ref(id)), 1).await?.is_empty())
+        || !app.store.endings.newest(Some(std::slice::from_ref(id)), 1).await?.is_empty())
 }

@@ -47,7 +47,8 @@ impl Branches {
                 (Boundary::Before { message }, checkpoint)
             }
             None => {
-                let message = self.store.last_message(original.id()).await?.ok_or(Error::NothingToFork)?;
+                let message =
+                    self.store.messages.last_id(original.id()).await?.ok_or(Error::NothingToFork)?;
                 (Boundary::Through { message }, None)
             }
         };
@@ -95,7 +96,7 @@ impl Branches {
             return Ok(());
         };
         // The agent cannot take its step back again, so the revert starts only if it can be stored.
-        self.store.ensure_writable().await?;
+        self.store.database.ensure_writable().await?;
         let checkpoint = match self.checkpoint_before(session, &staged.message).await {
             // Another request has committed it meanwhile.
             Err(Error::UnknownMessage(..)) => None,
@@ -157,7 +158,7 @@ impl Branches {
         session: &SessionHandle,
         message: &MessageId,
     ) -> Result<Option<Checkpoint>, Error> {
-        match self.store.cut_point(session.id(), message).await? {
+        match self.store.messages.cut_point(session.id(), message).await? {
             CutPoint::At(checkpoint) => Ok(Some(checkpoint)),
             CutPoint::End => Ok(None),
             CutPoint::InsideTurn => Err(Error::InsideTurn),

@@ -199,9 +199,9 @@ impl Probe {
 
     /// That of this directory, or else what holds in any directory.
     async fn stored(&self, directory: &str) -> Option<Catalog> {
-        match self.store.cached(self.key(directory)).await {
+        match self.store.cache.get(self.key(directory)).await {
             Some(catalog) => Some(catalog),
-            None => self.store.cached(self.key("")).await,
+            None => self.store.cache.get(self.key("")).await,
         }
     }
 
@@ -225,8 +225,8 @@ impl Probe {
                 return None;
             }
         };
-        self.store.cache(self.key(&directory), &catalogs.in_directory);
-        self.store.cache(self.key(""), &catalogs.anywhere);
+        self.store.cache.put(self.key(&directory), &catalogs.in_directory);
+        self.store.cache.put(self.key(""), &catalogs.anywhere);
         state.probed.insert(directory, catalogs.in_directory.sessions_root.clone());
         if std::mem::take(&mut state.was_left_out)
             || stored.is_some_and(|stored| stored != catalogs.in_directory)

@@ -51,7 +51,9 @@ impl Changes {
     pub(super) fn record(&self, session: SessionHandle, prompt: MessageId, mut snapshots: RunSnapshots) {
         let changes = self.clone();
         let save = move |store: &Store, session: &SessionId, snapshots| {
-            store.save_session(session, vec![SessionWrite::Snapshots { message: prompt.clone(), snapshots }]);
+            store
+                .sessions
+                .save(session, vec![SessionWrite::Snapshots { message: prompt.clone(), snapshots }]);
         };
         save(&self.store, session.id(), snapshots.clone());
         spawn(async move {
@@ -93,7 +95,7 @@ impl Changes {
         session: &SessionId,
         prompt: Option<MessageId>,
     ) -> Result<Option<RunSnapshots>, Error> {
-        match (self.store.run_snapshots(session, prompt.clone()).await?, prompt) {
+        match (self.store.messages.run_snapshots(session, prompt.clone()).await?, prompt) {
             (None, Some(prompt)) => Err(Error::UnknownMessage(session.clone(), prompt)),
             (snapshots, _) => Ok(snapshots.flatten()),
         }

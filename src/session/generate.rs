@@ -79,7 +79,7 @@ impl Generator {
             after: None,
             limit: 1,
         };
-        let first = self.store.messages(query).await?.unwrap_or_default().pop();
+        let first = self.store.messages.page(query).await?.unwrap_or_default().pop();
         let Some(Ok(Message::User(first))) =
             first.map(|(_, body)| json::decode_record(body.get().as_bytes()))
         else {

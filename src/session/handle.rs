@@ -178,7 +178,7 @@ impl Drop for Shared {
         // A deleted session was removed earlier, and its id may belong to a new one by now.
         if open.get(&self.id).is_some_and(|entry| std::ptr::eq(entry.as_ptr(), self)) {
             open.remove(&self.id);
-            self.store.save_session(&self.id, vec![SessionWrite::Release]);
+            self.store.sessions.save(&self.id, vec![SessionWrite::Release]);
         }
     }
 }

@@ -93,7 +93,7 @@ impl Importer {
 
     async fn scan(&self, driver: &Arc<dyn Driver>, root: PathBuf) -> Result<(), Error> {
         let files = driver.session_files();
-        let changed = self.store.changed_files(blocking(move || files.list(&root)).await).await?;
+        let changed = self.store.agent_files.changed(blocking(move || files.list(&root)).await).await?;
         let announce = changed.iter().filter(|(_, session)| session.is_none()).count() <= MAX_ANNOUNCED;
         for (file, session) in &changed {
             match session {
@@ -102,14 +102,14 @@ impl Importer {
             }
         }
         if !changed.is_empty() {
-            self.store.note_file_sizes(changed.into_iter().map(|(file, _)| file).collect()).await?;
+            self.store.agent_files.note_sizes(changed.into_iter().map(|(file, _)| file).collect()).await?;
         }
         Ok(())
     }
 
     /// Moves a session up the list when someone has continued it elsewhere.
     async fn note_activity(&self, id: &SessionId, file: &AgentFile) -> Result<(), Error> {
-        if let Some(record) = self.store.session(id).await?
+        if let Some(record) = self.store.sessions.get(id).await?
             && record.info.time.updated < file.modified
             && self.has_unread(&record).await
             && let Ok(session) = self.sessions.open(id).await
@@ -153,7 +153,7 @@ impl Importer {
 
     /// A file whose original is still there is a copy, and is a session of its own.
     async fn session_whose_file_moved(&self, summary: &Summary) -> Result<Option<SessionId>, Error> {
-        let known = self.store.files_of(summary.id.clone()).await?;
+        let known = self.store.agent_files.of_agent_session(summary.id.clone()).await?;
         let is_gone = |path: &str| Path::new(path).is_relative() || !Path::new(path).exists();
         let mut moved = known.iter().map(|(_, id)| id).filter(|id| {
             let mut own_files = known.iter().filter(|(_, session)| session == *id);
@@ -176,7 +176,7 @@ impl Importer {
             let resume = Some(driver.session_files().relocate(&resume, &file.path));
             session.change(Change::Edit(Edit::FileChanged { modified: file.modified, resume })).await?;
         }
-        self.store.save_session(id, vec![registration]);
+        self.store.sessions.save(id, vec![registration]);
         Ok(())
     }
 }

@@ -179,7 +179,7 @@ impl Prompting {
         {
             return Ok(Some(waiting));
         }
-        let Some(stored) = self.store.message(session.id(), id).await? else { return Ok(None) };
+        let Some(stored) = self.store.messages.get(session.id(), id).await? else { return Ok(None) };
         match (json::decode_record(stored.get().as_bytes()), message.author) {
             (Ok(Message::User(first)), Author::User) | (Ok(Message::Synthetic(first)), Author::Synthetic) => {
                 let message = InboxMessage { payload: first.payload, ..*message };

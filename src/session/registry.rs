@@ -77,7 +77,7 @@ impl Sessions {
     ) -> Result<bool, Error> {
         record.seq = first_frame.is_some().into();
         let (id, location) = (record.info.id.clone(), record.info.location.clone());
-        let is_new = self.context.store.create_session(record, more).await?;
+        let is_new = self.context.store.sessions.create(record, more).await?;
         if let (true, Some(event)) = (is_new, first_frame) {
             let (name, version) = event.signature();
             let durable = version.map(|version| Durable { session: &id, seq: 0, version });
@@ -90,7 +90,7 @@ impl Sessions {
     /// Ends the agents and the work of a session and its descendants, and forgets them. The agent's files stay.
     pub async fn delete(&self, id: &SessionId) -> Result<(), Error> {
         let mut sessions = vec![self.open(id).await?];
-        for descendant in self.context.store.lineage(id).await?.iter().filter(|other| *other != id) {
+        for descendant in self.context.store.sessions.lineage(id).await?.iter().filter(|other| *other != id) {
             sessions.push(self.open(descendant).await?);
         }
         if let Some(link) = self.record(id).await?.subagent
@@ -107,7 +107,7 @@ impl Sessions {
     }
 
     pub async fn record(&self, id: &SessionId) -> Result<SessionRecord, Error> {
-        self.context.store.session(id).await?.ok_or_else(|| Error::UnknownSession(id.clone()))
+        self.context.store.sessions.get(id).await?.ok_or_else(|| Error::UnknownSession(id.clone()))
     }
 
     /// The session, if this server has it open.
@@ -142,7 +142,7 @@ impl Sessions {
 
     /// Closes the runs that dead servers left open.
     pub async fn recover_abandoned(&self) {
-        for id in self.context.store.abandoned_sessions().await.unwrap_or_default() {
+        for id in self.context.store.sessions.abandoned().await.unwrap_or_default() {
             if let Err(error) = self.find(&id).await {
                 tracing::warn!(session = %id, "could not take over the session: {error}");
             }
@@ -186,10 +186,10 @@ impl Sessions {
             return Ok(Some(session));
         }
         let store = &self.context.store;
-        let mut stored = match store.claim_session(&id).await? {
+        let mut stored = match store.sessions.claim(&id).await? {
             Claim::Granted(stored) => *stored,
             Claim::HeldBy(owner) => {
-                return Err(Error::HeldElsewhere { session: id, server: store.state.describe(&owner) });
+                return Err(Error::HeldElsewhere { session: id, server: store.state.run().describe(&owner) });
             }
             Claim::Unknown => return Ok(None),
         };

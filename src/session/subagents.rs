@@ -60,8 +60,12 @@ impl Subagents {
 
     /// Keeps a client's note, which was sent to `parent`, until the subagent has really stopped.
     pub async fn hold_note(&self, parent: &SessionId, child: SessionId, note: Note) -> Result<(), Error> {
-        let record =
-            self.store.session(&child).await?.filter(|record| record.info.parent.as_ref() == Some(parent));
+        let record = self
+            .store
+            .sessions
+            .get(&child)
+            .await?
+            .filter(|record| record.info.parent.as_ref() == Some(parent));
         let root = record.and_then(|record| self.sessions.get_open(&record.subagent?.root));
         let root = root.ok_or_else(|| Error::NoSuchSubagent(child.clone()))?;
         root.act(Action::HoldSubagentNote { child, note }).await
@@ -88,7 +92,7 @@ impl Subagents {
 
     /// Stops the work of a subagent and of those beneath it.
     async fn stop_work(&self, child: &SessionHandle) -> Result<(), Error> {
-        let lineage = self.store.lineage(child.id()).await?;
+        let lineage = self.store.sessions.lineage(child.id()).await?;
         let works = self.board.running(|work| work.session.as_ref().is_some_and(|id| lineage.contains(id)));
         let stops = join_all(works.iter().map(|work| self.board.stop(&work.id, Stopper::User))).await;
         Ok(stops.into_iter().collect::<Result<(), _>>()?)
@@ -198,8 +202,12 @@ impl Follower {
         id: SessionId,
         subagent: &Subagent,
     ) -> Result<SessionHandle, Error> {
-        let of_root =
-            self.store.session(root.id()).await?.ok_or_else(|| Error::UnknownSession(root.id().clone()))?;
+        let of_root = self
+            .store
+            .sessions
+            .get(root.id())
+            .await?
+            .ok_or_else(|| Error::UnknownSession(root.id().clone()))?;
         let parent = subagent.parent.as_ref().map(|parent| SessionId::of_subagent(root.id(), parent));
         let info = SessionInfo {
             parent: Some(parent.unwrap_or_else(|| root.id().clone())),

@@ -124,7 +124,7 @@ impl SessionTask {
         let mut work_events = Vec::new();
         loop {
             // While the queue of writes is full, the agent's events and its file are left unread.
-            let has_room = store.has_room();
+            let has_room = store.database.has_room();
             tokio::select! {
                 // Work comes first: a card must be linked to its shell before the agent's next event ends that card.
                 biased;
@@ -148,7 +148,7 @@ impl SessionTask {
                     self.on_events(events).await;
                 }
                 batch = receive(self.import.as_mut()), if has_room => self.on_imported(batch).await,
-                () = store.room(), if !has_room => {}
+                () = store.database.room(), if !has_room => {}
             }
         }
     }
@@ -204,7 +204,7 @@ impl SessionTask {
                 let (output, changed) = blocking_if_large(bytes, apply).await;
                 let Output { writes, effects } = output?;
                 if !writes.is_empty() {
-                    self.context.store.commit_session(&self.id, writes).await?;
+                    self.context.store.sessions.commit(&self.id, writes).await?;
                 }
                 self.conversation = changed;
                 self.carry_out(effects).await;
@@ -234,8 +234,8 @@ impl SessionTask {
 
     async fn store_and_carry_out(&mut self, Output { writes, effects }: Output) {
         if !writes.is_empty() {
-            self.context.store.save_session(&self.id, writes);
-            self.context.store.flush().await;
+            self.context.store.sessions.save(&self.id, writes);
+            self.context.store.database.flush().await;
         }
         self.carry_out(effects).await;
     }
@@ -444,7 +444,7 @@ impl SessionTask {
         let files = self.context.agents.files_of(self.conversation.record());
         if let Some(file) = files.and_then(|files| files.identify(resume)) {
             let write = SessionWrite::AgentFile { path: file.path, agent_id: file.id };
-            self.context.store.save_session(&self.id, vec![write]);
+            self.context.store.sessions.save(&self.id, vec![write]);
         }
     }
 

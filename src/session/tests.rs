@@ -67,7 +67,7 @@ impl Server {
     /// Prompts with `hang`, and waits until the agent's turn is running.
     async fn hang(&self, session: &SessionHandle) {
         let id = self.prompt(session, "hang").await;
-        while self.store.message(session.id(), &id).await.unwrap().is_none() {
+        while self.store.messages.get(session.id(), &id).await.unwrap().is_none() {
             tokio::task::yield_now().await;
         }
     }
@@ -95,7 +95,7 @@ impl Server {
                 details.iter().find_map(|it| it.as_str()).unwrap()
             )
         };
-        let page = self.store.messages(query).await.unwrap().unwrap();
+        let page = self.store.messages.page(query).await.unwrap().unwrap();
         page.iter().map(|(_, body)| describe(json::decode(body.get().as_bytes()).unwrap())).collect()
     }
 
@@ -256,7 +256,7 @@ async fn a_change_that_cannot_be_stored_is_refused_and_has_no_effect() {
     let server = Server::start();
     let session = server.session().await;
     let other_process = rusqlite::Connection::open(server.store.state.path().join("backroom.db")).unwrap();
-    assert!(server.store.flush().await);
+    assert!(server.store.database.flush().await);
     other_process.execute_batch("BEGIN IMMEDIATE").unwrap();
     let error = session.change(update(Some("Lost"), None)).await.unwrap_err();
     assert!(matches!(error, Error::Store(crate::store::Error::Locked)), "{error}");

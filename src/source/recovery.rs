@@ -80,9 +80,9 @@ impl<S: SessionRecovery> Recovery<S> {
     async fn note_dead_servers(&self, dead_since: &mut HashMap<ServerName, Instant>) -> bool {
         let state = &self.store.state;
         // A server that was killed leaves its lock file. One that shut down may leave kept work.
-        let mut dead = state.server_names();
-        dead.extend(self.store.work_owners(self.leaves_upstream_work).await.unwrap_or_default());
-        dead.retain(|server| server != self.store.server() && !state.is_alive(server));
+        let mut dead = state.run().server_names();
+        dead.extend(self.store.work.owners(self.leaves_upstream_work).await.unwrap_or_default());
+        dead.retain(|server| server != self.store.server() && !state.run().is_alive(server));
         dead_since.retain(|server, _| dead.contains(server));
         for server in dead {
             dead_since.entry(server).or_insert_with(Instant::now);
@@ -93,7 +93,7 @@ impl<S: SessionRecovery> Recovery<S> {
     async fn take_over_work(&self) -> Result<(), store::Error> {
         self.commands.sweep().await?;
         let mut by_keeper: BTreeMap<ShellId, Vec<Work>> = BTreeMap::new();
-        for work in self.store.claim_abandoned_work(self.leaves_upstream_work).await? {
+        for work in self.store.work.claim_abandoned(self.leaves_upstream_work).await? {
             match (&work.origin, &self.mirror) {
                 (Origin::Command { keeper }, _) => by_keeper.entry(keeper.clone()).or_default().push(work),
                 (Origin::Upstream, Some(mirror)) => mirror.adopt(work),

@@ -1,19 +1,24 @@
 //! The `cache` table: what can be fetched again, such as an agent's models.
 
+use std::sync::Arc;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::Store;
+use super::Database;
 use super::database::bodies;
 use super::write::Write;
 use crate::json;
 
-impl Store {
-    pub async fn cached<T: DeserializeOwned + Send + 'static>(&self, key: String) -> Option<T> {
-        self.read(move |db| bodies(db, "SELECT body FROM cache WHERE key = ?", [key])).await.ok()?.pop()
+#[derive(Clone)]
+pub struct CacheTable(pub(super) Arc<Database>);
+
+impl CacheTable {
+    pub async fn get<T: DeserializeOwned + Send + 'static>(&self, key: String) -> Option<T> {
+        self.0.read(move |db| bodies(db, "SELECT body FROM cache WHERE key = ?", [key])).await.ok()?.pop()
     }
 
-    pub fn cache(&self, key: String, value: &impl Serialize) {
-        self.queue([Write::Cache { key, body: json::encode(value) }]);
+    pub fn put(&self, key: String, value: &impl Serialize) {
+        self.0.queue([Write::Cache { key, body: json::encode(value) }]);
     }
 }

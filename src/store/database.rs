@@ -46,18 +46,17 @@ impl From<rusqlite::Error> for Error {
     }
 }
 
-#[derive(Clone)]
-pub struct Store {
-    pub state: StateDir,
+pub struct Database {
+    pub(super) state: StateDir,
+    /// The server that writes through this handle.
     pub(super) server: ServerName,
-    writer: Arc<Writer>,
+    writer: Writer,
     reader: Arc<Mutex<Connection>>,
 }
 
-impl Store {
-    /// Opens and migrates the database. Call it under the start-up lock.
-    pub fn open(state: &StateDir, server: ServerName) -> anyhow::Result<Self> {
-        let writer = Arc::new(Writer::start(schema::open(state)?)?);
+impl Database {
+    pub(super) fn open(state: &StateDir, server: ServerName) -> anyhow::Result<Self> {
+        let writer = Writer::start(schema::open(state)?)?;
         let reader = Arc::new(Mutex::new(schema::open_for_reading(state)?));
         Ok(Self { state: state.clone(), server, writer, reader })
     }

@@ -1,12 +1,14 @@
-//! Lists ended work for the two views: filtered by text, counted, and with failures kept apart, so that newer
-//! successes cannot push a failure out of the list.
+//! Lists the ended work of the `work` table.
+
+use std::sync::Arc;
 
 use serde::Serialize;
 
 use super::database::bodies;
-use super::{Error, Store};
+use super::{Database, Error};
 use crate::json;
-use crate::opencode::SessionId;
+use crate::opencode::{SessionId, ShellId};
+use crate::util::Millis;
 use crate::work::Work;
 
 /// Work has failed unless it exited with 0 or was stopped. The views' `stateOf` draws the same line.
@@ -33,9 +35,40 @@ pub struct EndingCounts {
     pub other: usize,
 }
 
-impl Store {
-    /// The newest endings of background work that match, newest first.
-    pub async fn matching_endings(&self, query: EndingsQuery) -> Result<(Vec<Work>, EndingCounts), Error> {
+#[derive(Clone)]
+pub struct Endings(pub(super) Arc<Database>);
+
+impl Endings {
+    /// The newest endings of background work: of these sessions, or of all work.
+    pub async fn newest(&self, sessions: Option<&[SessionId]>, limit: u32) -> Result<Vec<Work>, Error> {
+        self.before(sessions, None, limit).await
+    }
+
+    /// The same, from just before the ending with this time and id.
+    pub async fn before(
+        &self,
+        sessions: Option<&[SessionId]>,
+        before: Option<(Millis, ShellId)>,
+        limit: u32,
+    ) -> Result<Vec<Work>, Error> {
+        if limit == 0 {
+            return Ok(Vec::new());
+        }
+        let among =
+            if sessions.is_some() { "session IN (SELECT value FROM json_each(?1))" } else { "?1 = 'null'" };
+        let sql = format!(
+            "SELECT body FROM work
+             WHERE {among} AND ended_at <= ?2 AND (ended_at < ?2 OR id < ?3) AND NOT foreground
+             ORDER BY ended_at DESC, id DESC LIMIT ?4"
+        );
+        let sessions = json::encode(&sessions);
+        let (at, id) = before.map_or((Millis::MAX, String::new()), |(at, id)| (at, id.to_string()));
+        self.0.read(move |db| bodies(db, &sql, (sessions, at, id, limit))).await
+    }
+
+    /// The newest endings of background work that match, newest first. Failures can be counted apart, so that newer
+    /// successes cannot push a failure out of the list.
+    pub async fn matching(&self, query: EndingsQuery) -> Result<(Vec<Work>, EndingCounts), Error> {
         let words: Vec<_> = query.filter.split_whitespace().map(str::to_lowercase).collect();
         let text = if words.is_empty() { "''" } else { SEARCHED_TEXT };
         let among = if query.sessions.is_some() {
@@ -48,35 +81,36 @@ impl Store {
              WHERE {among} AND ended_at IS NOT NULL AND NOT foreground AND json_valid(body)
              ORDER BY ended_at DESC, id DESC"
         );
-        self.read(move |db| {
-            let mut statement = db.prepare_cached(&scan)?;
-            let mut rows = statement.query([json::encode(&query.sessions)])?;
-            let mut counts = EndingCounts::default();
-            let mut listed: Vec<i64> = Vec::new();
-            while let Some(row) = rows.next()? {
-                let text = row.get::<_, String>(2)?.to_lowercase();
-                if !words.iter().all(|word| text.contains(word)) {
-                    continue;
+        self.0
+            .read(move |db| {
+                let mut statement = db.prepare_cached(&scan)?;
+                let mut rows = statement.query([json::encode(&query.sessions)])?;
+                let mut counts = EndingCounts::default();
+                let mut listed: Vec<i64> = Vec::new();
+                while let Some(row) = rows.next()? {
+                    let text = row.get::<_, String>(2)?.to_lowercase();
+                    if !words.iter().all(|word| text.contains(word)) {
+                        continue;
+                    }
+                    let failed: bool = row.get(1)?;
+                    let has_room = match query.failed_limit {
+                        None => listed.len() < query.limit,
+                        Some(failed_limit) if failed => counts.failed < failed_limit,
+                        Some(_) => counts.other < query.limit,
+                    };
+                    if has_room {
+                        listed.push(row.get(0)?);
+                    }
+                    if failed {
+                        counts.failed += 1;
+                    } else {
+                        counts.other += 1;
+                    }
                 }
-                let failed: bool = row.get(1)?;
-                let has_room = match query.failed_limit {
-                    None => listed.len() < query.limit,
-                    Some(failed_limit) if failed => counts.failed < failed_limit,
-                    Some(_) => counts.other < query.limit,
-                };
-                if has_room {
-                    listed.push(row.get(0)?);
-                }
-                if failed {
-                    counts.failed += 1;
-                } else {
-                    counts.other += 1;
-                }
-            }
-            let sql = "SELECT body FROM json_each(?) AS listed JOIN work ON work.rowid = listed.value
+                let sql = "SELECT body FROM json_each(?) AS listed JOIN work ON work.rowid = listed.value
                        ORDER BY listed.key";
-            Ok((bodies(db, sql, [json::encode(&listed)])?, counts))
-        })
-        .await
+                Ok((bodies(db, sql, [json::encode(&listed)])?, counts))
+            })
+            .await
     }
 }

@@ -1,11 +1,13 @@
 //! Reads a session's history, from the `messages`, `parts` and `checkpoints` tables.
 
+use std::sync::Arc;
+
 use rusqlite::{Connection, OptionalExtension};
 use serde_json::value::RawValue;
 
 use super::database::{Body, bodies};
 use super::session_write::position;
-use super::{Checkpoint, Direction, Error, RunSnapshots, Store};
+use super::{Checkpoint, Database, Direction, Error, RunSnapshots};
 use crate::opencode::{MessageId, SessionId};
 
 /// A page stops early, after the message that takes it past this size.
@@ -31,21 +33,25 @@ pub enum CutPoint {
     UnknownMessage,
 }
 
-impl Store {
+#[derive(Clone)]
+pub struct MessageTable(pub(super) Arc<Database>);
+
+impl MessageTable {
     pub async fn cut_point(&self, session: &SessionId, id: &MessageId) -> Result<CutPoint, Error> {
         let (session, id) = (session.clone(), id.clone());
         let sql = "SELECT checkpoints.body FROM messages LEFT JOIN checkpoints USING (position)
                    WHERE session = ? AND position >= ? AND (checkpoints.body IS NOT NULL OR kind = 'assistant')
                    ORDER BY position LIMIT 1";
-        self.read(move |db| {
-            let Some(from) = position(db, &session, &id)? else { return Ok(CutPoint::UnknownMessage) };
-            Ok(match db.query_row(sql, (&*session, from), |row| row.get(0)).optional()? {
-                Some(Some(Body(checkpoint))) => CutPoint::At(checkpoint),
-                Some(None) => CutPoint::InsideTurn,
-                None => CutPoint::End,
+        self.0
+            .read(move |db| {
+                let Some(from) = position(db, &session, &id)? else { return Ok(CutPoint::UnknownMessage) };
+                Ok(match db.query_row(sql, (&*session, from), |row| row.get(0)).optional()? {
+                    Some(Some(Body(checkpoint))) => CutPoint::At(checkpoint),
+                    Some(None) => CutPoint::InsideTurn,
+                    None => CutPoint::End,
+                })
             })
-        })
-        .await
+            .await
     }
 
     /// The snapshots of the run that a prompt belongs to, or else the newest prompt. The outer `None` means that
@@ -66,58 +72,58 @@ impl Store {
                             SELECT 1 FROM messages AS idle WHERE idle.session = ?1 AND idle.kind = 'idle'
                             AND idle.position BETWEEN messages.position AND ?2)
                         ORDER BY position DESC LIMIT 1";
-        self.read(move |db| {
-            let found = db.query_row(find_prompt, (&*session, prompt.as_deref()), |row| row.get::<_, i64>(0));
-            let Some(position) = found.optional()? else { return Ok(None) };
-            Ok(Some(bodies(db, find_run, (&*session, position))?.pop()))
-        })
-        .await
+        self.0
+            .read(move |db| {
+                let found =
+                    db.query_row(find_prompt, (&*session, prompt.as_deref()), |row| row.get::<_, i64>(0));
+                let Some(position) = found.optional()? else { return Ok(None) };
+                Ok(Some(bodies(db, find_run, (&*session, position))?.pop()))
+            })
+            .await
     }
 
     /// A message as it is sent.
-    pub async fn message(&self, session: &SessionId, id: &MessageId) -> Result<Option<Box<RawValue>>, Error> {
+    pub async fn get(&self, session: &SessionId, id: &MessageId) -> Result<Option<Box<RawValue>>, Error> {
         let (session, id) = (session.clone(), id.clone());
-        self.read(move |db| body(db, &session, &id)).await
+        self.0.read(move |db| body(db, &session, &id)).await
     }
 
-    pub async fn last_message(&self, session: &SessionId) -> Result<Option<MessageId>, Error> {
+    pub async fn last_id(&self, session: &SessionId) -> Result<Option<MessageId>, Error> {
         let session = session.clone();
         let sql = "SELECT json_quote(id) FROM messages WHERE session = ? ORDER BY position DESC LIMIT 1";
-        self.read(move |db| Ok(bodies(db, sql, [&*session])?.pop())).await
+        self.0.read(move |db| Ok(bodies(db, sql, [&*session])?.pop())).await
     }
 
     /// `None` if `after` is not in the session.
-    pub async fn messages(
-        &self,
-        query: MessageQuery,
-    ) -> Result<Option<Vec<(MessageId, Box<RawValue>)>>, Error> {
-        self.read(move |db| {
-            let after = match &query.after {
-                Some(id) => position(db, &query.session, id)?,
-                None if query.order == Direction::Asc => Some(i64::MIN),
-                None => Some(i64::MAX),
-            };
-            let Some(after) = after else { return Ok(None) };
-            let (order, later) = query.order.sql();
-            let mut statement = db.prepare_cached(&format!(
-                "SELECT position, body, id FROM messages
+    pub async fn page(&self, query: MessageQuery) -> Result<Option<Vec<(MessageId, Box<RawValue>)>>, Error> {
+        self.0
+            .read(move |db| {
+                let after = match &query.after {
+                    Some(id) => position(db, &query.session, id)?,
+                    None if query.order == Direction::Asc => Some(i64::MIN),
+                    None => Some(i64::MAX),
+                };
+                let Some(after) = after else { return Ok(None) };
+                let (order, later) = query.order.sql();
+                let mut statement = db.prepare_cached(&format!(
+                    "SELECT position, body, id FROM messages
                  WHERE session = ?1 AND position {later} ?2 AND (?3 IS NULL OR kind = ?3)
                  ORDER BY position {order} LIMIT ?4"
-            ))?;
-            let mut rows = statement.query((&*query.session, after, query.kind, query.limit))?;
-            let mut page = Vec::new();
-            let mut bytes = 0;
-            while bytes <= MAX_PAGE_BYTES
-                && let Some(row) = rows.next()?
-            {
-                if let (Ok(id), Some(body)) = (row.get::<_, String>(2)?.parse(), with_parts(db, row)?) {
-                    bytes += body.get().len();
-                    page.push((id, body));
+                ))?;
+                let mut rows = statement.query((&*query.session, after, query.kind, query.limit))?;
+                let mut page = Vec::new();
+                let mut bytes = 0;
+                while bytes <= MAX_PAGE_BYTES
+                    && let Some(row) = rows.next()?
+                {
+                    if let (Ok(id), Some(body)) = (row.get::<_, String>(2)?.parse(), with_parts(db, row)?) {
+                        bytes += body.get().len();
+                        page.push((id, body));
+                    }
                 }
-            }
-            Ok(Some(page))
-        })
-        .await
+                Ok(Some(page))
+            })
+            .await
     }
 }
 

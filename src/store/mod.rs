@@ -8,20 +8,20 @@ mod journal;
 mod messages;
 mod record;
 mod run;
+mod run_dir;
 mod schema;
 mod session_write;
 mod sessions;
+mod state_dir;
 mod work;
 mod write;
 mod writer;
 
-use std::fs::{self, File, TryLockError};
-use std::io;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 pub use agent_files::AgentFile;
-pub use database::{Error, Store};
+use database::Database;
+pub use database::Error;
 pub use endings::{EndingCounts, EndingsQuery};
 pub use journal::JournalPage;
 pub use messages::{CutPoint, MessageQuery};
@@ -29,78 +29,46 @@ pub use record::{
     AgentName, Checkpoint, InboxEntry, Instruction, Instructions, ResumeToken, RunSnapshots, SessionRecord,
     SubagentLink,
 };
-pub use run::{Health, Run, RunRecord, SUBAGENT_SOCKET_EXTENSION, ServerName};
+pub use run::{Health, Run};
+pub use run_dir::{RunRecord, SUBAGENT_SOCKET_EXTENSION, ServerName};
 pub use schema::inspect;
 pub use session_write::SessionWrite;
 pub use sessions::{Claim, Direction, SessionKey, SessionQuery, StoredSession};
+pub use state_dir::StateDir;
 
-use crate::log::LogDir;
-use crate::opencode::ShellId;
-use crate::process::keeper::protocol::Home;
-use crate::util::{create_private_dir, private_file};
+/// The state directory, and a handle for each part of its database.
+#[derive(Clone)]
+pub struct Store {
+    pub state: StateDir,
+    pub database: Arc<Database>,
+    pub agent_files: agent_files::AgentFileTable,
+    pub cache: cache::CacheTable,
+    pub endings: endings::Endings,
+    pub journal: journal::JournalTable,
+    pub messages: messages::MessageTable,
+    pub sessions: sessions::SessionTable,
+    pub work: work::WorkTable,
+}
 
-/// The layout of the state directory.
-#[derive(Clone, Debug)]
-pub struct StateDir(PathBuf);
-
-impl StateDir {
-    pub fn new(path: PathBuf) -> Self {
-        Self(path)
+impl Store {
+    /// Opens and migrates the database. Call it under the start-up lock.
+    pub fn open(state: &StateDir, server: ServerName) -> anyhow::Result<Self> {
+        let database = Arc::new(Database::open(state, server)?);
+        Ok(Self {
+            state: state.clone(),
+            agent_files: agent_files::AgentFileTable(database.clone()),
+            cache: cache::CacheTable(database.clone()),
+            endings: endings::Endings(database.clone()),
+            journal: journal::JournalTable(database.clone()),
+            messages: messages::MessageTable(database.clone()),
+            sessions: sessions::SessionTable(database.clone()),
+            work: work::WorkTable(database.clone()),
+            database,
+        })
     }
 
-    /// Creates the folders, for their owner alone.
-    pub fn create(&self) -> io::Result<()> {
-        for folder in [self.0.clone(), self.run(), self.logs(), self.keepers()] {
-            create_private_dir(&folder)?;
-            fs::set_permissions(&folder, fs::Permissions::from_mode(0o700))?;
-        }
-        Ok(())
-    }
-
-    /// Takes the start-up lock, unless another server has it. Dropping the file releases it.
-    pub fn try_lock(&self) -> io::Result<Option<File>> {
-        let file = private_file().open(self.0.join("start.lock"))?;
-        match file.try_lock() {
-            Ok(()) => Ok(Some(file)),
-            Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(error)) => Err(error),
-        }
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.0
-    }
-
-    pub fn logs(&self) -> PathBuf {
-        self.0.join("logs")
-    }
-
-    pub fn log(&self, id: &ShellId) -> LogDir {
-        LogDir::new(self.logs().join(&**id))
-    }
-
-    /// How a command was started, with its environment. It is beside the log, and so is removed with the record.
-    pub fn invocation(&self, id: &ShellId) -> PathBuf {
-        self.logs().join(&**id).join("invocation.json")
-    }
-
-    pub fn keepers(&self) -> PathBuf {
-        self.0.join("keepers")
-    }
-
-    pub fn keeper(&self, id: &ShellId) -> Home {
-        Home(self.keepers().join(&**id))
-    }
-
-    pub fn companions(&self) -> PathBuf {
-        self.0.join("companion")
-    }
-
-    fn run(&self) -> PathBuf {
-        self.0.join("run")
-    }
-
-    fn database(&self) -> PathBuf {
-        self.0.join("backroom.db")
+    /// The server that this handle writes for.
+    pub fn server(&self) -> &ServerName {
+        &self.database.server
     }
 }

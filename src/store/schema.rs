@@ -59,7 +59,7 @@ fn connect(state: &StateDir) -> anyhow::Result<Connection> {
     let version = known_format(&db)?;
     // A server that is running has opened this database, so it writes the format that the database has now.
     if (1..MIGRATIONS.len()).contains(&(version as usize))
-        && let Some(older) = state.servers().first()
+        && let Some(older) = state.run().servers().first()
     {
         bail!(
             "it needs an upgrade, and an older backroom is using it (pid {}, at {}). Stop that server first",

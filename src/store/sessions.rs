@@ -1,11 +1,14 @@
 //! The `sessions` table, with each session's metadata, inbox and instructions.
 
+use std::sync::Arc;
+
 use rusqlite::{Connection, OptionalExtension, named_params};
 use serde::{Deserialize, Serialize};
 
+use super::cache::CacheTable;
 use super::database::{Body, bodies, execute};
 use super::write::Write;
-use super::{Error, InboxEntry, Instructions, ServerName, SessionRecord, SessionWrite, Store, messages};
+use super::{Database, Error, InboxEntry, Instructions, ServerName, SessionRecord, SessionWrite, messages};
 use crate::json;
 use crate::opencode::{Assistant, Location, Message, SessionId};
 use crate::util::{Millis, blocking};
@@ -68,44 +71,44 @@ pub struct SessionQuery {
     pub after: Option<SessionKey>,
 }
 
-impl Store {
+#[derive(Clone)]
+pub struct SessionTable(pub(super) Arc<Database>);
+
+impl SessionTable {
     /// Queues writes to a session that this server holds.
-    pub fn save_session(&self, id: &SessionId, writes: Vec<SessionWrite>) {
-        self.queue(self.of_session(id, writes));
+    pub fn save(&self, id: &SessionId, writes: Vec<SessionWrite>) {
+        self.0.queue(self.of_session(id, writes));
     }
 
     /// Stores all of the writes now, or fails and stores none of them.
-    pub async fn commit_session(&self, id: &SessionId, writes: Vec<SessionWrite>) -> Result<(), Error> {
-        self.commit(self.of_session(id, writes)).await
+    pub async fn commit(&self, id: &SessionId, writes: Vec<SessionWrite>) -> Result<(), Error> {
+        self.0.commit(self.of_session(id, writes)).await
     }
 
     /// Stores a new session that no server holds yet, with `more` writes. Returns false if the id is taken.
-    pub async fn create_session(
-        &self,
-        record: SessionRecord,
-        more: Vec<SessionWrite>,
-    ) -> Result<bool, Error> {
+    pub async fn create(&self, record: SessionRecord, more: Vec<SessionWrite>) -> Result<bool, Error> {
         let id = record.info.id.clone();
         let mut writes = Vec::from_iter(record.info.metadata.clone().map(SessionWrite::Metadata));
         writes.push(SessionWrite::Record(Box::new(record)));
         writes.extend(more);
         let writes = self.of_session(&id, writes);
-        self.transact(move |db| {
-            if db.prepare_cached("SELECT 1 FROM sessions WHERE id = ?")?.exists([&*id])? {
-                return Ok(false);
-            }
-            writes.iter().try_for_each(|write| write.run(db))?;
-            Ok(true)
-        })
-        .await
+        self.0
+            .transact(move |db| {
+                if db.prepare_cached("SELECT 1 FROM sessions WHERE id = ?")?.exists([&*id])? {
+                    return Ok(false);
+                }
+                writes.iter().try_for_each(|write| write.run(db))?;
+                Ok(true)
+            })
+            .await
     }
 
-    pub async fn session(&self, id: &SessionId) -> Result<Option<SessionRecord>, Error> {
+    pub async fn get(&self, id: &SessionId) -> Result<Option<SessionRecord>, Error> {
         let id = id.clone();
-        self.read(move |db| record(db, &id)).await
+        self.0.read(move |db| record(db, &id)).await
     }
 
-    pub async fn sessions(&self, query: SessionQuery, limit: u32) -> Result<Vec<SessionRecord>, Error> {
+    pub async fn list(&self, query: SessionQuery, limit: u32) -> Result<Vec<SessionRecord>, Error> {
         let (order, later) = query.order.sql();
         // A condition that is left out still names its parameter, so that one list of values fits all.
         let filter = |given: bool, condition: &str, name: &str| {
@@ -125,21 +128,22 @@ impl Store {
                 "coalesce(:updated, :id)"
             ),
         );
-        self.read(move |db| {
-            let params = named_params! {
-                ":directory": query.real_directory,
-                ":parent": query.parent.as_deref(),
-                ":roots": query.roots_only,
-                ":search": query.search,
-                ":archived": query.archived,
-                ":project": query.project,
-                ":updated": query.after.as_ref().map(|key| key.updated),
-                ":id": query.after.as_ref().map(|key| &*key.id),
-                ":limit": limit,
-            };
-            records(db, &sql, params)
-        })
-        .await
+        self.0
+            .read(move |db| {
+                let params = named_params! {
+                    ":directory": query.real_directory,
+                    ":parent": query.parent.as_deref(),
+                    ":roots": query.roots_only,
+                    ":search": query.search,
+                    ":archived": query.archived,
+                    ":project": query.project,
+                    ":updated": query.after.as_ref().map(|key| key.updated),
+                    ":id": query.after.as_ref().map(|key| &*key.id),
+                    ":limit": limit,
+                };
+                records(db, &sql, params)
+            })
+            .await
     }
 
     /// The session and all beneath it. Empty if it is unknown.
@@ -149,74 +153,81 @@ impl Store {
                        UNION SELECT sessions.id FROM sessions JOIN line ON parent = line.id
                    ) SELECT json_quote(id) FROM line";
         let id = id.clone();
-        self.read(move |db| bodies(db, sql, [&*id])).await
+        self.0.read(move |db| bodies(db, sql, [&*id])).await
     }
 
     /// Makes this server the session's one writer, unless another living server is.
-    pub async fn claim_session(&self, id: &SessionId) -> Result<Claim, Error> {
+    pub async fn claim(&self, id: &SessionId) -> Result<Claim, Error> {
         // Looking needs no write, so an unknown session is reported as such on a full disk too.
-        if self.session(id).await?.is_none() {
+        if self.get(id).await?.is_none() {
             return Ok(Claim::Unknown);
         }
-        let (id, state, server) = (id.clone(), self.state.clone(), self.server.clone());
-        self.transact(move |db| {
-            let Some(record) = record(db, &id)? else { return Ok(Claim::Unknown) };
-            let owner = db.query_row("SELECT owner FROM sessions WHERE id = ?", [&*id], |row| row.get(0));
-            let other = owner.optional()?.flatten().map(ServerName).filter(|owner| *owner != server);
-            let abandoned = match other {
-                Some(owner) if state.is_alive(&owner) => return Ok(Claim::HeldBy(owner)),
-                other => other.is_some(),
-            };
-            execute(db, "UPDATE sessions SET owner = ? WHERE id = ?", (&server.0, &*id))?;
-            let open_message = match &record.open_message {
-                Some(open) => assistant_message(db, &id, open)?,
-                None => None,
-            };
-            let (inbox, instructions) = (inbox(db, &id)?, instructions(db, &id)?);
-            Ok(Claim::Granted(Box::new(StoredSession {
-                record,
-                inbox,
-                instructions,
-                open_message,
-                abandoned,
-            })))
-        })
-        .await
+        let (id, state, server) = (id.clone(), self.0.state.clone(), self.0.server.clone());
+        self.0
+            .transact(move |db| {
+                let Some(record) = record(db, &id)? else { return Ok(Claim::Unknown) };
+                let owner = db.query_row("SELECT owner FROM sessions WHERE id = ?", [&*id], |row| row.get(0));
+                let other = owner.optional()?.flatten().map(ServerName).filter(|owner| *owner != server);
+                let abandoned = match other {
+                    Some(owner) if state.run().is_alive(&owner) => return Ok(Claim::HeldBy(owner)),
+                    other => other.is_some(),
+                };
+                execute(db, "UPDATE sessions SET owner = ? WHERE id = ?", (&server.0, &*id))?;
+                let open_message = match &record.open_message {
+                    Some(open) => assistant_message(db, &id, open)?,
+                    None => None,
+                };
+                let (inbox, instructions) = (inbox(db, &id)?, instructions(db, &id)?);
+                Ok(Claim::Granted(Box::new(StoredSession {
+                    record,
+                    inbox,
+                    instructions,
+                    open_message,
+                    abandoned,
+                })))
+            })
+            .await
     }
 
     /// The sessions that dead servers held.
-    pub async fn abandoned_sessions(&self) -> Result<Vec<SessionId>, Error> {
+    pub async fn abandoned(&self) -> Result<Vec<SessionId>, Error> {
         let sql = "SELECT json_array(id, owner) FROM sessions WHERE owner != ?";
-        let (state, server) = (self.state.clone(), self.server.clone());
-        self.read(move |db| {
-            let held: Vec<(SessionId, ServerName)> = bodies(db, sql, [&server.0])?;
-            Ok(held.into_iter().filter(|(_, owner)| !state.is_alive(owner)).map(|(id, _)| id).collect())
-        })
-        .await
+        let (state, server) = (self.0.state.clone(), self.0.server.clone());
+        self.0
+            .read(move |db| {
+                let held: Vec<(SessionId, ServerName)> = bodies(db, sql, [&server.0])?;
+                Ok(held
+                    .into_iter()
+                    .filter(|(_, owner)| !state.run().is_alive(owner))
+                    .map(|(id, _)| id)
+                    .collect())
+            })
+            .await
     }
 
     pub async fn inbox(&self, id: &SessionId) -> Result<Vec<(u64, InboxEntry)>, Error> {
         let id = id.clone();
-        self.read(move |db| inbox(db, &id)).await
+        self.0.read(move |db| inbox(db, &id)).await
     }
 
     pub async fn instructions(&self, id: &SessionId) -> Result<Instructions, Error> {
         let id = id.clone();
-        self.read(move |db| instructions(db, &id)).await
+        self.0.read(move |db| instructions(db, &id)).await
     }
 
     /// Each directory that has sessions, and when its first and its last were updated. Newest first.
     pub async fn directories(&self, limit: u32) -> Result<Vec<(String, Millis, Millis)>, Error> {
         let sql = "SELECT json_array(directory, min(updated), max(updated)) FROM sessions
                    GROUP BY directory ORDER BY max(updated) DESC LIMIT ?";
-        self.read(move |db| bodies(db, sql, [limit])).await
+        self.0.read(move |db| bodies(db, sql, [limit])).await
     }
 
     /// Sessions from format 1 in a repository's subfolders and worktrees have their own folder's project id. This
     /// gives them the repository's. It runs once for a database.
     pub async fn update_project_ids(&self) -> Result<(), Error> {
         const DONE: &str = "project ids updated";
-        if self.cached::<bool>(DONE.to_owned()).await.is_some() {
+        let cache = CacheTable(self.0.clone());
+        if cache.get::<bool>(DONE.to_owned()).await.is_some() {
             return Ok(());
         }
         let directories = self.directories(u32::MAX).await?;
@@ -227,16 +238,17 @@ impl Store {
         let projects: Vec<_> = blocking(move || directories.into_iter().map(project_of).collect()).await;
         let sql = "UPDATE sessions SET body = json_set(body, '$.info.projectID', ?1)
                    WHERE directory = ?2 AND json_valid(body) AND body ->> '$.info.projectID' != ?1";
-        self.transact(move |db| projects.into_iter().try_for_each(|project| execute(db, sql, project)))
+        self.0
+            .transact(move |db| projects.into_iter().try_for_each(|project| execute(db, sql, project)))
             .await?;
-        self.cache(DONE.to_owned(), &true);
+        cache.put(DONE.to_owned(), &true);
         Ok(())
     }
 
     fn of_session(&self, id: &SessionId, writes: Vec<SessionWrite>) -> Vec<Write> {
         writes
             .into_iter()
-            .map(|write| Write::Session { id: id.clone(), server: self.server.clone(), write })
+            .map(|write| Write::Session { id: id.clone(), server: self.0.server.clone(), write })
             .collect()
     }
 }

@@ -1,128 +1,105 @@
 //! The `work` table.
 
+use std::sync::Arc;
+
 use rusqlite::OptionalExtension;
 
 use super::database::{Body, bodies};
 use super::write::{WorkRow, Write};
-use super::{Error, ServerName, Store};
+use super::{Database, Error, ServerName};
 use crate::json;
-use crate::opencode::{SessionId, ShellId};
+use crate::opencode::ShellId;
 use crate::util::Millis;
 use crate::work::{Role, Work};
 
 /// Whether a row is running work that a takeover wants. `?1` leaves out the shells of an upstream.
 const TO_TAKE_OVER: &str = "ended_at IS NULL AND NOT (?1 AND body ->> 'mirrored')";
 
-impl Store {
-    /// The server that this handle writes for.
-    pub fn server(&self) -> &ServerName {
-        &self.server
-    }
+#[derive(Clone)]
+pub struct WorkTable(pub(super) Arc<Database>);
 
+impl WorkTable {
     /// Queues the record. It is stored as soon as the database can be written.
-    pub fn save_work(&self, work: &Work) {
-        self.queue([self.work_row(work)]);
+    pub fn save(&self, work: &Work) {
+        self.0.queue([self.work_row(work)]);
     }
 
     /// Stores the record now, or fails and stores nothing.
-    pub async fn commit_work(&self, work: &Work) -> Result<(), Error> {
-        self.commit(vec![self.work_row(work)]).await
+    pub async fn commit(&self, work: &Work) -> Result<(), Error> {
+        self.0.commit(vec![self.work_row(work)]).await
     }
 
     /// Stores the record now, unless running work in the same directory has the same name. Then it gives that work.
-    pub async fn commit_named_work(&self, work: &Work) -> Result<Option<ShellId>, Error> {
+    pub async fn commit_named(&self, work: &Work) -> Result<Option<ShellId>, Error> {
         let sql = "SELECT json_quote(id) FROM work
                    WHERE ended_at IS NULL AND body ->> '$.details.name' = ? AND body ->> 'realDirectory' = ?";
         let key = (work.details.name.clone(), work.real_directory.clone());
         let row = self.work_row(work);
-        self.transact(move |db| {
-            let holder = bodies(db, sql, key)?.pop();
-            if holder.is_none() {
-                row.run(db)?;
-            }
-            Ok(holder)
-        })
-        .await
+        self.0
+            .transact(move |db| {
+                let holder = bodies(db, sql, key)?.pop();
+                if holder.is_none() {
+                    row.run(db)?;
+                }
+                Ok(holder)
+            })
+            .await
     }
 
     fn work_row(&self, work: &Work) -> Write {
         Write::Work(WorkRow {
             id: work.id.clone(),
             session: work.session.clone(),
-            owner: work.ending.is_none().then(|| self.server.clone()),
+            owner: work.ending.is_none().then(|| self.0.server.clone()),
             ended_at: work.ending.as_ref().map(|ending| ending.at),
             foreground: work.role == Role::Foreground,
-            log: self.state.log(&work.id),
+            log: self.0.state.log(&work.id),
             body: json::encode(work),
         })
     }
 
     /// The work, and the server that holds it if it is running.
-    pub async fn work(&self, id: &ShellId) -> Result<Option<(Work, Option<ServerName>)>, Error> {
+    pub async fn get(&self, id: &ShellId) -> Result<Option<(Work, Option<ServerName>)>, Error> {
         let id = id.clone();
-        self.read(move |db| {
-            let read = |row: &rusqlite::Row| {
-                Ok((row.get::<_, Body<Work>>(0)?.0, row.get::<_, Option<String>>(1)?.map(ServerName)))
-            };
-            db.prepare_cached("SELECT body, owner FROM work WHERE id = ?")?.query_row([&*id], read).optional()
-        })
-        .await
-    }
-
-    /// The newest endings of background work: of these sessions, or of all work.
-    pub async fn endings(&self, sessions: Option<&[SessionId]>, limit: u32) -> Result<Vec<Work>, Error> {
-        self.endings_before(sessions, None, limit).await
-    }
-
-    /// The same, from just before the ending with this time and id.
-    pub async fn endings_before(
-        &self,
-        sessions: Option<&[SessionId]>,
-        before: Option<(Millis, ShellId)>,
-        limit: u32,
-    ) -> Result<Vec<Work>, Error> {
-        if limit == 0 {
-            return Ok(Vec::new());
-        }
-        let among =
-            if sessions.is_some() { "session IN (SELECT value FROM json_each(?1))" } else { "?1 = 'null'" };
-        let sql = format!(
-            "SELECT body FROM work
-             WHERE {among} AND ended_at <= ?2 AND (ended_at < ?2 OR id < ?3) AND NOT foreground
-             ORDER BY ended_at DESC, id DESC LIMIT ?4"
-        );
-        let sessions = json::encode(&sessions);
-        let (at, id) = before.map_or((Millis::MAX, String::new()), |(at, id)| (at, id.to_string()));
-        self.read(move |db| bodies(db, &sql, (sessions, at, id, limit))).await
+        self.0
+            .read(move |db| {
+                let read = |row: &rusqlite::Row| {
+                    Ok((row.get::<_, Body<Work>>(0)?.0, row.get::<_, Option<String>>(1)?.map(ServerName)))
+                };
+                db.prepare_cached("SELECT body, owner FROM work WHERE id = ?")?
+                    .query_row([&*id], read)
+                    .optional()
+            })
+            .await
     }
 
     /// The id and the real directory of all work with this name, newest first.
-    pub async fn work_named(&self, name: &str) -> Result<Vec<(ShellId, String)>, Error> {
+    pub async fn named(&self, name: &str) -> Result<Vec<(ShellId, String)>, Error> {
         // Looking for the text first spares parsing most bodies.
         let sql = "SELECT json_array(id, body ->> 'realDirectory') FROM work
                    WHERE instr(body, '\"name\":' || json_quote(?1)) AND body ->> '$.details.name' = ?1
                    ORDER BY body ->> 'startedAt' DESC, id DESC";
         let name = name.to_owned();
-        self.read(move |db| bodies(db, sql, [name])).await
+        self.0.read(move |db| bodies(db, sql, [name])).await
     }
 
     /// The ids that start or end with `part`.
-    pub async fn work_ids_like(&self, part: String, limit: u32) -> Result<Vec<ShellId>, Error> {
+    pub async fn ids_like(&self, part: String, limit: u32) -> Result<Vec<ShellId>, Error> {
         let sql = "SELECT json_quote(id) FROM work
                    WHERE instr(id, ?1) IN (1, 4) OR substr(id, -length(?1)) = ?1 LIMIT ?2";
-        self.read(move |db| bodies(db, sql, (part, limit))).await
+        self.0.read(move |db| bodies(db, sql, (part, limit))).await
     }
 
     /// The servers that have running work on record.
-    pub async fn work_owners(&self, without_upstream: bool) -> Result<Vec<ServerName>, Error> {
+    pub async fn owners(&self, without_upstream: bool) -> Result<Vec<ServerName>, Error> {
         let sql = format!("SELECT DISTINCT json_quote(owner) FROM work WHERE {TO_TAKE_OVER}");
-        self.read(move |db| bodies(db, &sql, [without_upstream])).await
+        self.0.read(move |db| bodies(db, &sql, [without_upstream])).await
     }
 
     /// Takes over the running work of servers that are dead.
-    pub async fn claim_abandoned_work(&self, without_upstream: bool) -> Result<Vec<Work>, Error> {
-        let mut dead = self.work_owners(without_upstream).await?;
-        dead.retain(|owner| *owner != self.server && !self.state.is_alive(owner));
+    pub async fn claim_abandoned(&self, without_upstream: bool) -> Result<Vec<Work>, Error> {
+        let mut dead = self.owners(without_upstream).await?;
+        dead.retain(|owner| *owner != self.0.server && !self.0.state.run().is_alive(owner));
         if dead.is_empty() {
             return Ok(Vec::new());
         }
@@ -130,64 +107,57 @@ impl Store {
             "UPDATE work SET owner = ?2 WHERE {TO_TAKE_OVER} AND owner IN (SELECT value FROM json_each(?3))
              RETURNING body"
         );
-        let parameters = (without_upstream, self.server.0.clone(), json::encode(&dead));
-        self.transact(move |db| bodies(db, &sql, parameters)).await
+        let parameters = (without_upstream, self.0.server.0.clone(), json::encode(&dead));
+        self.0.transact(move |db| bodies(db, &sql, parameters)).await
     }
 
     /// The running work of all servers but these, each with its server.
-    pub async fn running_work_except(
-        &self,
-        servers: &[ServerName],
-    ) -> Result<Vec<(Work, ServerName)>, Error> {
+    pub async fn running_except(&self, servers: &[ServerName]) -> Result<Vec<(Work, ServerName)>, Error> {
         let sql = "SELECT '[' || body || ',' || json_quote(owner) || ']' FROM work
                    WHERE ended_at IS NULL AND owner NOT IN (SELECT value FROM json_each(?)) ORDER BY id";
         let servers = json::encode(&servers);
-        self.read(move |db| bodies(db, sql, [servers])).await
+        self.0.read(move |db| bodies(db, sql, [servers])).await
     }
 
     /// The commands whose keepers hold running work.
     pub async fn running_keepers(&self) -> Result<Vec<ShellId>, Error> {
         let sql = "SELECT body -> 'keeper' AS keeper FROM work WHERE ended_at IS NULL AND keeper IS NOT NULL";
-        self.read(|db| bodies(db, sql, [])).await
+        self.0.read(|db| bodies(db, sql, [])).await
     }
 
     /// What still runs of a command and its leftovers.
-    pub async fn running_work_of_keeper(&self, keeper: &ShellId) -> Result<Vec<ShellId>, Error> {
+    pub async fn running_of_keeper(&self, keeper: &ShellId) -> Result<Vec<ShellId>, Error> {
         let sql = "SELECT json_quote(id) FROM work WHERE ended_at IS NULL AND body ->> 'keeper' = ?";
         let keeper = keeper.to_string();
-        self.read(move |db| bodies(db, sql, [keeper])).await
+        self.0.read(move |db| bodies(db, sql, [keeper])).await
     }
 
     /// The ended work that does not fit: too old, or past the newest `count`, or past `log_bytes` of logs.
-    pub async fn excess_work(
-        &self,
-        since: Millis,
-        count: u32,
-        log_bytes: u64,
-    ) -> Result<Vec<ShellId>, Error> {
+    pub async fn excess(&self, since: Millis, count: u32, log_bytes: u64) -> Result<Vec<ShellId>, Error> {
         let sql = "SELECT json_quote(id) FROM work WHERE rowid IN (
                        SELECT rowid FROM (
                            SELECT rowid, ended_at, count(*) OVER newer AS place, sum(log_bytes) OVER newer AS bytes
                            FROM work WHERE ended_at IS NOT NULL
                            WINDOW newer AS (ORDER BY ended_at DESC ROWS UNBOUNDED PRECEDING)
                        ) WHERE ended_at < ? OR place > ? OR bytes > ?)";
-        self.read(move |db| bodies(db, sql, (since, count, i64::try_from(log_bytes).unwrap_or(i64::MAX))))
+        self.0
+            .read(move |db| bodies(db, sql, (since, count, i64::try_from(log_bytes).unwrap_or(i64::MAX))))
             .await
     }
 
     /// The running work of all servers.
-    pub async fn running_work_ids(&self) -> Result<Vec<ShellId>, Error> {
-        self.read(|db| bodies(db, "SELECT json_quote(id) FROM work WHERE ended_at IS NULL", [])).await
+    pub async fn running_ids(&self) -> Result<Vec<ShellId>, Error> {
+        self.0.read(|db| bodies(db, "SELECT json_quote(id) FROM work WHERE ended_at IS NULL", [])).await
     }
 
     /// Those of `ids` that have no record.
     pub async fn unrecorded(&self, ids: &[ShellId]) -> Result<Vec<ShellId>, Error> {
         let sql = "SELECT json_quote(value) FROM json_each(?) WHERE value NOT IN (SELECT id FROM work)";
         let ids = json::encode(&ids);
-        self.read(move |db| bodies(db, sql, [ids])).await
+        self.0.read(move |db| bodies(db, sql, [ids])).await
     }
 
-    pub fn delete_work(&self, id: &ShellId) {
-        self.queue([Write::DeleteWork(id.clone())]);
+    pub fn delete(&self, id: &ShellId) {
+        self.0.queue([Write::DeleteWork(id.clone())]);
     }
 }

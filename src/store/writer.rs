@@ -250,24 +250,27 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let state = StateDir::new(folder.path().into());
         let store = Store::open(&state, ServerName("test".into())).unwrap();
-        store.cache("key".into(), &"before");
-        assert!(store.flush().await);
+        store.cache.put("key".into(), &"before");
+        assert!(store.database.flush().await);
 
         let other = Connection::open(state.database()).unwrap();
         other.execute_batch("BEGIN IMMEDIATE").unwrap();
-        store.cache("key".into(), &"during");
-        assert_eq!(store.cached::<String>("key".into()).await.unwrap(), "before");
+        store.cache.put("key".into(), &"during");
+        assert_eq!(store.cache.get::<String>("key".into()).await.unwrap(), "before");
         let refused = Write::Cache { key: "refused".into(), body: "1".into() };
-        assert!(matches!(store.commit(vec![refused]).await, Err(Error::Locked)));
+        assert!(matches!(store.database.commit(vec![refused]).await, Err(Error::Locked)));
 
-        store.cache("large".into(), &"x".repeat(128 << 20));
-        assert!(!store.has_room() && matches!(store.commit(Vec::new()).await, Err(Error::QueueFull)));
-        store.cache("large".into(), &"replaced");
+        store.cache.put("large".into(), &"x".repeat(128 << 20));
+        assert!(
+            !store.database.has_room()
+                && matches!(store.database.commit(Vec::new()).await, Err(Error::QueueFull))
+        );
+        store.cache.put("large".into(), &"replaced");
         other.execute_batch("COMMIT").unwrap();
-        store.room().await;
-        store.commit(Vec::new()).await.unwrap();
-        assert_eq!(store.cached::<String>("key".into()).await.unwrap(), "during");
-        assert_eq!(store.cached::<String>("large".into()).await.unwrap(), "replaced");
-        assert_eq!(store.cached::<u8>("refused".into()).await, None);
+        store.database.room().await;
+        store.database.commit(Vec::new()).await.unwrap();
+        assert_eq!(store.cache.get::<String>("key".into()).await.unwrap(), "during");
+        assert_eq!(store.cache.get::<String>("large".into()).await.unwrap(), "replaced");
+        assert_eq!(store.cache.get::<u8>("refused".into()).await, None);
     }
 }

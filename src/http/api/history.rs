@@ -56,7 +56,7 @@ async fn list(State(app): App, Ids(session): Ids<SessionId>, query: Query) -> An
         after,
         limit: page_size(&query)?,
     };
-    let mut messages = app.store.messages(asked).await?.ok_or_else(ApiError::invalid_cursor)?;
+    let mut messages = app.store.messages.page(asked).await?.ok_or_else(ApiError::invalid_cursor)?;
     if way == PageDirection::Previous {
         messages.reverse();
     }
@@ -81,7 +81,7 @@ async fn get(State(app): App, Ids((session, id)): Ids<(SessionId, MessageId)>) -
     app.sessions.registry.record(&session).await?;
     let data = match open_message(&app, &session).await?.filter(|open| *open.id() == id) {
         Some(open) => Some(blocking(move || json::raw(&open)).await),
-        None => app.store.message(&session, &id).await?,
+        None => app.store.messages.get(&session, &id).await?,
     };
     let data = data.ok_or_else(|| ApiError::no_message(&session, &id))?;
     let bytes = data.get().len();

@@ -31,7 +31,7 @@ struct Entry {
 
 async fn list(State(app): App, Ids(id): Ids<SessionId>) -> Answer<Json<Data<Vec<Entry>>>> {
     app.sessions.registry.record(&id).await?;
-    let instructions = app.store.instructions(&id).await?.into_iter();
+    let instructions = app.store.sessions.instructions(&id).await?.into_iter();
     let data = instructions
         .filter_map(|(key, instruction)| Some(Entry { key, value: instruction.value? }))
         .collect();

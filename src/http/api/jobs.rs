@@ -70,14 +70,15 @@ pub async fn list(State(app): App, query: Query) -> Answer<Json<Data<Vec<Job>>>>
     let status = query.choice::<JobStatus>("status")?;
     let sessions = match (query.parse::<SessionId>("sessionID")?, query.parse("descendants")?) {
         (Some(id), Some(true)) => {
-            Some(app.store.lineage(&app.sessions.registry.record(&id).await?.info.id).await?)
+            Some(app.store.sessions.lineage(&app.sessions.registry.record(&id).await?.info.id).await?)
         }
         (Some(id), _) => Some(vec![app.sessions.registry.record(&id).await?.info.id]),
         (None, _) => None,
     };
     let mut jobs = Vec::new();
     if kind.is_none_or(|kind| kind == "shell") {
-        let ended = app.store.endings(sessions.as_deref(), LISTED_ENDINGS).await?.into_iter().map(Arc::new);
+        let ended =
+            app.store.endings.newest(sessions.as_deref(), LISTED_ENDINGS).await?.into_iter().map(Arc::new);
         jobs.extend(
             app.board
                 .running(|work| work.role != Role::Foreground)

@@ -183,7 +183,7 @@ pub async fn hold_stop_note(
 
 /// What is kept of a client's stop note.
 async fn stop_note(app: &Services, session: &SessionId, id: &MessageId, payload: &Payload) -> Answer<Note> {
-    if app.store.message(session, id).await?.is_some() {
+    if app.store.messages.get(session, id).await?.is_some() {
         return Err(ApiError::conflict(format!("The id {id} is already in history")));
     }
     let metadata = payload.metadata.clone().unwrap_or_default().without(STOP_NOTE_KEY);
@@ -239,7 +239,7 @@ async fn compact(
 
 async fn inbox(State(app): App, Ids(id): Ids<SessionId>) -> Answer<Response> {
     app.sessions.registry.record(&id).await?;
-    let messages = app.store.inbox(&id).await?.into_iter().filter_map(|(_, entry)| match entry {
+    let messages = app.store.sessions.inbox(&id).await?.into_iter().filter_map(|(_, entry)| match entry {
         InboxEntry::Message(item) => Some(item),
         InboxEntry::Compaction(_) => None,
     });

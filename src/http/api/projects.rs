@@ -165,7 +165,7 @@ fn locations_in_use(app: &Services, workspace: &Workspace) -> Vec<Location> {
 
 /// The projects that have sessions or that a client has opened, by id.
 async fn known_projects(app: &Services, workspace: &Workspace) -> Answer<IndexMap<String, ProjectInfo>> {
-    let mut directories = app.store.directories(MAX_DIRECTORIES).await?;
+    let mut directories = app.store.sessions.directories(MAX_DIRECTORIES).await?;
     directories.extend(workspace.opened().into_iter().map(|(directory, time)| (directory, time, time)));
     let projects = blocking(move || {
         let mut projects = IndexMap::new();

@@ -98,7 +98,7 @@ async fn list(State(app): App, query: Query) -> Answer<Json<Page<SessionInfo>>> 
     };
     let limit = page_size(&query)?;
     let data: Vec<_> =
-        app.store.sessions(asked.clone(), limit).await?.into_iter().map(|record| record.info).collect();
+        app.store.sessions.list(asked.clone(), limit).await?.into_iter().map(|record| record.info).collect();
     let last = if data.len() == limit as usize { data.last() } else { None };
     let after = last.map(|last| SessionKey { updated: last.time.updated, id: last.id.clone() });
     let next = after.is_some().then(|| encode_cursor(&SessionQuery { after, ..asked }));

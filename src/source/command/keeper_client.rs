@@ -121,7 +121,7 @@ impl KeeperClient {
             let _ = task.await;
         }
         // Until the database has the endings, the status file is their only record.
-        if self.context.store.flush().await {
+        if self.context.store.database.flush().await {
             let _ = std::fs::remove_dir_all(&self.home.0);
         }
     }
@@ -135,7 +135,7 @@ impl KeeperClient {
     async fn was_taken_over(&self) -> bool {
         let store = &self.context.store;
         let Some(id) = self.running.keys().next() else { return false };
-        matches!(store.work(id).await, Ok(Some((_, Some(owner)))) if owner != *store.server())
+        matches!(store.work.get(id).await, Ok(Some((_, Some(owner)))) if owner != *store.server())
     }
 
     async fn serve(&mut self, mut connection: Connection) -> Parting {
@@ -226,7 +226,7 @@ impl KeeperClient {
         for row in &status.rows {
             if let Some(leftover) = &row.leftover
                 && self.listed.insert(row.id.clone())
-                && matches!(self.context.store.work(&row.id).await, Ok(None))
+                && matches!(self.context.store.work.get(&row.id).await, Ok(None))
             {
                 let observer = if leftover.daemon { None } else { self.observer.clone() };
                 let work = self.context.board.open_admitted(self.describe_leftover(row, leftover), observer);

@@ -104,7 +104,7 @@ impl Commands {
             Err(error) => {
                 let _ = std::fs::remove_dir_all(store.state.keeper(&work.id).0);
                 board.log(&work.id).remove();
-                store.delete_work(&work.id);
+                store.work.delete(&work.id);
                 return Err(Error::Launch(error));
             }
         };
@@ -189,7 +189,7 @@ impl Commands {
         let folders = std::fs::read_dir(store.state.keepers()).into_iter().flatten().flatten();
         let mut ids: HashSet<ShellId> =
             folders.filter_map(|folder| folder.file_name().to_str()?.parse().ok()).collect();
-        for needed in store.running_keepers().await? {
+        for needed in store.work.running_keepers().await? {
             ids.remove(&needed);
         }
         for id in ids {
@@ -206,11 +206,11 @@ impl Commands {
     /// Stores the record of a command that is about to start, unless its name is taken.
     async fn record(&self, work: &Work) -> Result<(), Error> {
         let Context { board, store, .. } = &self.context;
-        let Some(name) = &work.details.name else { return Ok(store.commit_work(work).await?) };
-        let Some(holder) = store.commit_named_work(work).await? else { return Ok(()) };
+        let Some(name) = &work.details.name else { return Ok(store.work.commit(work).await?) };
+        let Some(holder) = store.work.commit_named(work).await? else { return Ok(()) };
         // The holder may have ended while its server was dead. Asking about it finds that out.
         board.find(&holder).await?;
-        match store.commit_named_work(work).await? {
+        match store.work.commit_named(work).await? {
             None => Ok(()),
             Some(holder) => Err(Error::NameTaken { name: name.clone(), holder }),
         }
@@ -269,7 +269,7 @@ impl Commands {
         };
         // Nothing is stopped if it plainly could not be started again.
         validate(&work, &invocation)?;
-        let running = store.running_work_of_keeper(id).await?;
+        let running = store.work.running_of_keeper(id).await?;
         for stopped in join_all(running.iter().map(|id| board.stop(id, by))).await {
             stopped?;
         }

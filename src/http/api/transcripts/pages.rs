@@ -30,7 +30,7 @@ impl Pages {
             after: self.after.clone(),
             limit: PAGE_MESSAGES,
         };
-        let Some(page) = self.store.messages(query).await? else {
+        let Some(page) = self.store.messages.page(query).await? else {
             let session = &self.session;
             return Err(ApiError::refused(format!(
                 "{session} was cut or deleted while it was read. Try again"

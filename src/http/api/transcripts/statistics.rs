@@ -64,7 +64,7 @@ async fn sessions(
     let mut query = SessionQuery { project, order: Direction::Asc, ..SessionQuery::default() };
     let mut sessions = BTreeMap::new();
     loop {
-        let page = store.sessions(query.clone(), PAGE_SESSIONS).await?;
+        let page = store.sessions.list(query.clone(), PAGE_SESSIONS).await?;
         let Some(last) = page.last() else { return Ok(sessions) };
         query.after = Some(SessionKey { updated: last.info.time.updated, id: last.info.id.clone() });
         for record in page {

@@ -54,7 +54,7 @@ pub async fn overview(State(app): App, query: Query) -> Answer<Json<Overview>> {
     // Running work is read before the endings, so that work that ends meanwhile is not missed.
     let mut elsewhere = running_elsewhere(&app).await?;
     let mut works = app.board.running(|_| true);
-    let (ended, endings) = app.store.matching_endings(wanted).await?;
+    let (ended, endings) = app.store.endings.matching(wanted).await?;
     works.extend(ended.into_iter().map(Arc::new));
     let mut work = app.board.lists.sampled_items(works).await;
     let listed: HashSet<_> = work.iter().map(|item| &item.id).collect();
@@ -75,10 +75,10 @@ async fn sessions_of(app: &Services, work: &[Item]) -> Answer<BTreeMap<SessionId
     let mut wanted: HashSet<_> = work.iter().filter_map(|item| item.session.as_ref()).collect();
     wanted.extend(&roots);
 
-    let mut records = app.store.sessions(SessionQuery::default(), RECENT_SESSIONS).await?;
+    let mut records = app.store.sessions.list(SessionQuery::default(), RECENT_SESSIONS).await?;
     for id in &wanted {
         if !records.iter().any(|record| record.info.id == **id) {
-            records.extend(app.store.session(id).await?);
+            records.extend(app.store.sessions.get(id).await?);
         }
     }
     let mut sessions = BTreeMap::new();
@@ -87,7 +87,7 @@ async fn sessions_of(app: &Services, work: &[Item]) -> Answer<BTreeMap<SessionId
         let plans = Plans::of(app, &info.id, record.todo).await;
         let mut subagents = SubagentList::default();
         if roots.contains(&info.id) {
-            subagents = SubagentList::of(app, &known, &app.store.lineage(&info.id).await?).await?;
+            subagents = SubagentList::of(app, &known, &app.store.sessions.lineage(&info.id).await?).await?;
         }
         if plans.live || wanted.contains(&info.id) {
             let summary =

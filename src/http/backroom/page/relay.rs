@@ -92,9 +92,9 @@ async fn ask_owner(
     action: Action,
     body: Body,
 ) -> Answer<(StatusCode, Bytes)> {
-    let (work, owner) = app.store.work(id).await?.ok_or_else(|| ApiError::no_shell(id))?;
+    let (work, owner) = app.store.work.get(id).await?.ok_or_else(|| ApiError::no_shell(id))?;
     let state = &app.store.state;
-    let server = owner.as_ref().filter(|owner| state.is_alive(owner)).unwrap_or(app.store.server());
+    let server = owner.as_ref().filter(|owner| state.run().is_alive(owner)).unwrap_or(app.store.server());
     let request = Request::builder()
         .method(method)
         .uri(format!("/backroom/work/{id}/{}", action.route()))
@@ -103,7 +103,7 @@ async fn ask_owner(
         .body(body)
         .map_err(ApiError::internal)?;
     let exchange = async {
-        let stream = peers::connect(&state.socket(server)).ok()?;
+        let stream = peers::connect(&state.run().socket(server)).ok()?;
         let (head, body) = peers::exchange(stream, request).await.ok()?.into_parts();
         let body = axum::body::to_bytes(Body::new(body), MAX_ANSWER_BYTES).await.ok()?;
         Some((head.status, body))

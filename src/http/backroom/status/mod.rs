@@ -102,11 +102,11 @@ async fn snapshot(State(app): App, Ids(session): Ids<SessionId>, query: Query) -
     let subagents = SubagentList::of(&app, &app.sessions.subagents.list().await, &lineage).await?;
     let mut works = app.board.running(|work| belongs_to(work, &lineage));
     let (ended, endings) =
-        app.store.matching_endings(EndingsQuery { sessions: Some(lineage), ..wanted }).await?;
+        app.store.endings.matching(EndingsQuery { sessions: Some(lineage), ..wanted }).await?;
     works.extend(ended.into_iter().map(Arc::new));
     let work = app.board.lists.sampled_items(works).await;
     let of_kind = |kind| work.iter().filter(|item| item.kind == kind).cloned().collect();
-    let todo = app.store.session(&session).await?.map(|record| record.todo).unwrap_or_default();
+    let todo = app.store.sessions.get(&session).await?.map(|record| record.todo).unwrap_or_default();
     let mut plans = Plans::of(&app, &session, todo).await;
     plans.live |= app.mirror.as_ref().is_some_and(Mirror::is_connected);
     Ok(Json(Snapshot {
@@ -127,7 +127,7 @@ async fn journal(State(app): App, Ids(session): Ids<SessionId>, query: Query) ->
     let after = query.count("after_seq")?.unwrap_or(0) as i64;
     let limit = query.count("limit")?.unwrap_or(DEFAULT_JOURNAL_PAGE).min(MAX_JOURNAL_PAGE) as u32;
     lineage(&app, &session).await?;
-    Ok(Json(app.store.journal_page(&session, after, limit).await?))
+    Ok(Json(app.store.journal.page(&session, after, limit).await?))
 }
 
 async fn item(State(app): App, Ids((session, id)): Ids<(SessionId, ShellId)>) -> Answer<Json<Item>> {

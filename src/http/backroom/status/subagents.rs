@@ -77,7 +77,7 @@ async fn item(app: &Services, known: KnownSubagent, all: &[KnownSubagent]) -> An
     let mut cost = subagent.cost;
     if cost.is_none() {
         // The session adds up the costs of its steps. Zero means that none was reported.
-        let record = app.store.session(&known.session).await?;
+        let record = app.store.sessions.get(&known.session).await?;
         cost = record.map(|record| record.info.cost).filter(|cost| *cost > 0.0);
     }
     Ok(SubagentItem {

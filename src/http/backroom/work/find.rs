@@ -61,7 +61,7 @@ pub async fn find(State(app): App, Ids(text): Ids<String>, query: Query) -> Answ
         None => complete_id(&app, &text).await?,
     };
     let work = app.board.get(&id).await?;
-    let server = app.store.work(&id).await?.and_then(|(_, server)| server);
+    let server = app.store.work.get(&id).await?.and_then(|(_, server)| server);
     let in_project = project.has_real_directory(&work.real_directory);
     Ok(Json(Found { item: app.board.item(&work), server, in_project }))
 }
@@ -84,7 +84,7 @@ async fn newest_named(app: &Services, name: &str, project: &Project) -> Answer<O
     if check_name(name).is_err() {
         return Ok(None);
     }
-    let named = app.store.work_named(name).await?;
+    let named = app.store.work.named(name).await?;
     let here = named.iter().find(|(_, directory)| Path::new(directory) == project.directory);
     let nearby = || named.iter().find(|(_, directory)| project.has_real_directory(directory));
     Ok(here.or_else(nearby).or(named.first()).map(|(id, _)| id.clone()))
@@ -92,7 +92,7 @@ async fn newest_named(app: &Services, name: &str, project: &Project) -> Answer<O
 
 /// The one id that starts or ends with `part`.
 async fn complete_id(app: &Services, part: &str) -> Answer<ShellId> {
-    match &app.store.work_ids_like(part.to_owned(), MAX_CANDIDATES).await?[..] {
+    match &app.store.work.ids_like(part.to_owned(), MAX_CANDIDATES).await?[..] {
         [] => part.parse().map_err(|_| {
             ApiError::refused(format!("No work has this name, or an id that starts or ends with it: {part}"))
                 .with_code("no-match")

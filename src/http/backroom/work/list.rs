@@ -62,7 +62,7 @@ pub async fn list(State(app): App, query: Query) -> Answer<Json<Vec<Item>>> {
         works = app.board.running(|work| session.is_none() || work.session == session);
     }
     let sessions = session.as_ref().map(std::slice::from_ref);
-    works.extend(app.store.endings_before(sessions, before, limit).await?.into_iter().map(Arc::new));
+    works.extend(app.store.endings.before(sessions, before, limit).await?.into_iter().map(Arc::new));
     let own = app.board.lists.sampled_items(works).await;
 
     // What was taken over or has ended in the meantime is listed once, as it is now.
@@ -83,7 +83,7 @@ async fn name_subagents(app: &Services, items: &mut [Item]) -> Answer<()> {
     for item in items {
         let Some(session) = &item.session else { continue };
         if !titles.contains_key(session) {
-            let record = app.store.session(session).await?.filter(|record| record.subagent.is_some());
+            let record = app.store.sessions.get(session).await?.filter(|record| record.subagent.is_some());
             titles.insert(session.clone(), record.and_then(|record| record.info.title));
         }
         item.subagent = titles[session].clone();
@@ -94,9 +94,9 @@ async fn name_subagents(app: &Services, items: &mut [Item]) -> Answer<()> {
 /// The running work of all other servers. That of a dead or silent server is listed without its usage.
 pub async fn running_elsewhere(app: &Services) -> Answer<Vec<Item>> {
     let state = &app.store.state;
-    let mut servers = state.servers();
+    let mut servers = state.run().servers();
     servers.retain(|server| server.name != *app.store.server());
-    let sockets: Vec<_> = servers.iter().map(|server| state.socket(&server.name)).collect();
+    let sockets: Vec<_> = servers.iter().map(|server| state.run().socket(&server.name)).collect();
     let answers =
         join_all(sockets.iter().map(|socket| tokio::time::timeout(PEER_TIMEOUT, ask(socket)))).await;
 
@@ -108,7 +108,7 @@ pub async fn running_elsewhere(app: &Services) -> Answer<Vec<Item>> {
             answered.push(server.name.clone());
         }
     }
-    for (work, owner) in app.store.running_work_except(&answered).await? {
+    for (work, owner) in app.store.work.running_except(&answered).await? {
         let url = servers.iter().find(|server| server.name == owner).map(|server| server.url.clone());
         items.push(Item { server: url, ..app.board.item(&work) });
     }

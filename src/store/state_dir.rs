@@ -1,0 +1,84 @@
+//! The layout of the state directory.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use super::run_dir::RunDir;
+use crate::log::LogDir;
+use crate::opencode::ShellId;
+use crate::process::keeper::protocol::Home;
+use crate::util::{create_private_dir, private_file};
+
+#[derive(Clone, Debug)]
+pub struct StateDir(PathBuf);
+
+impl StateDir {
+    pub fn new(path: PathBuf) -> Self {
+        Self(path)
+    }
+
+    /// Creates the folders, for their owner alone.
+    pub fn create(&self) -> io::Result<()> {
+        for folder in [self.0.clone(), self.run().0, self.logs(), self.keepers()] {
+            create_private_dir(&folder)?;
+            fs::set_permissions(&folder, fs::Permissions::from_mode(0o700))?;
+        }
+        Ok(())
+    }
+
+    /// Takes the start-up lock, unless another server has it. Dropping the file releases it.
+    pub fn try_lock(&self) -> io::Result<Option<File>> {
+        let file = private_file().open(self.0.join("start.lock"))?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(file)),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+
+    /// Removes the files of dead servers, unless a server is starting and does that itself.
+    pub fn remove_dead_servers(&self) {
+        if let Ok(Some(_starting_alone)) = self.try_lock() {
+            self.run().remove_files_of_dead_servers();
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn logs(&self) -> PathBuf {
+        self.0.join("logs")
+    }
+
+    pub fn log(&self, id: &ShellId) -> LogDir {
+        LogDir::new(self.logs().join(&**id))
+    }
+
+    /// How a command was started, with its environment. It is beside the log, and so is removed with the record.
+    pub fn invocation(&self, id: &ShellId) -> PathBuf {
+        self.logs().join(&**id).join("invocation.json")
+    }
+
+    pub fn keepers(&self) -> PathBuf {
+        self.0.join("keepers")
+    }
+
+    pub fn keeper(&self, id: &ShellId) -> Home {
+        Home(self.keepers().join(&**id))
+    }
+
+    pub fn companions(&self) -> PathBuf {
+        self.0.join("companion")
+    }
+
+    pub fn run(&self) -> RunDir {
+        RunDir(self.0.join("run"))
+    }
+
+    pub(super) fn database(&self) -> PathBuf {
+        self.0.join("backroom.db")
+    }
+}
