@@ -93,14 +93,14 @@ async fn check_upstream(choice: UpstreamChoice, state: &StateDir) -> Finding {
         UpstreamChoice::At { address, password } => {
             let upstream = Upstream::at(address, &password.or_else(given_password).unwrap_or_default());
             (
-                upstream.info().await,
+                upstream.api.info().await,
                 "Start `opencode serve` there, and set upstream_password to its password.",
             )
         }
         UpstreamChoice::Started(command) => {
             let (supervisor, upstream) = Supervisor::start(command, secret(), state.path().to_owned());
             // This waits for it to start, which takes longer than a call may.
-            let answer = upstream.address().and_then(|_| upstream.info()).await;
+            let answer = upstream.client.address().and_then(|_| upstream.api.info()).await;
             supervisor.shut_down().await;
             (answer, "Run upstream_command in a terminal to see why.")
         }

@@ -16,7 +16,7 @@ pub async fn find(app: &Services, id: &SessionId) -> Answer<Option<Owner>> {
             .await?
             .map(|session| owner(Some(session.location()), session.observer())));
     };
-    Ok(match mirror.upstream.session_location(id).await {
+    Ok(match mirror.upstream.sessions.location(id).await {
         Ok(None) => None,
         known => Some(owner(known.ok().flatten(), mirror.observer.clone())),
     })
@@ -30,7 +30,7 @@ pub async fn open(app: &Services, id: &SessionId) -> Answer<Owner> {
 pub async fn lineage(app: &Services, id: &SessionId) -> Answer<Vec<SessionId>> {
     let lineage = match &app.mirror {
         None => app.store.sessions.lineage(id).await?,
-        Some(mirror) => match mirror.upstream.lineage(id).await {
+        Some(mirror) => match mirror.upstream.sessions.lineage(id).await {
             Err(_) if has_work(app, id).await? => vec![id.clone()],
             lineage => lineage?,
         },

@@ -48,7 +48,7 @@ impl WorkObserver for UpstreamSessions {
             _ => return,
         };
         spawn(async move {
-            if let Err(error) = self.upstream.tell(&session, &message).await {
+            if let Err(error) = self.upstream.api.tell(&session, &message).await {
                 tracing::warn!("the agent of {session} did not get a note: {error}");
             }
             drop(told);

@@ -4,24 +4,21 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use axum::body::Body;
-use hyper::body::Incoming;
 use hyper::{HeaderMap, Method, Request, StatusCode, header};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Error, Fault, Upstream};
+use super::client::CALL_TIMEOUT;
+use super::{Client, Error, Fault};
 use crate::json::{self, Object, RawObject};
 use crate::opencode::{Data, Located, Location, MessageId, OutputPage, SessionId, ShellId, ShellInfo};
 
-/// Short enough for a stop to make two calls and still end the processes itself.
-const CALL_TIMEOUT: Duration = Duration::from_secs(3);
 const PAIRING_TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_ANSWER_BYTES: usize = 32 << 20;
+/// The upstream answers an interrupt only when the child's tools have ended.
+const INTERRUPT_TIMEOUT: Duration = Duration::from_secs(60);
 const OUTPUT_PAGE_BYTES: u64 = 256 << 10;
-/// How much of an unexpected answer is quoted.
-const MAX_QUOTE_BYTES: usize = 300;
 
 /// A message for a session's agent.
 #[skip_serializing_none]
@@ -36,19 +33,24 @@ pub struct Synthetic {
 }
 
 #[derive(Deserialize)]
-struct Refusal {
-    message: String,
+struct Interrupted {
+    interrupted: bool,
 }
 
 /// The calls that answer an `Option` give `None` for what the upstream does not know.
-impl Upstream {
+#[derive(Clone)]
+pub struct Api {
+    pub(super) client: Client,
+}
+
+impl Api {
     pub async fn info(&self) -> Result<Option<Object>, Error> {
-        self.get("/api/info").await
+        self.client.get("/api/info").await
     }
 
     /// The locations that it has loaded. Only those can have shells.
     pub async fn locations(&self) -> Result<Option<Vec<Location>>, Error> {
-        self.get("/api/debug/location").await
+        self.client.get("/api/debug/location").await
     }
 
     pub async fn shells(&self, location: &Location) -> Result<Option<Vec<ShellInfo>>, Error> {
@@ -98,84 +100,36 @@ impl Upstream {
         let mut request = Request::get("/api/info").body(Body::empty()).expect("the target is valid");
         *request.headers_mut() = headers;
         let call = async {
-            let (head, body) = self.send(request, false).await?.into_parts();
+            let (head, body) = self.client.send(request, false).await?.into_parts();
             // The connection can be used again only once the body has been read.
-            let _ = self.decode::<IgnoredAny>(body).await;
+            let _ = self.client.decode::<IgnoredAny>(body).await;
             Ok(head.status)
         };
-        self.within(PAIRING_TIMEOUT, call).await
+        self.client.within(PAIRING_TIMEOUT, call).await
+    }
+
+    /// Whether it ended a turn.
+    pub(super) async fn interrupt(&self, session: &SessionId, resume: bool) -> Result<Option<bool>, Error> {
+        let target = format!("/api/session/{session}/interrupt?resume={resume}");
+        let answer = self.client.call::<Interrupted>(Method::POST, &target, Body::empty(), INTERRUPT_TIMEOUT);
+        Ok(answer.await?.map(|answer| answer.interrupted))
     }
 
     /// The sessions that have a turn running.
     pub(super) async fn running_sessions(&self) -> Result<HashSet<SessionId>, Error> {
-        let active = self.get::<Data<HashMap<SessionId, IgnoredAny>>>("/api/session/active").await?;
+        let active = self.client.get::<Data<HashMap<SessionId, IgnoredAny>>>("/api/session/active").await?;
         Ok(active.map(|active| active.data.into_keys().collect()).unwrap_or_default())
     }
 
-    pub(super) async fn get<T: DeserializeOwned>(&self, target: &str) -> Result<Option<T>, Error> {
-        self.call(Method::GET, target, Body::empty(), CALL_TIMEOUT).await
-    }
-
-    /// The body of a successful answer, still to be read.
-    pub(super) async fn open(
-        &self,
-        method: Method,
-        target: &str,
-        body: Body,
-    ) -> Result<Option<Incoming>, Error> {
-        let request =
-            Request::builder().method(method).uri(target).header(header::CONTENT_TYPE, "application/json");
-        let request = request.body(body).expect("ids and escaped text make a valid target");
-        let (head, body) = self.send(request, true).await?.into_parts();
-        match head.status {
-            status if status.is_success() => Ok(Some(body)),
-            StatusCode::NOT_FOUND => Ok(None),
-            status => {
-                let message = self.decode(body).await.map(|Refusal { message }| message).unwrap_or_default();
-                let quote = &message[..message.floor_char_boundary(MAX_QUOTE_BYTES)];
-                Err(self.error(Fault::Unexpected(format!("{status} {quote:?}"))))
-            }
-        }
-    }
-
     async fn get_located<T: DeserializeOwned>(&self, target: &str) -> Result<Option<T>, Error> {
-        Ok(self.get::<Located<T>>(target).await?.map(|located| located.data))
+        Ok(self.client.get::<Located<T>>(target).await?.map(|located| located.data))
     }
 
     async fn change(&self, method: Method, target: &str, body: Body) -> Result<(), Error> {
-        let answer = self.call::<IgnoredAny>(method, target, body, CALL_TIMEOUT).await?;
-        answer.map(drop).ok_or_else(|| self.error(Fault::Unexpected(StatusCode::NOT_FOUND.to_string())))
-    }
-
-    pub(super) async fn call<T: DeserializeOwned>(
-        &self,
-        method: Method,
-        target: &str,
-        body: Body,
-        timeout: Duration,
-    ) -> Result<Option<T>, Error> {
-        let call = async {
-            match self.open(method, target, body).await? {
-                Some(body) => self.decode(body).await.map(Some),
-                None => Ok(None),
-            }
-        };
-        self.within(timeout, call).await
-    }
-
-    async fn within<T>(
-        &self,
-        timeout: Duration,
-        call: impl Future<Output = Result<T, Error>>,
-    ) -> Result<T, Error> {
-        tokio::time::timeout(timeout, call).await.map_err(|_| self.error(Fault::Timeout(timeout)))?
-    }
-
-    async fn decode<T: DeserializeOwned>(&self, body: Incoming) -> Result<T, Error> {
-        let bytes = axum::body::to_bytes(Body::new(body), MAX_ANSWER_BYTES).await;
-        let bytes = bytes.map_err(|error| self.error(Fault::Broken(error.to_string())))?;
-        json::decode(if bytes.is_empty() { b"null" } else { &bytes })
-            .map_err(|error| self.error(Fault::Unexpected(error.to_string())))
+        let answer = self.client.call::<IgnoredAny>(method, target, body, CALL_TIMEOUT).await?;
+        answer
+            .map(drop)
+            .ok_or_else(|| self.client.error(Fault::Unexpected(StatusCode::NOT_FOUND.to_string())))
     }
 }
 

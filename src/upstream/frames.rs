@@ -12,7 +12,6 @@ use super::{Error, Fault, Upstream};
 use crate::json;
 use crate::lines::{BodyLines, Line, Lines};
 use crate::opencode::{Data, Located, Location, SessionId, ShellId, ShellInfo, ShellStatus};
-use crate::util::lock;
 
 const MAX_FRAME_BYTES: usize = 64 << 20;
 /// OpenCode sends a heartbeat every 15 s. A stream that has missed two is taken for dead.
@@ -118,19 +117,18 @@ enum Marker {
     },
 }
 
-impl Upstream {
-    pub async fn frames(&self) -> Result<Frames, Error> {
-        let opened = timeout(SILENCE_TIMEOUT, self.open(Method::GET, "/api/event", Body::empty())).await;
-        let body = opened.map_err(|_| self.error(Fault::Timeout(SILENCE_TIMEOUT)))??;
+impl Frames {
+    pub async fn open(upstream: &Upstream) -> Result<Self, Error> {
+        let client = &upstream.client;
+        let opened = timeout(SILENCE_TIMEOUT, client.open(Method::GET, "/api/event", Body::empty())).await;
+        let body = opened.map_err(|_| client.error(Fault::Timeout(SILENCE_TIMEOUT)))??;
         let missing =
             || Fault::Unexpected(format!("{} for /api/event. Is it OpenCode 2?", StatusCode::NOT_FOUND));
-        let lines = Lines::of_body(body.ok_or_else(|| self.error(missing()))?, MAX_FRAME_BYTES);
-        self.forget_sessions();
-        Ok(Frames { upstream: self.clone(), lines })
+        let lines = Lines::of_body(body.ok_or_else(|| client.error(missing()))?, MAX_FRAME_BYTES);
+        upstream.sessions.forget_all();
+        Ok(Self { upstream: upstream.clone(), lines })
     }
-}
 
-impl Frames {
     /// The end of the stream is an error.
     pub async fn next(&mut self) -> Result<Frame, Error> {
         loop {
@@ -138,9 +136,9 @@ impl Frames {
             match json::decode(&json) {
                 Ok(Head { name, durable }) => {
                     if let Some(Position { session, seq }) = durable {
-                        lock(&self.upstream.0.turns).observe(&name, session, seq);
+                        self.upstream.turns.observe(&name, session, seq);
                     }
-                    self.upstream.track_sessions(&name, &json);
+                    self.upstream.sessions.observe(&name, &json);
                     return Ok(Frame { event: Event::of(&name, &json), name, json });
                 }
                 Err(error) => tracing::warn!("dropped a frame of the upstream: {error}"),
@@ -153,8 +151,8 @@ impl Frames {
         let mut data = Vec::new();
         loop {
             let line = timeout(SILENCE_TIMEOUT, self.lines.next()).await;
-            let broken = |reason: String| Err(self.upstream.error(Fault::Broken(reason)));
-            let line = match line.map_err(|_| self.upstream.error(Fault::Timeout(SILENCE_TIMEOUT)))? {
+            let broken = |reason: String| Err(self.upstream.client.error(Fault::Broken(reason)));
+            let line = match line.map_err(|_| self.upstream.client.error(Fault::Timeout(SILENCE_TIMEOUT)))? {
                 Some(Line::Whole(line)) if data.len() + line.len() <= MAX_FRAME_BYTES => line,
                 // Connecting anew makes clients read again what the frame would have told them.
                 Some(_) => return broken(format!("a frame had more than {MAX_FRAME_BYTES} bytes")),

@@ -6,7 +6,7 @@ use hyper::upgrade::OnUpgrade;
 use hyper::{Request, Response, StatusCode, Uri};
 use hyper_util::rt::TokioIo;
 
-use super::{Error, Upstream};
+use super::{Client, Error};
 use crate::util::spawn;
 
 /// These headers describe one connection, and so end with it. `Connection` may name more.
@@ -22,7 +22,12 @@ const HOP_BY_HOP: [&str; 9] = [
     "upgrade",
 ];
 
-impl Upstream {
+#[derive(Clone)]
+pub struct Proxy {
+    pub(super) client: Client,
+}
+
+impl Proxy {
     /// The client's own credentials never go on. A `trusted` request gets the upstream's password in their place.
     pub async fn forward(&self, mut request: Request<Body>, trusted: bool) -> Result<Response<Body>, Error> {
         let chunked = request.headers().contains_key(header::TRANSFER_ENCODING);
@@ -37,7 +42,7 @@ impl Upstream {
             *request.uri_mut() = uri;
         }
 
-        let mut response = self.send(request, trusted).await?;
+        let mut response = self.client.send(request, trusted).await?;
         let client = if response.status() == StatusCode::SWITCHING_PROTOCOLS { client } else { None };
         remove_hop_headers(response.headers_mut(), client.is_some());
         *response.version_mut() = hyper::Version::HTTP_11;

@@ -3,10 +3,11 @@
 //! Answers are kept until a frame or a new connection invalidates them, so they outlast an outage.
 
 use std::collections::HashMap;
+use std::sync::Mutex;
 
 use serde::Deserialize;
 
-use super::{Error, Upstream, frames};
+use super::{Client, Error, frames};
 use crate::opencode::{Data, Location, SessionId};
 use crate::util::lock;
 
@@ -15,8 +16,13 @@ const MAX_CACHED: usize = 10_000;
 /// How many sessions a lineage may have. The nearest are taken.
 const MAX_LINEAGE: usize = 1000;
 
+pub struct Sessions {
+    client: Client,
+    cache: Mutex<SessionCache>,
+}
+
 #[derive(Default)]
-pub struct SessionCache {
+struct SessionCache {
     sessions: HashMap<SessionId, Session>,
     /// Rises with each invalidation, so that an answer which was already on its way is not kept.
     generation: u64,
@@ -40,9 +46,13 @@ struct Changed {
     parent: Option<SessionId>,
 }
 
-impl Upstream {
+impl Sessions {
+    pub(super) fn new(client: Client) -> Self {
+        Self { client, cache: Mutex::default() }
+    }
+
     /// `None` if the session is unknown.
-    pub async fn session_location(&self, id: &SessionId) -> Result<Option<Location>, Error> {
+    pub async fn location(&self, id: &SessionId) -> Result<Option<Location>, Error> {
         Ok(self.session(id).await?.map(|session| session.location))
     }
 
@@ -64,11 +74,11 @@ impl Upstream {
         Ok(lineage)
     }
 
-    pub(super) fn track_sessions(&self, name: &str, frame: &[u8]) {
+    pub(super) fn observe(&self, name: &str, frame: &[u8]) {
         if matches!(name, "session.created" | "session.moved" | "session.deleted")
             && let Some(Changed { session, parent }) = frames::data(frame)
         {
-            let mut cache = lock(&self.0.sessions);
+            let mut cache = lock(&self.cache);
             cache.generation += 1;
             cache.sessions.remove(&session);
             if let Some(parent) = parent {
@@ -77,36 +87,38 @@ impl Upstream {
         }
     }
 
-    pub(super) fn forget_sessions(&self) {
-        let mut cache = lock(&self.0.sessions);
+    pub(super) fn forget_all(&self) {
+        let mut cache = lock(&self.cache);
         *cache = SessionCache { generation: cache.generation + 1, ..SessionCache::default() };
     }
 
     async fn session(&self, id: &SessionId) -> Result<Option<Session>, Error> {
-        if let Some(session) = lock(&self.0.sessions).sessions.get(id) {
+        if let Some(session) = lock(&self.cache).sessions.get(id) {
             return Ok(Some(session.clone()));
         }
-        let generation = lock(&self.0.sessions).generation;
-        let session = self.get::<Data<Session>>(&format!("/api/session/{id}")).await?.map(|found| found.data);
+        let generation = lock(&self.cache).generation;
+        let session =
+            self.client.get::<Data<Session>>(&format!("/api/session/{id}")).await?.map(|found| found.data);
         self.store(generation, session.clone());
         Ok(session)
     }
 
     async fn children(&self, id: &SessionId) -> Result<Vec<SessionId>, Error> {
-        let generation = lock(&self.0.sessions).generation;
+        let generation = lock(&self.cache).generation;
         let parent = match self.session(id).await? {
             Some(parent @ Session { children: None, .. }) => parent,
             known => return Ok(known.and_then(|parent| parent.children).unwrap_or_default()),
         };
         let target = format!("/api/session?parentID={id}&limit={MAX_LINEAGE}");
-        let listed = self.get::<Data<Vec<Session>>>(&target).await?.map(|page| page.data).unwrap_or_default();
+        let listed =
+            self.client.get::<Data<Vec<Session>>>(&target).await?.map(|page| page.data).unwrap_or_default();
         let children: Vec<_> = listed.into_iter().map(|child| child.id).collect();
         self.store(generation, Some(Session { children: Some(children.clone()), ..parent }));
         Ok(children)
     }
 
     fn store(&self, generation: u64, session: Option<Session>) {
-        let mut cache = lock(&self.0.sessions);
+        let mut cache = lock(&self.cache);
         if cache.sessions.len() >= MAX_CACHED {
             cache.sessions.clear();
         }

@@ -10,7 +10,7 @@ use tokio::net::unix::pipe;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use super::{Address, Availability, Upstream};
+use super::{Address, Availability, Client, Upstream};
 use crate::json;
 use crate::lines::{Line, Lines};
 use crate::process::{Signal, children, keeper, outcome_of};
@@ -37,7 +37,7 @@ pub struct Supervisor {
 }
 
 struct Launcher {
-    upstream: Upstream,
+    client: Client,
     command: Vec<String>,
     password: String,
     state_dir: PathBuf,
@@ -52,12 +52,12 @@ struct Ready {
 impl Supervisor {
     /// `command` is the program and its own arguments. Its shells reach us through `state_dir`.
     pub fn start(command: Vec<String>, password: String, state_dir: PathBuf) -> (Self, Upstream) {
-        let upstream =
-            Upstream::new(format!("`{}`", shell_words::join(&command)), Availability::Starting, &password);
+        let client =
+            Client::new(format!("`{}`", shell_words::join(&command)), Availability::Starting, &password);
         let closing = CancellationToken::new();
         let launcher =
-            Launcher { upstream: upstream.clone(), command, password, state_dir, closing: closing.clone() };
-        (Self { closing, task: spawn(launcher.keep_running()) }, upstream)
+            Launcher { client: client.clone(), command, password, state_dir, closing: closing.clone() };
+        (Self { closing, task: spawn(launcher.keep_running()) }, Upstream::new(client))
     }
 
     /// Returns once OpenCode and everything that it started are gone.
@@ -83,13 +83,13 @@ impl Launcher {
             };
             tracing::warn!(
                 "The upstream OpenCode {} starts again in {pause:?}: {reason:?}",
-                self.upstream.0.name
+                self.client.name()
             );
-            self.set_availability(Availability::Down(reason));
+            self.client.set_availability(Availability::Down(reason));
             if self.closing.run_until_cancelled(tokio::time::sleep(pause)).await.is_none() {
                 return;
             }
-            self.set_availability(Availability::Starting);
+            self.client.set_availability(Availability::Starting);
         }
     }
 
@@ -137,14 +137,10 @@ impl Launcher {
             std::future::pending().await
         };
         if let Ok(address) = tokio::time::timeout(READY_TIMEOUT, ready).await {
-            self.set_availability(Availability::Listening(address));
+            self.client.set_availability(Availability::Listening(address));
             while stdout.next().await.is_some() {}
             std::future::pending().await
         }
-    }
-
-    fn set_availability(&self, availability: Availability) {
-        self.upstream.0.availability.send_replace(availability);
     }
 }
 

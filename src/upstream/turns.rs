@@ -1,18 +1,24 @@
 //! Ends, for clients, the turns that were running when the upstream died. It cannot do that itself.
 
 use std::collections::HashMap;
+use std::sync::Mutex;
 
 use serde_json::{Value, json};
 
-use super::Upstream;
+use super::Api;
 use crate::events::Bus;
 use crate::opencode::{Durable, Failure, Frame, SessionId};
 use crate::util::lock;
 
 const MAX_RUNNING_TURNS: usize = 10_000;
 
-#[derive(Default)]
 pub struct Turns {
+    api: Api,
+    seen: Mutex<Seen>,
+}
+
+#[derive(Default)]
+struct Seen {
     /// Each session that has a turn running, and the `seq` of its latest durable frame.
     running: HashMap<SessionId, u64>,
     /// The pid of the upstream that runs them.
@@ -20,55 +26,58 @@ pub struct Turns {
 }
 
 impl Turns {
+    pub(super) fn new(api: Api) -> Self {
+        Self { api, seen: Mutex::default() }
+    }
+
     /// Takes note of a durable frame of a session.
-    pub fn observe(&mut self, name: &str, session: SessionId, seq: u64) {
+    pub(super) fn observe(&self, name: &str, session: SessionId, seq: u64) {
+        let running = &mut lock(&self.seen).running;
         match name {
             "session.execution.succeeded"
             | "session.execution.failed"
             | "session.execution.interrupted"
             | "session.deleted" => {
-                self.running.remove(&session);
+                running.remove(&session);
             }
-            "session.execution.started" if self.running.len() < MAX_RUNNING_TURNS => {
-                self.running.insert(session, seq);
+            "session.execution.started" if running.len() < MAX_RUNNING_TURNS => {
+                running.insert(session, seq);
             }
             _ => {
-                self.running.entry(session).and_modify(|latest| *latest = seq);
+                running.entry(session).and_modify(|latest| *latest = seq);
             }
         }
     }
-}
 
-impl Upstream {
     /// Call this after each attempt to connect to the event stream.
     ///
     /// A stream that merely dropped ends nothing: the upstream must refuse connections, or be another process.
-    pub async fn end_abandoned_turns(&self, bus: &Bus) {
-        let pid = match self.info().await {
+    pub async fn end_abandoned(&self, bus: &Bus) {
+        let pid = match self.api.info().await {
             Ok(info) => info.and_then(|mut info| info.remove("pid")),
-            Err(error) if error.is_down() => return self.fail_turns(bus, &error.to_string()),
+            Err(error) if error.is_down() => return self.fail_all(bus, &error.to_string()),
             Err(_) => return,
         };
-        if lock(&self.0.turns).pid != pid {
-            self.fail_turns(
+        if lock(&self.seen).pid != pid {
+            self.fail_all(
                 bus,
-                &format!("The upstream OpenCode {} ended, and was started again", self.0.name),
+                &format!("The upstream OpenCode {} ended, and was started again", self.api.client.name()),
             );
         }
         // Turns may have begun and ended while we had no frames.
-        let running = self.running_sessions().await;
-        let mut turns = lock(&self.0.turns);
-        turns.pid = pid;
+        let running = self.api.running_sessions().await;
+        let mut seen = lock(&self.seen);
+        seen.pid = pid;
         if let Ok(running) = running {
-            turns.running.retain(|session, _| running.contains(session));
+            seen.running.retain(|session, _| running.contains(session));
             for session in running.into_iter().take(MAX_RUNNING_TURNS) {
-                turns.running.entry(session).or_default();
+                seen.running.entry(session).or_default();
             }
         }
     }
 
-    fn fail_turns(&self, bus: &Bus, cause: &str) {
-        for (session, seq) in lock(&self.0.turns).running.drain() {
+    fn fail_all(&self, bus: &Bus, cause: &str) {
+        for (session, seq) in lock(&self.seen).running.drain() {
             let error = Failure::new("upstream-exit", format!("The turn was cut off. {cause}"));
             let data = json!({"sessionID": session, "error": error});
             // Clients drop an ending whose `seq` does not rise. The next turn starts later than this, after its prompt.

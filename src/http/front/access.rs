@@ -34,7 +34,7 @@ pub async fn pass_if_public(
         _ => false,
     };
     if anonymous && public {
-        Ok(mirror.upstream.forward(request, false).await?)
+        Ok(mirror.upstream.proxy.forward(request, false).await?)
     } else {
         Ok(next.run(request).await)
     }
@@ -44,7 +44,7 @@ pub async fn pass_if_public(
 pub async fn admit_if_paired(app: &Services, upstream: &Upstream, mut request: Request) -> Answer<Request> {
     if is_under("/api", &request) && claims_pairing(&request) && !app.credentials.admit(&request) {
         let headers = request.headers().clone();
-        if upstream.accepts_pairing(&headers).await? {
+        if upstream.api.accepts_pairing(&headers).await? {
             request.extensions_mut().insert(Paired);
         }
     }

@@ -45,7 +45,7 @@ pub fn router(services: Arc<Services>, mirror: Mirror, own: Router) -> Router {
         .with_state(services.clone());
     let tables = Arc::new([own, guarded].map(TowerToHyperService::new));
     Router::new().fallback(async move |request: Request| -> Answer<Response> {
-        mirror.upstream.ensure_no_loop(request.headers())?;
+        mirror.upstream.client.ensure_no_loop(request.headers())?;
         let request = access::admit_if_paired(&services, &mirror.upstream, request).await?;
         let [own, guarded] = &*tables;
         let table = if OWN_PATHS.iter().any(|path| access::is_under(path, &request)) { own } else { guarded };
@@ -54,7 +54,7 @@ pub fn router(services: Arc<Services>, mirror: Mirror, own: Router) -> Router {
 }
 
 async fn pass(Extension(mirror): Extension<Mirror>, request: Request) -> Answer<Response> {
-    Ok(mirror.upstream.forward(request, true).await?)
+    Ok(mirror.upstream.proxy.forward(request, true).await?)
 }
 
 /// The upstream may still have a shell that ended before we came.

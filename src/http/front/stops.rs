@@ -40,12 +40,12 @@ pub async fn synthetic(
             owners::open(&app, &session).await?;
             let Payload { text, description, metadata, .. } = message.payload.clone();
             let note = Synthetic { id: Some(id.clone()), text, description, metadata, resume: false };
-            mirror.upstream.hold_subagent_note(&session, child, note).await?;
+            mirror.upstream.subagents.hold_note(&session, child, note).await?;
             let data = InboxItem { id, session, time: Created { created: now_millis() }, message };
             return Ok(Json(Data { data }).into_response());
         }
     }
-    Ok(mirror.upstream.forward(Request::from_parts(head, Body::from(body)), true).await?)
+    Ok(mirror.upstream.proxy.forward(Request::from_parts(head, Body::from(body)), true).await?)
 }
 
 /// We make the call ourselves only if a note waits for its result.
@@ -56,12 +56,12 @@ pub async fn interrupt(
     request: Request,
 ) -> Answer<Response> {
     match session.parse::<SessionId>() {
-        Ok(session) if mirror.upstream.holds_note_for(&session) => {
+        Ok(session) if mirror.upstream.subagents.holds_note_for(&session) => {
             let resume = query.parse("resume")?.unwrap_or(false);
             let interrupted = interrupt_to_completion(&mirror, session, resume).await?;
             Ok(Json(json!({"interrupted": interrupted})).into_response())
         }
-        _ => Ok(mirror.upstream.forward(request, true).await?),
+        _ => Ok(mirror.upstream.proxy.forward(request, true).await?),
     }
 }
 
@@ -76,11 +76,11 @@ pub async fn cancel_job(
         Some(JobId::Shell(shell)) if app.board.find(&shell).await?.is_some() => {
             Ok(jobs::stop_shell(&app, &shell).await?.into_response())
         }
-        Some(JobId::Subagent(child)) if mirror.upstream.is_subagent(&child).await? => {
+        Some(JobId::Subagent(child)) if mirror.upstream.sessions.is_subagent(&child).await? => {
             interrupt_to_completion(&mirror, child, false).await?;
             Ok(StatusCode::NO_CONTENT.into_response())
         }
-        _ => Ok(mirror.upstream.forward(request, true).await?),
+        _ => Ok(mirror.upstream.proxy.forward(request, true).await?),
     }
 }
 
@@ -88,7 +88,7 @@ pub async fn cancel_job(
 async fn interrupt_to_completion(mirror: &Mirror, session: SessionId, resume: bool) -> Answer<bool> {
     let upstream = mirror.upstream.clone();
     run_to_completion(async move {
-        upstream.interrupt(&session, resume).await?.ok_or_else(|| ApiError::no_session(&session))
+        upstream.subagents.interrupt(&session, resume).await?.ok_or_else(|| ApiError::no_session(&session))
     })
     .await
 }

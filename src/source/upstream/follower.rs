@@ -178,7 +178,7 @@ impl Follower {
         {
             return state_of(status, exit, None);
         }
-        match (self.mirror.upstream.shell(&self.location, &self.id).await, announced(&self.exit_frame)) {
+        match (self.mirror.upstream.api.shell(&self.location, &self.id).await, announced(&self.exit_frame)) {
             (Ok(Some(info)), _) => {
                 self.identify(&info);
                 state_of(info.status, info.exit, info.signal)
@@ -240,7 +240,7 @@ impl Follower {
             ShellState::Killed => Ok(()),
             ShellState::Unreachable(reason) => Err(reason),
             ShellState::Running => {
-                self.mirror.upstream.delete_shell(&self.location, &self.id).await.map_err(Error::from)
+                self.mirror.upstream.api.delete_shell(&self.location, &self.id).await.map_err(Error::from)
             }
         };
         // Where we know the processes, the stop depends neither on the upstream's help nor on what it says.

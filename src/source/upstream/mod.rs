@@ -16,7 +16,7 @@ use crate::board::{Board, MAX_RUNNING, WorkHandle, WorkObserver};
 use crate::events::Bus;
 use crate::json::Object;
 use crate::opencode::{Location, SessionId, ShellId, ShellInfo};
-use crate::upstream::{Call, Error, Event, Exit, Upstream};
+use crate::upstream::{Call, Error, Event, Exit, Frames, Upstream};
 use crate::util::{lock, spawn};
 use crate::work::{Kind, Origin, Role, Work};
 
@@ -116,7 +116,7 @@ impl Mirror {
     /// Mirrors what runs at a location, and gives the shells for which the board has no room.
     /// `None` if the upstream has no such location.
     pub async fn survey(&self, location: &Location) -> Result<Option<Vec<ShellInfo>>, Error> {
-        let Some(running) = self.upstream.shells(location).await? else { return Ok(None) };
+        let Some(running) = self.upstream.api.shells(location).await? else { return Ok(None) };
         let mut unmirrored = Vec::new();
         for info in running {
             let recorded = matches!(self.board.find(&info.id).await, Ok(Some(_)));
@@ -143,11 +143,11 @@ impl Mirror {
 
     /// Serves one connection. Its `server.connected` goes on too, which has clients read again what they missed.
     async fn relay(&self) -> Result<std::convert::Infallible, Error> {
-        let frames = self.upstream.frames().await;
-        self.upstream.end_abandoned_turns(&self.bus).await;
+        let frames = Frames::open(&self.upstream).await;
+        self.upstream.turns.end_abandoned(&self.bus).await;
         let mut frames = frames?;
-        let on_this_machine = self.upstream.address().await?.is_on_this_machine().await;
-        let info = self.upstream.info().await?;
+        let on_this_machine = self.upstream.client.address().await?.is_on_this_machine().await;
+        let info = self.upstream.api.info().await?;
         *lock(&self.peer) = Peer { info, on_this_machine };
         let mut awaited = Awaited::new();
         loop {
@@ -206,7 +206,7 @@ impl Mirror {
         self.recheck_all();
         // The frame that moved one to the background may be among those missed.
         self.release(|_| true);
-        for location in self.upstream.locations().await.ok().flatten().unwrap_or_default() {
+        for location in self.upstream.api.locations().await.ok().flatten().unwrap_or_default() {
             if let Err(error) = self.survey(&location).await {
                 tracing::warn!("could not list the shells in {:?}: {error}", location.directory);
             }

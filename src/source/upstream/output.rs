@@ -137,7 +137,7 @@ impl Output {
     }
 
     async fn read_page(&self, last: bool) -> Option<Piece> {
-        let page = self.upstream.output(&self.location, &self.id, self.cursor).await.ok()??;
+        let page = self.upstream.api.output(&self.location, &self.id, self.cursor).await.ok()??;
         Some(Piece::of_page(page, self.cursor, last))
     }
 }
