@@ -377,7 +377,8 @@ impl Conversation {
     }
 
     fn end_compaction(&mut self, error: Option<Error>) {
-        let result = self.translator.take_compaction_result().map_err(Error::Refused);
+        let result =
+            self.translator.take_compaction_result().map_err(|failure| Error::Refused(failure.message));
         if let Some(compaction) = self.compaction.take() {
             let _ = compaction.reply.send(error.map_or(result, Err));
         }

@@ -26,7 +26,7 @@ pub struct Translator {
     last_reply: Option<String>,
     compaction: Compaction,
     /// While we wait for a compaction that we asked for: how it went, or why there was none.
-    requested_compaction: Option<Result<(), String>>,
+    requested_compaction: Option<Result<(), Failure>>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -48,10 +48,11 @@ impl Translator {
     }
 
     pub fn expect_compaction(&mut self) {
-        self.requested_compaction = Some(Err("Claude Code did not compact the conversation".to_owned()));
+        self.requested_compaction =
+            Some(Err(compaction_failure("Claude Code did not compact the conversation")));
     }
 
-    pub fn take_compaction_result(&mut self) -> Result<(), String> {
+    pub fn take_compaction_result(&mut self) -> Result<(), Failure> {
         self.requested_compaction.take().unwrap_or(Ok(()))
     }
 
@@ -123,7 +124,8 @@ impl Translator {
             _ => {}
         }
         if status.compact_result.as_deref() == Some("failed") {
-            self.end_compaction(Err(status.compact_error.unwrap_or_else(|| "It failed".to_owned())), events);
+            let reason = status.compact_error.as_deref().unwrap_or("It failed");
+            self.end_compaction(Err(compaction_failure(reason)), events);
         }
     }
 
@@ -131,8 +133,8 @@ impl Translator {
         if let Some(result) = &mut self.requested_compaction
             && frame.message.is_synthetic()
         {
-            if let Err(reason) = result {
-                *reason = frame.message.content.text();
+            if let Err(failure) = result {
+                failure.message = frame.message.content.text();
             }
             return;
         }
@@ -175,7 +177,7 @@ impl Translator {
 
     fn end_turn(&mut self, result: TurnResult, events: &mut Vec<AgentEvent>) {
         self.steps.unreported_cost += result.cost();
-        self.end_compaction(Err("It was cancelled".to_owned()), events);
+        self.end_compaction(Err(compaction_failure("It was cancelled")), events);
         if !std::mem::take(&mut self.in_turn) {
             return;
         }
@@ -206,14 +208,13 @@ impl Translator {
         events.push(AgentEvent::Content(Content::CompactionStarted { manual }));
     }
 
-    fn end_compaction(&mut self, summary: Result<String, String>, events: &mut Vec<AgentEvent>) {
+    fn end_compaction(&mut self, summary: Result<String, Failure>, events: &mut Vec<AgentEvent>) {
         if std::mem::take(&mut self.compaction) == Compaction::None {
             return;
         }
         if let Some(result) = &mut self.requested_compaction {
             *result = summary.clone().map(drop);
         }
-        let summary = summary.map_err(|reason| Failure::new("compaction", reason));
         events.push(AgentEvent::Content(Content::CompactionEnded(summary)));
     }
 
@@ -222,4 +223,8 @@ impl Translator {
         add(&mut self.steps, &mut shown);
         events.extend(shown.into_iter().map(AgentEvent::Content));
     }
+}
+
+fn compaction_failure(reason: &str) -> Failure {
+    Failure::new("compaction", reason)
 }

@@ -9,7 +9,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::wire::{Frame, RequestId, Turn};
+use super::wire::{Frame, Problem, RequestId, Turn};
 use crate::agent::Error;
 use crate::agent::process::{AgentProcess, Output, Program};
 use crate::agent::replies::{self, Replies};
@@ -34,7 +34,7 @@ const METHOD_NOT_FOUND: i32 = -32601;
 /// Dropping it ends Codex.
 pub struct Client {
     process: AgentProcess,
-    replies: Replies<Result<Box<RawValue>, String>>,
+    replies: Replies<Result<Box<RawValue>, Problem>>,
     pub version: String,
     /// The folder with Codex's settings and sessions.
     pub home: PathBuf,
@@ -147,7 +147,7 @@ impl Client {
         let id = self.replies.next_id();
         let request = json!({"id": id, "method": method, "params": params});
         let result = self.replies.call(&id.to_string(), CALL_TIMEOUT, self.process.write(&request)).await?;
-        let result = result.map_err(Error::Refused)?;
+        let result = result.map_err(|problem| Error::Refused(problem.message))?;
         json::decode(result.get().as_bytes()).map_err(|error| Error::Malformed(format!("{method}: {error}")))
     }
 

@@ -17,7 +17,7 @@ pub enum Frame {
     /// The answer to a call of ours: its result, or Codex's reason for refusing it.
     Response {
         id: String,
-        result: Result<Box<RawValue>, String>,
+        result: Result<Box<RawValue>, Problem>,
     },
     /// Codex waits for our answer.
     Request {
@@ -62,7 +62,7 @@ impl From<Envelope> for Frame {
             }
             (Some(id), None) => {
                 let result = match error {
-                    Some(error) => Err(error.message),
+                    Some(error) => Err(error),
                     None => Ok(result.unwrap_or_else(|| RawValue::NULL.to_owned())),
                 };
                 Self::Response { id: id.key(), result }
