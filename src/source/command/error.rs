@@ -30,7 +30,10 @@ pub enum Error {
     NoGrace(ShellId),
     #[error("{id} was not stopped: {error}")]
     KeeperTooOld { id: ShellId, error: KeeperTooOld },
-    #[error("{0} cannot be restarted: backroom did not start it as a background command")]
+    #[error(
+        "{0} cannot be restarted: it is not a background command of backroom's own, or it was started by a \
+         version that kept no record of how"
+    )]
     NotRestartable(ShellId),
     #[error("{id} cannot be restarted: the record of how it was started cannot be read: {error}")]
     InvocationLost { id: ShellId, error: io::Error },
