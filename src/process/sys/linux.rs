@@ -121,7 +121,8 @@ pub fn environment(pid: i32) -> Vec<String> {
     let deadline = Instant::now() + EXEC_TIMEOUT;
     let mut previous = words(&file);
     loop {
-        let is_in_exec = arguments(pid).is_empty() && stat(pid).is_some_and(|stat| !stat.zombie);
+        // Kernel threads and zombies have no arguments either, but they run no program.
+        let is_in_exec = arguments(pid).is_empty() && fs::read_link(format!("/proc/{pid}/exe")).is_ok();
         let current = words(&file);
         if (!is_in_exec && current == previous) || Instant::now() >= deadline {
             return current;
