@@ -11,6 +11,9 @@ use crate::work::{Kind, NotStopped, Note, Outcome, Work};
 pub const STOP_NOTE_KEY: &str = "openchamberShellCancellation";
 pub const SUBAGENT_NOTE_KEY: &str = "openchamberSubagentCancellation";
 
+pub const UNANSWERED_MESSAGE: &str =
+    "The user interrupted your last turn so that you would act on their newest message. Do that now.";
+
 /// What history keeps of a person's stop. Its text is ours, because the client's may name other work.
 pub fn stop_note(work: &Work, note: Note) -> Payload {
     Payload {

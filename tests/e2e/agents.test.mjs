@@ -156,9 +156,11 @@ for (const [agent, does] of Object.entries(AGENTS)) {
     await until("the foreground command to end", () => !alive(front));
     assert.ok(alive(back), "background work is spared");
 
-    // A message that waits when the turn is interrupted runs next, and once.
-    await send(s, session, "SLOW");
-    await s.frame("session.text.delta", ({ delta }) => delta.includes("more"));
+    // A message that waits when the turn is interrupted runs next, and once. It waits behind a command, because
+    // Codex cuts an answer short to take a message at once.
+    const holding = sleeper();
+    await send(s, session, does.foreground(holding));
+    await s.created(holding);
     await send(s, session, "SAY Next in line.");
     await s.ok("POST", `/api/session/${session}/interrupt?resume=true`);
     await s.frame("session.text.ended", ({ text }) => text === "Next in line.");

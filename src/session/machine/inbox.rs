@@ -73,6 +73,10 @@ impl Inbox {
         self.entries.iter().any(|waiting| waiting.starts_run || waiting.message().is_none())
     }
 
+    pub fn starts_run(&self, id: &MessageId) -> bool {
+        self.place_of(id).is_some_and(|place| self.entries[place].starts_run)
+    }
+
     pub fn bytes(&self) -> usize {
         self.entries.iter().filter_map(Waiting::message).map(|item| item.message.payload.bytes()).sum()
     }

@@ -37,6 +37,7 @@ use run::Run;
 pub use subagents::KnownSubagent;
 use subagents::Subagents;
 use turn::Turn;
+use wakeups::Report;
 use work::ForAgent;
 pub use work::{mark_user_command, user_command_message};
 
@@ -290,7 +291,7 @@ impl Conversation {
                 for answer in self.dialogs.cancel_all() {
                     self.agent.send(answer);
                 }
-                self.run.interrupt(&mut self.agent);
+                self.run.interrupt(&mut self.agent, resume);
             }
             Action::Decide { id, decision, message } => {
                 self.agent.send(self.dialogs.decide(id, decision, message)?)
@@ -454,16 +455,22 @@ impl Conversation {
     fn on_event(&mut self, event: AgentEvent) {
         match event {
             AgentEvent::Accepted { id, checkpoint } => {
+                self.run.on_accepted(&self.delivery.inbox, &id);
                 self.delivery.inbox.deliver(&mut self.transcript, &id, checkpoint);
             }
             AgentEvent::AcceptedAfterAll { id, payload, checkpoint } => {
+                self.run.on_accepted(&self.delivery.inbox, &id);
                 if !self.delivery.inbox.deliver(&mut self.transcript, &id, checkpoint.clone()) {
                     self.transcript.post(None, Author::User, payload, checkpoint);
                 }
             }
             AgentEvent::Returned(id) => self.delivery.inbox.mark_unsent(&id),
             AgentEvent::TurnStarted => self.run.on_turn_started(&mut self.transcript, &mut self.agent),
-            AgentEvent::TurnEnded(ending) => self.run.on_turn_ended(&mut self.transcript, ending),
+            AgentEvent::TurnEnded(ending) => {
+                if self.run.on_turn_ended(&mut self.transcript, ending) {
+                    self.delivery.wakeups.add(Report::UnansweredMessage, self.now.instant);
+                }
+            }
             AgentEvent::Content(content) => {
                 if matches!(content, Content::CompactionEnded(_)) {
                     self.delivery.notes.repeat_instructions(&mut self.transcript);

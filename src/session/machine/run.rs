@@ -15,6 +15,8 @@ pub struct Run {
     pub steps: Steps,
     /// The id of the person's request for a compaction, until that compaction has its row.
     requested_compaction: Option<MessageId>,
+    /// A message that was to start the next run has entered the turn that is being interrupted.
+    has_late_message: bool,
 }
 
 impl Run {
@@ -54,7 +56,8 @@ impl Run {
         }
     }
 
-    pub fn interrupt(&mut self, agent: &mut Lifecycle) {
+    pub fn interrupt(&mut self, agent: &mut Lifecycle, resume: bool) {
+        self.has_late_message &= resume;
         if self.turn.interrupt() {
             agent.send(Request::Interrupt);
         }
@@ -72,13 +75,20 @@ impl Run {
         self.turn.agent_started();
     }
 
-    pub fn on_turn_ended(&mut self, transcript: &mut Transcript, ending: TurnEnding) {
+    pub fn on_accepted(&mut self, inbox: &Inbox, id: &MessageId) {
+        self.has_late_message |= self.turn.is_interrupting() && inbox.starts_run(id);
+    }
+
+    /// Returns whether the turn has left a message unanswered which the person wants answered.
+    pub fn on_turn_ended(&mut self, transcript: &mut Transcript, ending: TurnEnding) -> bool {
+        let left_unanswered = std::mem::take(&mut self.has_late_message) && ending == TurnEnding::Interrupted;
         self.steps.end(transcript);
         self.turn.agent_ended(match ending {
             TurnEnding::Completed => None,
             TurnEnding::Interrupted => Some(Failure::aborted("Interrupted")),
             TurnEnding::Failed(failure) => Some(failure),
         });
+        left_unanswered
     }
 
     pub fn on_prompt_refused(&mut self, transcript: &mut Transcript, error: &agent::Error) {
@@ -130,5 +140,6 @@ impl Run {
         self.steps.end(transcript);
         transcript.end_run(failure);
         self.turn = Turn::Idle;
+        self.has_late_message = false;
     }
 }

@@ -485,6 +485,40 @@ proptest! {
 }
 
 #[test]
+fn a_message_that_the_agent_takes_during_an_interrupt_is_answered_if_the_person_resumes() {
+    for (resumes, ending, expected_runs) in [
+        (&[true][..], TurnEnding::Interrupted, 2),
+        (&[true], TurnEnding::Completed, 1),
+        (&[false], TurnEnding::Interrupted, 1),
+        (&[true, false], TurnEnding::Interrupted, 1),
+    ] {
+        let mut world = World::new();
+        for _ in 0..2 {
+            world.take(Step::Submit {
+                author: Author::User,
+                delivery: opencode::Delivery::Steer,
+                starts_run: true,
+            });
+        }
+        while world.heard.is_empty() {
+            assert!(world.let_agent_act(false));
+        }
+        world.take(Step::Interrupt { resume: resumes[0] });
+        world.continue_turn();
+        assert_eq!(world.heard.len(), 2, "the second message enters before the interrupt arrives");
+        for &resume in &resumes[1..] {
+            world.take(Step::Interrupt { resume });
+        }
+        world.agent.turn = None;
+        world.event(AgentEvent::TurnEnded(ending));
+        world.let_agent_finish();
+
+        let runs = world.frames.iter().filter(|(name, _)| name == "execution.started").count();
+        assert_eq!((runs, world.heard.len()), (expected_runs, 2), "{resumes:?}");
+    }
+}
+
+#[test]
 fn a_goal_that_a_stop_would_leave_waiting_is_paused() {
     for (status, expected) in
         [("active", vec!["execution.started", "execution.interrupted"]), ("complete", Vec::new())]

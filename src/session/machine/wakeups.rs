@@ -1,6 +1,8 @@
-//! Reports about work that wait to wake the agent. Each wake-up costs a model call, so they are gathered and spaced.
+//! Reports that wait to wake the agent. Each wake-up costs a model call, so they are gathered and spaced.
 
 use std::time::{Duration, Instant};
+
+use crate::session::wording;
 
 /// How much one wake-up may say of matches. Endings may add as much again. Further reports are counted.
 const MAX_WAKEUP_BYTES: usize = 16 << 10;
@@ -20,6 +22,8 @@ pub struct PendingWakeups {
 pub enum Report {
     Ending(String),
     Match(String),
+    /// A message entered the agent's context just as its turn was interrupted. It is as urgent as an ending.
+    UnansweredMessage,
 }
 
 pub struct Wakeup {
@@ -31,8 +35,14 @@ pub struct Wakeup {
 
 impl Report {
     fn text(&self) -> &str {
-        let (Self::Ending(text) | Self::Match(text)) = self;
-        text
+        match self {
+            Self::Ending(text) | Self::Match(text) => text,
+            Self::UnansweredMessage => wording::UNANSWERED_MESSAGE,
+        }
+    }
+
+    fn is_match(&self) -> bool {
+        matches!(self, Self::Match(_))
     }
 }
 
@@ -45,7 +55,7 @@ impl PendingWakeups {
         if self.is_empty() {
             self.last.take_if(|(sent, pause)| now >= *sent + *pause);
         }
-        let room = if matches!(report, Report::Ending(_)) { 2 * MAX_WAKEUP_BYTES } else { MAX_WAKEUP_BYTES };
+        let room = if report.is_match() { MAX_WAKEUP_BYTES } else { 2 * MAX_WAKEUP_BYTES };
         if self.reports.iter().map(|report| report.text().len()).sum::<usize>() < room {
             self.reports.push(report);
         } else {
@@ -56,8 +66,7 @@ impl PendingWakeups {
     /// When the waiting reports may be sent, if they must wait for a pause to end.
     pub fn paused_until(&self, now: Instant) -> Option<Instant> {
         let (sent, pause) = self.last?;
-        let has_ending = self.reports.iter().any(|report| matches!(report, Report::Ending(_)));
-        let until = sent + if has_ending { FIRST_PAUSE } else { pause };
+        let until = sent + if self.reports.iter().all(Report::is_match) { pause } else { FIRST_PAUSE };
         (!self.is_empty() && now < until).then_some(until)
     }
 
@@ -75,7 +84,7 @@ impl PendingWakeups {
         }
         let matches = reports.into_iter().filter_map(|report| match report {
             Report::Match(text) => Some(text),
-            Report::Ending(_) => None,
+            Report::Ending(_) | Report::UnansweredMessage => None,
         });
         Wakeup {
             text: format!("<system-reminder>\n{}\n</system-reminder>", texts.join("\n\n")),
