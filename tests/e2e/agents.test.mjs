@@ -156,16 +156,26 @@ for (const [agent, does] of Object.entries(AGENTS)) {
     await until("the foreground command to end", () => !alive(front));
     assert.ok(alive(back), "background work is spared");
 
-    // A message that waits when the turn is interrupted runs next, and once. It waits behind a command, because
-    // Codex cuts an answer short to take a message at once.
+    // A message that waits when the turn is interrupted runs next, and once.
+    const interruptFor = async (message) => {
+      await send(s, session, message);
+      await s.ok("POST", `/api/session/${session}/interrupt?resume=true`);
+      await until("the model to be given the message", () => context(model).includes(message));
+      await idle(s, session);
+      assert.equal(count(context(model), message), 1);
+    };
     const holding = sleeper();
     await send(s, session, does.foreground(holding));
     await s.created(holding);
-    await send(s, session, "SAY Next in line.");
-    await s.ok("POST", `/api/session/${session}/interrupt?resume=true`);
-    await s.frame("session.text.ended", ({ text }) => text === "Next in line.");
-    await idle(s, session);
-    assert.equal(count(context(model), "SAY Next in line."), 1);
+    await interruptFor("This waited for a command.");
+
+    // Codex cuts an answer short to take a message, so none waits for one.
+    if (agent !== "codex") {
+      await send(s, session, "SLOW");
+      await s.frame("session.text.delta", ({ delta }) => delta.includes("more"));
+      await interruptFor("SAY This waited for an answer.");
+      await s.frame("session.text.ended", ({ text }) => text === "This waited for an answer.");
+    }
   });
 
   check(`${agent}: fork, revert, a restart and compaction`, { agent }, async (s, { model }) => {
