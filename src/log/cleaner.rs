@@ -92,8 +92,8 @@ impl Cleaner {
 
     /// Shows all that is held back, and forgets the screen.
     pub fn finish(&mut self, out: &mut String) {
-        if !self.partial.is_empty() && self.escape.is_none() {
-            self.screen.type_character(char::REPLACEMENT_CHARACTER, out);
+        if !self.partial.is_empty() {
+            self.take(char::REPLACEMENT_CHARACTER, Instant::now(), out);
         }
         self.screen.show(out);
         *self = Self { screen: Screen::new(self.screen.size()), ..Self::default() };

@@ -185,6 +185,12 @@ fn invalid_bytes_are_replaced() {
     );
 }
 
+#[test]
+fn half_a_character_at_the_end_is_shown_after_a_cancelled_sequence_and_not_inside_an_open_one() {
+    assert_eq!(clean_in_chunks(Cleaner::default(), [&b"a\x1b\x1a\xcc"[..]]), "a\u{fffd}");
+    assert_eq!(clean_in_chunks(Cleaner::default(), [&b"a\x1b]0;title\xcc"[..]]), "a");
+}
+
 fn terminal_output() -> impl Strategy<Value = Vec<u8>> {
     let pieces = [
         "word ",
