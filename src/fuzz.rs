@@ -179,7 +179,9 @@ pub fn session_file(data: &[u8]) {
     assert!(end == offset || end == last_newline.map_or(0, |at| at as u64 + 1));
     assert!(branch.is_sorted_by(|(earlier, _), (later, _)| earlier < later));
     for (after, id) in &branch {
-        assert!(decode::<Value>(line_ending_at[after]).ok().is_none_or(|line| line["id"] == **id));
+        // An entry of the first format has no id.
+        let line = decode::<Value>(line_ending_at[after]).ok();
+        assert!(line.is_none_or(|line| line["id"].as_str().unwrap_or_default() == id));
     }
     assert_eq!(read(end, usize::MAX), (Vec::new(), end));
     if let Some((after, _)) = branch.first() {
