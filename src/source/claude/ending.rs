@@ -4,7 +4,11 @@
 use serde_json::Value;
 
 use crate::agent::claude::wire::{TaskEnded, TaskStatus};
+use crate::util::Millis;
 use crate::work::Outcome;
+
+/// The agent starts a Monitor's timer before we read of its start, so the timer can end this much before our deadline.
+const DEADLINE_TOLERANCE: Millis = 1000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Ending {
@@ -15,7 +19,8 @@ pub struct Ending {
 
 impl Ending {
     /// The ending of a background task. The notice's summary is like `Monitor "<description>" failed (exit 4)`.
-    pub fn of_notice(notice: &TaskEnded, is_past_deadline: bool) -> Self {
+    pub fn of_notice(notice: &TaskEnded, deadline: Option<Millis>, now: Millis) -> Self {
+        let is_past_deadline = deadline.is_some_and(|deadline| deadline <= now + DEADLINE_TOLERANCE);
         let own_words = notice.summary.rsplit_once('"').map_or("", |(_, after)| after);
         let code = own_words
             .split_once("exit ")
@@ -72,6 +77,14 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_monitor_that_is_stopped_just_before_our_deadline_has_timed_out() {
+        let notice =
+            TaskEnded { task_id: "b1".to_owned(), status: TaskStatus::Stopped, summary: String::new() };
+        let outcome_at = |now| Ending::of_notice(&notice, Some(5000), now).outcome;
+        assert_eq!([2000, 4950, 5050].map(outcome_at), [Outcome::Agent, Outcome::Timeout, Outcome::Timeout]);
+    }
+
+    #[test]
     fn only_the_agents_own_words_give_the_exit_code() {
         use TaskStatus::{Completed, Failed, Stopped};
         for (status, summary, outcome) in [
@@ -97,7 +110,7 @@ mod tests {
             ),
         ] {
             let notice = TaskEnded { task_id: "b1".to_owned(), status, summary: summary.to_owned() };
-            assert_eq!(Ending::of_notice(&notice, false).outcome, outcome, "{summary}");
+            assert_eq!(Ending::of_notice(&notice, None, 0).outcome, outcome, "{summary}");
         }
         let of_result = |text, is_error, structured| Ending::of_result(text, is_error, &structured).outcome;
         assert_eq!(of_result("Exit code 2\nExit code 9", true, Value::Null), Outcome::Exit(2));

@@ -156,10 +156,7 @@ impl Watcher {
     fn on_notice(&mut self, notice: &TaskEnded) {
         let Some(task) = self.tasks.get(&notice.task_id) else { return };
         if task.waiting_call.is_none() {
-            task.report(Ending::of_notice(
-                notice,
-                task.deadline.is_some_and(|deadline| deadline <= now_millis()),
-            ));
+            task.report(Ending::of_notice(notice, task.deadline, now_millis()));
         } else if notice.status == TaskStatus::Stopped {
             task.report(Ending { outcome: Outcome::Agent, has_trailer: false });
         }
