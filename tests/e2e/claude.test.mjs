@@ -94,7 +94,9 @@ check("the model's own TaskStop leaves nothing either", claude, async (s, { mode
   const [, task_id] = /with ID: (\w+)/.exec(model.requests.at(-1).join());
   await s.turn(session, call("TaskStop", { task_id }));
   await s.ended(id);
-  assert.deepEqual([await causeOf(s, id), alive(daemon), await s.output(id)], ["agent", false, ""]);
+  assert.deepEqual([await causeOf(s, id), alive(daemon)], ["agent", false]);
+  // The shell reports the end of its child if the signal reaches the child first. Claude Code's own trailer is left out.
+  assert.match(await s.output(id), /^(Terminated.*\n)?$/);
 });
 
 check("the model hears once of a Stop, also after an interrupt", claude, async (s, { model }) => {
