@@ -3,7 +3,6 @@
 //! Dropping the oldest output unlinks a segment, so a byte at an offset never changes. Readers share nothing
 //! with the writer but the files, and segments are cut between characters.
 
-use std::cell::Cell;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -22,12 +21,6 @@ const MIN_SEGMENT_BYTES: u64 = 64;
 const MAX_CONTINUATION: usize = 3;
 /// How often a read is tried when the writer drops a segment between our listing it and opening it.
 const READ_ATTEMPTS: usize = 4;
-const MAX_KEPT_BUFFER_BYTES: usize = 512 << 10;
-
-thread_local! {
-    /// Kept between reads. Getting new memory for each would take longer than searching it does.
-    static READ_BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
-}
 
 #[derive(Clone, Debug)]
 pub struct LogDir(PathBuf);
@@ -125,15 +118,12 @@ impl LogDir {
         }
         // Read enough to step over a cut character at the start, and to finish one at the end.
         let length = (segments.size - from).min(limit + 2 * MAX_CONTINUATION as u64) as usize;
-        let mut buffer = READ_BUFFER.take();
-        buffer.resize(length, 0);
+        let mut buffer = vec![0; length];
         self.read_exact(&segments, from, &mut buffer)?;
         let skipped = buffer.iter().take(MAX_CONTINUATION).take_while(|&&byte| byte & 0xc0 == 0x80).count();
-        page.output = whole_characters(&buffer[skipped..], limit as usize);
+        buffer.drain(..skipped);
+        page.output = whole_characters(buffer, limit as usize);
         page.cursor += (skipped + page.output.len()) as u64;
-        if buffer.capacity() <= MAX_KEPT_BUFFER_BYTES {
-            READ_BUFFER.set(buffer);
-        }
         Ok(page)
     }
 
@@ -154,9 +144,14 @@ impl LogDir {
 }
 
 /// The characters that fit in `limit` bytes, or the first alone.
-fn whole_characters(bytes: &[u8], limit: usize) -> String {
+#[expect(unsafe_code, reason = "copying the bytes can take longer than searching them")]
+fn whole_characters(bytes: Vec<u8>, limit: usize) -> String {
     // This check is many times faster than the standard library's on text that is not ASCII.
-    let mut text = simdutf8::basic::from_utf8(bytes).map_or_else(|_| repair(bytes), str::to_owned);
+    let mut text = match simdutf8::basic::from_utf8(&bytes) {
+        // SAFETY: The bytes have just been checked to be UTF-8.
+        Ok(_) => unsafe { String::from_utf8_unchecked(bytes) },
+        Err(_) => repair(&bytes),
+    };
     text.truncate(text.floor_char_boundary(limit).max(text.ceil_char_boundary(1)));
     text
 }
