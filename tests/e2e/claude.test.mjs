@@ -88,15 +88,14 @@ check("a Monitor whose shell has replaced itself is stopped whole", claude, asyn
 check("the model's own TaskStop leaves nothing either", claude, async (s, { model }) => {
   const daemon = sleeper();
   const session = await s.session();
-  await s.turn(session, background(withDaemon(daemon, sleeper())));
+  // Without the redirection, the shell prints "Terminated" whenever the signal reaches its child first.
+  await s.turn(session, background(withDaemon(daemon, `{ ${sleeper()}; } 2>/dev/null`)));
   const { id } = await s.created(daemon);
   await until("the daemon", () => alive(daemon));
   const [, task_id] = /with ID: (\w+)/.exec(model.requests.at(-1).join());
   await s.turn(session, call("TaskStop", { task_id }));
   await s.ended(id);
-  assert.deepEqual([await causeOf(s, id), alive(daemon)], ["agent", false]);
-  // The shell reports the end of its child if the signal reaches the child first. Claude Code's own trailer is left out.
-  assert.match(await s.output(id), /^(Terminated.*\n)?$/);
+  assert.deepEqual([await causeOf(s, id), alive(daemon), await s.output(id)], ["agent", false, ""]);
 });
 
 check("the model hears once of a Stop, also after an interrupt", claude, async (s, { model }) => {
