@@ -11,10 +11,10 @@ use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 
-use crate::history::{Checkpoint, Recording};
-use crate::processes::{Suspended, agents_of, children, command_line};
+use super::history::{Checkpoint, Recording};
+use super::processes::{Suspended, agents_of, children, command_line};
+use super::world::{Job, Script, World};
 use crate::support::*;
-use crate::world::{Job, Script, World};
 
 /// A suspension ends when the clients have done their operations, or after this long if they are waiting for it.
 const MAX_SUSPENSION: Duration = Duration::from_millis(700);

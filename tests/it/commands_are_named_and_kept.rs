@@ -1,13 +1,11 @@
 //! The everyday control of commands: names, restart, grace periods, kept work and the background server.
 
-mod support;
-
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::process::Stdio;
 
-use support::*;
+use crate::support::*;
 
 /// The records of the servers in `run/`.
 fn run_records(home: &Home) -> Vec<Value> {

@@ -1,10 +1,8 @@
 //! Conversations with the scripted agent: the inbox, dialogs, subagents and the agent's life.
 
-mod support;
-
 use std::fs;
 
-use support::*;
+use crate::support::*;
 
 /// A line of a prompt that has the agent write this frame.
 fn raw(frame: Value) -> String {
@@ -195,7 +193,7 @@ fn a_subagent_is_a_child_session_with_its_transcript_and_a_job() {
     let session = server.session();
     let folder = server.home.state("scripted/projects/p/senpi-task/children/st_1/sessions/st_1");
     fs::create_dir_all(&folder).unwrap();
-    fs::write(folder.join("now_c1.jsonl"), include_str!("../fixtures/session.jsonl")).unwrap();
+    fs::write(folder.join("now_c1.jsonl"), include_str!("../../fixtures/session.jsonl")).unwrap();
     let tasks = |first: &str, second: &str| {
         let found = json!({"task_id": "st_1", "status": first, "task_summary": "Find the parser", "agent_type": "explore", "child_session_id": "c1"});
         event(

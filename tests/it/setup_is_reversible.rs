@@ -1,10 +1,8 @@
 //! `setup`, `doctor` and `upgrade`.
 
-mod support;
-
 use std::fs;
 
-use support::*;
+use crate::support::*;
 
 fn with_openchamber(settings: &str) -> (Home, std::path::PathBuf) {
     let home = Home::new();

@@ -1,13 +1,11 @@
 //! The proxy between two mock peers that speak raw HTTP: one test for each corner of the protocol.
 
-mod support;
-
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::mpsc;
 use std::time::Duration;
 
-use support::*;
+use crate::support::*;
 
 /// `opencode:its-own`
 const UPSTREAM_BASIC: &str = "Basic b3BlbmNvZGU6aXRzLW93bg==";

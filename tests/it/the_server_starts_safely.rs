@@ -1,11 +1,9 @@
 //! Starting, settings, access, locations and stored data.
 
-mod support;
-
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use support::*;
+use crate::support::*;
 
 #[test]
 fn the_version_has_the_form_that_openchamber_accepts() {

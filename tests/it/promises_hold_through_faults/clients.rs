@@ -6,8 +6,8 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
+use super::world::{Job, Script, World};
 use crate::support::*;
-use crate::world::{Job, Script, World};
 
 /// Past this much running work, clients only stop it.
 const MAX_RUNNING: usize = 40;

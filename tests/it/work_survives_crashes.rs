@@ -1,11 +1,9 @@
 //! Work stays accounted for when servers and keepers die or are suspended, and when a server's files are deleted.
 
-mod support;
-
 use std::fs;
 use std::process::Stdio;
 
-use support::*;
+use crate::support::*;
 
 fn monitor(server: &Server, script: &str, filter: &str) -> String {
     let request = json!({"argv": ["/bin/sh", "-c", script], "monitor": {"filter": filter}});

@@ -1,7 +1,5 @@
 //! Files and git. The differential tests compare the ordinary cases with OpenCode; these are the corners.
 
-mod support;
-
 use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -9,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
-use support::*;
+use crate::support::*;
 
 fn sh(server: &Server, script: &str) {
     let mut command = Command::new("sh");

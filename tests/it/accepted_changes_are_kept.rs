@@ -1,8 +1,6 @@
 //! What the server accepted is kept, at a cost that grows only as the content does.
 
-mod support;
-
-use support::*;
+use crate::support::*;
 
 /// How many bytes the server has written to files and sockets.
 fn bytes_written(server: &Server) -> usize {

@@ -1,8 +1,6 @@
 //! The work-status routes, as an extension uses them: with the run token.
 
-mod support;
-
-use support::*;
+use crate::support::*;
 
 /// `route` is a method, and a path beneath `/backroom/work-status/`.
 fn status(server: &Server, route: &str) -> Answer {

@@ -1,8 +1,6 @@
 //! An OmO agent's work as shells, and every row of the table of stop notes, with the built-in scripted agent.
 
-mod support;
-
-use support::*;
+use crate::support::*;
 
 /// A server with the companion, and one without.
 fn both_ways() -> [Server; 2] {

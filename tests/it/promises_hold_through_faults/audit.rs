@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::fs;
 
-use crate::history::Recording;
-use crate::processes::pids;
+use super::history::Recording;
+use super::processes::pids;
+use super::world::World;
 use crate::support::*;
-use crate::world::World;
 
 const MAX_PEAK_KIB: u64 = 100 << 10;
 /// An idle server's own descriptors, those of its three agents, and the test's connections.

@@ -1,12 +1,10 @@
 //! State that earlier releases stored opens whole. Each `fixtures/format-N` was made by the binary of its time, and
 //! `answers.json` is what that binary answered for it. Neither is ever changed.
 
-mod support;
-
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use support::*;
+use crate::support::*;
 
 /// Whether `now` has all that `then` had. Later releases may add fields.
 fn holds(now: &Value, then: &Value) -> bool {

@@ -1,11 +1,9 @@
 //! The subcommands for work, the signs of life that they show, and the demo.
 
-mod support;
-
 use std::io::{BufRead, BufReader, Read};
 use std::process::{Command, Stdio};
 
-use support::*;
+use crate::support::*;
 
 #[test]
 fn run_takes_the_callers_words_place_and_environment_and_gives_the_exit_code() {

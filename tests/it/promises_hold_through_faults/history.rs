@@ -10,8 +10,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use indexmap::IndexMap;
 
+use super::world::World;
 use crate::support::*;
-use crate::world::World;
 
 /// A change that was committed and announced. All frames before its own have been stored and have arrived.
 pub struct Checkpoint {

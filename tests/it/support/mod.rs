@@ -1,5 +1,4 @@
 //! Runs the built binary in a scratch home, with its own scripted agent, and talks to it over HTTP.
-#![allow(dead_code)] // Each test file uses a part of this.
 
 use std::fs;
 use std::io::{BufRead, BufReader, Read};

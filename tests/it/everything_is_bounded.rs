@@ -3,14 +3,12 @@
 //! The ledger's times are tested beside it, where the clock is an input. A keeper's are tested here, for never
 //! coming early, since a busy machine can make anything late.
 
-mod support;
-
 use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
-use support::*;
+use crate::support::*;
 
 const MIB: usize = 1 << 20;
 

@@ -1,14 +1,12 @@
 //! The ways into the status page, its stream, and the `open` and `extension` subcommands.
 
-mod support;
-
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use support::*;
+use crate::support::*;
 use ureq::http::Response;
 
 /// A GET with just these headers.

@@ -1,8 +1,6 @@
 //! Reading, searching and waiting on logs, by route and from the command line.
 
-mod support;
-
-use support::*;
+use crate::support::*;
 
 /// Runs a command to its end, and gives its id.
 fn finished(server: &Server, command: &str) -> String {

@@ -1,10 +1,8 @@
 //! Commands that the server runs: real trees, killed servers and killed keepers, with a count of what is left.
 
-mod support;
-
 use std::fs;
 
-use support::*;
+use crate::support::*;
 
 /// A tree with a member for each way of escaping a simple kill.
 fn stubborn_tree() -> (String, [Sleeper; 4]) {

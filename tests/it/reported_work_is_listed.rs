@@ -1,14 +1,12 @@
 //! Reported work, through `POST /backroom/report` and `backroom report`.
 
-mod support;
-
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::process::{Child, Stdio};
 
-use support::*;
+use crate::support::*;
 
-const SAMPLE: &str = include_str!("../fixtures/report.ndjson");
+const SAMPLE: &str = include_str!("../../fixtures/report.ndjson");
 const SAMPLE_LOG: &str = "Downloading 100%\nwarning: no font for “é”\n\
                           [backroom: the reporter dropped output here]\nSaved 2 files\n";
 

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, RwLock};
 
-use crate::processes::keeper_of;
+use super::processes::keeper_of;
 use crate::support::*;
 
 pub struct World {

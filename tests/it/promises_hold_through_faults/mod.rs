@@ -9,19 +9,18 @@ mod clients;
 mod faults;
 mod history;
 mod processes;
-#[path = "../support/mod.rs"]
-mod support;
 mod world;
 
 use std::process::Command;
 use std::sync::atomic::Ordering;
 
 use faults::Faults;
-use support::*;
 use world::World;
 
+use crate::support::*;
+
 const CLIENTS: u64 = 3;
-const TEST: &str = "every_promise_holds_through_a_run_of_faults";
+const TEST: &str = "promises_hold_through_faults::every_promise_holds_through_a_run_of_faults";
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
