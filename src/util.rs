@@ -1,5 +1,7 @@
 //! Small helpers that every layer uses.
 
+pub mod folder;
+
 use std::any::Any;
 use std::fs::{DirBuilder, OpenOptions};
 use std::io::{self, Read, Write};

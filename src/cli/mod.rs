@@ -29,6 +29,9 @@ use clap::{CommandFactory, Parser, Subcommand};
 use crate::opencode::VERSION;
 use crate::process::keeper;
 
+/// For slow calls other than those in projects' folders.
+const MAX_BLOCKING_THREADS: usize = 512;
+
 /// Shows a coding agent's background work as OpenCode shells, with live output and a real Stop.
 #[derive(Parser)]
 #[command(name = "backroom", arg_required_else_help = true, args_conflicts_with_subcommands = true)]
@@ -128,7 +131,10 @@ fn block_on<T>(task: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<
         .with_writer(io::stderr)
         .log_internal_errors(false)
         .init();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(MAX_BLOCKING_THREADS + crate::util::folder::MAX_CALLS)
+        .build()?;
     let result = runtime.block_on(task);
     runtime.shutdown_background();
     result
