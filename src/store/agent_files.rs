@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::database::{bodies, execute};
+use super::sql::{bodies, execute};
 use super::{Database, Error};
 use crate::opencode::SessionId;
 use crate::util::Millis;

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Database;
-use super::database::bodies;
+use super::sql::bodies;
 use super::write::Write;
 use crate::json;
 

@@ -6,15 +6,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ValueRef};
 use rusqlite::{Connection, ErrorCode};
-use serde::de::DeserializeOwned;
 use tokio::sync::{Mutex, oneshot};
 
 use super::write::Write;
 use super::writer::{Transaction, Writer};
 use super::{ServerName, StateDir, schema};
-use crate::json;
 use crate::util::try_blocking;
 
 /// How much may wait to be written while the disk is full or slow. Past that, changes are refused and agents wait.
@@ -116,35 +113,4 @@ impl Database {
         let reading = try_blocking(move || run(&*connection.transaction()?));
         Ok(reading.await.map_err(|_| Error::Closed)??)
     }
-}
-
-pub(super) fn execute(db: &Connection, sql: &str, params: impl rusqlite::Params) -> rusqlite::Result<()> {
-    db.prepare_cached(sql)?.execute(params)?;
-    Ok(())
-}
-
-/// A column that holds JSON.
-pub(super) struct Body<T>(pub T);
-
-impl<T: DeserializeOwned> FromSql for Body<T> {
-    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
-        json::decode_record(value.as_bytes()?).map(Self).map_err(|error| FromSqlError::Other(error.into()))
-    }
-}
-
-/// The JSON in the first column of each row. A row that cannot be decoded costs only itself.
-pub(super) fn bodies<T: DeserializeOwned>(
-    db: &Connection,
-    sql: &str,
-    params: impl rusqlite::Params,
-) -> rusqlite::Result<Vec<T>> {
-    let mut statement = db.prepare_cached(sql)?;
-    let (mut rows, mut found) = (statement.query(params)?, Vec::new());
-    while let Some(row) = rows.next()? {
-        match row.get(0) {
-            Ok(Body(body)) => found.push(body),
-            Err(error) => tracing::warn!("skipped an unreadable row: {error}"),
-        }
-    }
-    Ok(found)
 }

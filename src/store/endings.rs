@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::database::bodies;
+use super::sql::bodies;
 use super::{Database, Error};
 use crate::json;
 use crate::opencode::{SessionId, ShellId};

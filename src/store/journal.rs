@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use super::database::bodies;
+use super::sql::bodies;
 use super::write::Write;
 use super::{Database, Error};
 use crate::json::{self, Object};

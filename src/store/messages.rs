@@ -5,8 +5,8 @@ use std::sync::Arc;
 use rusqlite::{Connection, OptionalExtension};
 use serde_json::value::RawValue;
 
-use super::database::{Body, bodies};
 use super::session_write::position;
+use super::sql::{Body, bodies};
 use super::{Checkpoint, Database, Direction, Error, RunSnapshots};
 use crate::opencode::{MessageId, SessionId};
 

@@ -12,6 +12,7 @@ mod run_dir;
 mod schema;
 mod session_write;
 mod sessions;
+mod sql;
 mod state_dir;
 mod work;
 mod write;

@@ -2,7 +2,7 @@
 
 use rusqlite::{Connection, OptionalExtension};
 
-use super::database::execute;
+use super::sql::execute;
 use super::{Checkpoint, RunSnapshots, ServerName, SessionRecord};
 use crate::json::{self, Raw, RawObject};
 use crate::opencode::{MessageId, SessionId};

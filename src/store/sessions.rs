@@ -6,7 +6,7 @@ use rusqlite::{Connection, OptionalExtension, named_params};
 use serde::{Deserialize, Serialize};
 
 use super::cache::CacheTable;
-use super::database::{Body, bodies, execute};
+use super::sql::{Body, bodies, execute};
 use super::write::Write;
 use super::{Database, Error, InboxEntry, Instructions, ServerName, SessionRecord, SessionWrite, messages};
 use crate::json;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rusqlite::OptionalExtension;
 
-use super::database::{Body, bodies};
+use super::sql::{Body, bodies};
 use super::write::{WorkRow, Write};
 use super::{Database, Error, ServerName};
 use crate::json;

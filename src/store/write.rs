@@ -3,8 +3,8 @@
 use rusqlite::Connection;
 
 use super::ServerName;
-use super::database::execute;
 use super::session_write::{SessionRow, SessionWrite};
+use super::sql::execute;
 use crate::log::LogDir;
 use crate::opencode::{SessionId, ShellId};
 use crate::util::Millis;
