@@ -7,7 +7,7 @@ use crate::log::LogDir;
 use crate::opencode::{SessionId, ShellId, ShellInfo, ShellStatus, ShellTime};
 use crate::process::Usage;
 use crate::util::Millis;
-use crate::work::{Details, Kind, Outcome, Work};
+use crate::work::{CommandOptions, Details, Kind, Outcome, Specifics, Work};
 
 /// A row of the work-status snapshot and of `backroom ps`. What we do not know is left out.
 #[skip_serializing_none]
@@ -19,7 +19,6 @@ pub struct Item {
     pub session: Option<SessionId>,
     /// The title of that session, if it is a subagent's. Only `GET /backroom/work` gives it.
     pub subagent: Option<String>,
-    pub kind: Kind,
     pub command: String,
     pub directory: String,
     pub status: ShellStatus,
@@ -33,6 +32,8 @@ pub struct Item {
     pub last_output_at: Option<Millis>,
     /// The URL of the server that runs it, if that is another live server.
     pub server: Option<String>,
+    #[serde(flatten)]
+    pub options: CommandOptions,
     #[serde(flatten)]
     pub details: Details,
     #[serde(flatten)]
@@ -50,7 +51,7 @@ struct OwnMetadata {
 
 pub fn shell_info(work: &Work, log: &LogDir) -> ShellInfo {
     let ours = OwnMetadata {
-        kind: work.kind,
+        kind: work.kind(),
         stoppable: is_stoppable(work),
         cause: work.outcome().map(Outcome::cause),
     };
@@ -80,11 +81,13 @@ impl Item {
         if work.ending.is_some() {
             details.takes_input = None;
         }
+        if let Specifics::Monitor(monitor) = &mut details.specifics {
+            monitor.matched_to = None;
+        }
         Self {
             id: work.id.clone(),
             session: work.session.clone(),
             subagent: None,
-            kind: work.kind,
             command: work.command.clone(),
             directory: work.location.directory.clone(),
             status: work.status(),
@@ -97,6 +100,7 @@ impl Item {
             cause: work.outcome().map(|outcome| outcome.cause().to_owned()),
             last_output_at: None,
             server: None,
+            options: work.options().clone(),
             details,
             usage: Usage::default(),
         }

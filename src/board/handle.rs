@@ -15,9 +15,9 @@ use super::runner::UsageSource;
 use super::{Board, WorkEvent};
 use crate::log::LogWriter;
 use crate::opencode::ShellId;
-use crate::process::{Reach, Usage};
+use crate::process::{Process, Reach, Usage};
 use crate::util::{Millis, now_millis};
-use crate::work::{Ending, Input, Outcome, Work};
+use crate::work::{Change, Ending, Input, Outcome};
 
 /// A second stop can only be a shutdown that hurries the first.
 const MAX_WAITING_STOPS: usize = 2;
@@ -67,8 +67,13 @@ impl WorkHandle {
         poll_fn(|context| self.poll_control(context)).await
     }
 
-    pub fn change(&self, change: impl FnOnce(&mut Work)) {
+    pub fn change(&self, change: Change) {
         self.board.change(&self.id, change);
+    }
+
+    /// Records the first process of an agent's work.
+    pub fn identify(&self, process: Process) {
+        self.change(Change::Identified { pid: process.pid, identity: process.identity() });
     }
 
     /// Says where the work's processes are, so that their CPU, memory and ports can be sampled.

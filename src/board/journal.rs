@@ -35,7 +35,7 @@ pub fn add(store: &Store, work: &Work, kind: &str, fields: Object) {
 
 pub fn add_start(store: &Store, work: &Work) {
     let command = &work.command[..work.command.floor_char_boundary(MAX_COMMAND_BYTES)];
-    let fields = Fields { work_kind: Some(work.kind), command: Some(command), ..Fields::default() };
+    let fields = Fields { work_kind: Some(work.kind()), command: Some(command), ..Fields::default() };
     add(store, work, "started", json::object(&fields));
 }
 

@@ -37,7 +37,7 @@ use crate::log::LogDir;
 use crate::opencode::{OutputPage, SessionId, ShellEvent, ShellId, ShellInfo};
 use crate::store::{ServerName, Store};
 use crate::util::{blocking, spawn};
-use crate::work::{Input, KILL_TIMEOUT, Note, Origin, Role, StopError, Stopper, Work};
+use crate::work::{Change, Input, KILL_TIMEOUT, Note, Origin, Role, StopError, Stopper, Work};
 
 /// How much work may run at once.
 pub const MAX_RUNNING: usize = 1024;
@@ -173,8 +173,8 @@ impl Board {
         handle
     }
 
-    pub fn change(&self, id: &ShellId, change: impl FnOnce(&mut Work)) {
-        self.runner.change(id, change);
+    pub fn change(&self, id: &ShellId, change: Change) {
+        self.runner.apply(Input::Changed(id.clone(), change));
     }
 
     /// Adds an entry to the journal of the work's session, unless the work is in the foreground.
@@ -188,7 +188,7 @@ impl Board {
     }
 
     pub fn release_as(&self, id: &ShellId, role: Role) {
-        self.change(id, |work| work.role = role);
+        self.change(id, Change::Role(role));
         if let Some(work) = self.known(id) {
             journal::add_start(&self.store, &work);
             self.runner.notify(&work, WorkEvent::Listed);

@@ -128,13 +128,6 @@ impl Runner {
         self.revise();
     }
 
-    pub fn change(&self, id: &ShellId, change: impl FnOnce(&mut Work)) {
-        let Some(work) = self.known(id) else { return };
-        let mut work = Arc::unwrap_or_clone(work);
-        change(&mut work);
-        self.apply(Input::Changed(work));
-    }
-
     /// `stored` has the records of the named work, for any that the ledger no longer holds.
     pub fn hold_note(
         &self,
@@ -237,7 +230,7 @@ impl Runner {
         let Shared { store, bus, deadline_moved, .. } = &*self.0;
         match effect {
             Effect::Created(work) => {
-                tracing::info!(parent: &self.span(&work.id), kind = work.kind.name(), pid = work.pid, "started");
+                tracing::info!(parent: &self.span(&work.id), kind = work.kind().name(), pid = work.pid, "started");
                 let info = Box::new(shell_info(&work, &store.state.log(&work.id)));
                 bus.publish(&ShellEvent::Created { info }.frame(&work.location));
                 self.notify(&work, WorkEvent::Listed);

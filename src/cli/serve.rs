@@ -123,10 +123,6 @@ impl Server {
         let store = Store::open(&state, run.name.clone())?;
         let local = listen_locally(&state, &run).with_context(|| unusable(&state))?;
 
-        if let Err(error) = store.sessions.update_project_ids().await {
-            tracing::warn!("could not update the project ids of stored sessions: {error}");
-        }
-
         let bus = Bus::default();
         let board = Board::start(store.clone(), bus.clone(), settings.retention());
         let board_open = board.close_on_drop();
@@ -233,7 +229,7 @@ impl Server {
         let state = &self.store.state;
         if health == Health::DatabaseGone {
             // No server could ever find kept work again, so it ends too. Its keepers ignore a shutdown's stop.
-            let kept = self.board.running(|work| work.details.keep == Some(true));
+            let kept = self.board.running(|work| work.options().keep);
             let stops = join_all(kept.iter().map(|work| self.board.stop(&work.id, Stopper::Agent)));
             let _ = timeout(SHUTDOWN_TIMEOUT, stops).await;
             bail!(

@@ -9,6 +9,7 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 use crate::board::Item;
 use crate::opencode::ShellStatus;
 use crate::util::Millis;
+use crate::work::Specifics;
 
 const COLUMNS: usize = 12;
 const HEADINGS: [&str; COLUMNS] =
@@ -45,7 +46,7 @@ impl Terminal {
 pub fn render(items: &[Item], now: Millis, home: Option<&Path>, terminal: Option<Terminal>) -> String {
     let mut rows = vec![HEADINGS.map(str::to_owned)];
     rows.extend(items.iter().map(|item| cells(item, now, home)));
-    let has_names = items.iter().any(|item| item.details.name.is_some());
+    let has_names = items.iter().any(|item| item.options.name.is_some());
     let has_subagents = items.iter().any(|item| item.subagent.is_some());
     let is_shown = |column: &usize| match *column {
         NAME_COLUMN => has_names,
@@ -85,7 +86,9 @@ pub fn render(items: &[Item], now: Millis, home: Option<&Path>, terminal: Option
 pub fn state(item: &Item) -> String {
     match (item.cause.as_deref(), item.exit, &item.signal) {
         (None, ..) if item.usage.waiting_for_input == Some(true) => "needs input".to_owned(),
-        (None, ..) if item.details.queued == Some(true) => "queued".to_owned(),
+        (None, ..) if item.details.cell().is_some_and(|cell| cell.queued == Some(true)) => {
+            "queued".to_owned()
+        }
         (None, ..) => "running".to_owned(),
         (_, Some(code), _) => format!("exit {code}"),
         (_, _, Some(signal)) => printable(signal),
@@ -133,8 +136,8 @@ fn cells(item: &Item, now: Millis, home: Option<&Path>) -> [String; COLUMNS] {
         item.usage.ports.as_ref().map(|ports| ports.iter().map(u16::to_string).collect::<Vec<_>>().join(","));
     [
         crate::util::tail(&item.id, SHORT_ID_CHARS).to_owned(),
-        or_dash(item.details.name.as_deref().map(printable)),
-        item.kind.name().to_owned(),
+        or_dash(item.options.name.as_deref().map(printable)),
+        item.details.kind().name().to_owned(),
         state(item),
         duration(item.ended_at.unwrap_or(now).saturating_sub(item.started_at)),
         or_dash(quiet_since.map(|since| duration(now - since))),
@@ -157,8 +160,9 @@ fn from_home(directory: &str, home: Option<&Path>) -> String {
 
 /// What reported work has installed and made.
 fn products(item: &Item) -> String {
-    let packages = item.details.packages.iter().flatten().map(String::as_str).collect::<Vec<_>>();
-    let artifacts = item.details.artifacts.iter().flatten().map(|artifact| &*artifact.path).collect();
+    let Specifics::Reported(products) = &item.details.specifics else { return String::new() };
+    let packages = products.packages.iter().map(String::as_str).collect::<Vec<_>>();
+    let artifacts = products.artifacts.iter().map(|artifact| &*artifact.path).collect();
     let lists =
         [("packages", packages), ("artifacts", artifacts)].into_iter().filter(|(_, list)| !list.is_empty());
     lists.map(|(name, list)| format!("  [{name}: {}]", list.join(", "))).collect()

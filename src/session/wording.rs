@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::agent::Subagent;
 use crate::json::Raw;
 use crate::opencode::{Payload, SessionId, ShellId};
-use crate::work::{Kind, NotStopped, Note, Outcome, Work};
+use crate::work::{NotStopped, Note, Outcome, Work};
 
 /// The keys by which a synthetic message's metadata makes it the stop note of shells, or of a subagent.
 pub const STOP_NOTE_KEY: &str = "openchamberShellCancellation";
@@ -58,14 +58,14 @@ pub fn files_not_restored() -> (String, String) {
 }
 
 pub fn stopped(work: &Work) -> String {
-    let kernel = match (work.kind, work.details.language.as_deref()) {
-        (Kind::Eval, Some("js")) if work.details.queued != Some(true) => {
+    let kernel = match work.details.cell() {
+        Some(cell) if cell.language.as_deref() == Some("js") && cell.queued != Some(true) => {
             " The JavaScript kernel loses its variables."
         }
         _ => "",
     };
     let advice = "It is not a failure. Do not start it again unless the user asks.";
-    format!("The user stopped this {} ({}). {advice}{kernel}\n{}", work.kind.noun(), work.id, quoted(work))
+    format!("The user stopped this {} ({}). {advice}{kernel}\n{}", work.kind().noun(), work.id, quoted(work))
 }
 
 pub fn correction(work: &Work, why: &NotStopped) -> String {
@@ -75,7 +75,7 @@ pub fn correction(work: &Work, why: &NotStopped) -> String {
     };
     format!(
         "Correction: the user's stop did not end this {} ({}). {truth}\n{}",
-        work.kind.noun(),
+        work.kind().noun(),
         work.id,
         quoted(work)
     )
@@ -87,14 +87,14 @@ pub fn ended_after_failed_stop(work: &Work) -> String {
     let advice = "Do not start it again unless the user asks.";
     format!(
         "This {} ({}) has ended after all: it {outcome}. {advice}\n{}",
-        work.kind.noun(),
+        work.kind().noun(),
         work.id,
         quoted(work)
     )
 }
 
 pub fn restarted(work: &Work, previous: &ShellId) -> String {
-    let noun = work.kind.noun();
+    let noun = work.kind().noun();
     format!(
         "The user restarted this {noun}. It was {previous}, and now runs as {}.\n{}",
         work.id,
@@ -104,11 +104,11 @@ pub fn restarted(work: &Work, previous: &ShellId) -> String {
 
 /// For work that ended when the agent could not hear of it.
 pub fn ended_meanwhile(work: &Work, outcome: &Outcome) -> String {
-    format!("This background {} {outcome}. It was not started again.\n{}", work.kind.noun(), quoted(work))
+    format!("This background {} {outcome}. It was not started again.\n{}", work.kind().noun(), quoted(work))
 }
 
 pub fn finished(work: &Work, outcome: &Outcome, output: &str, truncated: bool) -> String {
-    let headline = format!("The background {} {} {outcome}.\n{}", work.kind.noun(), work.id, quoted(work));
+    let headline = format!("The background {} {} {outcome}.\n{}", work.kind().noun(), work.id, quoted(work));
     match output.trim_end() {
         "" => headline,
         output => format!(

@@ -95,7 +95,9 @@ impl<S: SessionRecovery> Recovery<S> {
         let mut by_keeper: BTreeMap<ShellId, Vec<Work>> = BTreeMap::new();
         for work in self.store.work.claim_abandoned(self.leaves_upstream_work).await? {
             match (&work.origin, &self.mirror) {
-                (Origin::Command { keeper }, _) => by_keeper.entry(keeper.clone()).or_default().push(work),
+                (Origin::Command { keeper, .. }, _) => {
+                    by_keeper.entry(keeper.clone()).or_default().push(work)
+                }
                 (Origin::Upstream, Some(mirror)) => mirror.adopt(work),
                 _ => self.end_as_lost(work).await,
             }

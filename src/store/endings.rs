@@ -16,7 +16,7 @@ const FAILED: &str =
     "body ->> '$.ending.outcome' NOT IN ('{\"exit\":0}', 'user', 'agent', 'agent-exit', 'shutdown')";
 /// What a filter is matched against. The page matches running work against the same fields.
 const SEARCHED_TEXT: &str = "concat_ws(' ', id, body ->> 'command', body ->> '$.location.directory', \
-    body ->> '$.details.name', body ->> '$.details.description')";
+    body ->> '$.origin.options.name', body ->> '$.details.description')";
 
 pub struct EndingsQuery {
     /// Only the work of these sessions.

@@ -6,6 +6,7 @@ mod database;
 mod endings;
 mod journal;
 mod messages;
+mod migrations;
 mod record;
 mod run;
 mod run_dir;

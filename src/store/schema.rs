@@ -7,10 +7,9 @@ use anyhow::{Context, bail};
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 
 use super::StateDir;
+use super::migrations::MIGRATIONS;
 use crate::util::{now_millis, private_file};
 
-/// Applied in order. `PRAGMA user_version` counts how many a database has had.
-const MIGRATIONS: [&str; 2] = [include_str!("schema-1.sql"), include_str!("schema-2.sql")];
 /// How long opening waits for another process that holds the write lock.
 const OPEN_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -72,7 +71,7 @@ fn connect(state: &StateDir) -> anyhow::Result<Connection> {
     db.pragma_update(None, "journal_mode", "WAL")?;
     for (done, migration) in (version + 1..).zip(&MIGRATIONS[version as usize..]) {
         let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        transaction.execute_batch(migration)?;
+        migration(&transaction)?;
         transaction.pragma_update(None, "user_version", done)?;
         transaction.commit()?;
     }

@@ -5,13 +5,12 @@ use std::sync::Arc;
 use rusqlite::{Connection, OptionalExtension, named_params};
 use serde::{Deserialize, Serialize};
 
-use super::cache::CacheTable;
 use super::sql::{Body, bodies, execute};
 use super::write::Write;
 use super::{Database, Error, InboxEntry, Instructions, ServerName, SessionRecord, SessionWrite, messages};
 use crate::json;
-use crate::opencode::{Assistant, Location, Message, SessionId};
-use crate::util::{Millis, blocking};
+use crate::opencode::{Assistant, Message, SessionId};
+use crate::util::Millis;
 
 const SELECT_RECORD: &str =
     "SELECT body, (SELECT body FROM session_metadata WHERE session = id) FROM sessions";
@@ -220,29 +219,6 @@ impl SessionTable {
         let sql = "SELECT json_array(directory, min(updated), max(updated)) FROM sessions
                    GROUP BY directory ORDER BY max(updated) DESC LIMIT ?";
         self.0.read(move |db| bodies(db, sql, [limit])).await
-    }
-
-    /// Sessions from format 1 in a repository's subfolders and worktrees have their own folder's project id. This
-    /// gives them the repository's. It runs once for a database.
-    pub async fn update_project_ids(&self) -> Result<(), Error> {
-        const DONE: &str = "project ids updated";
-        let cache = CacheTable(self.0.clone());
-        if cache.get::<bool>(DONE.to_owned()).await.is_some() {
-            return Ok(());
-        }
-        let directories = self.directories(u32::MAX).await?;
-        let project_of = |(directory, ..): (String, Millis, Millis)| {
-            let location = Location { directory };
-            (location.project_id(), location.directory)
-        };
-        let projects: Vec<_> = blocking(move || directories.into_iter().map(project_of).collect()).await;
-        let sql = "UPDATE sessions SET body = json_set(body, '$.info.projectID', ?1)
-                   WHERE directory = ?2 AND json_valid(body) AND body ->> '$.info.projectID' != ?1";
-        self.0
-            .transact(move |db| projects.into_iter().try_for_each(|project| execute(db, sql, project)))
-            .await?;
-        cache.put(DONE.to_owned(), &true);
-        Ok(())
     }
 
     fn of_session(&self, id: &SessionId, writes: Vec<SessionWrite>) -> Vec<Write> {

@@ -13,7 +13,7 @@ use crate::util::Millis;
 use crate::work::{Role, Work};
 
 /// Whether a row is running work that a takeover wants. `?1` leaves out the shells of an upstream.
-const TO_TAKE_OVER: &str = "ended_at IS NULL AND NOT (?1 AND body ->> 'mirrored')";
+const TO_TAKE_OVER: &str = "ended_at IS NULL AND NOT (?1 AND body ->> '$.origin.type' = 'upstream')";
 
 #[derive(Clone)]
 pub struct WorkTable(pub(super) Arc<Database>);
@@ -32,8 +32,8 @@ impl WorkTable {
     /// Stores the record now, unless running work in the same directory has the same name. Then it gives that work.
     pub async fn commit_named(&self, work: &Work) -> Result<Option<ShellId>, Error> {
         let sql = "SELECT json_quote(id) FROM work
-                   WHERE ended_at IS NULL AND body ->> '$.details.name' = ? AND body ->> 'realDirectory' = ?";
-        let key = (work.details.name.clone(), work.real_directory.clone());
+                   WHERE ended_at IS NULL AND body ->> '$.origin.options.name' = ? AND body ->> 'realDirectory' = ?";
+        let key = (work.options().name.clone(), work.real_directory.clone());
         let row = self.work_row(work);
         self.0
             .transact(move |db| {
@@ -77,7 +77,7 @@ impl WorkTable {
     pub async fn named(&self, name: &str) -> Result<Vec<(ShellId, String)>, Error> {
         // Looking for the text first spares parsing most bodies.
         let sql = "SELECT json_array(id, body ->> 'realDirectory') FROM work
-                   WHERE instr(body, '\"name\":' || json_quote(?1)) AND body ->> '$.details.name' = ?1
+                   WHERE instr(body, '\"name\":' || json_quote(?1)) AND body ->> '$.origin.options.name' = ?1
                    ORDER BY body ->> 'startedAt' DESC, id DESC";
         let name = name.to_owned();
         self.0.read(move |db| bodies(db, sql, [name])).await
@@ -121,13 +121,13 @@ impl WorkTable {
 
     /// The commands whose keepers hold running work.
     pub async fn running_keepers(&self) -> Result<Vec<ShellId>, Error> {
-        let sql = "SELECT body -> 'keeper' AS keeper FROM work WHERE ended_at IS NULL AND keeper IS NOT NULL";
+        let sql = "SELECT body -> '$.origin.keeper' AS keeper FROM work WHERE ended_at IS NULL AND keeper IS NOT NULL";
         self.0.read(|db| bodies(db, sql, [])).await
     }
 
     /// What still runs of a command and its leftovers.
     pub async fn running_of_keeper(&self, keeper: &ShellId) -> Result<Vec<ShellId>, Error> {
-        let sql = "SELECT json_quote(id) FROM work WHERE ended_at IS NULL AND body ->> 'keeper' = ?";
+        let sql = "SELECT json_quote(id) FROM work WHERE ended_at IS NULL AND body ->> '$.origin.keeper' = ?";
         let keeper = keeper.to_string();
         self.0.read(move |db| bodies(db, sql, [keeper])).await
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::notes::{HeldNotes, Note, NoteRefusal};
-use super::{Ending, Origin, Outcome, Work};
+use super::{Change, Ending, Origin, Outcome, Work};
 use crate::opencode::{SessionId, ShellId};
 
 /// How long a stop waits for the agent to take its note.
@@ -18,8 +18,7 @@ const RECENT_ENDINGS: usize = 256;
 #[derive(Clone, Debug)]
 pub enum Input {
     Started(Work),
-    /// The same work, with new facts.
-    Changed(Work),
+    Changed(ShellId, Change),
     /// It is over, and its source is only waiting to learn how it ended.
     Over(ShellId),
     /// It is gone, and its log is complete.
@@ -158,10 +157,11 @@ impl Ledger {
                 effects.push(Effect::Created(work));
             }
             Input::Started(_) => {}
-            Input::Changed(work) => {
-                if let Some(entry) = self.running.get_mut(&work.id).filter(|entry| *entry.work != work) {
-                    entry.work = Arc::new(work);
-                    effects.push(Effect::Changed(entry.work.clone()));
+            Input::Changed(id, change) => {
+                if let Some(entry) = self.running.get_mut(&id) {
+                    let before = entry.work.clone();
+                    Arc::make_mut(&mut entry.work).apply(change);
+                    effects.extend((entry.work != before).then(|| Effect::Changed(entry.work.clone())));
                 }
             }
             Input::Over(id) => {
@@ -290,7 +290,7 @@ impl Entry {
     }
 
     fn kill_timeout(&self) -> Duration {
-        KILL_TIMEOUT + Duration::from_millis(self.work.details.grace_millis.unwrap_or(0))
+        KILL_TIMEOUT + Duration::from_millis(self.work.options().grace_millis.unwrap_or(0))
     }
 
     fn kill(&mut self, now: Instant, effects: &mut Vec<Effect>) {

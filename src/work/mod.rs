@@ -1,32 +1,36 @@
 //! Pieces of background work, and the ledger that decides when each has ended. There is no I/O and no clock here.
 
+mod change;
+mod details;
 mod ledger;
 mod name;
 mod notes;
 mod origin;
 pub mod todo;
 
+use std::sync::LazyLock;
+
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
+pub use change::Change;
+pub use details::{Artifact, Details, Evaluation, Kind, Matching, Products, Specifics};
 pub use ledger::{Effect, Input, KILL_TIMEOUT, Ledger, NotStopped, StopError, Stopper};
 pub use name::{InvalidName, check_name};
 pub use notes::{Note, NoteRefusal};
-pub use origin::Origin;
+pub use origin::{CommandOptions, Origin};
 
 use crate::json::RawObject;
 use crate::opencode::{Location, SessionId, ShellId, ShellStatus};
 use crate::util::Millis;
 
-/// One piece of work. It is stored in this form, through the `Serialize` and `Deserialize` of `origin.rs`.
+/// One piece of work. It is stored in this form.
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(remote = "Self", rename_all = "camelCase")]
+#[serde(rename_all = "camelCase")]
 pub struct Work {
     pub id: ShellId,
-    #[serde(flatten)]
     pub origin: Origin,
-    pub kind: Kind,
     pub command: String,
     pub cwd: String,
     /// The program that interprets `command`.
@@ -44,10 +48,7 @@ pub struct Work {
     pub unstoppable: Option<String>,
     #[serde(default)]
     pub role: Role,
-    #[serde(default)]
     pub details: Details,
-    /// For a monitor that we run: the offset in its log up to which matches have been reported.
-    pub matched_to: Option<u64>,
     pub ending: Option<Ending>,
 }
 
@@ -65,7 +66,6 @@ impl Work {
         Self {
             id,
             origin,
-            kind,
             command,
             cwd: location.directory.clone(),
             shell: String::new(),
@@ -77,8 +77,7 @@ impl Work {
             pid: None,
             unstoppable: None,
             role: Role::default(),
-            details: Details::default(),
-            matched_to: None,
+            details: Details::new(kind),
             ending: None,
         }
     }
@@ -86,9 +85,19 @@ impl Work {
     /// The command whose keeper holds the work, if backroom runs it.
     pub fn keeper(&self) -> Option<&ShellId> {
         match &self.origin {
-            Origin::Command { keeper } => Some(keeper),
+            Origin::Command { keeper, .. } => Some(keeper),
             _ => None,
         }
+    }
+
+    /// Work that backroom does not run has none of them set.
+    pub fn options(&self) -> &CommandOptions {
+        static NONE: LazyLock<CommandOptions> = LazyLock::new(CommandOptions::default);
+        if let Origin::Command { options, .. } = &self.origin { options } else { &NONE }
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.details.kind()
     }
 
     pub fn outcome(&self) -> Option<&Outcome> {
@@ -121,39 +130,6 @@ impl Work {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Kind {
-    Terminal,
-    Monitor,
-    Eval,
-    Command,
-    Reported,
-}
-
-impl Kind {
-    /// The name that the API uses.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Terminal => "terminal",
-            Self::Monitor => "monitor",
-            Self::Eval => "eval",
-            Self::Command => "command",
-            Self::Reported => "reported",
-        }
-    }
-
-    pub fn noun(self) -> &'static str {
-        match self {
-            Self::Terminal => "terminal session",
-            Self::Monitor => "monitor",
-            Self::Eval => "eval cell",
-            Self::Command => "command",
-            Self::Reported => "reported command",
-        }
-    }
-}
-
 /// What the work is to its session's agent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -165,44 +141,6 @@ pub enum Role {
     Delegated,
     /// A tool call is waiting for it.
     Foreground,
-}
-
-/// What only some work has.
-#[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Details {
-    /// A name that a person gave it, which serves wherever its id does.
-    pub name: Option<String>,
-    /// It is a command on a terminal of its keeper's.
-    pub tty: Option<bool>,
-    /// It outlives the server.
-    pub keep: Option<bool>,
-    /// How it was started is on file.
-    pub restartable: Option<bool>,
-    /// The time between SIGTERM and SIGKILL, if it is not the usual one.
-    pub grace_millis: Option<u64>,
-    /// It was stopped, and did not end within the grace period.
-    pub needed_kill: Option<bool>,
-    pub takes_input: Option<bool>,
-    pub description: Option<String>,
-    pub filter: Option<String>,
-    pub match_count: Option<u64>,
-    pub deadline_at: Option<Millis>,
-    pub language: Option<String>,
-    pub queued: Option<bool>,
-    pub packages: Option<Vec<String>>,
-    pub artifacts: Option<Vec<Artifact>>,
-}
-
-/// A file that reported work says it made. The path is another machine's, so it is shown and never opened.
-#[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Artifact {
-    pub path: String,
-    pub mime_type: Option<String>,
-    pub size_bytes: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

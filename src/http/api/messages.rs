@@ -208,7 +208,7 @@ async fn user_command(
 ) -> Answer<StatusCode> {
     let session = app.sessions.registry.open(&id).await?;
     let invocation = Invocation::in_shell(&body.command, None);
-    let mut work = new_command(Kind::Command, body.command, session.location());
+    let mut work = new_command(Kind::Command, body.command, session.location(), None);
     work.session = Some(id);
     mark_user_command(&mut work, body.id.unwrap_or_else(MessageId::mint));
     app.sessions.branches.commit_revert(&session).await?;

@@ -49,7 +49,7 @@ pub async fn create(
     Json(new): Json<NewShell>,
 ) -> Answer<Json<Located<ShellInfo>>> {
     let invocation = Invocation::in_shell(&new.command, new.timeout);
-    let mut work = new_command(Kind::Command, new.command, location.clone());
+    let mut work = new_command(Kind::Command, new.command, location.clone(), None);
     work.cwd = resolve(&location.directory, &new.cwd.unwrap_or_default());
     work.metadata = new.metadata.unwrap_or_default();
     if work.metadata.text().len() > MAX_METADATA_BYTES {

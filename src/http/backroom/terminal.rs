@@ -45,7 +45,7 @@ pub async fn input(State(app): App, Ids(id): Ids<ShellId>, Json(typed): Json<Typ
     let keys = Keys::parse(&typed.keys)?;
     let text = typed.text.unwrap_or_default();
     // An agent's own terminal has no keeper to ask, so it gets the keys as text.
-    if typed.keys.is_empty() || app.board.get(&id).await?.kind == Kind::Terminal {
+    if typed.keys.is_empty() || app.board.get(&id).await?.kind() == Kind::Terminal {
         app.board.send(&id, text + keys.code(false), typed.close).await?;
         return Ok(StatusCode::NO_CONTENT);
     }

@@ -263,7 +263,7 @@ impl World {
     fn end_work(&mut self, outcome: Outcome) {
         let id = ShellId::mint();
         let location = Location { directory: "/".into() };
-        let origin = Origin::Command { keeper: id.clone() };
+        let origin = Origin::Command { keeper: id.clone(), options: Default::default() };
         let mut work = Work::new(id.clone(), origin, Kind::Command, "make".into(), location, "/".into(), 0);
         work.role = Role::Delegated;
         work.ending = Some(Ending { at: 0, outcome, discarded: 0 });

@@ -51,7 +51,7 @@ pub fn show(
     if let Some(message) = user_command_message(work) {
         return show_user_command(transcript, work, message, update);
     }
-    let noun = work.kind.noun();
+    let noun = work.kind().noun();
     match update {
         WorkUpdate::Listed(_) => steps.show_work(transcript, ShellLink::new(work)),
         WorkUpdate::Unlisted => transcript.post_notice(
@@ -113,7 +113,8 @@ fn report_ending(work: &Work, output: &OutputPage, agent_is_live: bool) -> ForAg
         }
         Some(outcome) if work.role == Role::Delegated => {
             // A monitor's filter says which of its lines the agent wants.
-            let text = if work.kind == Kind::Monitor { "" } else { tail(&output.output, WAKE_OUTPUT_BYTES) };
+            let text =
+                if work.kind() == Kind::Monitor { "" } else { tail(&output.output, WAKE_OUTPUT_BYTES) };
             let truncated = output.truncated || text.len() < output.output.len();
             ForAgent::Wake(Report::Ending(wording::finished(work, outcome, text, truncated)))
         }

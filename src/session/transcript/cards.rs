@@ -58,7 +58,7 @@ impl ShellLink {
         Self {
             id: work.id.clone(),
             command: work.command.clone(),
-            noun: work.kind.noun(),
+            noun: work.kind().noun(),
             background: work.role != Role::Foreground,
         }
     }

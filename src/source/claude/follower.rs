@@ -16,7 +16,7 @@ use crate::board::{Control, WorkHandle};
 use crate::process::{Family, Process};
 use crate::source::marked;
 use crate::util::now_millis;
-use crate::work::{Origin, Outcome};
+use crate::work::Outcome;
 
 /// How often the output file is read. While nothing is new, the pause doubles up to the longest.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(25);
@@ -152,10 +152,7 @@ impl Follower {
         self.shell = self.shells.claim(&self.command, self.output.path()).await;
         if let Some(shell) = self.shell {
             self.work.locate(self.shells.reach(shell));
-            self.work.change(|work| {
-                work.pid = Some(shell.pid);
-                work.origin = Origin::Agent { identity: Some(shell.identity()) };
-            });
+            self.work.identify(shell);
         }
     }
 

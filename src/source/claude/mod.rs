@@ -31,7 +31,7 @@ use crate::board::{Board, WorkObserver};
 use crate::json::lenient;
 use crate::opencode::{Location, SessionId, ShellId};
 use crate::util::{Millis, now_millis};
-use crate::work::{Kind, Origin, Outcome, Role, Work};
+use crate::work::{Kind, Matching, Origin, Outcome, Role, Specifics, Work};
 
 /// How many tool calls and subagents are remembered. Past that, the oldest are forgotten.
 const MAX_REMEMBERED: usize = 4096;
@@ -206,7 +206,7 @@ impl Watcher {
             work.command = call.command.clone();
             work.details.description = call.description.clone();
             if call.is_monitor {
-                work.kind = Kind::Monitor;
+                work.details.specifics = Specifics::Monitor(Matching::default());
                 work.details.deadline_at =
                     call.timeout_ms.map(|timeout| work.started_at.saturating_add(timeout));
             }

@@ -22,7 +22,7 @@ use crate::board::{Board, Control, WorkHandle, WorkObserver, next_control};
 use crate::opencode::{Location, SessionId};
 use crate::process::{Family, Process, Reach};
 use crate::util::sleep_until;
-use crate::work::{Kind, Origin, Outcome, Role};
+use crate::work::{Change, Kind, Origin, Outcome, Role};
 
 /// How long we wait for Codex to report the end of a command whose processes are gone.
 const REPORT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -326,10 +326,7 @@ impl CodexSource {
             Finished::Released { process, leader, first_output } => {
                 command.start.process = process;
                 if let (Some(handle), Some(leader)) = (handle, leader) {
-                    handle.change(|work| {
-                        work.pid = Some(leader.pid);
-                        work.origin = Origin::Agent { identity: Some(leader.identity()) };
-                    });
+                    handle.identify(leader);
                 }
                 self.change_output(id, |output| output.recover_start(first_output.as_deref()));
             }
@@ -359,7 +356,7 @@ impl CodexSource {
             }
             Finished::Ended { model_knows } => {
                 if model_knows && let Some(handle) = handle {
-                    handle.change(|work| work.role = Role::Background);
+                    handle.change(Change::Role(Role::Background));
                 }
                 let outcome = command.reported.clone().unwrap_or(Outcome::Lost);
                 self.end(id, outcome);

@@ -17,7 +17,7 @@ use crate::process::keeper::protocol::{Home, Leftover, MAX_UNREAD_INPUT, Report,
 use crate::process::{SHUTDOWN_GRACE, boot_id, children};
 use crate::store::Store;
 use crate::util::{now_millis, sleep_until, spawn};
-use crate::work::{Details, Ending, Kind, Outcome, Role, Work};
+use crate::work::{Change, CommandOptions, Details, Ending, Kind, Origin, Outcome, Role, Work};
 
 /// While work is being stopped, its keeper must answer a probe within this time, or the server ends the work itself.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -205,7 +205,7 @@ impl KeeperClient {
     }
 
     fn stop(&mut self, id: ShellId, outcome: Outcome, connection: &mut Connection) -> ControlFlow<Parting> {
-        if outcome == Outcome::Shutdown && self.command.details.keep == Some(true) {
+        if outcome == Outcome::Shutdown && self.command.options().keep {
             return ControlFlow::Break(Parting::Leaving);
         }
         connection.send(&self.stop_request(&id, outcome.clone()));
@@ -215,7 +215,7 @@ impl KeeperClient {
 
     fn stop_request(&self, id: &ShellId, outcome: Outcome) -> Request {
         let id = id.clone();
-        match self.context.board.known(&id).and_then(|work| work.details.grace_millis) {
+        match self.context.board.known(&id).and_then(|work| work.options().grace_millis) {
             Some(grace_millis) => Request::StopWithGrace { id, outcome, grace_millis },
             None => Request::Stop { id, outcome },
         }
@@ -236,7 +236,7 @@ impl KeeperClient {
         for row in &status.rows {
             let Some(work) = self.running.get(&row.id) else { continue };
             // A crash during the launch leaves a record that has no pid.
-            work.change(|work| work.pid = Some(row.pid));
+            work.change(Change::Pid(Some(row.pid)));
             match &row.ending {
                 Some(ending) => self.end(&row.id, ending.clone(), row.needed_kill),
                 None => work.locate(status.reach(row)),
@@ -247,23 +247,19 @@ impl KeeperClient {
 
     fn describe_leftover(&self, row: &Row, leftover: &Leftover) -> Work {
         let command = &self.command;
+        let options = CommandOptions { tty: false, ..command.options().clone() };
         Work {
             id: row.id.clone(),
-            kind: Kind::Command,
+            origin: Origin::Command { keeper: self.keeper.clone(), options },
             command: leftover.command.clone(),
             session: if leftover.daemon { None } else { command.session.clone() },
             metadata: command.metadata.without("sessionID"),
             started_at: row.started_at,
             pid: Some(row.pid),
             role: Role::Background,
-            matched_to: None,
             details: Details {
                 description: Some(format!("left running by {}", self.keeper)),
-                name: command.details.name.clone(),
-                keep: command.details.keep,
-                restartable: command.details.restartable,
-                grace_millis: command.details.grace_millis,
-                ..Details::default()
+                ..Details::new(Kind::Command)
             },
             ..command.clone()
         }
@@ -273,7 +269,7 @@ impl KeeperClient {
         let Some(work) = self.running.remove(id) else { return };
         self.stopping.remove(id);
         if needed_kill {
-            work.change(|work| work.details.needed_kill = Some(true));
+            work.change(Change::NeededKill);
         }
         let monitor = if *id == self.command.id { self.monitor.take() } else { None };
         // A stop wakes nobody, so neither do the last lines of stopped work.

@@ -31,7 +31,7 @@ use crate::process::keeper::protocol::{Launch, Options, Report, Request, Spec, S
 use crate::process::{Signal, boot_id, keeper};
 use crate::store::{self, Store};
 use crate::util::{Millis, lock, now_millis, spawn};
-use crate::work::{Details, Kind, Origin, Outcome, Role, Stopper, Work, check_name};
+use crate::work::{Change, CommandOptions, Details, Kind, Origin, Outcome, Role, Stopper, Work, check_name};
 
 /// How long a new keeper has to start its command.
 const LAUNCH_TIMEOUT: Duration = Duration::from_secs(15);
@@ -59,9 +59,10 @@ pub struct Commands {
 }
 
 /// Describes a command that backroom is about to start, under a new id.
-pub fn new_command(kind: Kind, command: String, location: Location) -> Work {
+pub fn new_command(kind: Kind, command: String, location: Location, name: Option<String>) -> Work {
     let id = ShellId::mint();
-    let origin = Origin::Command { keeper: id.clone() };
+    let origin =
+        Origin::Command { keeper: id.clone(), options: CommandOptions { name, ..CommandOptions::default() } };
     let real_directory = location.real();
     Work::new(id, origin, kind, command, location, real_directory, now_millis())
 }
@@ -154,7 +155,7 @@ impl Commands {
             let request = Request::StopWithGrace { id: id.clone(), outcome: Outcome::User, grace_millis };
             status.check(&request).map_err(|error| Error::KeeperTooOld { id: id.clone(), error })?;
         }
-        board.change(id, |work| work.details.grace_millis = Some(grace_millis));
+        board.change(id, Change::GraceMillis(grace_millis));
         Ok(())
     }
 
@@ -206,7 +207,7 @@ impl Commands {
     /// Stores the record of a command that is about to start, unless its name is taken.
     async fn record(&self, work: &Work) -> Result<(), Error> {
         let Context { board, store, .. } = &self.context;
-        let Some(name) = &work.details.name else { return Ok(store.work.commit(work).await?) };
+        let Some(name) = &work.options().name else { return Ok(store.work.commit(work).await?) };
         let Some(holder) = store.work.commit_named(work).await? else { return Ok(()) };
         // The holder may have ended while its server was dead. Asking about it finds that out.
         board.find(&holder).await?;
@@ -218,7 +219,7 @@ impl Commands {
 
     async fn launch(&self, work: &Work, invocation: Invocation) -> io::Result<(Connection, Status)> {
         let Context { board, store, .. } = &self.context;
-        if work.details.restartable == Some(true) {
+        if work.options().restartable {
             invocation.save(&store.state.invocation(&work.id))?;
         }
         let Invocation { argv, mut environment, timeout_millis, grace_millis, tty, keep } = invocation;
@@ -248,24 +249,24 @@ impl Commands {
     ) -> Result<Work, Error> {
         let Context { board, store, .. } = &self.context;
         let id = &command.id;
-        if command.details.restartable != Some(true) {
+        if !command.options().restartable {
             return Err(Error::NotRestartable(id.clone()));
         }
         let invocation = Invocation::load(&store.state.invocation(id))
             .map_err(|error| Error::InvocationLost { id: id.clone(), error })?;
+        let filter = command.details.monitor().and_then(|monitor| monitor.filter.clone());
+        let name = command.options().name.clone();
         let work = Work {
             cwd: command.cwd.clone(),
             session: command.session.clone(),
             metadata: command.metadata.clone(),
             role: command.role,
             details: Details {
-                name: command.details.name.clone(),
                 takes_input: command.details.takes_input,
                 description: command.details.description.clone(),
-                filter: command.details.filter.clone(),
-                ..Details::default()
+                ..Details::with_filter(command.kind(), filter)
             },
-            ..new_command(command.kind, command.command.clone(), command.location.clone())
+            ..new_command(command.kind(), command.command.clone(), command.location.clone(), name)
         };
         // Nothing is stopped if it plainly could not be started again.
         validate(&work, &invocation)?;
@@ -290,7 +291,7 @@ fn validate(work: &Work, invocation: &Invocation) -> Result<(), Error> {
     if invocation.grace_millis.is_some_and(|millis| millis > MAX_GRACE_MILLIS) {
         return Err(Error::GraceTooLong);
     }
-    if let Some(name) = &work.details.name {
+    if let Some(name) = &work.options().name {
         check_name(name)?;
     }
     monitor::filter(work)?;
@@ -304,13 +305,17 @@ fn describe(work: &mut Work, invocation: &Invocation) {
     let timeout = invocation.timeout_millis.filter(|&millis| millis > 0);
     details.deadline_at =
         timeout.and_then(|millis| work.started_at.checked_add(Millis::try_from(millis).ok()?));
-    details.grace_millis = invocation.grace_millis;
-    details.keep = (invocation.keep == Some(true)).then_some(true);
-    details.restartable = (work.role != Role::Foreground).then_some(true);
     if invocation.tty.is_some() {
-        details.tty = Some(true);
         details.takes_input = Some(true);
     }
+    let options = CommandOptions {
+        name: work.options().name.clone(),
+        tty: invocation.tty.is_some(),
+        keep: invocation.keep == Some(true),
+        restartable: work.role != Role::Foreground,
+        grace_millis: invocation.grace_millis,
+    };
+    work.origin = Origin::Command { keeper: work.id.clone(), options };
 }
 
 async fn start_keeper(launch: &Launch) -> io::Result<(Connection, Status)> {

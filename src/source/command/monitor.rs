@@ -6,7 +6,7 @@ use regex::Regex;
 
 use crate::board::{WorkEvent, WorkHandle};
 use crate::log::{Chunk, LastLine, LogDir, Reader};
-use crate::work::{Kind, Work};
+use crate::work::{Change, Work};
 
 /// The pause after the whole log has been read, and the longest that a match waits while more is being read.
 const INTERVAL: Duration = Duration::from_millis(200);
@@ -15,10 +15,10 @@ const MAX_MATCHED_BYTES: usize = 4 << 10;
 
 /// The filter of a monitor, or `None` for other work. No filter matches every line.
 pub fn filter(work: &Work) -> Result<Option<Regex>, regex::Error> {
-    if work.kind != Kind::Monitor {
-        return Ok(None);
-    }
-    Regex::new(work.details.filter.as_deref().unwrap_or_default()).map(Some)
+    work.details
+        .monitor()
+        .map(|monitor| Regex::new(monitor.filter.as_deref().unwrap_or_default()))
+        .transpose()
 }
 
 pub struct Monitor {
@@ -46,7 +46,8 @@ impl Monitor {
     /// Goes on after the last match that was reported. `None` if the work is no monitor.
     pub fn of(work: &Work, log: LogDir) -> Option<Self> {
         let filter = filter(work).ok().flatten()?;
-        let cursor = match (work.matched_to, work.details.match_count) {
+        let matching = work.details.monitor()?;
+        let cursor = match (matching.matched_to, matching.match_count) {
             (Some(cursor), _) => cursor,
             (None, None) => 0,
             // Records of format 1 have no cursor. Starting at the end reports no match twice.
@@ -111,10 +112,7 @@ impl Matches {
         if self.is_empty() {
             return;
         }
-        work.change(|work| {
-            *work.details.match_count.get_or_insert(0) += self.count;
-            work.matched_to = Some(self.cursor);
-        });
+        work.change(Change::Matched { count: self.count, cursor: self.cursor });
         work.notify(WorkEvent::Matched(self.into_text()));
     }
 

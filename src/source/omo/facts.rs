@@ -1,7 +1,7 @@
 //! What an OmO agent says about its background work, whichever way it said it.
 
 use crate::util::Millis;
-use crate::work::{Details, Kind, Outcome};
+use crate::work::{Details, Evaluation, Kind, Matching, Outcome, Specifics};
 
 /// The agent's own id for a piece of work, such as `bash_1` or a cell's tool call id.
 pub type NativeId = String;
@@ -69,7 +69,6 @@ pub enum Feed {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Observation {
     pub id: NativeId,
-    pub kind: Kind,
     pub command: Option<String>,
     pub cwd: Option<String>,
     pub shell: Option<String>,
@@ -87,13 +86,12 @@ impl Observation {
     pub fn new(id: impl Into<NativeId>, kind: Kind) -> Self {
         Self {
             id: id.into(),
-            kind,
             command: None,
             cwd: None,
             shell: None,
             started_at: None,
             pid: None,
-            details: Details::default(),
+            details: Details::new(kind),
             feed: Feed::Notices,
             announced: false,
             foreground: false,
@@ -104,6 +102,18 @@ impl Observation {
     pub fn merged(self, later: Self) -> Self {
         let known = self.details;
         let new = later.details;
+        let specifics = match (known.specifics, new.specifics) {
+            (Specifics::Monitor(known), Specifics::Monitor(new)) => Specifics::Monitor(Matching {
+                filter: known.filter.or(new.filter),
+                match_count: new.match_count.or(known.match_count),
+                ..known
+            }),
+            (Specifics::Eval(known), Specifics::Eval(new)) => Specifics::Eval(Evaluation {
+                language: known.language.or(new.language),
+                queued: new.queued.or(known.queued),
+            }),
+            (known, _) => known,
+        };
         Self {
             command: self.command.or(later.command),
             cwd: self.cwd.or(later.cwd),
@@ -117,21 +127,22 @@ impl Observation {
             details: Details {
                 takes_input: new.takes_input.or(known.takes_input),
                 description: known.description.or(new.description),
-                filter: known.filter.or(new.filter),
-                language: known.language.or(new.language),
-                match_count: new.match_count.or(known.match_count),
                 deadline_at: new.deadline_at.or(known.deadline_at),
-                queued: new.queued.or(known.queued),
+                specifics,
                 ..known
             },
             ..self
         }
     }
 
+    pub fn kind(&self) -> Kind {
+        self.details.kind()
+    }
+
     /// What to list it as.
     pub fn title(&self) -> String {
         let known = self.command.clone().or_else(|| self.details.description.clone());
-        known.unwrap_or_else(|| format!("{} {}", self.kind.noun(), self.id))
+        known.unwrap_or_else(|| format!("{} {}", self.kind().noun(), self.id))
     }
 }
 

@@ -161,7 +161,7 @@ impl Terminal {
             shell: argv.first().cloned(),
             started_at: Some(self.started_at_ms),
             pid: self.runtime.as_ref().map(|runtime| runtime.pid),
-            details: Details { description, ..Details::default() },
+            details: Details { description, ..Details::new(Kind::Terminal) },
             ..Observation::new(self.id, Kind::Terminal)
         }
     }
@@ -180,8 +180,7 @@ impl Monitor {
             pid: self.runtime.map(|runtime| runtime.pid),
             details: Details {
                 description: Some(self.description),
-                filter: self.filter,
-                ..Details::default()
+                ..Details::with_filter(Kind::Monitor, self.filter)
             },
             ..Observation::new(self.monitor_id?, Kind::Monitor)
         })

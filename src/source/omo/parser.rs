@@ -11,7 +11,7 @@ use super::notices;
 use crate::agent::pi::wire::{Event, Message, ToolResult};
 use crate::json::lenient;
 use crate::util::Millis;
-use crate::work::{Details, Kind, Outcome};
+use crate::work::{Details, Evaluation, Kind, Outcome, Specifics};
 
 /// How many unfinished tool calls are remembered.
 const MAX_OPEN_CALLS: usize = 1024;
@@ -66,7 +66,7 @@ struct Arguments {
 impl Arguments {
     fn observation(self, id: &str, tool: &str) -> Observation {
         let kind = if tool == "monitor" { Kind::Monitor } else { Kind::Terminal };
-        let details = Details { description: self.description, filter: self.filter, ..Details::default() };
+        let details = Details { description: self.description, ..Details::with_filter(kind, self.filter) };
         Observation { command: self.command, details, ..Observation::new(id, kind) }
     }
 }
@@ -128,8 +128,8 @@ impl Cell {
     pub fn facts(self, id: &str, from: Feed) -> Vec<Fact> {
         let ended =
             self.outcome().map(|outcome| Fact::Ended { id: id.to_owned(), outcome, from: Some(from) });
-        let details =
-            Details { language: self.language, queued: Some(self.status == "queued"), ..Details::default() };
+        let cell = Evaluation { language: self.language, queued: Some(self.status == "queued") };
+        let details = Details::of(Specifics::Eval(cell));
         let seen = Observation {
             command: self.summary,
             started_at: self.started_at,
@@ -205,13 +205,11 @@ fn listing(list: List, kind: Kind, items: Vec<Item>) -> Vec<Fact> {
             Kind::Eval => (item.description, None),
             _ => (item.command, item.description),
         };
-        let details = Details {
-            description,
-            filter: item.filter,
-            deadline_at: item.deadline_ms,
-            match_count: item.fire_count,
-            ..Details::default()
-        };
+        let mut details =
+            Details { description, deadline_at: item.deadline_ms, ..Details::with_filter(kind, item.filter) };
+        if let Specifics::Monitor(monitor) = &mut details.specifics {
+            monitor.match_count = item.fire_count;
+        }
         Observation { command, started_at: item.started_at_ms, details, ..Observation::new(item.id, kind) }
             .into()
     };
@@ -288,8 +286,7 @@ fn extension_event(name: &str, data: &Value) -> Option<Vec<Fact>> {
             let details = Details {
                 takes_input: Some(kind == Kind::Terminal),
                 description,
-                filter,
-                ..Details::default()
+                ..Details::with_filter(kind, filter)
             };
             let feed = if tapped { Feed::Tap } else { Feed::Peeks };
             vec![

@@ -92,7 +92,7 @@ fn starts_output_and_endings_come_from_results_and_notices() {
         json!(["terminal session bash_9", "<gap>late part\n", {"signal": "SIGSEGV"}]),
     ];
     assert_eq!(seen, expected);
-    assert_eq!(shells[4].known.details.queued, Some(true));
+    assert_eq!(shells[4].known.details.cell().unwrap().queued, Some(true));
 }
 
 /// Recordings of a real senpi hold its wording, so they are not kept in the project.
@@ -131,7 +131,7 @@ fn recordings_of_senpi_give_the_right_shells_and_endings() {
             _ => &[],
         };
         let shells = replay(&std::fs::read_to_string(&path).unwrap());
-        let seen: Vec<_> = shells.iter().map(|shell| (shell.known.kind, shell.outcome.clone())).collect();
+        let seen: Vec<_> = shells.iter().map(|shell| (shell.known.kind(), shell.outcome.clone())).collect();
         assert_eq!(seen, expected, "{name}: {shells:#?}");
         assert!(shells.iter().all(|shell| !shell.log.contains("<gap>")), "{name}: {shells:#?}");
     }

@@ -197,7 +197,7 @@ impl Tracker {
         let mut ended = Vec::new();
         for (id, piece) in &mut self.tracked {
             let mut act = |action| actions.push((id.clone(), action));
-            let described = match piece.known.kind {
+            let described = match piece.known.kind() {
                 Kind::Eval => piece.known.command.is_some(),
                 _ if self.companion => piece.known.announced,
                 _ => piece.known.command.is_some(),
@@ -262,7 +262,7 @@ impl Tracker {
                 self.untracked = Some(observation);
                 return;
             }
-            if observation.kind == Kind::Eval && self.peeks_at_cells {
+            if observation.kind() == Kind::Eval && self.peeks_at_cells {
                 observation.feed = Feed::Peeks;
             }
             self.tracked.insert(observation.id.clone(), Tracked::new(observation, now));
@@ -272,7 +272,7 @@ impl Tracker {
     /// The monitors with this description, oldest first.
     fn monitors(&mut self, description: &str) -> Vec<&mut Tracked> {
         let matches = |piece: &&mut Tracked| {
-            piece.known.kind == Kind::Monitor
+            piece.known.kind() == Kind::Monitor
                 && piece.known.details.description.as_deref() == Some(description)
         };
         let mut monitors: Vec<_> = self.tracked.values_mut().filter(matches).collect();
@@ -376,7 +376,7 @@ impl Tracked {
 
     /// What a reader must know about a log that is not the real stream.
     fn provenance(&self) -> Option<&'static str> {
-        match (self.known.feed, self.known.kind) {
+        match (self.known.feed, self.known.kind()) {
             (Feed::Tap, _) | (Feed::Peeks, Kind::Eval) => None,
             (Feed::Nothing, _) => {
                 Some("no output; this subagent runs where backroom's companion is not loaded")

@@ -17,7 +17,7 @@ use crate::board::{Board, Control, TypedInput, WorkEvent, WorkHandle, WorkObserv
 use crate::opencode::{Location, SessionId};
 use crate::process::{Process, Reach};
 use crate::util::{Millis, now_millis, sleep_until, spawn};
-use crate::work::{KILL_TIMEOUT, Kind, Origin, Outcome, Role, Work};
+use crate::work::{Change, KILL_TIMEOUT, Kind, Origin, Outcome, Role, Work};
 
 /// How often to peek at output.
 const PEEK_INTERVAL: Duration = Duration::from_millis(500);
@@ -181,7 +181,7 @@ impl Watcher {
                 row.peek_at = None;
                 let peer = self.peer.clone();
                 let id = id.clone();
-                let kind = row.known.kind;
+                let kind = row.known.kind();
                 self.replies.spawn(async move {
                     (id.clone(), Reply::Peeked(requests::peek(&peer, &id, kind).await))
                 });
@@ -238,7 +238,7 @@ impl Watcher {
             return self.take_reply(&id, Reply::Stopped(Err(StopError::Unsupported)));
         }
         let peer = self.peer.clone();
-        let kind = row.known.kind;
+        let kind = row.known.kind();
         let timeout = if row.root.is_some() { ASK_TIMEOUT } else { KILL_TIMEOUT };
         self.replies.spawn(async move {
             let answer = tokio::time::timeout(timeout, requests::stop(&peer, &id, kind)).await;
@@ -290,7 +290,7 @@ impl Watcher {
     }
 
     fn can_ask_to_stop(&self, known: &Observation) -> bool {
-        match known.kind {
+        match known.kind() {
             Kind::Eval => self.peer.reaches_cells(),
             _ => known.announced,
         }
@@ -309,7 +309,7 @@ impl Watcher {
             (Action::End(outcome), Some(_)) => {
                 if let Some(row) = self.rows.remove(&id) {
                     if row.needed_kill {
-                        row.work.change(|work| work.details.needed_kill = Some(true));
+                        row.work.change(Change::NeededKill);
                     }
                     self.scanner.forget(id);
                     row.work.end_at(outcome, row.over_at.unwrap_or_else(now_millis));
@@ -328,23 +328,20 @@ impl Watcher {
         };
         let root = found_root.or_else(|| earlier?.root);
         let stoppable = root.is_some() || self.can_ask_to_stop(&known);
-        let describe = |work: &mut Work| {
-            work.pid = root.map(|root| root.pid);
-            work.origin = Origin::Agent { identity: root.map(Process::identity) };
-            work.details = known.details.clone();
-            work.unstoppable = (!stoppable).then(|| {
-                "the agent has no way to stop it without the companion, and no process of it is known"
-                    .to_owned()
-            });
-        };
+        let reason = "the agent has no way to stop it without the companion, and no process of it is known";
+        let mut changes = vec![
+            Change::Described(known.details.clone()),
+            Change::Unstoppable((!stoppable).then(|| reason.to_owned())),
+        ];
+        changes.extend(root.map(|root| Change::Identified { pid: root.pid, identity: root.identity() }));
         if let Some(row) = earlier {
-            row.work.change(describe);
+            changes.into_iter().for_each(|change| row.work.change(change));
             if row.known.foreground && !known.foreground {
                 self.context.board.release_as(row.work.id(), Role::Background);
             }
         } else {
             let mut work = self.new_work(&known);
-            describe(&mut work);
+            changes.into_iter().for_each(|change| work.apply(change));
             let Ok(work) = self.context.board.open(work, Some(self.context.observer.clone())) else {
                 return self.report_unlisted(&known);
             };
@@ -372,14 +369,15 @@ impl Watcher {
     fn new_work(&self, known: &Observation) -> Work {
         let origin = Origin::Agent { identity: None };
         let mut work =
-            crate::source::new_work(origin, known.kind, known.title(), self.context.location.clone());
+            crate::source::new_work(origin, known.kind(), known.title(), self.context.location.clone());
         work.started_at = known.started_at.unwrap_or(work.started_at);
         work.session = Some(self.session.clone());
         if known.foreground {
             work.role = Role::Foreground;
         }
         work.cwd = known.cwd.clone().unwrap_or(work.cwd);
-        work.shell = known.shell.clone().or_else(|| known.details.language.clone()).unwrap_or_default();
+        work.shell =
+            known.shell.clone().or_else(|| known.details.cell()?.language.clone()).unwrap_or_default();
         work
     }
 }

@@ -10,7 +10,7 @@ use crate::json::{self, Object};
 use crate::opencode::Location;
 use crate::process::Usage;
 use crate::source::new_work;
-use crate::work::{Artifact, Details, KILL_TIMEOUT, Kind, Origin, Outcome, Work};
+use crate::work::{Artifact, Change, KILL_TIMEOUT, Kind, Origin, Outcome, Products, Specifics, Work};
 
 /// The command, and each other text of a start, is cut here.
 const MAX_PREVIEW_CHARS: usize = 2000;
@@ -35,7 +35,8 @@ pub fn describe(started: Started, location: Location) -> Work {
     let mut work = new_work(Origin::Reported, Kind::Reported, cut(started.code_preview), location);
     work.cwd = given(started.scratch_dir).unwrap_or(work.cwd);
     work.shell = given(started.tool).unwrap_or_default();
-    work.details.language = given(started.language);
+    work.details.specifics =
+        Specifics::Reported(Products { language: given(started.language), ..Products::default() });
     work
 }
 
@@ -107,14 +108,13 @@ impl Execution {
 
     /// Adds all that fit, and gives the reason why the last of the others did not.
     fn list<T>(
-        &self,
+        &mut self,
         items: impl IntoIterator<Item = T>,
-        add: fn(&mut Details, T) -> Result<(), Rejection>,
+        add: fn(&mut Products, T) -> Result<(), Rejection>,
     ) -> Result<(), Rejection> {
-        let mut refusal = None;
-        self.handle.change(|work| {
-            refusal = items.into_iter().filter_map(|item| add(&mut work.details, item).err()).last();
-        });
+        let Specifics::Reported(products) = &mut self.work.details.specifics else { return Ok(()) };
+        let refusal = items.into_iter().filter_map(|item| add(products, item).err()).last();
+        self.handle.change(Change::Described(self.work.details.clone()));
         refusal.map_or(Ok(()), Err)
     }
 
@@ -132,8 +132,7 @@ impl Execution {
     }
 }
 
-fn add_package(details: &mut Details, package: String) -> Result<(), Rejection> {
-    let packages = details.packages.get_or_insert_default();
+fn add_package(Products { packages, .. }: &mut Products, package: String) -> Result<(), Rejection> {
     if !packages.contains(&package) {
         ensure_room("packages", packages.len(), &package)?;
         packages.push(package);
@@ -142,9 +141,8 @@ fn add_package(details: &mut Details, package: String) -> Result<(), Rejection> 
 }
 
 /// What is said of a path later adds to what was said before.
-fn add_artifact(details: &mut Details, new: Artifact) -> Result<(), Rejection> {
+fn add_artifact(Products { artifacts, .. }: &mut Products, new: Artifact) -> Result<(), Rejection> {
     ensure_room("mime_type", 0, new.mime_type.as_deref().unwrap_or_default())?;
-    let artifacts = details.artifacts.get_or_insert_default();
     match artifacts.iter_mut().find(|known| known.path == new.path) {
         Some(known) => {
             known.mime_type = new.mime_type.or(known.mime_type.take());

@@ -16,7 +16,7 @@ use crate::opencode::{Location, ShellId, ShellInfo, ShellStatus};
 use crate::process::{Family, Process, Reach, SHUTDOWN_GRACE, STOP_GRACE, Table, Termination, boot_id};
 use crate::upstream::{self, Exit};
 use crate::util::{lock, sleep_until, write_atomically};
-use crate::work::{KILL_TIMEOUT, Outcome};
+use crate::work::{Change, KILL_TIMEOUT, Outcome};
 
 /// How often we ask for the state of a shell: one that the upstream will send a frame for, and one that it will not.
 const RUNNING_INTERVAL: Duration = Duration::from_secs(5);
@@ -198,7 +198,7 @@ impl Follower {
         if self.family.is_some() || info.status != ShellStatus::Running {
             return;
         }
-        self.output.work.change(|work| work.pid = info.pid);
+        self.output.work.change(Change::Pid(info.pid));
         let is_upstream = |parent: Process| {
             Some(parent.pid) == self.mirror.pid() && parent.arguments().iter().any(|word| word == "serve")
         };

@@ -108,7 +108,7 @@ async fn ask_owner(
         let body = axum::body::to_bytes(Body::new(body), MAX_ANSWER_BYTES).await.ok()?;
         Some((head.status, body))
     };
-    let timeout = RELAY_TIMEOUT + Duration::from_millis(work.details.grace_millis.unwrap_or(0));
+    let timeout = RELAY_TIMEOUT + Duration::from_millis(work.options().grace_millis.unwrap_or(0));
     tokio::time::timeout(timeout, exchange).await.ok().flatten().ok_or_else(|| {
         ApiError::unavailable(format!("The server that runs {id} does not answer")).with_code("server-silent")
     })

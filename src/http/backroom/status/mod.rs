@@ -105,7 +105,7 @@ async fn snapshot(State(app): App, Ids(session): Ids<SessionId>, query: Query) -
         app.store.endings.matching(EndingsQuery { sessions: Some(lineage), ..wanted }).await?;
     works.extend(ended.into_iter().map(Arc::new));
     let work = app.board.lists.sampled_items(works).await;
-    let of_kind = |kind| work.iter().filter(|item| item.kind == kind).cloned().collect();
+    let of_kind = |kind| work.iter().filter(|item| item.details.kind() == kind).cloned().collect();
     let todo = app.store.sessions.get(&session).await?.map(|record| record.todo).unwrap_or_default();
     let mut plans = Plans::of(&app, &session, todo).await;
     plans.live |= app.mirror.as_ref().is_some_and(Mirror::is_connected);

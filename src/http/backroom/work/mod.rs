@@ -87,14 +87,12 @@ pub async fn run(State(app): App, Json(run): Json<Run>) -> Answer<Json<Item>> {
         session: run.session,
         role: run.role,
         details: Details {
-            name: run.name,
             // A foreground command that asked for input would hold up its turn for ever.
             takes_input: Some(run.role != Role::Foreground),
-            filter,
             description,
-            ..Details::default()
+            ..Details::with_filter(kind, filter)
         },
-        ..new_command(kind, command, Location { directory: resolve(&app.directory, &run.cwd) })
+        ..new_command(kind, command, Location { directory: resolve(&app.directory, &run.cwd) }, run.name)
     };
     if let Some(session) = &work.session {
         owners::open(&app, session).await?;
