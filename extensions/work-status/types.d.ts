@@ -22,6 +22,7 @@ interface Work {
   exit?: number;
   signal?: string;
   cause?: string;
+  failed?: boolean;
   lastOutputAt?: number;
   takesInput?: boolean;
   waitingForInput?: boolean;

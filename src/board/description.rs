@@ -29,6 +29,7 @@ pub struct Item {
     pub exit: Option<i32>,
     pub signal: Option<String>,
     pub cause: Option<String>,
+    pub failed: Option<bool>,
     pub last_output_at: Option<Millis>,
     /// The URL of the server that runs it, if that is another live server.
     pub server: Option<String>,
@@ -98,6 +99,7 @@ impl Item {
             exit: work.exit(),
             signal: work.signal(),
             cause: work.outcome().map(|outcome| outcome.cause().to_owned()),
+            failed: work.outcome().map(Outcome::is_failure),
             last_output_at: None,
             server: None,
             options: work.options().clone(),

@@ -172,9 +172,8 @@ fn colour(item: &Item) -> u8 {
     match item.status {
         ShellStatus::Running if item.usage.waiting_for_input == Some(true) => 33,
         ShellStatus::Running => 32,
-        ShellStatus::Killed => 2,
-        ShellStatus::Exited if item.exit == Some(0) => 2,
-        ShellStatus::Exited | ShellStatus::Timeout => 31,
+        _ if item.failed == Some(true) => 31,
+        _ => 2,
     }
 }
 

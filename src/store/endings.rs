@@ -4,16 +4,13 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::sql::bodies;
+use super::sql::{Body, bodies};
 use super::{Database, Error};
 use crate::json;
 use crate::opencode::{SessionId, ShellId};
 use crate::util::Millis;
-use crate::work::Work;
+use crate::work::{Outcome, Work};
 
-/// Work has failed unless it exited with 0 or was stopped. The views' `stateOf` draws the same line.
-const FAILED: &str =
-    "body ->> '$.ending.outcome' NOT IN ('{\"exit\":0}', 'user', 'agent', 'agent-exit', 'shutdown')";
 /// What a filter is matched against. The page matches running work against the same fields.
 const SEARCHED_TEXT: &str = "concat_ws(' ', id, body ->> 'command', body ->> '$.location.directory', \
     body ->> '$.origin.options.name', body ->> '$.details.description')";
@@ -77,7 +74,7 @@ impl Endings {
             "?1 = 'null'"
         };
         let scan = format!(
-            "SELECT rowid, coalesce({FAILED}, 1), {text} FROM work
+            "SELECT rowid, body -> '$.ending.outcome', {text} FROM work
              WHERE {among} AND ended_at IS NOT NULL AND NOT foreground AND json_valid(body)
              ORDER BY ended_at DESC, id DESC"
         );
@@ -92,7 +89,7 @@ impl Endings {
                     if !words.iter().all(|word| text.contains(word)) {
                         continue;
                     }
-                    let failed: bool = row.get(1)?;
+                    let failed = row.get(1).ok().is_none_or(|Body(outcome)| Outcome::is_failure(&outcome));
                     let has_room = match query.failed_limit {
                         None => listed.len() < query.limit,
                         Some(failed_limit) if failed => counts.failed < failed_limit,

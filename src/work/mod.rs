@@ -167,6 +167,11 @@ pub enum Outcome {
 }
 
 impl Outcome {
+    /// Work has failed unless it exited with 0 or was stopped.
+    pub fn is_failure(&self) -> bool {
+        !matches!(self, Self::Exit(0) | Self::User | Self::Agent | Self::AgentExit | Self::Shutdown)
+    }
+
     /// The name that the API uses.
     pub fn cause(&self) -> &'static str {
         match self {

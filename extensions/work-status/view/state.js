@@ -13,7 +13,7 @@ const isRunning = (work) => work.status === "running";
 /** @param {Work} work @returns {State} */
 function stateOf(work) {
   if (isRunning(work)) return work.waitingForInput ? "waiting" : "running";
-  return work.status === "killed" || work.exit === 0 ? "ended" : "failed";
+  return work.failed ? "failed" : "ended";
 }
 
 /** @param {Work} work */
