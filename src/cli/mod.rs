@@ -7,6 +7,7 @@ mod demo;
 mod doctor;
 mod logs;
 mod manual;
+mod mcp;
 mod password;
 mod report;
 mod run;
@@ -63,6 +64,8 @@ enum Command {
     Terminal(terminal::Verb),
     #[command(flatten)]
     Views(views::Verb),
+    /// Serve an agent the tools that read this project's work, over MCP on standard input and output
+    Mcp(servers::Place),
     /// Point OpenChamber at backroom
     Setup(setup::Setup),
     /// Check the agent, the companion, the state directory and OpenChamber's settings
@@ -108,6 +111,7 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Some(Command::Serve(settings)) => block_on(serve::serve(settings))?,
         Some(Command::Background(settings)) => block_on(serve::serve_in_background(settings))?,
         Some(Command::Views(verb)) => block_on(views::perform(verb))?,
+        Some(Command::Mcp(place)) => block_on(mcp::serve(place))?,
         Some(Command::Setup(setup)) => setup::setup(setup)?,
         Some(Command::Doctor(settings)) => return block_on(doctor::doctor(settings)),
         Some(Command::Upgrade) => return Err(setup::upgrade()),

@@ -63,7 +63,8 @@ impl Place {
 }
 
 impl Servers {
-    async fn of(state: StateDir) -> anyhow::Result<Self> {
+    /// If no server is running, this starts one in the background.
+    pub async fn of(state: StateDir) -> anyhow::Result<Self> {
         if state.run().servers().is_empty() {
             background::start(&state).await?;
         }
@@ -94,6 +95,10 @@ impl Servers {
         self.clients.iter().cloned()
     }
 
+    pub fn newest(&self) -> &Client {
+        &self.clients[0]
+    }
+
     pub fn log(&self, id: &ShellId) -> LogDir {
         self.state.log(id)
     }
@@ -103,7 +108,7 @@ impl Servers {
         let encode = |text| utf8_percent_encode(text, NON_ALPHANUMERIC);
         let directory = current_directory().unwrap_or_default();
         let path = format!("/backroom/work/{}?directory={}", encode(text), encode(&directory));
-        let newest = &self.clients[0];
+        let newest = self.newest();
         let Found { item, server, .. } = newest.get(&path).await?;
         let owner =
             self.state.run().servers().into_iter().find(|record| Some(&record.name) == server.as_ref());

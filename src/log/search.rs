@@ -42,7 +42,7 @@ pub enum Direction {
 }
 
 #[skip_serializing_none]
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SearchPage {
     /// In the order of the search.
@@ -58,7 +58,7 @@ pub struct SearchPage {
 }
 
 /// The first match in a line.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Match {
     pub offset: u64,
     pub length: usize,
@@ -76,7 +76,7 @@ pub struct Excerpt {
     pub cut: bool,
 }
 
-#[derive(Debug, Default, PartialEq, Serialize)]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Total {
     /// How many lines match.
     pub count: u64,

@@ -10,6 +10,7 @@ mod everything_is_bounded;
 mod keepers_record_true_endings;
 mod layers;
 mod logs_are_searched_and_followed;
+mod mcp_tools_only_read;
 mod project_files_are_safe;
 mod promises_hold_through_faults;
 mod reported_work_is_listed;
