@@ -94,11 +94,10 @@ interface SubagentList {
   subagentCount: number;
 }
 
-/** An older server sends neither `endings` nor subagents. */
-interface Snapshot extends Plans, Partial<SubagentList> {
+interface Snapshot extends Plans, SubagentList {
   generatedAt: number;
   work: Work[];
-  endings?: EndingCounts;
+  endings: EndingCounts;
 }
 
 interface SessionSummary extends Plans, SubagentList {

@@ -80,11 +80,6 @@ impl Client {
         answer.map(drop).map_err(|_| Error::Silent(self.to_string()))
     }
 
-    /// Whether the server is of an earlier version, which would ignore the newer options of a request.
-    pub fn is_outdated(&self) -> bool {
-        matches!(self, Self::Socket { server, .. } if server.is_outdated())
-    }
-
     /// The body of a successful answer.
     async fn send(&self, method: Method, path: &str, body: Body) -> anyhow::Result<Incoming> {
         let response = tokio::select! {

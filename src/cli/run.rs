@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use clap::Args;
 use encoding_rs::UTF_8;
 use tokio::signal::unix::{SignalKind, signal};
@@ -85,7 +85,8 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     // From here on a signal is remembered, so that one which comes during the launch still stops the command.
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
-    let (client, item) = servers.first_to_accept(async |client| start(client, &request).await).await?;
+    let start = async |client: &Client| client.post::<Item>("/backroom/work", &request).await;
+    let (client, item) = servers.first_to_accept(start).await?;
     let id = item.id;
     if !options.wait {
         writeln!(io::stdout(), "{id}")?;
@@ -107,21 +108,6 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
 
 pub fn millis(duration: Duration) -> u64 {
     duration.as_millis().try_into().unwrap_or(u64::MAX)
-}
-
-/// Fails if the server would ignore `what` without a word.
-pub fn ensure_supported(client: &Client, what: &str) -> anyhow::Result<()> {
-    if client.is_outdated() {
-        bail!("{client} is an earlier version of backroom, which does not support {what}. Restart it");
-    }
-    Ok(())
-}
-
-async fn start(client: &Client, request: &Run) -> anyhow::Result<Item> {
-    if request.tty || request.name.is_some() || request.keep == Some(true) || request.grace_millis.is_some() {
-        ensure_supported(client, "--tty, --name, --keep or --grace")?;
-    }
-    client.post("/backroom/work", request).await
 }
 
 async fn stop(client: &Client, id: &ShellId) -> anyhow::Result<Item> {

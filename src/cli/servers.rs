@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
 use clap::Args;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
@@ -17,7 +17,7 @@ use super::table::complain;
 use crate::http::backroom::work::Found;
 use crate::log::LogDir;
 use crate::opencode::{SessionId, ShellId};
-use crate::store::StateDir;
+use crate::store::{RunRecord, StateDir};
 
 /// Where there are several servers, one that takes longer than this to answer is left out.
 const PING_TIMEOUT: Duration = Duration::from_secs(3);
@@ -68,12 +68,10 @@ impl Servers {
         if state.run().servers().is_empty() {
             background::start(&state).await?;
         }
-        let mut clients: Vec<_> = state
-            .run()
-            .servers()
-            .into_iter()
-            .map(|server| Client::Socket { state: state.clone(), server })
-            .collect();
+        let records = state.run().servers();
+        records.iter().try_for_each(ensure_same_version)?;
+        let mut clients =
+            Vec::from_iter(records.into_iter().map(|server| Client::Socket { state: state.clone(), server }));
         if clients.len() > 1 {
             let pings = join_all(clients.iter().map(|client| client.ping(PING_TIMEOUT))).await;
             let mut answering = Vec::new();
@@ -91,8 +89,8 @@ impl Servers {
         Ok(Self { state, clients })
     }
 
-    pub fn clients(&self) -> impl Iterator<Item = Client> {
-        self.clients.iter().cloned()
+    pub fn newest(&self) -> &Client {
+        &self.clients[0]
     }
 
     pub fn newest(&self) -> &Client {
@@ -170,6 +168,17 @@ impl Target {
     pub async fn find(self) -> anyhow::Result<(Client, ShellId)> {
         self.place.servers().await?.find(&self.id).await
     }
+}
+
+/// A server of another version could ignore a part of a request without a word.
+fn ensure_same_version(RunRecord { url, pid, version, .. }: &RunRecord) -> anyhow::Result<()> {
+    let ours = env!("CARGO_PKG_VERSION");
+    ensure!(
+        version == ours,
+        "the server at {url} is backroom {version}, and this is {ours}. End it with `kill {pid}`, or quit the \
+         OpenChamber that started it, and try again. Kept work runs on"
+    );
+    Ok(())
 }
 
 /// The server that has the work now, after `gone` went away or left it. One is started if none comes.

@@ -10,7 +10,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::client::Client;
 use super::logs::{exit_code, follow};
-use super::run::{ensure_supported, offer_input, stdin_chunks};
+use super::run::{offer_input, stdin_chunks};
 use super::servers::Target;
 use super::table::complain;
 use crate::http::backroom::terminal::Typed;
@@ -46,9 +46,6 @@ pub async fn perform(verb: Verb) -> anyhow::Result<ExitCode> {
     match verb {
         Verb::Send { target, text, keys, eof } => {
             let (client, id) = target.find().await?;
-            if !keys.is_empty() {
-                ensure_supported(&client, "--key")?;
-            }
             let mut line = text.clone().unwrap_or_default();
             if text.is_some() && keys.is_empty() {
                 line.push('\n');

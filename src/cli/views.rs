@@ -40,7 +40,7 @@ pub enum Verb {
 pub async fn perform(verb: Verb) -> anyhow::Result<()> {
     match verb {
         Verb::Open { print, place } => {
-            let newest = place.servers().await?.clients().next().context("no server is running")?;
+            let newest = place.servers().await?.newest().clone();
             let link = page_link(&newest).await?;
             writeln!(io::stdout(), "{link}")?;
             if !print && let Err(error) = browse(&newest, &link).await {

@@ -10,7 +10,7 @@ use clap::builder::NonEmptyStringValueParser;
 
 use super::client::Client;
 use super::logs::parse_duration;
-use super::run::{self, ensure_supported, millis};
+use super::run::{self, millis};
 use super::servers::{Place, Servers, Target, own_session};
 use super::{report, table};
 use crate::board::Item;
@@ -102,17 +102,8 @@ async fn ps(servers: &Servers, all: bool, as_json: bool) -> anyhow::Result<ExitC
 }
 
 /// The running work of all servers, and the newest `endings`.
-async fn list(servers: &Servers, mut endings: u32) -> anyhow::Result<Vec<Item>> {
-    let mut items = Vec::new();
-    for client in servers.clients() {
-        items.extend(client.get::<Vec<Item>>(&format!("/backroom/work?servers=all&ended={endings}")).await?);
-        // A server of an earlier version lists no running work but its own.
-        if !client.is_outdated() {
-            break;
-        }
-        endings = 0;
-    }
-    Ok(items)
+async fn list(servers: &Servers, endings: u32) -> anyhow::Result<Vec<Item>> {
+    servers.newest().get(&format!("/backroom/work?servers=all&ended={endings}")).await
 }
 
 async fn stoppable_ids(servers: &Servers) -> anyhow::Result<Vec<String>> {
@@ -125,9 +116,6 @@ async fn stoppable_ids(servers: &Servers) -> anyhow::Result<Vec<String>> {
 }
 
 async fn stop(client: &Client, id: &ShellId, grace: Option<Duration>) -> anyhow::Result<()> {
-    if grace.is_some() {
-        ensure_supported(client, "--grace")?;
-    }
     let stop = Stop { session: own_session(), grace_millis: grace.map(millis) };
     mention_sigkill(&client.post(&format!("/backroom/work/{id}/stop"), &stop).await?);
     Ok(())
@@ -136,7 +124,6 @@ async fn stop(client: &Client, id: &ShellId, grace: Option<Duration>) -> anyhow:
 async fn restart(target: Target, grace: Option<Duration>) -> anyhow::Result<ExitCode> {
     let servers = target.place.servers().await?;
     let (owner, id) = servers.find(&target.id).await?;
-    ensure_supported(&owner, "restart")?;
     let path = format!("/backroom/work/{id}");
     let was_running = owner.get::<Found>(&path).await?.item.ended_at.is_none();
     let stop = Stop { session: own_session(), grace_millis: grace.map(millis) };

@@ -5,7 +5,6 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use super::run_dir::LEVEL;
 use super::{RunRecord, ServerName, StateDir};
 use crate::json;
 use crate::process::{Process, own_pid};
@@ -57,7 +56,6 @@ impl Run {
             started: format!("{:.3}", jiff::Timestamp::now()),
             token: token.to_owned(),
             name: self.name.clone(),
-            level: LEVEL,
             background,
         };
         self.announced = Some(Announced { record, database: file_id(&self.state.database()).ok() });

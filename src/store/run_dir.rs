@@ -10,9 +10,6 @@ use serde::{Deserialize, Serialize};
 use crate::json;
 use crate::process::Process;
 
-/// The `RunRecord::level` of this version.
-pub(super) const LEVEL: u32 = 1;
-
 /// Names one run of one server, which a pid does not.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ServerName(pub(super) String);
@@ -40,18 +37,9 @@ pub struct RunRecord {
     pub started: String,
     pub token: String,
     pub name: ServerName,
-    /// Rises when the work routes gain options, since an older server would ignore them without a word.
-    #[serde(default)]
-    pub level: u32,
     /// A subcommand started it, and it makes way for the next `serve`.
     #[serde(default)]
     pub background: bool,
-}
-
-impl RunRecord {
-    pub fn is_outdated(&self) -> bool {
-        self.level < LEVEL
-    }
 }
 
 /// An agent's socket for its subagents is `run/<server>.<number>.<this>`.

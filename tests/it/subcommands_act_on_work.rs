@@ -122,6 +122,20 @@ fn no_escape_sequence_reaches_the_terminal_and_a_closed_pipe_is_quiet() {
 }
 
 #[test]
+fn a_server_of_another_version_is_refused_before_it_is_asked_anything() {
+    let server = Home::new().serve();
+    let mut record = server.run_record();
+    record["version"] = json!("0.0.1");
+    std::fs::write(server.home.state(&format!("run/{}.json", server.pid())), record.to_string()).unwrap();
+    for arguments in [&["run", "true"][..], &["ps"], &["wait", "web"], &["open", "--print"]] {
+        let Ran { code, stderr, .. } = server.home.cli(arguments);
+        let advice = format!("kill {}", server.pid());
+        assert!(code == 1 && stderr.contains("is backroom 0.0.1") && stderr.contains(&advice), "{stderr}");
+    }
+    assert_eq!(server.get("/backroom/work?ended=1"), json!([]));
+}
+
+#[test]
 fn completions_name_the_subcommands() {
     assert!(Home::new().cli(&["completions", "zsh"]).stdout.contains("logs:Print the output"));
 }

@@ -65,7 +65,7 @@ class SessionView {
     this.opened?.update(snapshot.work);
     const others = snapshot.work.filter(({ id }) => id !== this.#asOpened?.id);
     const groups = groupByState(this.#asOpened ? [...others, this.#asOpened] : others);
-    const { subagents = [] } = snapshot;
+    const { subagents } = snapshot;
     const subagentIds = new Set(subagents.map(({ sessionID }) => sessionID));
 
     /** @param {State} state */
@@ -96,9 +96,9 @@ class SessionView {
   /** @param {Snapshot} snapshot @param {State} state @param {Work[]} shown */
   #renderMore({ work, endings }, state, shown) {
     const listed = work.filter((item) => stateOf(item) === state).length;
-    const stored = { waiting: listed, running: listed, failed: endings?.failed, ended: endings?.other }[state];
+    const stored = { waiting: listed, running: listed, failed: endings.failed, ended: endings.other }[state];
     // The open row may be placed under its former state, so the rows alone do not tell whether the list is cut.
-    if (stored === undefined || stored <= Math.min(listed, this.#limits[state])) return undefined;
+    if (stored <= Math.min(listed, this.#limits[state])) return undefined;
     return renderMore(SECTION_NOUNS[state], { shown: shown.length, total: stored }, () => {
       this.#limits[state] += MORE_ROWS;
       this.feed.poller.wake();

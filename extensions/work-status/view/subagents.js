@@ -38,7 +38,7 @@ function inTreeOrder(subagents) {
  * @param {Partial<SubagentList>} list
  * @param {(subagent: Subagent) => Part} renderWork
  */
-function renderSubagents(context, session, { subagents = [], subagentCount = 0 }, renderWork) {
+function renderSubagents(context, session, { subagents, subagentCount }, renderWork) {
   if (subagents.length === 0) return undefined;
   const names = new Map(subagents.map(({ sessionID, name }) => [sessionID, name]));
   const items = inTreeOrder(subagents).map(([subagent, depth]) =>

@@ -92,14 +92,6 @@ async fn ask(
     condition: &str,
     deadline: Option<Instant>,
 ) -> anyhow::Result<Waited> {
-    if condition.is_empty() && deadline.is_none() {
-        // A server of an earlier version has only this route.
-        let item = client.post(&format!("/backroom/work/{id}/wait"), &()).await?;
-        return Ok(Waited { result: WaitResult::Ended, line: None, item });
-    }
-    if client.is_outdated() {
-        bail!("{client} is of an earlier version, which has no --match, --port or --timeout. Restart it");
-    }
     let mut path = format!("/backroom/work/{id}/until?{condition}");
     if let Some(deadline) = deadline {
         path += &format!("&timeoutMillis={}", deadline.saturating_duration_since(Instant::now()).as_millis());

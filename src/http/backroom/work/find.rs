@@ -24,7 +24,6 @@ pub struct Found {
     pub item: Item,
     pub server: Option<ServerName>,
     /// Whether the work is in the project of the request's `directory`.
-    #[serde(default)]
     pub in_project: bool,
 }
 
