@@ -93,10 +93,6 @@ impl Servers {
         &self.clients[0]
     }
 
-    pub fn newest(&self) -> &Client {
-        &self.clients[0]
-    }
-
     pub fn log(&self, id: &ShellId) -> LogDir {
         self.state.log(id)
     }
