@@ -9,21 +9,22 @@ use futures_util::FutureExt;
 use serde_json::Value;
 
 use crate::agent::SessionFiles;
+use crate::agent::pi::PiSessionFiles;
+use crate::agent::pi::history::files;
 use crate::agent::pi::wire::Event;
-use crate::agent::pi::{PiSessionFiles, files};
+use crate::agent::pi::work::parser::Parser;
+use crate::agent::pi::work::tracker::{Action, Tracker};
+use crate::agent::pi::work::window::Stitcher;
 use crate::json::{decode, decode_cursor, decode_record, encode, encode_cursor};
 use crate::lines::{Line, Lines};
 use crate::log::{Cleaner, LogDir, LogWriter, clean};
-use crate::source::omo::parser::Parser;
-use crate::source::omo::tracker::{Action, Tracker};
-use crate::source::omo::window::Stitcher;
 use crate::source::report::wire as report_wire;
 use crate::store::SessionQuery;
 use crate::work::Outcome;
 
 pub use crate::agent::codex::fuzz::{frames as codex_frames, session_file as codex_session_file};
+pub use crate::agent::pi::work::fuzz::manifest as omo_manifest;
 pub use crate::process::terminal::fuzz::output as terminal_output;
-pub use crate::source::omo::fuzz::manifest as omo_manifest;
 
 /// Takes the input's first bytes as numbers from 1 to 256, which choose sizes and limits.
 fn knobs<const N: usize>(data: &[u8]) -> ([usize; N], &[u8]) {

@@ -11,8 +11,8 @@ use std::sync::{Arc, Mutex};
 use async_trait::async_trait;
 use tokio::sync::{mpsc, oneshot};
 
-use super::connection::Call;
-use super::process::Program;
+use super::shared::connection::Call;
+use super::shared::process::Program;
 use super::*;
 use crate::json::Raw;
 use crate::opencode::Finish;

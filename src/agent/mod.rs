@@ -6,27 +6,24 @@
 
 pub mod claude;
 pub mod codex;
-pub mod connection;
 mod event;
-mod jsonl;
 #[cfg(test)]
 pub mod memory;
 pub mod pi;
-pub mod process;
-pub mod replies;
 mod request;
 mod session_files;
+pub mod shared;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-pub use connection::{Capabilities, Connection, Started};
 pub use event::*;
 pub use request::*;
 use serde::{Deserialize, Serialize};
 pub use session_files::*;
+pub use shared::connection::{Capabilities, Connection, Started};
 
 use crate::opencode::catalog::{Command, Model, Skill};
 use crate::opencode::{Location, ModelRef, SessionId, Tokens};
@@ -41,7 +38,7 @@ pub const HOW_TO_INSTALL: &str = "Install omo, senpi, pi (npm install -g @earend
 
 #[async_trait]
 pub trait Driver: Send + Sync {
-    fn program(&self) -> &process::Program;
+    fn program(&self) -> &shared::process::Program;
 
     /// Starts an agent for a session, and waits until it is ready.
     async fn start(&self, start: Start) -> Result<Connection, Error>;

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use crate::agent::claude::ClaudeDriver;
 use crate::agent::codex::CodexDriver;
+use crate::agent::codex::work::CodexSource;
+use crate::agent::pi::work::OmoSource;
 use crate::agent::pi::{Companion, PiDriver};
-use crate::agent::process::Program;
+use crate::agent::shared::process::Program;
 use crate::agent::{AgentName, Driver, Start};
 use crate::board::{Board, WorkObserver};
 use crate::session::OpenSessions;
-use crate::source::codex::CodexSource;
-use crate::source::omo::OmoSource;
 use crate::store::StateDir;
 
 struct Protocol {
@@ -89,7 +89,7 @@ fn claude_driver(program: Program, wiring: Wiring) -> Arc<dyn Driver> {
         program,
         source: Box::new(move |agent, start| {
             let (board, observer) = wiring.work_context(start);
-            Box::new(crate::source::claude::Watcher::new(agent, board, start, observer))
+            Box::new(crate::agent::claude::work::Watcher::new(agent, board, start, observer))
         }),
     })
 }

@@ -19,7 +19,7 @@ use super::machine::{
     WorkUpdate, user_command_message,
 };
 use super::transcript::SessionFrame;
-use crate::agent::connection::Call;
+use crate::agent::shared::connection::Call;
 use crate::agent::{self, AgentEvent, Batch, Request, ResumeToken};
 use crate::board::{Board, WorkEvent};
 use crate::events::Bus;

@@ -1,10 +1,6 @@
 //! Where work comes from. Each source knows its own ids, and how to stop its own work.
 
-pub mod claude;
-pub mod codex;
 pub mod command;
-mod marked;
-pub mod omo;
 pub mod recovery;
 pub mod report;
 pub mod upstream;

@@ -3,14 +3,15 @@
 use std::path::{Path, PathBuf};
 
 /// From the top.
-const LAYERS: [&[&str]; 14] = [
+const LAYERS: [&[&str]; 15] = [
     &["fuzz", "lib", "main"],
     &["cli"],
     &["http"],
     &["session"],
+    &["agent"],
     &["source"],
     &["board"],
-    &["agent", "upstream", "workspace"],
+    &["upstream", "workspace"],
     &["store"],
     &["process"],
     &["log"],
@@ -77,7 +78,7 @@ fn imports_point_down_the_layers() {
 #[test]
 fn the_state_machines_name_no_clock_no_io_and_no_lock() {
     assert_never_named(
-        &["work", "session/machine", "session/transcript", "source/omo/tracker"],
+        &["work", "session/machine", "session/transcript", "agent/pi/work/tracker"],
         r"::now\(|\.elapsed\(|now_millis|::mint\b|std::(fs|io|net|process)|tokio|\.canonicalize\(|\.real\(|Mutex",
     );
 }

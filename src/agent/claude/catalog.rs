@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
+use super::PROVIDER;
 use super::client::Agent;
+use super::history::files;
 use super::wire::{self, SlashCommand};
-use super::{PROVIDER, files};
 use crate::agent::{Catalog, Catalogs, Mode};
 use crate::opencode::ModelRef;
 use crate::opencode::catalog::{Capabilities, Command, Limit, Model, Released, Skill, Variant};

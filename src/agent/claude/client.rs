@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::wire::{Frame, Greeting, Response};
-use crate::agent::process::{AgentProcess, Output, Program};
-use crate::agent::replies::{self, Replies};
+use crate::agent::shared::process::{AgentProcess, Output, Program};
+use crate::agent::shared::replies::{self, Replies};
 use crate::agent::{Error, Image};
 use crate::opencode::ModelRef;
 use crate::process::Process;

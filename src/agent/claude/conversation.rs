@@ -10,13 +10,13 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::client::{Agent, Control, Message};
-use super::files::{self, Cut, Resume};
+use super::history::files::{self, Cut, Resume};
 use super::todos::Todos;
 use super::translator::Translator;
 use super::wake_sources::WakeSourceTracker;
 use super::wire::{AgentRequest, Frame, Greeting, Lifecycle, System, ToolRequest};
 use super::{catalog, dialogs};
-use crate::agent::connection::{Call, Protocol, Reply};
+use crate::agent::shared::connection::{Call, Protocol, Reply};
 use crate::agent::{AgentEvent, Checkpoint, Content, Error, Prompt, Request};
 use crate::opencode::{MessageId, ModelRef};
 use crate::util::{blocking, sleep_until};

@@ -8,13 +8,13 @@ use uuid::Uuid;
 
 use super::client::{Agent, Message};
 use super::conversation::{Conversation, WorkSource};
-use super::files::{self, Cut, Resume};
-use super::replay::ClaudeSessionFiles;
+use super::history::files::{self, Cut, Resume};
+use super::history::replay::ClaudeSessionFiles;
 use super::steps::LOGIN_ADVICE;
 use super::todos::Todos;
 use super::wire::{Account, Frame, TurnResult};
 use super::{catalog, marks};
-use crate::agent::process::{Output, Program};
+use crate::agent::shared::process::{Output, Program};
 use crate::agent::{
     Capabilities, Catalogs, Connection, Driver, Error, Finding, Fork, GENERATE_TIMEOUT, Generate, Generated,
     ResumeToken, SessionFiles, Start, Started,

@@ -2,16 +2,15 @@
 //!
 //! `client` makes calls to a running agent, and `conversation` serves a session's connection with it. `translator`
 //! turns the agent's frames into events, with no I/O. `wire` has the protocol's types, which only this folder and
-//! `source::claude` use.
+//! `agent::claude::work` use.
 
 mod catalog;
 mod client;
 mod conversation;
 mod dialogs;
 mod driver;
-mod files;
+mod history;
 mod marks;
-mod replay;
 mod steps;
 mod subagents;
 #[cfg(test)]
@@ -21,6 +20,7 @@ mod tools;
 mod translator;
 mod wake_sources;
 pub mod wire;
+pub mod work;
 
 pub use client::Agent;
 pub use conversation::WorkSource;
@@ -37,7 +37,7 @@ pub fn decode_anything(bytes: &[u8]) -> Vec<super::AgentEvent> {
     let mut stored_steps = steps::Steps::default();
     let mut events = Vec::new();
     for line in bytes.split(|&byte| byte == b'\n') {
-        let _ = replay::replay_line(line, &mut stored_steps);
+        let _ = history::replay::replay_line(line, &mut stored_steps);
         match crate::json::decode(line) {
             Ok(wire::Frame::ControlRequest {
                 request_id,
@@ -49,6 +49,6 @@ pub fn decode_anything(bytes: &[u8]) -> Vec<super::AgentEvent> {
             Err(_) => {}
         }
     }
-    let _ = files::branch(&mut std::io::Cursor::new(bytes), 0);
+    let _ = history::files::branch(&mut std::io::Cursor::new(bytes), 0);
     events
 }

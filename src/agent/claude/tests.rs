@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::files::{self, Cut};
-use super::replay::ClaudeSessionFiles;
+use super::history::files::{self, Cut};
+use super::history::replay::ClaudeSessionFiles;
 use super::translator::Translator;
 use super::wire::{AgentRequest, Frame, ToolRequest};
 use super::{decode_anything, dialogs};

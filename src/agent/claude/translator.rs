@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use super::files::Cut;
+use super::history::files::Cut;
 use super::steps::{self, Steps};
 use super::subagents::Subagents;
 use super::wire::{Assistant, Frame, Lifecycle, Status, System, TaskType, TurnResult, User};

@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 
 use super::wire::{Frame, Problem, RequestId, Turn};
 use crate::agent::Error;
-use crate::agent::process::{AgentProcess, Output, Program};
-use crate::agent::replies::{self, Replies};
+use crate::agent::shared::process::{AgentProcess, Output, Program};
+use crate::agent::shared::replies::{self, Replies};
 use crate::json::{self, Object};
 use crate::process::Process;
 

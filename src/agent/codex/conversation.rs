@@ -8,13 +8,13 @@ use tokio::task::JoinSet;
 
 use super::asked::Asked;
 use super::client::Client;
+use super::history::resume::{self, Resume};
 use super::inputs::{InputKind, Inputs};
-use super::resume::{self, Resume};
 use super::settings::Settings;
 use super::threads::{Interrupt, Milestone, Threads};
 use super::wire::{Event, Frame, ServerRequest};
 use super::work::WorkSource;
-use crate::agent::connection::{Call, Protocol, Reply};
+use crate::agent::shared::connection::{Call, Protocol, Reply};
 use crate::agent::{AgentEvent, Checkpoint, Content, Error, Prompt, Request, SubagentState, TurnEnding};
 use crate::json::Object;
 use crate::opencode::{Failure, Payload};

@@ -7,13 +7,13 @@ use serde_json::json;
 
 use super::client::{Client, OpenThread, UPDATE_ADVICE};
 use super::conversation::Conversation;
-use super::replay::CodexSessionFiles;
-use super::resume::{self, Resume};
+use super::history::replay::CodexSessionFiles;
+use super::history::resume::{self, Resume};
 use super::settings::Settings;
 use super::wire::Frame;
 use super::work::{Terminals, WorkSource};
 use super::{catalog, generate};
-use crate::agent::process::{Output, Program};
+use crate::agent::shared::process::{Output, Program};
 use crate::agent::{
     Capabilities, Catalogs, Connection, Driver, Error, Finding, Fork, GENERATE_TIMEOUT, Generate, Generated,
     ResumeToken, SessionFiles, Start, Started,

@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 
 use super::asked::Asked;
 use super::dialogs;
-use super::replay::Replay;
+use super::history::replay::Replay;
 use super::threads::{Milestone, Threads};
 use super::wire::Frame;
 use super::work::{CommandEvent, CommandId, WorkSource};

@@ -11,11 +11,11 @@ use serde_json::json;
 
 use super::cards::Card;
 use super::client::{Client, OpenThread};
+use super::history::resume::Resume;
 use super::item::{Body, Item};
-use super::resume::Resume;
 use super::steps::failure_of;
 use super::wire::{Event, Frame, TurnStatus};
-use crate::agent::process::Output;
+use crate::agent::shared::process::Output;
 use crate::agent::{Error, Generate, Generated};
 use crate::opencode::Tokens;
 

@@ -14,23 +14,19 @@ mod driver;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod generate;
+mod history;
 mod inputs;
 mod item;
-mod replay;
-mod resume;
-mod rollout;
 mod settings;
 mod steps;
 mod subagents;
 #[cfg(test)]
 mod tests;
 mod threads;
-mod tool_results;
 mod wire;
-mod work;
+pub mod work;
 
 pub use driver::CodexDriver;
-pub use work::{CommandEvent, CommandId, CommandStart, Terminals, WorkSource};
 
 /// The provider of every model that Codex offers, whoever serves it.
 const PROVIDER: &str = "codex";

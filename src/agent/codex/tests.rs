@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
+use super::dialogs;
 use super::fuzz::{self, Playback};
-use super::replay::CodexSessionFiles;
+use super::history::replay::CodexSessionFiles;
+use super::history::tool_results;
 use super::threads::Interrupt;
 use super::wire::Frame;
-use super::{dialogs, tool_results};
 use crate::agent::{
     AgentEvent, Answer, Batch, Content, Question, ResumeToken, SessionFiles, StepUpdate, SubagentState,
     TurnEnding,

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::client::Agent;
 use super::commands::Command;
-use super::files;
+use super::history::files;
 use super::wire::{self, Offers, SlashCommand, State};
 use crate::agent::{Catalog, Catalogs, Error};
 use crate::opencode::catalog::{self, Capabilities, Limit, Model, Price, Released, Skill, Variant};

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::commands::{Command, DialogReply, Extension, Image, Numbered};
 use super::wire::{self, Event, Offers, Response};
-use crate::agent::process::{AgentProcess, Output, Program};
-use crate::agent::replies::{self, Replies};
+use crate::agent::shared::process::{AgentProcess, Output, Program};
+use crate::agent::shared::replies::{self, Replies};
 use crate::agent::{self, Error};
 use crate::json;
 use crate::opencode::ModelRef;

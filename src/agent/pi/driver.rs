@@ -10,13 +10,13 @@ use tempfile::TempDir;
 use super::client::{Agent, COMPANION_COMMAND_PREFIX, Host};
 use super::commands::Command;
 use super::conversation::{Conversation, WorkSource};
-use super::files::{self, Cut, Resume};
-use super::replay::PiSessionFiles;
+use super::history::files::{self, Cut, Resume};
+use super::history::replay::PiSessionFiles;
 use super::tasks::{Listener, Tasks, isolate};
 use super::wire::{Content, Event, Message, Offers, StopReason};
 use super::{catalog, companion};
-use crate::agent::jsonl::unreadable;
-use crate::agent::process::{Output, Program};
+use crate::agent::shared::jsonl::unreadable;
+use crate::agent::shared::process::{Output, Program};
 use crate::agent::{
     Capabilities, Catalogs, Connection, Driver, Error, Finding, Fork, GENERATE_TIMEOUT, Generate, Generated,
     ResumeToken, SessionFiles, Start, Started,

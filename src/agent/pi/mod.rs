@@ -1,7 +1,7 @@
 //! The driver for pi, senpi and OmO, which share pi's RPC protocol.
 //!
 //! `client` makes calls to a running agent, and `conversation` serves a session's connection with it. `wire` and
-//! `commands` have the protocol's types, which only this folder and `source::omo` use.
+//! `commands` have the protocol's types, which only this folder and `agent::pi::work` use.
 
 mod catalog;
 mod client;
@@ -10,21 +10,21 @@ mod companion;
 mod conversation;
 mod dialogs;
 mod driver;
-pub mod files;
+pub mod history;
 mod prompts;
-mod replay;
 mod steps;
 mod tasks;
 mod tools;
 mod wake_sources;
 pub mod wire;
+pub mod work;
 
 pub use client::{Agent, Host};
 pub use commands::{Command, Extension};
 pub use conversation::WorkSource;
 pub use driver::{Companion, PiDriver};
 #[cfg(fuzzing)]
-pub use replay::PiSessionFiles;
+pub use history::replay::PiSessionFiles;
 pub use tasks::{Caller, Channel, SessionFile, WorkAccess};
 
 pub use super::Error;

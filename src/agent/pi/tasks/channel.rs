@@ -23,7 +23,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::agent::Error;
 use crate::agent::pi::commands::{Command, Numbered};
 use crate::agent::pi::wire::{Event, Response};
-use crate::agent::replies::{self, Replies, ReplyRouter};
+use crate::agent::shared::replies::{self, Replies, ReplyRouter};
 use crate::json;
 use crate::lines::{Line, Lines};
 use crate::process::reachable_socket;

@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use super::places;
 use super::records::Record;
 use crate::agent::Error;
-use crate::agent::process::Program;
+use crate::agent::shared::process::Program;
 use crate::process::Process;
 use crate::util::blocking;
 

@@ -10,7 +10,7 @@ use indexmap::IndexMap;
 use super::records::Record;
 use super::task::Task;
 use super::{MAX_TASKS, SessionFile};
-use crate::agent::pi::files::Resume;
+use crate::agent::pi::history::files::Resume;
 use crate::agent::{Subagent, SubagentState};
 
 #[derive(Default)]

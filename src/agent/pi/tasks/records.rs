@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::task::{Placement, Task};
 use super::{MAX_TASKS, places};
-use crate::agent::pi::files;
+use crate::agent::pi::history::files;
 use crate::process::Process;
 use crate::util::{Millis, millis_of, now_millis, parse_millis};
 

@@ -6,10 +6,10 @@ use std::path::Path;
 use serde::Deserialize;
 
 use super::files::{self, Cut, Resume};
-use super::steps::{self, Steps};
-use super::todos::Todos;
-use super::wire::{Assistant, Block, Body, User};
-use crate::agent::jsonl::next_line;
+use crate::agent::claude::steps::{self, Steps};
+use crate::agent::claude::todos::Todos;
+use crate::agent::claude::wire::{Assistant, Block, Body, User};
+use crate::agent::shared::jsonl::next_line;
 use crate::agent::{
     Batch, Content, FileIdentity, ResumeToken, SessionFiles, StoredEntry, Summary, list_jsonl_files,
 };

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-use super::Error;
+use crate::agent::Error;
 use crate::util::lock;
 
 type Waiting<T> = Mutex<HashMap<String, oneshot::Sender<T>>>;

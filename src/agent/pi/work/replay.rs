@@ -79,7 +79,7 @@ fn replay(traffic: &str) -> Vec<Shell> {
 
 #[test]
 fn starts_output_and_endings_come_from_results_and_notices() {
-    let shells = replay(include_str!("../../../fixtures/omo-without-companion.jsonl"));
+    let shells = replay(include_str!("../../../../fixtures/omo-without-companion.jsonl"));
     let seen: Vec<_> =
         shells.iter().map(|shell| json!([shell.known.title(), shell.log, shell.outcome])).collect();
     let expected = [

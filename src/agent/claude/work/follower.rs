@@ -12,9 +12,9 @@ use super::output::{OutputFile, Progress};
 use super::shells::Shells;
 use crate::agent;
 use crate::agent::claude::Agent;
+use crate::agent::shared::marked;
 use crate::board::{Control, WorkHandle};
 use crate::process::{Family, Process};
-use crate::source::marked;
 use crate::util::now_millis;
 use crate::work::Outcome;
 

@@ -14,7 +14,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tracing::Instrument;
 
-use super::{AgentName, Error};
+use crate::agent::{AgentName, Error};
 use crate::json;
 use crate::lines::{Line, Lines};
 use crate::opencode::SessionId;

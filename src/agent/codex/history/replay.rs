@@ -8,16 +8,16 @@ use std::path::Path;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::PROVIDER;
-use super::cards::{self, Card};
-use super::inputs::is_note;
-use super::item::{self, Body, Item, Part};
 use super::resume::{Resume, checkpoint_before};
 use super::rollout::{self, Call, Line, Record};
-use super::steps::{Steps, failure_of};
 use super::tool_results::Report;
-use super::wire::PlanStep;
-use crate::agent::jsonl::next_line;
+use crate::agent::codex::PROVIDER;
+use crate::agent::codex::cards::{self, Card};
+use crate::agent::codex::inputs::is_note;
+use crate::agent::codex::item::{self, Body, Item, Part};
+use crate::agent::codex::steps::{Steps, failure_of};
+use crate::agent::codex::wire::PlanStep;
+use crate::agent::shared::jsonl::next_line;
 use crate::agent::{
     Batch, Checkpoint, Content, FileIdentity, ResumeToken, SHELL_CARD, SessionFiles, StoredEntry, Summary,
     list_jsonl_files,

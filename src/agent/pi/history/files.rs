@@ -11,8 +11,8 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::wire::{Entry, EntryBody, Message};
-use crate::agent::jsonl::{MAX_LINE_BYTES, next_line, unreadable};
+use crate::agent::pi::wire::{Entry, EntryBody, Message};
+use crate::agent::shared::jsonl::{MAX_LINE_BYTES, next_line, unreadable};
 use crate::agent::{Checkpoint, Error, ResumeToken, list_jsonl_files};
 use crate::json;
 use crate::util::Millis;

@@ -13,7 +13,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use crate::agent::jsonl::{next_line, unreadable};
+use crate::agent::shared::jsonl::{next_line, unreadable};
 use crate::agent::{Checkpoint, Error, ResumeToken};
 use crate::json::{self, Object, lenient};
 use crate::util::create_private_dir;

@@ -9,9 +9,9 @@ use futures_util::future::BoxFuture;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::client::{Client, Page};
-use super::tool_results;
 use crate::agent::Error;
+use crate::agent::codex::client::{Client, Page};
+use crate::agent::codex::history::tool_results;
 use crate::process::Process;
 use crate::util::blocking;
 use crate::work::Outcome;
@@ -77,7 +77,7 @@ pub struct CommandStart {
 
 /// Asks a running Codex about its commands.
 #[derive(Clone)]
-pub struct Terminals(pub(super) Arc<Client>);
+pub struct Terminals(pub Arc<Client>);
 
 impl Terminals {
     pub fn keeper(&self) -> Process {

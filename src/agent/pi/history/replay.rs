@@ -5,9 +5,9 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 
 use super::files::{self, Cut, Resume};
-use super::prompts::is_notice;
-use super::steps::{self, Steps};
-use super::wire::{Entry, EntryBody, Event, Message};
+use crate::agent::pi::prompts::is_notice;
+use crate::agent::pi::steps::{self, Steps};
+use crate::agent::pi::wire::{Entry, EntryBody, Event, Message};
 use crate::agent::{
     Batch, Content, FileIdentity, ResumeToken, SessionFiles, StepUpdate, StoredEntry, Summary,
     list_jsonl_files,

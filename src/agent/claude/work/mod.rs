@@ -23,10 +23,10 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
-use super::marked::Lister;
 use crate::agent::Start;
 use crate::agent::claude::wire::{Block, Frame, System, TaskEnded, TaskStarted, TaskStatus, TaskType, User};
 use crate::agent::claude::{Agent, WorkSource, temporary_folder};
+use crate::agent::shared::marked::Lister;
 use crate::board::{Board, WorkObserver};
 use crate::json::lenient;
 use crate::opencode::{Location, SessionId, ShellId};
@@ -191,8 +191,12 @@ impl Watcher {
 
     fn describe(&self, started: &TaskStarted) -> Work {
         let origin = Origin::Agent { identity: None };
-        let mut work =
-            super::new_work(origin, Kind::Terminal, started.description.clone(), self.location.clone());
+        let mut work = crate::source::new_work(
+            origin,
+            Kind::Terminal,
+            started.description.clone(),
+            self.location.clone(),
+        );
         work.session = Some(match &started.parent_task_id {
             Some(subagent) if self.subagents.contains(subagent) => {
                 SessionId::of_subagent(&self.session, subagent)

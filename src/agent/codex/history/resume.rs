@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::client::Thread;
+use crate::agent::codex::client::Thread;
 use crate::agent::{Checkpoint, Error, ResumeToken};
 use crate::json;
 

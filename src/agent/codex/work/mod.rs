@@ -3,6 +3,7 @@
 //! Codex has one kind of command, and does not say when one goes to the background. So each is listed when it starts,
 //! and is released when the model stops waiting for it. `output` mends the gaps in what Codex passes on.
 
+mod commands;
 mod output;
 
 use std::collections::HashMap;
@@ -15,12 +16,12 @@ use output::{Entry, Output};
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
-use super::marked::{self, Lister, StopFailure, Stopped};
-use super::new_work;
-use crate::agent::codex::{CommandEvent, CommandId, CommandStart, Terminals, WorkSource};
+pub use self::commands::*;
+use crate::agent::shared::marked::{self, Lister, StopFailure, Stopped};
 use crate::board::{Board, Control, WorkHandle, WorkObserver, next_control};
 use crate::opencode::{Location, SessionId};
 use crate::process::{Family, Process, Reach};
+use crate::source::new_work;
 use crate::util::sleep_until;
 use crate::work::{Change, Kind, Origin, Outcome, Role};
 

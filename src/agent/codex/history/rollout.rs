@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::item::{self, Action, Body, Change, ChangeKind, Command, Item, Part, Status};
-use super::wire::{Problem, ThreadUsage};
-use crate::agent::jsonl::next_line;
+use crate::agent::codex::item::{self, Action, Body, Change, ChangeKind, Command, Item, Part, Status};
+use crate::agent::codex::wire::{Problem, ThreadUsage};
 use crate::agent::list_jsonl_files;
+use crate::agent::shared::jsonl::next_line;
 use crate::json::{self, Object, lenient};
 
 /// Files are in folders named for the year, the month and the day.

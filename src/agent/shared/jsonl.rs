@@ -4,7 +4,7 @@ use std::io::{self, BufRead, Read};
 
 use serde::de::IgnoredAny;
 
-use super::Error;
+use crate::agent::Error;
 use crate::json;
 
 /// A longer line is skipped.

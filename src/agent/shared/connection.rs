@@ -7,7 +7,7 @@ use tokio::task::JoinSet;
 use tracing::Instrument;
 
 use super::process::Output;
-use super::{AgentEvent, Error, Request, ResumeToken};
+use crate::agent::{AgentEvent, Error, Request, ResumeToken};
 use crate::opencode::ModelRef;
 use crate::util::spawn;
 use crate::work::Outcome;

@@ -1,0 +1,6 @@
+//! Codex's session files: their format, and how they are read as conversations.
+
+pub mod replay;
+pub mod resume;
+pub mod rollout;
+pub mod tool_results;
