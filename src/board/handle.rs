@@ -15,7 +15,7 @@ use super::runner::UsageSource;
 use super::{Board, WorkEvent};
 use crate::log::LogWriter;
 use crate::opencode::ShellId;
-use crate::process::{Process, Reach, Usage};
+use crate::process::{Family, Process, Usage};
 use crate::util::{Millis, now_millis};
 use crate::work::{Change, Ending, Input, Outcome};
 
@@ -77,8 +77,8 @@ impl WorkHandle {
     }
 
     /// Says where the work's processes are, so that their CPU, memory and ports can be sampled.
-    pub fn locate(&self, reach: Reach) {
-        self.board.runner.set_usage_source(&self.id, UsageSource::Processes(reach));
+    pub fn locate(&self, family: Family) {
+        self.board.runner.set_usage_source(&self.id, UsageSource::Processes(family));
     }
 
     /// Gives the usage of work whose processes we cannot see.

@@ -9,7 +9,8 @@ use super::description::{Item, shell_info};
 use super::runner::{Runner, UsageSource};
 use crate::json;
 use crate::log::LogDir;
-use crate::process::{Sampler, Usage};
+use crate::opencode::ShellId;
+use crate::process::{Family, Meter, Subject, Usage};
 use crate::store::StateDir;
 use crate::util::{blocking, lock};
 use crate::work::Work;
@@ -17,7 +18,7 @@ use crate::work::Work;
 pub struct Lists {
     runner: Runner,
     state: StateDir,
-    sampler: Arc<Mutex<Sampler>>,
+    meter: Arc<Mutex<Meter>>,
     last_shells: Mutex<Option<EncodedShells>>,
 }
 
@@ -31,8 +32,8 @@ struct EncodedShells {
 impl Lists {
     pub(super) fn new(runner: Runner, state: StateDir) -> Self {
         let folders = state.clone();
-        let sampler = Sampler::new(move |id| (folders.log(id), folders.keeper(id)));
-        Self { runner, state, sampler: Arc::new(Mutex::new(sampler)), last_shells: Mutex::default() }
+        let meter = Meter::new(move |id| (folders.log(id), folders.keeper(id)));
+        Self { runner, state, meter: Arc::new(Mutex::new(meter)), last_shells: Mutex::default() }
     }
 
     /// The `Shell.Info` of all running work in a directory, encoded. It is kept until any work changes.
@@ -52,21 +53,28 @@ impl Lists {
         shells
     }
 
-    /// Items with their usage. Processes are sampled here and nowhere else, so only while someone asks.
+    /// The processes of running work, if they are on this machine and known.
+    pub fn family(&self, id: &ShellId) -> Option<Family> {
+        match self.runner.usage_source(id)? {
+            UsageSource::Processes(family) => Some(family),
+            UsageSource::Reported(_) => None,
+        }
+    }
+
+    /// Items with their usage. It is measured here and nowhere else, so only while someone asks.
     pub async fn sampled_items(&self, mut works: Vec<Arc<Work>>) -> Vec<Item> {
         // Work that ended while the list was gathered is in it twice.
         let mut seen = HashSet::new();
         works.retain(|work| seen.insert(work.id.clone()));
-        let mut reaches = Vec::new();
-        for work in &works {
-            if let Some(UsageSource::Processes(reach)) = self.runner.usage_source(&work.id) {
-                reaches.push((work.id.clone(), reach));
-            }
-        }
+        let subject = |work: &Arc<Work>| {
+            let takes_input = work.details.takes_input == Some(true);
+            Some(Subject { id: work.id.clone(), family: self.family(&work.id)?, takes_input })
+        };
+        let subjects: Vec<_> = works.iter().filter_map(subject).collect();
         let logs: Vec<_> = works.iter().map(|work| self.state.log(&work.id)).collect();
-        let sampler = self.sampler.clone();
+        let meter = self.meter.clone();
         let (mut usages, output_times) = blocking(move || {
-            let usages = if reaches.is_empty() { HashMap::new() } else { lock(&sampler).sample(&reaches) };
+            let usages = if subjects.is_empty() { HashMap::new() } else { lock(&meter).measure(&subjects) };
             (usages, logs.iter().map(LogDir::last_written).collect::<Vec<_>>())
         })
         .await;

@@ -19,7 +19,7 @@ use super::journal;
 use super::observer::{WorkEvent, WorkObserver};
 use crate::events::Bus;
 use crate::opencode::{SessionId, ShellEvent, ShellId};
-use crate::process::{Reach, Usage};
+use crate::process::{Family, Usage};
 use crate::store::Store;
 use crate::util::{lock, sleep_until, spawn};
 use crate::work::{Effect, Input, Ledger, Note, Outcome, StopError, Stopper, Work};
@@ -58,7 +58,7 @@ struct Link {
 /// How the CPU, memory and ports of a piece of work become known.
 #[derive(Clone)]
 pub enum UsageSource {
-    Processes(Reach),
+    Processes(Family),
     /// What work that runs elsewhere last said it uses.
     Reported(Usage),
 }

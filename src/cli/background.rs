@@ -21,6 +21,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::client::Client;
 use crate::board::Board;
+use crate::process::KEEPER_VARIABLE;
 use crate::process::children::{self, SESSION_VARIABLE, SHELL_VARIABLE};
 use crate::store::StateDir;
 use crate::util::lock;
@@ -42,7 +43,7 @@ pub async fn start(state: &StateDir) -> anyhow::Result<()> {
     children::take_charge()?;
     let mut command = Command::new(std::env::current_exe().context("cannot find backroom's own program")?);
     command.arg0("backroom").args([SUBCOMMAND, "--state-dir"]).arg(state.path()).current_dir("/");
-    command.env_remove(SESSION_VARIABLE).env_remove(SHELL_VARIABLE);
+    command.env_remove(SESSION_VARIABLE).env_remove(SHELL_VARIABLE).env_remove(KEEPER_VARIABLE);
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
     let mut server = children::spawn(&mut command).context("cannot start a background server")?;
     let deadline = Instant::now() + START_TIMEOUT;

@@ -5,17 +5,16 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::process::{Command, ExitStatus};
 use std::sync::{Mutex, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
 use super::keeper::protocol::Status;
-use super::termination::without_shared_daemons;
 use super::{
-    Ended, Family, Mark, Part, Process, Reach, Reaped, SHUTDOWN_GRACE, Signal, Table, Termination,
-    off_thread, own_pid, reap, sys,
+    Accuracy, Ended, Evidence, Family, Mark, Part, Process, Reaped, SHUTDOWN_GRACE, Signal, Table,
+    Termination, off_thread, own_pid, reap, sampler, sys, without_shared_daemons,
 };
 use crate::util::{self, lock};
 
@@ -51,6 +50,7 @@ pub struct Child {
 /// Makes this process a subreaper, raises its limit on descriptors, and starts the task that reaps its children.
 pub fn take_charge() -> io::Result<()> {
     sys::become_subreaper();
+    sys::pin_executable();
     sys::keep_descriptors_from_children();
     let limit = *INHERITED_LIMIT.get_or_init(|| getrlimit(Resource::Nofile));
     let wanted = limit.maximum.unwrap_or(u64::MAX).min(WANTED_DESCRIPTORS);
@@ -59,7 +59,7 @@ pub fn take_charge() -> io::Result<()> {
     }
     let mut child_ended = signal(SignalKind::child())?;
     // A script may have started children and then replaced itself with us. Those are not orphans to be ended.
-    for child in Table::around(own_pid()).children(own_pid()) {
+    for child in sampler::around(own_pid(), Instant::now(), Accuracy::Exact).children(own_pid()) {
         let (waiter, _) = oneshot::channel();
         lock(&AWAITED).insert(child.pid, waiter);
     }
@@ -111,12 +111,11 @@ pub fn spawn(command: &mut Command) -> io::Result<Child> {
 
 /// Ends what is left of command `id`, now that no keeper holds it: what its `root` leads, and all that has its mark.
 pub async fn end_command_remains(root: Option<Process>, id: &str) {
-    let mut family = root.filter(|root| root.is_alive()).map(|root| Family::new(Reach::of_root(root)));
-    let mark = Mark::new(&format!("{SHELL_VARIABLE}={id}"));
+    let family = Family::new(Evidence { leader: root.filter(|root| root.is_alive()), ..Evidence::default() });
+    let mark = Mark::new(SHELL_VARIABLE, id);
     end_strays(move |table| {
-        let led = family.as_mut().map(|family| family.members(table)).unwrap_or_default();
-        let marked = table.processes().filter(|process| table.has_mark(*process, mark));
-        table.with_descendants(marked.chain(led))
+        family.adopt(table.processes().filter(|process| table.marks(*process, &[mark.name]).has(&mark)));
+        family.members(table)
     })
     .await;
 }
@@ -124,13 +123,14 @@ pub async fn end_command_remains(root: Option<Process>, id: &str) {
 /// Ends an agent or its work, now that no keeper holds it. Other work has the session's mark too, so the mark
 /// alone is no reason to end a process.
 pub async fn end_agent_remains(root: Process, session: &str) {
-    let mut family = Family::new(Reach::of_root(root));
-    let mark = Mark::new(&format!("{SESSION_VARIABLE}={session}"));
+    let family = Family::led_by(root);
+    let mark = Mark::new(SESSION_VARIABLE, session);
     // Once the root is gone, its pid may name an unrelated session, so each member must have the mark too.
     let root_is_alive = root.is_alive();
     end_strays(move |table| {
         let members = family.members(table).into_iter();
-        table.with_descendants(members.filter(|member| root_is_alive || table.has_mark(*member, mark)))
+        let has_mark = |member: Process| table.marks(member, &[mark.name]).has(&mark);
+        table.with_descendants(members.filter(|member| root_is_alive || has_mark(*member)))
     })
     .await;
 }
@@ -141,8 +141,8 @@ pub async fn end_stalled_keeper(status: &Status, grace: Duration) -> Ended {
         return Ended { needed_kill: false };
     }
     // The keeper goes last, because what has detached can be found only while it is beneath the keeper.
-    let mut family = Family::new(Reach::kept(status.root, status.keeper, Part::Whole));
-    let ended = family.end(grace, grace.saturating_add(KILL_WAIT)).await;
+    let family = Family::new(Evidence::kept(status.keeper, Some(status.root), Part::Whole));
+    let ended = family.end(Termination::new(grace), grace.saturating_add(KILL_WAIT)).await;
     status.keeper.signal(Signal::KILL);
     ended.unwrap_or_else(|survivors| {
         tracing::warn!("after SIGKILL, {survivors}");
@@ -150,16 +150,17 @@ pub async fn end_stalled_keeper(status: &Status, grace: Duration) -> Ended {
     })
 }
 
-/// Ends the processes that became our children when one of our keepers was killed.
-pub async fn kill_orphans() {
-    end_strays(|_| HashSet::new()).await;
+/// Ends what one of our keepers held when it was killed.
+pub async fn kill_orphans(keeper: Process) {
+    let family = Family::new(Evidence::kept(keeper, None, Part::Whole));
+    end_strays(move |table| family.members(table)).await;
 }
 
 /// Ends the orphans that have become our children, and whatever `identify` finds elsewhere.
 async fn end_strays(mut identify: impl FnMut(&Table) -> HashSet<Process> + Send + 'static) {
     let mut termination = Termination::new(SHUTDOWN_GRACE);
     let mut signal_strays = move || {
-        let table = Table::everything();
+        let table = sampler::everything(Instant::now(), Accuracy::Exact);
         // A keeper's death must be known before we signal what it held. Otherwise its agent would report those
         // deaths as the work's own endings.
         reap_ended();

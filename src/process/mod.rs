@@ -3,9 +3,14 @@
 //! Every platform call of the program, and all `unsafe`, is in here.
 
 pub mod children;
+mod descriptors;
 mod family;
 pub mod keeper;
+#[cfg(test)]
+mod made_up;
+mod marks;
 mod poll;
+pub mod sampler;
 mod streams;
 mod sys;
 mod table;
@@ -16,20 +21,26 @@ mod waiting;
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::time::Instant;
 
 pub use rustix::process::Signal;
+use rustix::process::WaitOptions;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
-pub use family::{Ended, Family, Part, Reach, Survivors};
+pub use descriptors::{STDERR, STDIN, STDOUT, Stream, StreamKind};
+pub use family::{Ended, Evidence, Family, Keeper, Part, Survivors};
+#[cfg(test)]
+pub use made_up::MadeUp;
+pub use marks::{KEEPER_VARIABLE, Mark, Marks};
+pub use sampler::Accuracy;
 pub use sys::{boot_id, keep_spare_memory, reachable_socket};
-use table::Mark;
-pub use table::{Clue, Table, find_session_leaders};
+pub use table::Table;
 pub use terminal::WindowSize;
-pub use termination::{SHUTDOWN_GRACE, STOP_GRACE, Termination};
-pub use usage::{Sampler, Usage};
+pub use termination::{SHUTDOWN_GRACE, STOP_GRACE, Termination, without_shared_daemons};
+pub use usage::{Meter, Subject, Usage};
 
-use crate::util::blocking;
+use crate::util::{Millis, blocking, now_millis};
 use crate::work::Outcome;
 
 /// How many threads may list or signal processes at once.
@@ -43,14 +54,37 @@ pub struct Process {
     start: u64,
 }
 
+/// Processes are ordered by when they started.
+impl Ord for Process {
+    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
+        (self.start, self.pid).cmp(&(other.start, other.pid))
+    }
+}
+
+impl PartialOrd for Process {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
 /// What the system says of a process at one moment.
 #[derive(Clone, Copy, Debug)]
-pub struct Stat {
-    pub process: Process,
+struct Stat {
+    process: Process,
     parent: i32,
     group: i32,
     session: i32,
     zombie: bool,
+    /// Changes when the process begins another program, which may have another environment.
+    program: u64,
+    ids: Option<UniqueIds>,
+}
+
+/// macOS numbers each process, and never uses a number twice. An orphan keeps its parent's number until its next `exec`.
+#[derive(Clone, Copy, Debug)]
+struct UniqueIds {
+    own: u64,
+    parent: u64,
 }
 
 impl Process {
@@ -61,7 +95,11 @@ impl Process {
 
     /// The one that started first.
     pub fn eldest(among: impl IntoIterator<Item = Self>) -> Option<Self> {
-        among.into_iter().min_by_key(|process| (process.start, process.pid))
+        among.into_iter().min()
+    }
+
+    pub fn started_at(self) -> Millis {
+        sys::started_at(self).unwrap_or_else(now_millis)
     }
 
     /// A name that is safe to store, because it matches no process of another boot.
@@ -76,7 +114,11 @@ impl Process {
     }
 
     pub fn is_alive(self) -> bool {
-        sys::stat(self.pid).is_some_and(|stat| stat.process == self && !stat.zombie)
+        match sys::stat(self.pid) {
+            Some(stat) => stat.process == self && !stat.zombie,
+            // A system may hide other users' processes, but it still refuses to signal them.
+            None => !self.may_be_signalled(),
+        }
     }
 
     /// Signals it, unless the pid has passed to another process.
@@ -100,6 +142,11 @@ impl Process {
 
     pub fn parent(self) -> Option<Self> {
         Self::of(sys::stat(self.pid).filter(|stat| stat.process == self)?.parent)
+    }
+
+    pub async fn eldest_child(self) -> Option<Self> {
+        let since = Instant::now();
+        off_thread(move || sampler::around(self.pid, since, Accuracy::Exact).children(self.pid).min()).await
     }
 
     pub fn arguments(self) -> Vec<String> {
@@ -147,10 +194,20 @@ enum Reaped {
 }
 
 fn reap() -> Reaped {
-    match rustix::process::wait(rustix::process::WaitOptions::NOHANG) {
-        Ok(Some((pid, status))) => Reaped::Child(pid.as_raw_pid(), ExitStatus::from_raw(status.as_raw())),
-        Ok(None) | Err(rustix::io::Errno::INTR) => Reaped::NoneYet,
-        Err(_) => Reaped::Childless,
+    loop {
+        match rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+            // Where a keeper leads its terminal's session, Ctrl-Z suspends the command, and no shell would resume it.
+            Ok(Some((pid, status))) if status.stopped() => {
+                if sys::REVOKES_TERMINALS && status.stopping_signal() == Some(Signal::TSTP.as_raw()) {
+                    let _ = rustix::process::kill_process_group(pid, Signal::CONT);
+                }
+            }
+            Ok(Some((pid, status))) => {
+                return Reaped::Child(pid.as_raw_pid(), ExitStatus::from_raw(status.as_raw()));
+            }
+            Ok(None) | Err(rustix::io::Errno::INTR) => return Reaped::NoneYet,
+            Err(_) => return Reaped::Childless,
+        }
     }
 }
 

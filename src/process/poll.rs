@@ -46,11 +46,6 @@ impl Ready {
     pub fn has(&self, token: Token) -> bool {
         token.0.is_some_and(|index| !self.events[index].is_empty())
     }
-
-    /// Whether the other end has closed. This is reported even if nothing was waited for.
-    pub fn has_hung_up(&self, token: Token) -> bool {
-        token.0.is_some_and(|index| self.events[index].intersects(PollFlags::HUP | PollFlags::ERR))
-    }
 }
 
 /// Turns signals into something that `poll` can wait for.

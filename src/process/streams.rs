@@ -18,8 +18,10 @@ const BURST_BYTES: usize = 1 << 10;
 
 /// Stdout and stderr share one pipe or terminal, which keeps their order.
 pub struct Output {
-    /// `None` once every writer has closed it.
-    source: Option<File>,
+    /// It stays open to the end, because the keeper recognises the command's processes by it.
+    source: File,
+    /// Every writer has closed it.
+    is_at_end: bool,
     buffer: Vec<u8>,
 }
 
@@ -29,7 +31,7 @@ impl Output {
 
     /// `source` must not block.
     pub fn new(source: File) -> Self {
-        Self { source: Some(source), buffer: vec![0; QUIET_READ_BYTES] }
+        Self { source, is_at_end: false, buffer: vec![0; QUIET_READ_BYTES] }
     }
 
     pub fn pipe_from(command: &mut Command) -> io::Result<Self> {
@@ -40,7 +42,7 @@ impl Output {
     }
 
     pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
-        self.source.as_ref().map(AsFd::as_fd)
+        (!self.is_at_end).then(|| self.source.as_fd())
     }
 
     /// What can be read at once, which may be nothing.
@@ -56,22 +58,19 @@ impl Output {
         // Most commands print little. Only one that fills the buffer gets the memory for speed.
         if filled < BUSY_READ_BYTES {
             self.buffer.resize(filled * 2, 0);
-            if let Some(pipe) = &self.source
-                && self.buffer.len() == BUSY_READ_BYTES / 2
-            {
-                sys::widen_pipe(pipe, BUSY_PIPE_BYTES);
+            if self.buffer.len() == BUSY_READ_BYTES / 2 {
+                sys::widen_pipe(&self.source, BUSY_PIPE_BYTES);
             }
         }
         &self.buffer[..filled]
     }
 
     fn read_at(&mut self, offset: usize) -> usize {
-        let Some(source) = &mut self.source else { return 0 };
-        match source.read(&mut self.buffer[offset..]) {
+        match self.source.read(&mut self.buffer[offset..]) {
             Ok(length) if length > 0 => length,
             Err(error) if should_retry(&error) => 0,
             _ => {
-                self.source = None;
+                self.is_at_end = true;
                 0
             }
         }

@@ -3,10 +3,11 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use super::{Process, Signal, Table};
+use super::{Process, Signal, Survivors, Table};
 
 pub const STOP_GRACE: Duration = Duration::from_secs(3);
 pub const SHUTDOWN_GRACE: Duration = Duration::from_secs(1);
+const SLOW_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Termination {
     kill_at: Instant,
@@ -40,6 +41,16 @@ impl Termination {
         self.needed_kill
     }
 
+    /// The failure to report once the grace period is over, if only other users' processes are left.
+    pub(super) fn out_of_reach(&self, members: &HashSet<Process>) -> Option<Survivors> {
+        self.needed_kill.then(|| Survivors::of_other_users(members)).flatten()
+    }
+
+    /// When to call `step` next. What has outlasted SIGKILL for a while will not go soon.
+    pub(super) fn next_step(&self, now: Instant) -> Instant {
+        now + if now > self.kill_at + SLOW_INTERVAL { SLOW_INTERVAL } else { Self::INTERVAL }
+    }
+
     /// Someone else has sent SIGTERM to the group that `leader` leads.
     pub fn spare_group(&mut self, leader: Process) {
         self.signalled_group = Some(leader.pid);
@@ -69,7 +80,7 @@ impl Termination {
                 continue;
             }
             let is_new = self.signalled.insert(process);
-            if is_new && table.group(process) != self.signalled_group {
+            if is_new && table.stat(process).is_none_or(|stat| Some(stat.group) != self.signalled_group) {
                 process.signal(Signal::TERM);
                 // A suspended process handles SIGTERM only after it is resumed.
                 process.signal(Signal::CONT);
@@ -79,8 +90,8 @@ impl Termination {
 }
 
 /// Leaves out the daemons that an OmO agent shares with others, and all beneath them.
-pub(super) fn without_shared_daemons(all: HashSet<Process>, table: &Table) -> HashSet<Process> {
-    let shared = all.iter().copied().filter(|process| is_shared_daemon(&process.arguments()));
+pub fn without_shared_daemons(all: HashSet<Process>, table: &Table) -> HashSet<Process> {
+    let shared = all.iter().copied().filter(|process| is_shared_daemon(&table.arguments(*process)));
     &all - &table.with_descendants(shared)
 }
 

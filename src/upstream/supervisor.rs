@@ -116,7 +116,7 @@ impl Launcher {
         let outcome = status.map_or(Outcome::Lost, outcome_of);
         if !matches!(outcome, Outcome::Exit(_)) {
             // The keeper itself was killed, and has left its tree to us.
-            children::kill_orphans().await;
+            children::kill_orphans(child.process).await;
         }
         Ok(match tokio::time::timeout(STDERR_CLOSE_TIMEOUT, stderr_tail).await {
             Ok(Ok(words)) if !words.is_empty() => {

@@ -4,7 +4,6 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::process::Process;
 use crate::store::StateDir;
 use crate::util::{create_private_dir, write_atomically};
 
@@ -17,10 +16,8 @@ const SCRIPT: &str = r#"if [ -r "${BACKROOM_CLAUDE_ENV_FILE-}" ]; then . "$BACKR
 export BACKROOM_CLAUDE_SHELL=$$
 "#;
 
-/// The entry that the descendants of a command's shell have in their environment.
-pub fn mark_of(shell: Process) -> String {
-    format!("BACKROOM_CLAUDE_SHELL={}", shell.pid)
-}
+/// The descendants of a command's shell have that shell's pid in this variable.
+pub const SHELL_MARK: &str = "BACKROOM_CLAUDE_SHELL";
 
 /// The folder beneath which the agent keeps its commands' output.
 pub fn temporary_folder() -> PathBuf {

@@ -25,7 +25,7 @@ pub mod work;
 pub use client::Agent;
 pub use conversation::WorkSource;
 pub use driver::ClaudeDriver;
-pub use marks::{mark_of, temporary_folder};
+pub use marks::{SHELL_MARK, temporary_folder};
 
 /// The provider of all its models, whoever serves them.
 const PROVIDER: &str = "claude-code";

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use crate::agent;
 use crate::board::{Board, WorkEvent, WorkHandle, WorkObserver};
-use crate::process::{Family, STOP_GRACE, Survivors};
+use crate::process::{Family, STOP_GRACE, Survivors, Termination};
 use crate::work::{KILL_TIMEOUT, Work};
 
 /// How long the agent gets to stop the work in its own way, before we signal the processes.
@@ -27,8 +27,6 @@ pub struct Stopped<T> {
 /// Completes "It could not be stopped: …".
 #[derive(Debug, thiserror::Error)]
 pub enum StopFailure {
-    #[error("its process {0} belongs to another user")]
-    OtherUser(i32),
     #[error("no process of it was found, and the agent did not stop it: {0}")]
     Agent(agent::Error),
     #[error(transparent)]
@@ -38,15 +36,11 @@ pub enum StopFailure {
 /// Stops a piece of work, and returns when its processes are gone. `ask` is the agent's own stop request. It goes
 /// first, because an agent takes a signal from outside for a failure of the command.
 pub async fn stop<T>(
-    mut family: Family,
+    family: Family,
     ask: impl Future<Output = Result<T, agent::Error>>,
 ) -> Result<Stopped<T>, StopFailure> {
     // A child that has cleared its environment can be found only while its parent lives.
-    let members = family.scan().await;
-    if let Some(foreign) = members.iter().find(|member| !member.may_be_signalled()) {
-        return Err(StopFailure::OtherUser(foreign.pid));
-    }
-    let had_processes = !members.is_empty();
+    let had_processes = !family.scan().await.is_empty();
     let answer =
         tokio::time::timeout(ASK_TIMEOUT, ask).await.unwrap_or(Err(agent::Error::Timeout(ASK_TIMEOUT)));
     let answer = match answer {
@@ -62,8 +56,8 @@ pub async fn stop<T>(
 }
 
 /// Ends what is left of work that the agent has stopped.
-pub async fn end_remaining(mut family: Family) -> Result<(), Survivors> {
-    family.end(STOP_GRACE, KILL_TIMEOUT - ASK_TIMEOUT).await?;
+pub async fn end_remaining(family: Family) -> Result<(), Survivors> {
+    family.end(Termination::new(STOP_GRACE), KILL_TIMEOUT - ASK_TIMEOUT).await?;
     Ok(())
 }
 
@@ -96,38 +90,34 @@ impl Lister {
 
 #[cfg(test)]
 mod tests {
-    use std::io::{BufRead, BufReader};
-    use std::process::{Child, Command, Stdio};
+    use std::process::{Child, Command};
 
     use super::*;
-    use crate::process::{Process, Reach};
+    use crate::process::Process;
 
-    /// A shell that stands for an agent's keeper, with one marked child. It exits when that child has gone.
-    fn start_marked_work() -> (Child, Family) {
-        let script = "CALL=1 sh -c 'echo; exec sleep 60' & wait";
-        let mut keeper = Command::new("sh").args(["-c", script]).stdout(Stdio::piped()).spawn().unwrap();
-        BufReader::new(keeper.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
-        let process = Process::of(keeper.id() as i32).unwrap();
-        (keeper, Family::new(Reach::marked(process, "CALL=1", None)))
+    fn start_work() -> (Child, Family) {
+        let child = Command::new("sleep").arg("60").spawn().unwrap();
+        let family = Family::led_by(Process::of(child.id() as i32).unwrap());
+        (child, family)
     }
 
     #[tokio::test]
     async fn the_agent_is_asked_first_and_what_it_leaves_is_ended() {
-        let (mut keeper, mut family) = start_marked_work();
+        let (mut child, family) = start_work();
         let work = Process::eldest(family.scan().await).unwrap();
         let stopped = stop(family, async { Ok(work.is_alive()) }).await.unwrap();
         assert_eq!(stopped, Stopped { answer: Some(true), had_processes: true });
         assert!(!work.is_alive());
-        keeper.wait().unwrap();
+        child.wait().unwrap();
     }
 
     #[tokio::test]
     async fn a_refusal_fails_the_stop_only_if_no_process_is_known() {
-        let (mut keeper, family) = start_marked_work();
+        let (mut child, family) = start_work();
         let refuse = async || Err::<(), _>(agent::Error::Refused("no".to_owned()));
         let stopped = stop(family.clone(), refuse()).await.unwrap();
         assert_eq!(stopped, Stopped { answer: None, had_processes: true });
-        keeper.wait().unwrap();
+        child.wait().unwrap();
         assert!(matches!(stop(family, refuse()).await, Err(StopFailure::Agent(_))));
     }
 }

@@ -18,7 +18,7 @@ use crate::agent::{AgentName, Error};
 use crate::json;
 use crate::lines::{Line, Lines};
 use crate::opencode::SessionId;
-use crate::process::{Process, Signal, Table, children, keeper, outcome_of};
+use crate::process::{Process, Signal, children, keeper, outcome_of};
 use crate::store::StateDir;
 use crate::util::{self, blocking, blocking_if_large};
 use crate::work::Outcome;
@@ -120,7 +120,7 @@ impl AgentProcess {
 
     /// The agent's own process, which leads its process session.
     pub async fn root(&self) -> Option<Process> {
-        Process::eldest(Table::scan_around(self.keeper.pid).await.children(self.keeper.pid))
+        self.keeper.eldest_child().await
     }
 }
 
@@ -278,7 +278,7 @@ async fn supervise(
         Ok(Outcome::Exit(code @ 129..=159)) => (false, format!("was ended by signal {}", code - 128)),
         Ok(exit @ Outcome::Exit(_)) => (false, exit.to_string()),
         _ => {
-            children::kill_orphans().await;
+            children::kill_orphans(keeper).await;
             (true, "lost its keeper".to_owned())
         }
     };

@@ -9,55 +9,59 @@ use std::time::Instant;
 
 use rustix::event::PollFlags;
 
-use super::{Poll, SCAN_INTERVAL, Signals, inspect, release_streams};
-use crate::process::termination::without_shared_daemons;
+use super::{Poll, Signals, inspect, mark, release_streams};
+use crate::process::family::ForkWatch;
 use crate::process::{
-    Family, Part, Process, Reach, Reaped, SHUTDOWN_GRACE, Table, Termination, own_pid, reap, sys,
+    Accuracy, Evidence, Family, Part, Process, Reaped, SHUTDOWN_GRACE, Termination, own_pid, reap, sys,
+    without_shared_daemons,
 };
 
-/// Exits once the whole tree is gone, with the agent's code, or 128 and its signal.
+/// Exits once the whole tree is gone, with the agent's code, or 128 and its signal. It does not wait
+/// for another user's processes, which it cannot end. The server lists those.
 pub fn keep(program: &OsStr, arguments: &[OsString], signals: Signals) -> io::Result<ExitCode> {
+    let keeper = inspect(own_pid())?;
     let mut command = Command::new(program);
+    mark(&mut command, keeper);
     sys::in_new_session(command.args(arguments), None);
     let cannot_run = |error| io::Error::other(format!("cannot run {}: {error}", program.display()));
     let agent = command.spawn().map_err(cannot_run)?.id() as i32;
     release_streams()?;
 
     let root = inspect(agent)?;
-    let mut family = Family::new(Reach::kept(root, inspect(own_pid())?, Part::Whole));
+    let family = Family::new(Evidence::kept(keeper, Some(root), Part::Whole));
+    let mut forks = ForkWatch::start(&family, root);
     let mut agent_status = None;
     let stderr = io::stderr();
     loop {
         // The server holds the other end of standard error, so that pipe breaks when the server dies.
         let mut poll = Poll::default();
         let server = poll.add(Some((stderr.as_fd(), PollFlags::HUP)));
-        let scan_at = (!sys::HAS_SUBREAPER).then(|| Instant::now() + SCAN_INTERVAL);
-        let server_died = signals.wait(poll, scan_at).has(server);
-        reap_children(root, &mut agent_status);
-        if server_died || agent_status.is_some() || signals.take_stop_signal().is_some() {
-            break;
+        let forked = poll.readable(forks.as_ref().map(ForkWatch::descriptor));
+        let ready = signals.wait(poll, None);
+        if let Some(forks) = forks.as_mut().filter(|_| ready.has(forked)) {
+            forks.catch_up();
         }
-        if !sys::HAS_SUBREAPER {
-            // The family remembers what it has seen.
-            family.members(&Table::everything());
+        reap_children(root, &mut agent_status);
+        if ready.has(server) || agent_status.is_some() || signals.take_stop_signal().is_some() {
+            break;
         }
     }
 
     let mut termination = Termination::new(SHUTDOWN_GRACE);
     loop {
-        let table = Table::around(own_pid());
+        let table = family.table(Instant::now(), Accuracy::Exact);
         let mut members = without_shared_daemons(family.members(&table), &table);
         // The agent is ended even if its arguments are those of a shared daemon.
         if table.has(root) {
             members.insert(root);
         }
         if let Some(status) = agent_status
-            && members.is_empty()
+            && (members.is_empty() || termination.out_of_reach(&members).is_some())
         {
             return Ok(exit_code(status));
         }
         termination.step(&members, &table);
-        signals.wait(Poll::default(), Some(Instant::now() + Termination::INTERVAL));
+        signals.wait(Poll::default(), Some(termination.next_step(Instant::now())));
         reap_children(root, &mut agent_status);
     }
 }

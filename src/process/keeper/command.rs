@@ -14,12 +14,14 @@ use tree::{COMMAND_ROW, Change, Tree};
 
 use super::link::{Connection, KeeperFiles, Link};
 use super::protocol::{Launch, Leftover, Report, Request, Row, Spec, Status, VERSION};
-use super::{Poll, Signals, inspect, release_streams};
+use super::{Poll, Signals, inspect, mark, release_streams};
 use crate::log::{LogDir, LogWriter};
 use crate::opencode::ShellId;
 use crate::process::streams::{Input, Output};
 use crate::process::terminal::Host;
-use crate::process::{Part, Process, SHUTDOWN_GRACE, STOP_GRACE, boot_id, outcome_of_signal, own_pid, sys};
+use crate::process::{
+    Part, Process, SHUTDOWN_GRACE, STOP_GRACE, Stream, boot_id, outcome_of_signal, own_pid, sys,
+};
 use crate::util::now_millis;
 use crate::work::{Ending, Outcome};
 
@@ -56,6 +58,8 @@ struct Spawned {
     root: Process,
     input: Input,
     output: Output,
+    /// What the command writes to.
+    stream: Option<Stream>,
     terminal: Option<Host>,
 }
 
@@ -75,9 +79,12 @@ fn spawn(Launch { spec, options }: &Launch) -> io::Result<Spawned> {
         }
     };
     let keeper = inspect(own_pid())?;
+    mark(&mut command, keeper);
+    // On macOS, a pipe is identified by both its ends, so this comes before the command can close its own.
+    let stream = terminal.as_ref().map_or_else(|| output.descriptor().and_then(Stream::of), Host::stream);
     let child =
         command.spawn().map_err(|error| io::Error::other(format!("cannot run {}: {error}", spec.program)))?;
-    Ok(Spawned { keeper, root: inspect(child.id() as i32)?, input, output, terminal })
+    Ok(Spawned { keeper, root: inspect(child.id() as i32)?, input, output, stream, terminal })
 }
 
 struct Keeper {
@@ -95,13 +102,13 @@ struct Keeper {
 
 impl Keeper {
     fn new(Launch { spec, options }: Launch, link: Link, spawned: Spawned) -> Self {
-        let Spawned { keeper, root, input, output, terminal } = spawned;
+        let Spawned { keeper, root, input, output, stream, terminal } = spawned;
         let timeout = spec.timeout_millis.map(Duration::from_millis);
         let mut this = Self {
             spec,
             link,
             status: Status { version: VERSION, boot: boot_id(), keeper, root, rows: Vec::new(), options },
-            tree: Tree::new(root, keeper),
+            tree: Tree::new(root, keeper, stream),
             logs: BTreeMap::new(),
             input,
             output,
@@ -120,9 +127,13 @@ impl Keeper {
             let input = poll.writable(self.input.blocked_descriptor());
             let server = poll.readable(self.link.server());
             let listener = poll.readable(Some(self.link.listener()));
+            let forked = poll.readable(self.tree.fork_events());
             let terminal = self.terminal.as_ref().map(|terminal| terminal.register(&mut poll, &self.input));
             let ready = signals.wait(poll, self.deadline());
 
+            if ready.has(forked) {
+                self.tree.follow_forks();
+            }
             if ready.has(output) {
                 self.copy_output();
             }
@@ -160,7 +171,8 @@ impl Keeper {
 
     fn deadline(&self) -> Option<Instant> {
         let log = self.logs.values().next().and_then(LogWriter::deadline);
-        [log, self.timeout_at, self.orphaned_at(), self.tree.scan_at()].into_iter().flatten().min()
+        let terminal = self.terminal.as_ref().and_then(|terminal| terminal.deadline(&self.input));
+        [log, terminal, self.timeout_at, self.orphaned_at(), self.tree.scan_at()].into_iter().flatten().min()
     }
 
     /// When to give up waiting for a server.

@@ -1,6 +1,7 @@
 //! Keepers: this binary, with no async runtime, as the parent of one command or one agent.
 //!
-//! On Linux a keeper is a subreaper, so whatever its child starts stays beneath it, however it detaches.
+//! On Linux a keeper is a subreaper, so whatever its child starts stays beneath it, however it detaches. On
+//! macOS it follows its child's forks, and marks the child's environment.
 
 mod agent;
 mod command;
@@ -11,17 +12,14 @@ use std::ffi::OsString;
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
-use std::time::Duration;
 
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 
 use super::poll::{Poll, Signals};
-use super::{Process, sys};
+use super::{Mark, Process, sys};
 
 /// The hidden subcommand.
 pub const SUBCOMMAND: &str = "__keeper";
-/// Without a subreaper, descendants have to be seen before they detach. This is how often a keeper lists them.
-const SCAN_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A keeper for a command. Its standard input must be a socket that carries the protocol.
 pub fn for_command() -> io::Result<Command> {
@@ -54,6 +52,11 @@ pub fn main(arguments: &[OsString]) -> ExitCode {
         eprintln!("{error}");
         ExitCode::from(127)
     })
+}
+
+fn mark(command: &mut Command, keeper: Process) {
+    let Mark { name, value } = Mark::of_keeper(keeper);
+    command.env(name, value);
 }
 
 fn inspect(pid: i32) -> io::Result<Process> {

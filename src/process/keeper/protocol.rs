@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::json;
 use crate::opencode::ShellId;
 pub use crate::process::streams::MAX_UNREAD_INPUT;
-use crate::process::{Part, Process, Reach, Signal, WindowSize, boot_id};
+use crate::process::{Evidence, Family, Part, Process, Signal, WindowSize, boot_id};
 use crate::util::Millis;
 use crate::work::{Ending, Outcome};
 
@@ -141,8 +141,8 @@ impl Status {
         }
     }
 
-    pub fn reach(&self, row: &Row) -> Reach {
-        Reach::kept(self.root, self.keeper, row.part)
+    pub fn family(&self, row: &Row) -> Family {
+        Family::new(Evidence::kept(self.keeper, Some(self.root), row.part))
     }
 
     pub fn is_finished(&self) -> bool {

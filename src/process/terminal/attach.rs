@@ -3,6 +3,8 @@
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGWINCH};
 
@@ -18,6 +20,8 @@ use crate::work::Outcome;
 pub const DETACH_KEY: u8 = 0x1d;
 /// While more keys than this wait for the command, further ones are dropped, so that the detach key is still read.
 const MAX_UNSENT_BYTES: usize = 16 << 20;
+/// The pause between reads of a terminal that another program has made non-blocking.
+const KEYBOARD_INTERVAL: Duration = Duration::from_millis(10);
 const SAVE_TITLE: &str = "\x1b[22;0t";
 const RESTORE_TITLE: &str = "\x1b[23;0t";
 /// What a program may have changed, apart from the style, the scroll region and the mouse.
@@ -48,8 +52,8 @@ impl Client {
         channel.set_nonblocking()?;
         let signals =
             Signals::listen(&[SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGTSTP, SIGUSR1, SIGUSR2], SIGWINCH)?;
-        let mut keyboard = File::from(io::stdin().as_fd().try_clone_to_owned()?);
         let mut display = Display::open()?;
+        let mut keyboard = relay_keyboard()?;
         channel.queue_message(&Request::Attach(window_size()));
         loop {
             // If the keeper has hung up, its last frames or the end of the stream are read next.
@@ -94,6 +98,23 @@ impl Client {
             }
         }
     }
+}
+
+/// A socket that gives what the person types. macOS cannot `poll` a terminal that was opened as `/dev/tty`.
+fn relay_keyboard() -> io::Result<UnixStream> {
+    let (keys, mut relay) = UnixStream::pair()?;
+    let mut terminal = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+    std::thread::spawn(move || {
+        let mut buffer = [0; 4096];
+        loop {
+            match terminal.read(&mut buffer) {
+                Err(error) if should_retry(&error) => std::thread::sleep(KEYBOARD_INTERVAL),
+                Ok(length @ 1..) if relay.write_all(&buffer[..length]).is_ok() => {}
+                Ok(_) | Err(_) => return,
+            }
+        }
+    });
+    Ok(keys)
 }
 
 fn window_size() -> WindowSize {

@@ -14,7 +14,7 @@ use super::screen::Screen;
 use super::wire::{Channel, Cursor, Frame, Reply, Request, Snapshot};
 use crate::process::poll::{Poll, Ready, Signals, Token};
 use crate::process::streams::{Input, InputError, Output};
-use crate::process::{reachable_socket, sys};
+use crate::process::{Stream, reachable_socket, sys};
 use crate::work::Outcome;
 
 const MAX_CLIENTS: usize = 32;
@@ -22,6 +22,8 @@ const MAX_CLIENTS: usize = 32;
 const MAX_UNSENT_BYTES: usize = 256 << 10;
 /// How long clients get to take the last output of a command that has ended.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+/// How often a client that is not being read is checked for a hang-up.
+const HANG_UP_INTERVAL: Duration = Duration::from_millis(250);
 const END_OF_FILE: &str = "\x04";
 
 pub struct Host {
@@ -72,6 +74,11 @@ impl Host {
 
     pub fn streams(&self) -> io::Result<(Input, Output)> {
         Ok((Input::new(self.pty.master()?), Output::new(self.pty.master()?)))
+    }
+
+    /// What the command's output is open on.
+    pub fn stream(&self) -> Option<Stream> {
+        self.pty.stream()
     }
 
     /// Types text, with Enter for each newline. `close` adds Ctrl-D.
@@ -126,14 +133,23 @@ impl Host {
         Tokens { listener, clients: clients.collect() }
     }
 
+    /// When to call `serve`, even if no descriptor is ready.
+    pub fn deadline(&self, input: &Input) -> Option<Instant> {
+        self.clients
+            .iter()
+            .any(|client| !client.can_receive(input))
+            .then(|| Instant::now() + HANG_UP_INTERVAL)
+    }
+
     /// Serves the clients that are ready.
     pub fn serve(&mut self, tokens: &Tokens, ready: &Ready, input: &mut Input) {
         for (index, token) in tokens.clients.iter().enumerate() {
             if ready.has(*token) {
-                self.serve_client(index, ready.has_hung_up(*token), input);
+                self.serve_client(index, input);
             }
         }
-        self.clients.retain(|client| !client.closed);
+        let has_hung_up = |client: &Connection| !client.can_receive(input) && client.channel.has_hung_up();
+        self.clients.retain(|client| !client.closed && !has_hung_up(client));
         if ready.has(tokens.listener) {
             self.accept();
         }
@@ -159,13 +175,11 @@ impl Host {
         }
     }
 
-    fn serve_client(&mut self, index: usize, has_hung_up: bool, input: &mut Input) {
+    fn serve_client(&mut self, index: usize, input: &mut Input) {
         let client = &mut self.clients[index];
         client.flush();
         if client.can_receive(input) {
             client.closed |= client.channel.receive().is_err();
-        } else if has_hung_up {
-            client.closed = true;
         }
         while let Some(frame) = self.clients[index].channel.next_frame() {
             let reply = match frame {

@@ -11,7 +11,7 @@ use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{self, InputModes, LocalModes, OptionalActions, Winsize};
 use serde::{Deserialize, Serialize};
 
-use crate::process::sys;
+use crate::process::{Stream, sys};
 
 /// The kind of terminal that a command is told it has.
 const TERM: &str = "xterm-256color";
@@ -101,8 +101,17 @@ impl Pty {
             .stderr(self.slave.try_clone()?);
         // The caller's own values describe another terminal.
         command.env("TERM", TERM).env_remove("COLUMNS").env_remove("LINES");
-        sys::in_terminal_session(command);
+        if sys::REVOKES_TERMINALS {
+            // What the command leaves running could not print if the session ended with the command.
+            sys::in_own_terminal_session(command, &self.slave)?;
+        } else {
+            sys::in_terminal_session(command);
+        }
         Ok(())
+    }
+
+    pub fn stream(&self) -> Option<Stream> {
+        Stream::of(&self.slave)
     }
 
     /// A descriptor that reads the command's output and writes its input.

@@ -99,7 +99,12 @@ impl Channel {
         let mut flags = PollFlags::empty();
         flags.set(PollFlags::IN, can_receive);
         flags.set(PollFlags::OUT, !self.unsent.is_empty());
-        Some((self.stream.as_fd(), flags))
+        (!flags.is_empty()).then(|| (self.stream.as_fd(), flags))
+    }
+
+    /// Whether the other end has closed, even if what it sent is still unread. On macOS, `poll` cannot tell that.
+    pub fn has_hung_up(&self) -> bool {
+        (&self.stream).write(&[]).is_err_and(|error| !should_retry(&error))
     }
 
     pub fn unsent_bytes(&self) -> usize {

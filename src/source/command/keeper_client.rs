@@ -239,7 +239,7 @@ impl KeeperClient {
             work.change(Change::Pid(Some(row.pid)));
             match &row.ending {
                 Some(ending) => self.end(&row.id, ending.clone(), row.needed_kill),
-                None => work.locate(status.reach(row)),
+                None => work.locate(status.family(row)),
             }
         }
         self.status = Some(status);

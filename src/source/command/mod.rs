@@ -338,6 +338,6 @@ async fn start_keeper(launch: &Launch) -> io::Result<(Connection, Status)> {
     // The keeper may have started the command, which becomes our child once the keeper is gone.
     keeper.process.signal(Signal::KILL);
     let _ = timeout(KEEPER_EXIT_TIMEOUT, keeper.exit).await;
-    children::kill_orphans().await;
+    children::kill_orphans(keeper.process).await;
     Err(io::Error::other(reason))
 }

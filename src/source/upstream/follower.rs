@@ -1,6 +1,5 @@
 //! Follows one shell of the upstream to its end, and stops it when the board says so.
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -13,7 +12,7 @@ use crate::board::{Control, WorkHandle};
 use crate::json;
 use crate::log::LogDir;
 use crate::opencode::{Location, ShellId, ShellInfo, ShellStatus};
-use crate::process::{Family, Process, Reach, SHUTDOWN_GRACE, STOP_GRACE, Table, Termination, boot_id};
+use crate::process::{Family, Process, SHUTDOWN_GRACE, STOP_GRACE, Survivors, Termination, boot_id};
 use crate::upstream::{self, Exit};
 use crate::util::{lock, sleep_until, write_atomically};
 use crate::work::{Change, KILL_TIMEOUT, Outcome};
@@ -82,8 +81,8 @@ enum Error {
     Forgotten,
     #[error(transparent)]
     Upstream(#[from] upstream::Error),
-    #[error("{0} of its processes outlived SIGKILL")]
-    Survivors(usize),
+    #[error(transparent)]
+    Survivors(#[from] Survivors),
 }
 
 impl Follower {
@@ -213,20 +212,14 @@ impl Follower {
     }
 
     fn set_root(&mut self, root: Process) {
-        self.family = Some(Family::new(Reach::of_root(root)));
-        self.output.work.locate(Reach::of_root(root));
+        let family = Family::led_by(root);
+        self.output.work.locate(family.clone());
+        self.family = Some(family);
     }
 
     async fn is_alive(&mut self) -> bool {
-        self.family.as_ref().is_some_and(|family| family.reach.root.is_alive()) || self.scan().await.is_some()
-    }
-
-    /// Its processes, if any is left.
-    async fn scan(&mut self) -> Option<(HashSet<Process>, Table)> {
-        let family = self.family.as_mut()?;
-        let table = Table::scan_everything().await;
-        let members = family.members(&table);
-        (!members.is_empty()).then_some((members, table))
+        let Some(family) = &self.family else { return false };
+        family.leader().is_some_and(Process::is_alive) || !family.scan().await.is_empty()
     }
 
     /// Gives how it ended, which may be by itself.
@@ -234,7 +227,9 @@ impl Follower {
         self.output.save_before_deletion().await;
         let state = self.ask().await;
         // Descendants are easiest to find while their parents still live.
-        self.scan().await;
+        if let Some(family) = &self.family {
+            family.scan().await;
+        }
         let signalled = match state {
             ShellState::Ended(own) => return Ok(own),
             ShellState::Killed => Ok(()),
@@ -260,18 +255,12 @@ impl Follower {
 
     /// Ends the processes that we know of. `signalled`: the shell's own group has had its SIGTERM.
     async fn terminate(&mut self, signalled: bool, grace: Duration) -> Result<(), Error> {
+        let Some(family) = &self.family else { return Ok(()) };
         let mut termination = Termination::new(grace);
-        let deadline = Instant::now() + KILL_TIMEOUT;
-        if signalled && let Some(family) = &self.family {
-            termination.spare_group(family.reach.root);
+        if signalled && let Some(root) = family.leader() {
+            termination.spare_group(root);
         }
-        while let Some((members, table)) = self.scan().await {
-            if Instant::now() >= deadline {
-                return Err(Error::Survivors(members.len()));
-            }
-            termination.step(&members, &table);
-            tokio::time::sleep(Termination::INTERVAL).await;
-        }
+        family.end(termination, KILL_TIMEOUT).await?;
         Ok(())
     }
 

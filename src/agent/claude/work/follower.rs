@@ -44,7 +44,7 @@ pub struct Follower {
     pub work: WorkHandle,
     pub reports: watch::Receiver<Reports>,
     /// `None` until it is found.
-    pub shell: Option<Process>,
+    pub family: Option<Family>,
 }
 
 impl Follower {
@@ -53,7 +53,7 @@ impl Follower {
         let outcome = self.follow().await;
         let ended_at = now_millis();
         self.work.mark_over();
-        if let Some(shell) = self.shell {
+        if let Some(shell) = self.shell() {
             self.shells.release(shell).await;
         }
         self.finish_log().await;
@@ -89,7 +89,7 @@ impl Follower {
             }
             // What looks like the trailer is the command's own output if the command runs on.
             let runs_on = held_since.is_some_and(|since| since.elapsed() >= REPORT_TIMEOUT)
-                && self.shell.is_some_and(Process::is_alive);
+                && self.shell().is_some_and(Process::is_alive);
             let progress = self.output.copy(self.work.log(), !runs_on).await;
             held_since = (progress == Progress::AtTrailer).then(|| held_since.unwrap_or_else(Instant::now));
             pause = match progress {
@@ -108,7 +108,7 @@ impl Follower {
         if !ending.was_stopped() {
             return Some(ending.outcome);
         }
-        if let Some(family) = self.family()
+        if let Some(family) = self.family.clone()
             && let Err(survivors) = marked::end_remaining(family).await
         {
             tracing::debug!("the agent has stopped this work, but {survivors}");
@@ -128,7 +128,7 @@ impl Follower {
         }
         self.find_shell().await;
         let ask = self.agent.stop_task(&self.task_id);
-        let agent_answered = match self.family() {
+        let agent_answered = match self.family.clone() {
             Some(family) => marked::stop(family, ask).await?.answer.is_some(),
             None => {
                 let answer = timeout(AGENT_STOP_TIMEOUT, ask).await;
@@ -146,12 +146,12 @@ impl Follower {
     }
 
     async fn find_shell(&mut self) {
-        if self.shell.is_some() || self.ending().is_some() {
+        if self.family.is_some() || self.ending().is_some() {
             return;
         }
-        self.shell = self.shells.claim(&self.command, self.output.path()).await;
-        if let Some(shell) = self.shell {
-            self.work.locate(self.shells.reach(shell));
+        self.family = self.shells.claim(&self.command, self.output.stream()).await;
+        if let (Some(family), Some(shell)) = (&self.family, self.shell()) {
+            self.work.locate(family.clone());
             self.work.identify(shell);
         }
     }
@@ -173,7 +173,7 @@ impl Follower {
         self.reports.borrow().ending.clone()
     }
 
-    fn family(&self) -> Option<Family> {
-        self.shell.map(|shell| Family::new(self.shells.reach(shell)))
+    fn shell(&self) -> Option<Process> {
+        self.family.as_ref()?.leader()
     }
 }

@@ -183,7 +183,7 @@ impl Watcher {
             output: OutputFile::new(self.folders.clone(), &started.task_id, self.lister.board.log_bytes()),
             work: handle,
             reports: receiver,
-            shell: None,
+            family: None,
         };
         self.followers.spawn(follower.run().instrument(span));
         self.tasks.insert(started.task_id.clone(), task);

@@ -10,6 +10,7 @@ use std::time::Instant;
 use regex::bytes::Regex;
 
 use crate::log::LogWriter;
+use crate::process::Stream;
 use crate::util::blocking;
 
 /// How much is read, and cleaned on the runtime thread, at once.
@@ -52,14 +53,14 @@ impl TaskFolders {
     }
 
     /// This blocks.
-    fn open(&self, name: &str) -> Option<(PathBuf, File)> {
+    fn open(&self, name: &str) -> Option<File> {
         let mut options = File::options();
         options.read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
         for project in std::fs::read_dir(&self.root).ok()?.flatten() {
             for session in self.sessions.iter().rev() {
                 let path = project.path().join(session).join("tasks").join(name);
                 if let Ok(file) = options.open(&path) {
-                    return Some((path, file));
+                    return Some(file);
                 }
             }
         }
@@ -82,7 +83,7 @@ pub struct OutputFile {
     folders: TaskFolders,
     name: String,
     /// The agent creates a Monitor's file with its first output, and deletes a foreground command's at its end.
-    opened: Option<(PathBuf, Arc<File>)>,
+    opened: Option<Arc<File>>,
     position: u64,
     /// The bytes just before `position`.
     overlap: Vec<u8>,
@@ -102,14 +103,18 @@ impl OutputFile {
         }
     }
 
-    pub async fn path(&mut self) -> Option<PathBuf> {
+    /// Opens the file, once it exists.
+    pub async fn stream(&mut self) -> Option<Stream> {
+        self.open().await;
+        Stream::of(self.opened.as_ref()?)
+    }
+
+    async fn open(&mut self) {
         if self.opened.is_none() {
             let folders = self.folders.clone();
             let name = self.name.clone();
-            self.opened =
-                blocking(move || folders.open(&name)).await.map(|(path, file)| (path, Arc::new(file)));
+            self.opened = blocking(move || folders.open(&name)).await.map(Arc::new);
         }
-        self.opened.as_ref().map(|(path, _)| path.clone())
     }
 
     /// Copies one chunk of new output to the log. A failed read is tried again by the next call.
@@ -185,7 +190,7 @@ impl OutputFile {
     }
 
     async fn size(&mut self) -> io::Result<u64> {
-        self.path().await;
+        self.open().await;
         Ok(self.file()?.metadata()?.len())
     }
 
@@ -203,7 +208,7 @@ impl OutputFile {
     }
 
     fn file(&self) -> io::Result<&Arc<File>> {
-        self.opened.as_ref().map(|(_, file)| file).ok_or_else(|| io::ErrorKind::NotFound.into())
+        self.opened.as_ref().ok_or_else(|| io::ErrorKind::NotFound.into())
     }
 }
 

@@ -1,12 +1,11 @@
 //! Finds the shell that runs a task. No frame has its pid.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
 
 use tokio::sync::Mutex;
 
-use crate::agent::claude::mark_of;
-use crate::process::{Clue, Family, Process, Reach, find_session_leaders};
+use crate::agent::claude::SHELL_MARK;
+use crate::process::{Accuracy, Evidence, Family, Keeper, Part, Process, STDOUT, Stream, Table};
 
 pub struct Shells {
     /// The agent's keeper.
@@ -21,61 +20,43 @@ impl Shells {
         Self { keeper, claimed: Mutex::default() }
     }
 
-    /// The shell and all that it started, wherever that has gone since.
-    pub fn reach(&self, shell: Process) -> Reach {
-        Reach::marked(self.keeper, &mark_of(shell), Some(shell))
-    }
-
-    /// Finds a task's shell, which no other task then gets.
-    pub async fn claim(
-        &self,
-        command: &str,
-        output: impl Future<Output = Option<PathBuf>>,
-    ) -> Option<Process> {
+    /// Finds a task's shell, which no other task then gets. The family has all that the shell starts, wherever that
+    /// goes. `output` is the task's file, which the caller keeps open.
+    pub async fn claim(&self, command: &str, output: impl Future<Output = Option<Stream>>) -> Option<Family> {
         let mut claimed = self.claimed.lock().await;
         claimed.retain(|shell| shell.is_alive());
-        let shell = self.search(command, output.await.as_deref(), &claimed).await?;
+        let (command, output, taken) = (command.to_owned(), output.await, claimed.clone());
+        let search = move |members: HashSet<Process>, table: &Table| {
+            let mut leaders = Vec::from_iter(&members - &taken);
+            leaders.retain(|process| table.leads_session(*process));
+            leaders.sort_unstable();
+            pick(&leaders, &command, output, table)
+        };
+        let agent = Family::new(Evidence::kept(self.keeper, None, Part::Whole));
+        let shell = agent.look(Accuracy::Exact, search).await?;
         claimed.insert(shell);
-        Some(shell)
+        let (leader, keeper) = (Some(shell), Keeper::Shared(self.keeper));
+        Some(Family::new(Evidence { leader, keeper, pid_mark: Some(SHELL_MARK), output, marks: Vec::new() }))
     }
 
     /// The task is over, so a shell of it that still runs was claimed by mistake.
     pub async fn release(&self, shell: Process) {
         self.claimed.lock().await.remove(&shell);
     }
+}
 
-    async fn search(
-        &self,
-        command: &str,
-        output: Option<&Path>,
-        claimed: &HashSet<Process>,
-    ) -> Option<Process> {
-        let unclaimed = async |clue| {
-            let mut leaders = find_session_leaders(self.keeper, clue).await;
-            leaders.retain(|leader| !claimed.contains(leader));
-            leaders
-        };
-        let running_it =
-            unclaimed(Clue::Argument(format!("eval '{}'", command.replace('\'', r#"'"'"'"#)))).await;
-        // A command writes straight to its file, but a Monitor writes to the agent.
-        let writing = match output {
-            Some(file) => unclaimed(Clue::Stdout(file.to_owned())).await,
-            None => Vec::new(),
-        };
-        let doing_both = writing.iter().find(|leader| running_it.contains(leader));
-        if let Some(shell) = doing_both.or(running_it.first()).or(writing.first()) {
-            return Some(*shell);
-        }
-        if !command.contains("exec") {
-            return None;
-        }
-        // A shell that has replaced itself has lost its arguments, and is the only process with its own mark.
-        for leader in unclaimed(Clue::Argument(String::new())).await {
-            if Family::new(Reach::marked(self.keeper, &mark_of(leader), None)).scan().await.contains(&leader)
-            {
-                return Some(leader);
-            }
-        }
-        None
-    }
+/// `leaders` are the oldest first.
+fn pick(leaders: &[Process], command: &str, output: Option<Stream>, table: &Table) -> Option<Process> {
+    let script = format!("eval '{}'", command.replace('\'', r#"'"'"'"#));
+    let runs_it = |leader| table.arguments(leader).iter().any(|argument| argument.contains(&script));
+    // A command writes straight to its file, but a Monitor writes to the agent.
+    let writes = |leader| output.is_some() && table.stream(leader, STDOUT) == output;
+    // A shell that has replaced itself has lost its arguments, and is the only process with its own mark.
+    let replaced_itself = |leader: Process| {
+        command.contains("exec")
+            && table.marks(leader, &[SHELL_MARK]).get(SHELL_MARK) == Some(&leader.pid.to_string())
+    };
+    let tests: [&dyn Fn(Process) -> bool; 4] =
+        [&|leader| runs_it(leader) && writes(leader), &runs_it, &writes, &replaced_itself];
+    tests.iter().find_map(|fits| leaders.iter().copied().find(|leader| fits(*leader)))
 }

@@ -20,7 +20,7 @@ pub use self::commands::*;
 use crate::agent::shared::marked::{self, Lister, StopFailure, Stopped};
 use crate::board::{Board, Control, WorkHandle, WorkObserver, next_control};
 use crate::opencode::{Location, SessionId};
-use crate::process::{Family, Process, Reach};
+use crate::process::{Evidence, Family, Keeper, Mark, Process};
 use crate::source::new_work;
 use crate::util::sleep_until;
 use crate::work::{Change, Kind, Origin, Outcome, Role};
@@ -211,7 +211,7 @@ impl CodexSource {
             self.session.clone()
         });
         if let Some(handle) = self.lister.open(work) {
-            handle.locate(reach(&self.terminals, id));
+            handle.locate(family(&self.terminals, id));
             self.handles.insert(id.clone(), handle);
         }
         if *in_background {
@@ -257,7 +257,7 @@ impl CodexSource {
         let Some(command @ Command { state: State::Running, .. }) = self.commands.get_mut(id) else { return };
         command.state = State::Stopping(outcome);
         let (terminals, target, known) = (self.terminals.clone(), id.clone(), command.start.process.clone());
-        let family = Family::new(reach(&terminals, id));
+        let family = family(&terminals, id);
         let terminate = async move {
             let process = if known.is_some() { known } else { terminals.find(&target).await? };
             match process {
@@ -292,7 +292,7 @@ impl CodexSource {
             // Codex has killed it, and has missed any child that had detached.
             (Outcome::Agent, _) => {
                 command.state = State::Ending;
-                let family = Family::new(reach(&terminals, id));
+                let family = family(&terminals, id);
                 self.spawn(id.clone(), async move {
                     if let Err(survivors) = marked::end_remaining(family).await {
                         tracing::warn!("Codex ended a command, but {survivors}");
@@ -420,13 +420,14 @@ impl Command {
     }
 }
 
-fn reach(terminals: &Terminals, id: &CommandId) -> Reach {
-    Reach::marked(terminals.keeper(), &format!("CODEX_TOOL_CALL_ID={}", id.item), None)
+fn family(terminals: &Terminals, id: &CommandId) -> Family {
+    let marks = vec![Mark::new("CODEX_THREAD_ID", &id.thread), Mark::new("CODEX_TOOL_CALL_ID", &id.item)];
+    Family::new(Evidence { keeper: Keeper::Shared(terminals.keeper()), marks, ..Evidence::default() })
 }
 
 /// Finds what Codex does not report of a command that has gone to the background.
 async fn look_up(terminals: Terminals, id: CommandId, known: Option<String>) -> Finished {
-    let leader = Process::eldest(Family::new(reach(&terminals, &id)).scan().await);
+    let leader = Process::eldest(family(&terminals, &id).scan().await);
     let process = if known.is_some() { known } else { terminals.find(&id).await.unwrap_or_default() };
     let first_output = match &process {
         Some(process) => terminals.first_output(&id.thread, process).await,

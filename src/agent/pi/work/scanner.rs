@@ -9,7 +9,7 @@ use tokio::task::JoinHandle;
 
 use super::facts::NativeId;
 use super::tracker::Presence;
-use crate::process::{Family, Process, Reach, STOP_GRACE, Table, Termination};
+use crate::process::{Accuracy, Family, Process, STOP_GRACE, Table, Termination, sampler};
 use crate::util::sleep_until;
 use crate::work::KILL_TIMEOUT;
 
@@ -28,13 +28,14 @@ pub struct Scanner {
 }
 
 struct Tree {
+    root: Process,
     family: Family,
     /// The signalling of a stop, and when it began.
     stop: Option<(Termination, Instant)>,
 }
 
 enum Request {
-    Watch(Process),
+    Watch(Tree),
     Terminate { group_was_signalled: bool },
     Forget,
 }
@@ -63,9 +64,11 @@ impl Scanner {
         ancestors.any(|ancestor| ancestor == self.keeper).then_some(process)
     }
 
-    pub fn watch(&mut self, id: NativeId, root: Process) {
-        self.requests.push((id, Request::Watch(root)));
+    pub fn watch(&mut self, id: NativeId, root: Process) -> Family {
+        let family = Family::led_by(root);
+        self.requests.push((id, Request::Watch(Tree { root, family: family.clone(), stop: None })));
         self.scan_by(Instant::now() + FIRST_SCAN_DELAY);
+        family
     }
 
     /// Signals the work's processes until they are gone. If the agent has sent the root's group a SIGTERM, that
@@ -116,9 +119,7 @@ impl Scanner {
         let mut trees = std::mem::take(&mut self.trees);
         for (id, request) in self.requests.drain(..) {
             match request {
-                Request::Watch(root) => {
-                    trees.insert(id, Tree { family: Family::new(Reach::of_root(root)), stop: None });
-                }
+                Request::Watch(tree) => drop(trees.insert(id, tree)),
                 Request::Terminate { group_was_signalled } => {
                     if let Some(tree) = trees.get_mut(&id) {
                         tree.begin_stop(group_was_signalled);
@@ -130,7 +131,7 @@ impl Scanner {
         let keeper = self.keeper.pid;
         let started_at = Instant::now();
         self.running = Some(tokio::task::spawn_blocking(move || {
-            let table = Table::around(keeper);
+            let table = sampler::around(keeper, started_at, Accuracy::Exact);
             let found = trees.iter_mut().map(|(id, tree)| tree.scan(id, &table)).collect();
             (trees, Scan { started_at, found })
         }));
@@ -141,13 +142,13 @@ impl Tree {
     fn begin_stop(&mut self, group_was_signalled: bool) {
         let mut termination = Termination::new(STOP_GRACE);
         if group_was_signalled {
-            termination.spare_group(self.family.reach.root);
+            termination.spare_group(self.root);
         }
         self.stop = Some((termination, Instant::now()));
     }
 
     fn scan(&mut self, id: &NativeId, table: &Table) -> Found {
-        let root = self.family.reach.root;
+        let root = self.root;
         let members = self.family.members(table);
         // A listing can miss a process whose parent is exiting.
         let presence = if members.contains(&root) || root.is_alive() {

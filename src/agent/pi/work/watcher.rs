@@ -15,7 +15,7 @@ use super::tracker::{Action, Presence, Tracker};
 use crate::agent::pi::wire::Event;
 use crate::board::{Board, Control, TypedInput, WorkEvent, WorkHandle, WorkObserver, next_control};
 use crate::opencode::{Location, SessionId};
-use crate::process::{Process, Reach};
+use crate::process::Process;
 use crate::util::{Millis, now_millis, sleep_until, spawn};
 use crate::work::{Change, KILL_TIMEOUT, Kind, Origin, Outcome, Role, Work};
 
@@ -351,9 +351,8 @@ impl Watcher {
         let row = self.rows.get_mut(&known.id).expect("the row was found or inserted above");
         if let Some(root) = found_root {
             row.root = Some(root);
-            row.work.locate(Reach::of_root(root));
             self.tracker.set_presence(&known.id, Presence::Root);
-            self.scanner.watch(known.id.clone(), root);
+            row.work.locate(self.scanner.watch(known.id.clone(), root));
         }
         row.known = known;
     }

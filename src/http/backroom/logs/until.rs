@@ -143,6 +143,9 @@ fn look_for_line(pattern: &Pattern, reader: &mut Reader) -> std::io::Result<Look
 
 /// Whether the work itself listens. Another program on the port does not count, where we can tell them apart.
 async fn listens(app: &Services, work: &Arc<Work>, port: u16) -> bool {
+    if let Some(family) = app.board.lists.family(&work.id) {
+        return family.ports().await.contains(&port);
+    }
     let Some(item) = app.board.lists.sampled_items(vec![work.clone()]).await.pop() else { return false };
     if let Some(ports) = item.usage.ports {
         return ports.contains(&port);
@@ -151,7 +154,7 @@ async fn listens(app: &Services, work: &Arc<Work>, port: u16) -> bool {
     if has_exited {
         return false;
     }
-    // macOS does not tell us a process's ports, and some work has no process that we can see.
+    // Some work has no process that we can see.
     let loopback =
         [SocketAddr::from((Ipv4Addr::LOCALHOST, port)), SocketAddr::from((Ipv6Addr::LOCALHOST, port))];
     matches!(tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(&loopback[..])).await, Ok(Ok(_)))

@@ -1,23 +1,27 @@
 //! The processes beneath a command's keeper: which row each belongs to, how they are stopped, and how they ended.
 
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::process::keeper::SCAN_INTERVAL;
+use crate::process::family::ForkWatch;
 use crate::process::keeper::protocol::Leftover;
 use crate::process::{
-    Family, Part, Process, Reach, Reaped, Table, Termination, outcome_of, own_pid, reap, sys,
+    Accuracy, Evidence, Family, Part, Process, Reaped, Stream, Table, Termination, outcome_of, reap, sys,
 };
 use crate::util::{Millis, now_millis};
 use crate::work::Outcome;
 
 /// How long an ended command's descendants get to finish before they are listed as leftovers.
 const DRAIN_TIME: Duration = Duration::from_millis(500);
-const MAX_LEFTOVER_COMMAND_BYTES: usize = 250;
+/// How often a leftover is looked at, where its end would send the keeper no signal.
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// The row of the command itself. Leftovers have the rows after it.
 pub const COMMAND_ROW: usize = 0;
 
 pub struct Tree {
     family: Family,
+    forks: Option<ForkWatch>,
     /// One for each row that has not ended.
     groups: Vec<Group>,
     next_row: usize,
@@ -34,6 +38,8 @@ struct Group {
     /// The process that the row is listed with. Only its exit status is the row's.
     leader: Process,
     leader_exit: Option<Exit>,
+    /// Its eldest process at the last scan. While that lives, the row has not ended.
+    witness: Process,
     stop: Option<Stop>,
 }
 
@@ -72,7 +78,7 @@ pub enum Change {
 
 impl Group {
     fn new(row: usize, part: Part, leader: Process) -> Self {
-        Self { row, part, leader, leader_exit: None, stop: None }
+        Self { row, part, leader, leader_exit: None, witness: leader, stop: None }
     }
 
     /// How the row has ended, if it has. `gone` says that it has no process left.
@@ -94,20 +100,28 @@ impl Group {
     /// When this row next needs a scan, unless a child's exit causes one sooner.
     fn next_scan(&self, now: Instant) -> Option<Instant> {
         match (&self.stop, &self.leader_exit) {
-            (Some(_), _) => Some(now + Termination::INTERVAL),
+            (Some(stop), _) => Some(stop.termination.next_step(now)),
             (None, Some(exit)) if self.row == COMMAND_ROW => Some(exit.drained_at),
             // The last process of a part may be a child of the other part, and then the keeper gets no signal.
-            _ if self.part != Part::Whole || !sys::HAS_SUBREAPER => Some(now + SCAN_INTERVAL),
+            _ if self.part != Part::Whole => Some(now + CHECK_INTERVAL),
+            _ if self.row != COMMAND_ROW && !sys::HAS_SUBREAPER => Some(now + CHECK_INTERVAL),
             _ => None,
         }
+    }
+
+    /// Whether a scan could find nothing to do for this row.
+    fn runs_on(&self) -> bool {
+        self.row != COMMAND_ROW && self.stop.is_none() && self.witness.is_alive()
     }
 }
 
 impl Tree {
-    pub fn new(root: Process, keeper: Process) -> Self {
+    pub fn new(root: Process, keeper: Process, output: Option<Stream>) -> Self {
         let command = Group::new(COMMAND_ROW, Part::Whole, root);
+        let family = Family::new(Evidence { output, ..Evidence::kept(keeper, Some(root), Part::Whole) });
         Self {
-            family: Family::new(Reach::kept(root, keeper, Part::Whole)),
+            forks: ForkWatch::start(&family, root),
+            family,
             scan_at: command.next_scan(Instant::now()),
             groups: vec![command],
             next_row: COMMAND_ROW + 1,
@@ -117,6 +131,14 @@ impl Tree {
 
     pub fn scan_at(&self) -> Option<Instant> {
         self.scan_at
+    }
+
+    pub fn fork_events(&self) -> Option<BorrowedFd<'_>> {
+        self.forks.as_ref().map(ForkWatch::descriptor)
+    }
+
+    pub fn follow_forks(&mut self) {
+        self.forks.iter_mut().for_each(ForkWatch::catch_up);
     }
 
     /// Whether the command's own process has not yet been seen to exit.
@@ -145,6 +167,7 @@ impl Tree {
             if let Some(exit) = &group.leader_exit {
                 stop.outcome = exit.outcome.clone();
             } else {
+                self.forks.iter_mut().for_each(ForkWatch::catch_up);
                 // Most commands are one process group, and end before there is any need to list processes.
                 stop.termination.terminate_group(group.leader);
                 self.scan_at = Some(now + Termination::INTERVAL);
@@ -180,13 +203,23 @@ impl Tree {
 
     /// Lists the processes, signals those that are being stopped, and ends the rows that have none.
     pub fn scan(&mut self, now: Instant) -> Vec<Change> {
+        if self.groups.iter().all(Group::runs_on) {
+            self.scan_at = self.groups.iter().filter_map(|group| group.next_scan(now)).min();
+            return Vec::new();
+        }
         let table = self.list_processes();
         let mut changes = Vec::new();
         self.groups.retain_mut(|group| {
             let members = self.family.part(group.part, &table);
-            // A listing can miss a process that is forking. Only having no children proves that all are gone.
-            let gone =
-                members.is_empty() && (self.childless || group.part != Part::Whole || !sys::HAS_SUBREAPER);
+            group.witness = Process::eldest(members.iter().copied()).unwrap_or(group.witness);
+            // A listing can miss a process that is forking. A subreaper with no children knows that all are gone.
+            let gone = members.is_empty()
+                && match group.part {
+                    Part::Whole if sys::HAS_SUBREAPER => self.childless,
+                    part => {
+                        self.family.part(part, &self.family.table(Instant::now(), Accuracy::Exact)).is_empty()
+                    }
+                };
             if let Some(ending) = group.ending(gone, now) {
                 changes.push(ending);
                 return false;
@@ -209,13 +242,11 @@ impl Tree {
     }
 
     /// Lists the processes, and then reaps: a child that exited just before the listing is missing from it.
-    fn list_processes(&mut self) -> Table {
-        let listed = (!self.childless || !sys::HAS_SUBREAPER).then(|| Table::around(own_pid()));
+    fn list_processes(&mut self) -> Arc<Table> {
+        let holds_nothing = |tree: &Self| tree.childless && sys::HAS_SUBREAPER;
+        let listed = (!holds_nothing(self)).then(|| self.family.table(Instant::now(), Accuracy::Exact));
         self.reap();
-        match listed {
-            Some(table) if !self.childless || !sys::HAS_SUBREAPER => table,
-            _ => Table::new(Vec::new()),
-        }
+        listed.filter(|_| !holds_nothing(self)).unwrap_or_else(|| Arc::new(Table::new(Instant::now(), [])))
     }
 
     /// After a row has ended, sees to it that every process which is left belongs to a row.
@@ -224,9 +255,8 @@ impl Tree {
         if self.groups.is_empty() {
             for part in [Part::Session, Part::Detached] {
                 let Some(eldest) = Process::eldest(self.family.part(part, table)) else { continue };
-                let mut command = shell_words::join(eldest.arguments());
-                command.truncate(command.floor_char_boundary(MAX_LEFTOVER_COMMAND_BYTES));
-                let leftover = Leftover { command, daemon: part == Part::Detached };
+                let leftover =
+                    Leftover { command: table.command_line(eldest), daemon: part == Part::Detached };
                 changes.push(Change::Leftover { pid: eldest.pid, part, leftover });
                 self.groups.push(Group::new(self.next_row, part, eldest));
                 self.next_row += 1;

@@ -1,14 +1,11 @@
-//! What a Linux process uses and what it is blocked on, read from `/proc`.
+//! What a Linux process is blocked on, read from `/proc`.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::fs;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use procfs::WithCurrentSystemInfo;
-use procfs::net::TcpState;
-use procfs::process::{FDTarget, Syscall};
+use procfs::process::Syscall;
 
 use crate::process::Process;
 use crate::process::waiting::Listening;
@@ -16,42 +13,9 @@ use crate::process::waiting::Listening;
 /// How many of the descriptors that a process polls are searched for its input.
 const MAX_POLLED_DESCRIPTORS: u64 = 64;
 
-/// CPU time, that of reaped children included, and resident bytes.
-pub fn used(pid: i32) -> Option<(Duration, u64)> {
-    let stat = procfs::process::Process::new(pid).ok()?.stat().ok()?;
-    let ticks = (stat.utime + stat.stime).saturating_add_signed(stat.cutime + stat.cstime);
-    Some((Duration::from_millis(ticks * 1000 / procfs::ticks_per_second()), stat.rss_bytes().get()))
-}
-
-/// The ports of the listening TCP sockets, by inode.
-pub struct Listeners(HashMap<u64, u16>);
-
-impl Listeners {
-    pub fn read() -> Option<Self> {
-        let mut sockets = procfs::net::tcp().ok()?;
-        // A kernel without IPv6 has no such table.
-        sockets.extend(procfs::net::tcp6().unwrap_or_default());
-        sockets.retain(|socket| socket.state == TcpState::Listen);
-        Some(Self(sockets.iter().map(|socket| (socket.inode, socket.local_address.port())).collect()))
-    }
-
-    pub fn ports_of(&self, pid: i32) -> Vec<u16> {
-        let Ok(descriptors) = procfs::process::Process::new(pid).and_then(|process| process.fd()) else {
-            return Vec::new();
-        };
-        descriptors
-            .flatten()
-            .filter_map(|descriptor| match descriptor.target {
-                FDTarget::Socket(inode) => self.0.get(&inode).copied(),
-                _ => None,
-            })
-            .collect()
-    }
-}
-
-/// The closest attention that any of `members` pays to `leader`'s standard input. `None` if the kernel will not say.
-pub fn listening(leader: Process, members: &HashSet<Process>) -> Option<Listening> {
-    let input = open_file(leader.pid, 0)?;
+/// The closest attention that any of `members` pays to `leader`'s standard input.
+pub fn listening(leader: Process, members: &HashSet<Process>) -> Listening {
+    let Some(input) = open_file(leader.pid, 0) else { return Listening::Unknown };
     let mut closest = None;
     for member in members {
         let Ok(threads) = procfs::process::Process::new(member.pid).and_then(|process| process.tasks())
@@ -63,7 +27,7 @@ pub fn listening(leader: Process, members: &HashSet<Process>) -> Option<Listenin
             closest = closest.max(Some(reader.listening_in(&call).unwrap_or(Listening::No)));
         }
     }
-    closest
+    closest.unwrap_or(Listening::Unknown)
 }
 
 fn open_file(pid: i32, descriptor: u64) -> Option<PathBuf> {
