@@ -1,7 +1,7 @@
 //! The background server, which a subcommand starts when no server is running.
 //!
-//! It has no agent, and all that it starts is kept. It exits when it has been idle for a while, or when a `serve`
-//! asks it to hand its work over.
+//! It has no agent. It exits when it has been idle for a while, or when a `serve` asks it to hand its work over. Either
+//! way it first finishes each change that it has begun, so that no restart is left half done.
 
 use std::io::Read;
 use std::os::unix::process::CommandExt;
@@ -13,18 +13,21 @@ use anyhow::{Context, bail};
 use axum::Router;
 use axum::body::Body;
 use axum::extract::Request;
-use axum::http::StatusCode;
+use axum::http::{Method, StatusCode};
 use axum::middleware::{Next, from_fn};
+use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use http_body_util::BodyExt;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tracing::Instrument;
 
 use super::client::Client;
 use crate::board::Board;
 use crate::process::KEEPER_VARIABLE;
 use crate::process::children::{self, SESSION_VARIABLE, SHELL_VARIABLE};
 use crate::store::StateDir;
-use crate::util::lock;
+use crate::util::{lock, spawn};
 
 /// The hidden subcommand.
 pub const SUBCOMMAND: &str = "__background";
@@ -37,8 +40,14 @@ const MIN_IDLE_TIME: Duration = Duration::from_secs(2);
 const MAX_IDLE_TIME: Duration = Duration::from_secs(60);
 const IDLE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Starts a background server, and returns once some server is running.
+/// Starts a background server unless some server is running, and returns once one is.
 pub async fn start(state: &StateDir) -> anyhow::Result<()> {
+    // Many requests of one subcommand may lose their server together.
+    static STARTING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+    let _starting = STARTING.lock().await;
+    if !state.run().servers().is_empty() {
+        return Ok(());
+    }
     // This keeps our descriptors from the server, whose life must not hold the caller's pipes open.
     children::take_charge()?;
     let mut command = Command::new(std::env::current_exe().context("cannot find backroom's own program")?);
@@ -77,9 +86,7 @@ pub async fn take_place_of_background_server(state: &StateDir) {
             }
         };
         if tokio::time::timeout(HANDOVER_TIMEOUT, hand_over).await.is_err() {
-            tracing::warn!(
-                "{client} has not handed its work over. It will be taken over when that server exits"
-            );
+            tracing::warn!("{client} is still busy. Its work will be taken over when it exits");
         }
     }
 }
@@ -89,6 +96,8 @@ pub struct Lifetime {
     idle_time: Duration,
     /// When the server last had something to do. Each request that is being served holds a clone.
     activity: Arc<Mutex<Instant>>,
+    /// The requests that are changing something. It is closed once the server is to exit.
+    changes: TaskTracker,
     handover: CancellationToken,
 }
 
@@ -97,6 +106,7 @@ impl Lifetime {
         Self {
             idle_time: idle_time.clamp(MIN_IDLE_TIME, MAX_IDLE_TIME),
             activity: Arc::new(Mutex::new(Instant::now())),
+            changes: TaskTracker::new(),
             handover: CancellationToken::new(),
         }
     }
@@ -104,14 +114,16 @@ impl Lifetime {
     /// Counts each request as activity, until all of its answer has been sent.
     pub fn track(&self, router: Router) -> Router {
         let activity = Arc::downgrade(&self.activity);
+        let changes = self.changes.clone();
         router.layer(from_fn(move |request: Request, next: Next| {
+            let response = finish_change(changes.clone(), request, next);
             let in_use = activity.upgrade().inspect(|activity| *lock(activity) = Instant::now());
             async move {
                 let hold_until_dropped = move |frame| {
                     let _held = &in_use;
                     frame
                 };
-                next.run(request).await.map(|body| Body::new(body.map_frame(hold_until_dropped)))
+                response.await.map(|body| Body::new(body.map_frame(hold_until_dropped)))
             }
         }))
     }
@@ -126,7 +138,8 @@ impl Lifetime {
         Router::new().route(HANDOVER_PATH, post(hand_over)).fallback_service(router)
     }
 
-    /// Waits until the server is asked for its work, or has had no work and no request for its idle time.
+    /// Waits until the server is asked for its work, or has had no work and no request for its idle time, and
+    /// then until it is in the middle of no change.
     pub async fn over(&self, board: &Board) {
         let idle = async {
             while lock(&self.activity).elapsed() < self.idle_time {
@@ -137,5 +150,24 @@ impl Lifetime {
             }
         };
         self.handover.run_until_cancelled(idle).await;
+        self.changes.close();
+        self.changes.wait().await;
+    }
+}
+
+/// Runs a request that changes something to its end, even if the client hangs up, and keeps the server until then.
+async fn finish_change(changes: TaskTracker, request: Request, next: Next) -> Response {
+    if request.method() == Method::GET || request.uri().path().ends_with("/wait") {
+        return next.run(request).await;
+    }
+    if changes.is_closed() && changes.is_empty() {
+        // The server is exiting. It leaves the body unread, which tells a subcommand to ask the next server.
+        return std::future::pending().await;
+    }
+    let change = changes.token();
+    // The token comes back with the answer, so that the answer is written before the server can exit.
+    match spawn(async move { (next.run(request).await, change) }.in_current_span()).await {
+        Ok((response, _change)) => response,
+        Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
     }
 }

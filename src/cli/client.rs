@@ -1,17 +1,22 @@
 //! A small HTTP client, for the subcommands that talk to a running server.
 
+use std::convert::Infallible;
+use std::io;
 use std::time::Duration;
 
 use axum::body::Body;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use futures_util::FutureExt;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
+use hyper::header::HeaderValue;
 use hyper::{Method, Request, Response, header};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
 use crate::http::peers::{connect, exchange};
 use crate::json;
@@ -32,8 +37,10 @@ pub enum Client {
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    /// The request was not carried out.
     #[error("cannot reach {0}")]
-    Unreachable(String, #[source] std::io::Error),
+    Unreachable(String, #[source] io::Error),
+    /// The request may have been carried out.
     #[error("the server went away")]
     Disconnected(#[from] hyper::Error),
     #[error("{0} does not answer. It may be suspended")]
@@ -53,38 +60,60 @@ pub struct Refusal {
 
 impl Client {
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<T> {
-        decode(self.send(Method::GET, path, Body::empty()).await?).await
+        decode(self.send(request(Method::GET, path, Body::empty())?).await?).await
     }
 
-    /// An answer with no body decodes as `()`.
+    /// An answer with no body decodes as `()`. The body is sent only once the server has asked for it, so a server
+    /// that goes away before that is known to have done nothing.
     pub async fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> anyhow::Result<T> {
-        decode(self.send(Method::POST, path, json::encode(body).into()).await?).await
+        let (asked, body) = (CancellationToken::new(), json::encode(body));
+        let body = asked.clone().cancelled_owned().map(|()| Ok::<_, Infallible>(body)).into_stream();
+        let mut request = request(Method::POST, path, Body::from_stream(body))?;
+        request.headers_mut().insert(header::EXPECT, HeaderValue::from_static("100-continue"));
+        let ask = asked.clone();
+        hyper::ext::on_informational(&mut request, move |_| ask.cancel());
+        let answer = self.send(request).await;
+        decode(answer.map_err(|error| if asked.is_cancelled() { error } else { self.before_body(error) })?)
+            .await
     }
 
     pub async fn delete(&self, path: &str) -> anyhow::Result<()> {
-        self.send(Method::DELETE, path, Body::empty()).await.map(drop)
+        self.send(request(Method::DELETE, path, Body::empty())?).await.map(drop)
     }
 
     pub async fn lines(&self, path: &str) -> anyhow::Result<BodyLines> {
-        Ok(Lines::of_body(self.send(Method::GET, path, Body::empty()).await?, MAX_LINE_BYTES))
+        Ok(Lines::of_body(self.send(request(Method::GET, path, Body::empty())?).await?, MAX_LINE_BYTES))
     }
 
-    /// Posts a stream, and gives the lines of the answer while the stream is still being sent.
+    /// Posts a stream, which must be empty until this returns, and gives the lines of the answer as they come.
     pub async fn post_stream(&self, path: &str, body: Body) -> anyhow::Result<BodyLines> {
-        Ok(Lines::of_body(self.send(Method::POST, path, body).await?, MAX_LINE_BYTES))
+        let answer = self.send(request(Method::POST, path, body)?).await;
+        Ok(Lines::of_body(answer.map_err(|error| self.before_body(error))?, MAX_LINE_BYTES))
     }
 
     /// Fails only if the server takes longer than `limit`. One that has gone is noticed by the next request.
     pub async fn ping(&self, limit: Duration) -> Result<(), Error> {
-        let answer = timeout(limit, self.request(Method::GET, "/api/info", Body::empty())).await;
+        let info = async { self.exchange(request(Method::GET, "/api/info", Body::empty())?).await };
+        let answer = timeout(limit, info).await;
         answer.map(drop).map_err(|_| Error::Silent(self.to_string()))
     }
 
+    /// A server that went away before it had the body of a request was not reached.
+    fn before_body(&self, error: anyhow::Error) -> anyhow::Error {
+        match error.downcast() {
+            Ok(Error::Disconnected(cause)) => {
+                Error::Unreachable(self.to_string(), io::Error::other(cause)).into()
+            }
+            Ok(other) => other.into(),
+            Err(other) => other,
+        }
+    }
+
     /// The body of a successful answer.
-    async fn send(&self, method: Method, path: &str, body: Body) -> anyhow::Result<Incoming> {
+    async fn send(&self, request: Request<Body>) -> anyhow::Result<Incoming> {
         let response = tokio::select! {
             biased;
-            response = self.request(method, path, body) => response?,
+            response = self.exchange(request) => response?,
             error = self.watch_for_silence() => return Err(error.into()),
         };
         if !response.status().is_success() {
@@ -102,22 +131,18 @@ impl Client {
         }
     }
 
-    async fn request(&self, method: Method, path: &str, body: Body) -> anyhow::Result<Response<Incoming>> {
-        let request = Request::builder()
-            .method(method)
-            .uri(path)
-            .header(header::HOST, "localhost")
-            .header(header::CONTENT_TYPE, "application/json");
+    async fn exchange(&self, mut request: Request<Body>) -> anyhow::Result<Response<Incoming>> {
         let unreachable = |error| Error::Unreachable(self.to_string(), error);
         let response = match self {
             Self::Socket { state, server } => {
                 let stream = connect(&state.run().socket(&server.name)).map_err(unreachable)?;
-                exchange(stream, request.body(body)?).await
+                exchange(stream, request).await
             }
             Self::Tcp { address, password } => {
                 let stream = TcpStream::connect(address).await.map_err(unreachable)?;
                 let basic = format!("Basic {}", BASE64_STANDARD.encode(format!("opencode:{password}")));
-                exchange(stream, request.header(header::AUTHORIZATION, basic).body(body)?).await
+                request.headers_mut().insert(header::AUTHORIZATION, basic.try_into()?);
+                exchange(stream, request).await
             }
         };
         Ok(response.map_err(Error::from)?)
@@ -141,10 +166,20 @@ pub fn refusal_code(error: &anyhow::Error) -> Option<&str> {
     }
 }
 
+/// Whether the request was not carried out, because the server has gone or has left the work to another.
+pub fn was_missed(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(Error::Unreachable(..)))
+        || refusal_code(error) == Some("other-server")
+}
+
 /// Whether the server has gone, or no longer has the work. `servers::rediscover` finds the one that has it now.
 pub fn is_disconnect(error: &anyhow::Error) -> bool {
-    matches!(error.downcast_ref(), Some(Error::Unreachable(..) | Error::Disconnected(_)))
-        || refusal_code(error) == Some("other-server")
+    was_missed(error) || matches!(error.downcast_ref(), Some(Error::Disconnected(_)))
+}
+
+fn request(method: Method, path: &str, body: Body) -> anyhow::Result<Request<Body>> {
+    let request = Request::builder().method(method).uri(path).header(header::HOST, "localhost");
+    Ok(request.header(header::CONTENT_TYPE, "application/json").body(body)?)
 }
 
 async fn decode<T: DeserializeOwned>(body: Incoming) -> anyhow::Result<T> {

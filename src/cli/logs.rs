@@ -14,9 +14,10 @@ use printer::{Filter, Printer};
 pub use wait::{exit_code, parse_duration};
 
 use super::client::{Client, is_disconnect};
-use super::servers::{Place, rediscover};
+use super::servers::{Place, ask_owner, rediscover};
 use crate::board::Item;
 use crate::http::backroom::logs::Followed;
+use crate::http::backroom::work::Scope;
 use crate::json;
 use crate::lines::Line;
 use crate::log::{LastLine, LogDir, Pattern, PatternOptions, Reader};
@@ -81,7 +82,7 @@ async fn logs(options: Options) -> anyhow::Result<ExitCode> {
     let servers = options.place.servers().await?;
     let mut sources = Vec::new();
     for name in &options.ids {
-        let (client, id) = servers.find(name).await?;
+        let (client, Item { id, .. }) = servers.find(name, Scope::All).await?;
         let prefix = if options.ids.len() > 1 { format!("{name:width$} | ") } else { String::new() };
         let filter = pattern.clone().map(|pattern| Filter::new(pattern, context));
         sources.push(Source { client, log: servers.log(&id), id, printer: Printer::new(prefix, filter) });
@@ -115,7 +116,8 @@ impl Source {
         self.printer.end_line(&mut io::stdout())?;
         // Only the work's record knows of output that was lost after the log's last byte.
         let path = format!("/backroom/work/{}/output?cursor={}&limit=0", self.id, reader.cursor());
-        if self.client.get::<OutputPage>(&path).await?.truncated {
+        let last_page = async |client: &Client| client.get::<OutputPage>(&path).await;
+        if ask_owner(&mut self.client, &self.id, is_disconnect, last_page).await?.truncated {
             self.printer.report_gap(&mut io::stdout())?;
         }
         Ok(())

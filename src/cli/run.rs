@@ -4,23 +4,22 @@ use std::io::{self, Read, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use clap::Args;
 use encoding_rs::UTF_8;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
-use super::client::{Client, refusal_code};
+use super::client::{Client, is_disconnect, refusal_code, was_missed};
 use super::logs::{exit_code, follow, parse_duration};
-use super::servers::{Place, current_directory, own_session, rediscover};
+use super::servers::{Place, ask_owner, current_directory, own_session};
 use super::table::complain;
 use crate::board::Item;
 use crate::http::backroom::terminal::Typed;
-use crate::http::backroom::work::{Run, Stop};
+use crate::http::backroom::work::{Run, Started, Stop};
 use crate::opencode::{SessionId, ShellId};
-use crate::process::WindowSize;
-use crate::source::command::{Invocation, own_environment};
-use crate::util::spawn;
+use crate::process::{Attributes, WindowSize};
+use crate::source::command::{Invocation, environment_warnings, own_environment};
 use crate::work::check_name;
 
 const INPUT_CHUNK_BYTES: usize = 64 << 10;
@@ -35,7 +34,7 @@ pub struct Options {
     /// Run it on a terminal, which `attach` can show
     #[arg(short, long)]
     tty: bool,
-    /// Let it outlive the server [default: the setting keep_work]
+    /// Let it outlive the server [default: true, but for an agent's command the setting keep_work]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
     keep: Option<bool>,
     /// Stop it after this long, such as 90s or 10m
@@ -72,72 +71,84 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
         command,
         cwd: current_directory()?,
         environment: own_environment(),
+        // They are read first, because starting a background server raises one of our limits.
+        attributes: Attributes::own(),
         session: options.session.or_else(own_session),
         timeout_millis: options.timeout.map(millis),
         name: options.name,
         tty: options.tty,
         size: WindowSize::of_own_terminal(),
-        keep: options.keep,
+        keep: options.keep.or(own_session().is_none().then_some(true)),
         grace_millis: options.grace.map(millis),
         ..Run::default()
     };
+    environment_warnings().for_each(|warning| complain(&anyhow!(warning)));
     let servers = options.place.servers().await?;
     // From here on a signal is remembered, so that one which comes during the launch still stops the command.
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
-    let start = async |client: &Client| client.post::<Item>("/backroom/work", &request).await;
-    let (client, item) = servers.first_to_accept(start).await?;
-    let id = item.id;
+    let start = async |client: &Client| client.post::<Started>("/backroom/work", &request).await;
+    let (client, started) = servers.first_to_accept(start).await?;
     if !options.wait {
-        writeln!(io::stdout(), "{id}")?;
+        announce(&started)?;
         return Ok(ExitCode::SUCCESS);
     }
-    if options.stdin {
-        spawn(pass_input(client.clone(), id.clone()));
-    }
-    let mut ended = std::pin::pin!(follow(&client, &id));
+    warn(&started);
+    let id = &started.item.id;
+    let input = async {
+        if options.stdin {
+            pass_input(client.clone(), id).await;
+        }
+        std::future::pending().await
+    };
+    let mut ended = std::pin::pin!(follow(&client, id));
     let code = tokio::select! {
         ended = &mut ended => return Ok(exit_code(&ended?)),
+        never = input => never,
         _ = interrupt.recv() => 130,
         _ = terminate.recv() => 143,
     };
     // What the command prints while it cleans up is shown too.
-    tokio::try_join!(stop(&client, &id), ended)?;
+    tokio::try_join!(stop(client.clone(), id, None), ended)?;
     Ok(ExitCode::from(code))
+}
+
+/// Prints the id of a new command.
+pub fn announce(started: &Started) -> io::Result<()> {
+    warn(started);
+    writeln!(io::stdout(), "{}", started.item.id)
+}
+
+fn warn(Started { item, warnings }: &Started) {
+    for warning in warnings {
+        complain(&anyhow!("{}: {warning}", item.id));
+    }
 }
 
 pub fn millis(duration: Duration) -> u64 {
     duration.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
-async fn stop(client: &Client, id: &ShellId) -> anyhow::Result<Item> {
-    let stop = Stop { session: own_session(), grace_millis: None };
-    post_to_owner(&mut client.clone(), id, "stop", &stop).await
+/// A second stop does no harm, so it is made again if the server goes away.
+pub async fn stop(mut owner: Client, id: &ShellId, grace: Option<Duration>) -> anyhow::Result<Item> {
+    let stop = Stop { session: own_session(), grace_millis: grace.map(millis) };
+    let path = format!("/backroom/work/{id}/stop");
+    ask_owner(&mut owner, id, is_disconnect, async |client| client.post(&path, &stop).await).await
 }
 
-/// Posts to the server that has the work, which may have changed since it was started.
-async fn post_to_owner<T: serde::de::DeserializeOwned>(
-    client: &mut Client,
-    id: &ShellId,
-    action: &str,
-    body: &impl serde::Serialize,
-) -> anyhow::Result<T> {
-    if let Client::Socket { state, server } = client
-        && !state.run().is_alive(&server.name)
-    {
-        *client = rediscover(client, id).await?;
-    }
-    client.post(&format!("/backroom/work/{id}/{action}"), body).await
+pub async fn send_input(owner: &mut Client, id: &ShellId, input: &Typed) -> anyhow::Result<()> {
+    let path = format!("/backroom/work/{id}/input");
+    ask_owner(owner, id, was_missed, async |client| client.post(&path, input).await).await
 }
 
 /// Sends standard input to the command, and then ends the command's input.
-async fn pass_input(mut client: Client, id: ShellId) {
+async fn pass_input(mut client: Client, id: &ShellId) {
     let mut chunks = stdin_chunks();
     loop {
         let chunk = chunks.recv().await;
         let input =
             Typed { close: chunk.is_none(), text: Some(chunk.unwrap_or_default()), ..Typed::default() };
-        match offer_input(&mut client, &id, &input).await {
+        match offer_input(&mut client, id, &input).await {
             Ok(()) if input.close => return,
             Ok(()) => {}
             // The command has ended or closed its input, as `head` does.
@@ -150,7 +161,7 @@ async fn pass_input(mut client: Client, id: ShellId) {
 /// Sends input, and waits while the command has too much that it has not read.
 pub async fn offer_input(client: &mut Client, id: &ShellId, input: &Typed) -> anyhow::Result<()> {
     loop {
-        match post_to_owner(client, id, "input", input).await {
+        match send_input(client, id, input).await {
             Err(error) if refusal_code(&error) == Some("input-full") => {
                 tokio::time::sleep(INPUT_RETRY_INTERVAL).await
             }
@@ -181,7 +192,7 @@ fn read_input(chunks: &mpsc::Sender<String>) -> anyhow::Result<()> {
         let (_, _, replaced) = decoder.decode_to_string(&bytes[..length], &mut text, length == 0);
         if replaced && !has_warned {
             has_warned = true;
-            complain(&anyhow::anyhow!("standard input is not UTF-8, so some bytes are sent as U+FFFD"));
+            complain(&anyhow!("standard input is not UTF-8, so some bytes are sent as U+FFFD"));
         }
         if chunks.blocking_send(text).is_err() || length == 0 {
             return Ok(());

@@ -27,7 +27,7 @@ use crate::http::{self, Credentials, Services};
 use crate::opencode::SessionId;
 use crate::process::{children, keep_spare_memory, reachable_socket};
 use crate::session::{Agents, OpenSessions, SessionServices, Sessions};
-use crate::source::command::{Commands, Keeping};
+use crate::source::command::{Commands, environment_warnings};
 use crate::source::recovery::{Recovery, SessionRecovery};
 use crate::store::{Health, Run, StateDir, Store};
 use crate::util::spawn;
@@ -97,6 +97,7 @@ impl Server {
     pub async fn start(settings: &Settings, password: String) -> anyhow::Result<Self> {
         // What can be wrong with the settings is found out before a background server is asked to go.
         settings.upstream()?;
+        environment_warnings().for_each(|warning| tracing::warn!("{warning}"));
         let listener = listen(settings).await?;
         let state = settings.state()?;
         let starting_alone = lock_for_start(&state).await?;
@@ -127,8 +128,8 @@ impl Server {
         let board = Board::start(store.clone(), bus.clone(), settings.retention());
         let board_open = board.close_on_drop();
         let sessions = start_sessions(settings, &store, &bus, &board, state.run().socket(&run.name));
-        let keeping = if lifetime.is_some() { Keeping::Always } else { settings.keeping() };
-        let commands = Commands::new(board.clone(), store.clone(), settings.orphan_seconds(), keeping);
+        let commands =
+            Commands::new(board.clone(), store.clone(), settings.orphan_seconds(), settings.keeps_work());
         let front = match settings.upstream()? {
             Some(choice) => Some(
                 Front::new(choice, &password, listener.local_addr()?, &state, board.clone(), bus.clone())

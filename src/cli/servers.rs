@@ -1,32 +1,34 @@
 //! Finds the live servers of a state directory, and the work that a person names.
+//!
+//! A server can exit or hand its work over at any moment, so a request that it missed is made again to the next one.
 
+use std::collections::VecDeque;
 use std::path::PathBuf;
-use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use clap::Args;
-use futures_util::StreamExt;
 use futures_util::future::join_all;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::de::DeserializeOwned;
 
 use super::background;
-use super::client::{Client, Error, is_disconnect};
+use super::client::{Client, Error, is_disconnect, was_missed};
 use super::settings::{self, Settings};
 use super::table::complain;
-use crate::http::backroom::work::Found;
+use crate::board::Item;
+use crate::http::backroom::work::{Found, Scope};
 use crate::log::LogDir;
 use crate::opencode::{SessionId, ShellId};
 use crate::store::{RunRecord, StateDir};
 
 /// Where there are several servers, one that takes longer than this to answer is left out.
 const PING_TIMEOUT: Duration = Duration::from_secs(3);
-/// When a server has gone, how long a `serve` is waited for before a background server is started.
+/// When a `serve` has gone, how long the next is waited for before a background server is started.
 const SUCCESSOR_WAIT: Duration = Duration::from_secs(2);
-const REDISCOVERY_TIMEOUT: Duration = Duration::from_secs(30);
-const REDISCOVERY_INTERVAL: Duration = Duration::from_millis(100);
-/// Each request takes a descriptor, and its pings another.
-const MAX_CONCURRENT_REQUESTS: usize = 100;
+const RETRY_INTERVAL: Duration = Duration::from_millis(100);
+/// How often a request is made again. The pauses add up to more than a server takes to shut down.
+const MAX_RETRIES: u32 = 100;
 
 #[derive(Args)]
 pub struct Place {
@@ -65,10 +67,11 @@ impl Place {
 impl Servers {
     /// If no server is running, this starts one in the background.
     pub async fn of(state: StateDir) -> anyhow::Result<Self> {
-        if state.run().servers().is_empty() {
+        let mut records = state.run().servers();
+        if records.is_empty() {
             background::start(&state).await?;
+            records = state.run().servers();
         }
-        let records = state.run().servers();
         records.iter().try_for_each(ensure_same_version)?;
         let mut clients =
             Vec::from_iter(records.into_iter().map(|server| Client::Socket { state: state.clone(), server }));
@@ -89,28 +92,64 @@ impl Servers {
         Ok(Self { state, clients })
     }
 
-    pub fn newest(&self) -> &Client {
-        &self.clients[0]
+    /// The servers that there are after `gone` went away or left its work. One is started if none comes.
+    pub async fn after(gone: &Client) -> anyhow::Result<Self> {
+        let Client::Socket { state, server } = gone else { bail!("{gone} went away") };
+        let since = Instant::now();
+        loop {
+            tokio::time::sleep(RETRY_INTERVAL).await;
+            ensure!(state.path().is_dir(), "the server went away, and its state directory was deleted");
+            if server.background || since.elapsed() >= SUCCESSOR_WAIT || !state.run().servers().is_empty() {
+                return Self::of(state.clone()).await;
+            }
+        }
+    }
+
+    /// Reads from the newest server, and gives that server too.
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<(Client, T)> {
+        let mut newest = self.clients[0].clone();
+        for _ in 0..MAX_RETRIES {
+            match newest.get(path).await {
+                Err(error) if is_disconnect(&error) => newest = Self::after(&newest).await?.clients.remove(0),
+                answer => return Ok((newest, answer?)),
+            }
+        }
+        Ok((newest.clone(), newest.get(path).await?))
     }
 
     pub fn log(&self, id: &ShellId) -> LogDir {
         self.state.log(id)
     }
 
-    /// The work that a person means, and the server to ask about it.
-    pub async fn find(&self, text: &str) -> anyhow::Result<(Client, ShellId)> {
+    /// The work that a person means in the current directory, and the server to ask about it.
+    pub async fn find(&self, text: &str, scope: Scope) -> anyhow::Result<(Client, Item)> {
+        // With no directory, the server would take its own, and a name could reach into that project.
+        let directory =
+            current_directory().or_else(|_| std::env::var("PWD")).unwrap_or_else(|_| "/".to_owned());
+        let (owner, Found { item, named_elsewhere, .. }) = self.look_up(text, &directory, scope).await?;
+        if named_elsewhere {
+            complain(&anyhow!(
+                "no work of this project is named {text}, so this is {} in {}",
+                item.id,
+                item.directory
+            ));
+        }
+        Ok((owner, item))
+    }
+
+    pub async fn look_up(
+        &self,
+        text: &str,
+        directory: &str,
+        scope: Scope,
+    ) -> anyhow::Result<(Client, Found)> {
         let encode = |text| utf8_percent_encode(text, NON_ALPHANUMERIC);
-        let directory = current_directory().unwrap_or_default();
-        let path = format!("/backroom/work/{}?directory={}", encode(text), encode(&directory));
-        let newest = self.newest();
-        let Found { item, server, .. } = newest.get(&path).await?;
+        let scope = if scope == Scope::Project { "project" } else { "all" };
+        let path = format!("/backroom/work/{}?scope={scope}&directory={}", encode(text), encode(directory));
+        let (asked, found) = self.get::<Found>(&path).await?;
         let owner =
-            self.state.run().servers().into_iter().find(|record| Some(&record.name) == server.as_ref());
-        let client = match owner {
-            Some(server) => Client::Socket { state: self.state.clone(), server },
-            None => newest.clone(),
-        };
-        Ok((client, item.id))
+            self.state.run().servers().into_iter().find(|record| Some(&record.name) == found.server.as_ref());
+        Ok((owner.map_or(asked, |server| Client::Socket { state: self.state.clone(), server }), found))
     }
 
     /// Asks each server in turn until one accepts. A server refuses a session that is live in another.
@@ -118,41 +157,24 @@ impl Servers {
         &self,
         ask: impl AsyncFn(&Client) -> anyhow::Result<T>,
     ) -> anyhow::Result<(Client, T)> {
-        let mut refusal = anyhow!("no server answered");
-        for client in &self.clients {
-            match ask(client).await {
-                Ok(answer) => return Ok((client.clone(), answer)),
-                // After any other error the request may have been carried out, so it is not made again.
-                Err(error)
-                    if matches!(error.downcast_ref(), Some(Error::Refused(_) | Error::Unreachable(..))) =>
-                {
-                    refusal = error;
+        let (mut clients, mut retries) = (VecDeque::from(self.clients.clone()), 0..MAX_RETRIES);
+        loop {
+            let client = clients.pop_front().expect("the last server's error ends the loop");
+            match ask(&client).await {
+                Ok(answer) => return Ok((client, answer)),
+                Err(error) if was_missed(&error) && clients.is_empty() && retries.next().is_some() => {
+                    clients = Self::after(&client).await?.clients.into();
                 }
+                Err(error)
+                    if !clients.is_empty()
+                        && matches!(
+                            error.downcast_ref(),
+                            Some(Error::Refused(_) | Error::Unreachable(..))
+                        ) => {}
+                // After any other error the request may have been carried out, so it is not made again.
                 Err(error) => return Err(error),
             }
         }
-        Err(refusal)
-    }
-
-    /// Acts on all the named work at once. One failure does not keep the others from being tried.
-    pub async fn each(
-        &self,
-        names: &[String],
-        act: impl AsyncFn(Client, ShellId) -> anyhow::Result<()>,
-    ) -> ExitCode {
-        let one = async |name: &String| {
-            let (client, id) = self.find(name).await?;
-            act(client, id).await
-        };
-        let mut code = ExitCode::SUCCESS;
-        let mut results = futures_util::stream::iter(names).map(one).buffered(MAX_CONCURRENT_REQUESTS);
-        while let Some(result) = results.next().await {
-            if let Err(error) = result {
-                complain(&error);
-                code = ExitCode::FAILURE;
-            }
-        }
-        code
     }
 }
 
@@ -161,8 +183,9 @@ impl Target {
         self.place.state()
     }
 
-    pub async fn find(self) -> anyhow::Result<(Client, ShellId)> {
-        self.place.servers().await?.find(&self.id).await
+    pub async fn find(self, scope: Scope) -> anyhow::Result<(Client, ShellId)> {
+        let (client, item) = self.place.servers().await?.find(&self.id, scope).await?;
+        Ok((client, item.id))
     }
 }
 
@@ -177,23 +200,25 @@ fn ensure_same_version(RunRecord { url, pid, version, .. }: &RunRecord) -> anyho
     Ok(())
 }
 
-/// The server that has the work now, after `gone` went away or left it. One is started if none comes.
+/// The server that has the work now, after `gone` went away or left it.
 pub async fn rediscover(gone: &Client, id: &ShellId) -> anyhow::Result<Client> {
-    let Client::Socket { state, .. } = gone else { bail!("{gone} went away") };
-    let since = Instant::now();
-    loop {
-        tokio::time::sleep(REDISCOVERY_INTERVAL).await;
-        if !state.path().is_dir() {
-            bail!("the server went away, and its state directory was deleted");
-        }
-        if state.run().servers().is_empty() && since.elapsed() < SUCCESSOR_WAIT {
-            continue;
-        }
-        match Servers::of(state.clone()).await?.find(id).await {
-            Err(error) if is_disconnect(&error) && since.elapsed() < REDISCOVERY_TIMEOUT => {}
-            found => return found.map(|(client, _)| client),
+    Ok(Servers::after(gone).await?.find(id, Scope::All).await?.0)
+}
+
+/// Asks the server that has the work, and the next one to have it whenever `may_repeat` says so of the error.
+pub async fn ask_owner<T>(
+    owner: &mut Client,
+    id: &ShellId,
+    may_repeat: fn(&anyhow::Error) -> bool,
+    ask: impl AsyncFn(&Client) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
+    for _ in 0..MAX_RETRIES {
+        match ask(owner).await {
+            Err(error) if may_repeat(&error) => *owner = rediscover(owner, id).await?,
+            answer => return answer,
         }
     }
+    ask(owner).await
 }
 
 pub fn current_directory() -> anyhow::Result<String> {

@@ -15,7 +15,6 @@ use toml::Spanned;
 use super::agents::known_programs;
 use crate::board::Retention;
 use crate::session::AgentLimits;
-use crate::source::command::Keeping;
 use crate::store::StateDir;
 use crate::upstream::Address;
 
@@ -65,7 +64,7 @@ pub struct Settings {
     /// How long ended work is kept [default: 7]
     #[arg(long, value_name = "DAYS")]
     keep_days: Option<u32>,
-    /// Let every command outlive the server, as `run --keep` does
+    /// Let the commands of agents and clients outlive the server, as a person's `run` does
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     keep_work: Option<bool>,
     /// How long a command runs on after a crash, waiting for a new server [default: 60]
@@ -172,8 +171,8 @@ impl Settings {
         self.orphan_seconds.unwrap_or(60)
     }
 
-    pub fn keeping(&self) -> Keeping {
-        if self.keep_work == Some(true) { Keeping::ByDefault } else { Keeping::OnRequest }
+    pub fn keeps_work(&self) -> bool {
+        self.keep_work == Some(true)
     }
 
     /// The settings of a background server: no agent, and a port on loopback that no `serve` wants.

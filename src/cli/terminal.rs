@@ -10,10 +10,11 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::client::Client;
 use super::logs::{exit_code, follow};
-use super::run::{offer_input, stdin_chunks};
+use super::run::{offer_input, send_input, stdin_chunks};
 use super::servers::Target;
 use super::table::complain;
 use crate::http::backroom::terminal::Typed;
+use crate::http::backroom::work::Scope;
 use crate::opencode::ShellId;
 use crate::process::children::SHELL_VARIABLE;
 use crate::process::signal_number;
@@ -45,13 +46,13 @@ pub enum Verb {
 pub async fn perform(verb: Verb) -> anyhow::Result<ExitCode> {
     match verb {
         Verb::Send { target, text, keys, eof } => {
-            let (client, id) = target.find().await?;
+            let (mut client, id) = target.find(Scope::Project).await?;
             let mut line = text.clone().unwrap_or_default();
             if text.is_some() && keys.is_empty() {
                 line.push('\n');
             }
             let typed = Typed { text: Some(line), keys, close: eof };
-            client.post::<()>(&format!("/backroom/work/{id}/input"), &typed).await?;
+            send_input(&mut client, &id, &typed).await?;
             Ok(ExitCode::SUCCESS)
         }
         Verb::Attach(target) => attach(target).await,
@@ -60,7 +61,7 @@ pub async fn perform(verb: Verb) -> anyhow::Result<ExitCode> {
 
 async fn attach(target: Target) -> anyhow::Result<ExitCode> {
     let state = target.state_dir()?;
-    let (client, id) = target.find().await?;
+    let (client, id) = target.find(Scope::Project).await?;
     if std::env::var(SHELL_VARIABLE).is_ok_and(|own| own == *id) {
         bail!("cannot attach to {id} from inside it: it would show its own output for ever");
     }

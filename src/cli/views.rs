@@ -40,8 +40,7 @@ pub enum Verb {
 pub async fn perform(verb: Verb) -> anyhow::Result<()> {
     match verb {
         Verb::Open { print, place } => {
-            let newest = place.servers().await?.newest().clone();
-            let link = page_link(&newest).await?;
+            let (newest, link) = place.servers().await?.first_to_accept(page_link).await?;
             writeln!(io::stdout(), "{link}")?;
             if !print && let Err(error) = browse(&newest, &link).await {
                 complain(&error.context("open the link yourself"));

@@ -7,19 +7,22 @@ use std::time::Duration;
 use anyhow::anyhow;
 use clap::Subcommand;
 use clap::builder::NonEmptyStringValueParser;
+use futures_util::StreamExt;
 
-use super::client::Client;
+use super::client::{Client, is_disconnect, refusal_code, was_missed};
 use super::logs::parse_duration;
 use super::run::{self, millis};
-use super::servers::{Place, Servers, Target, own_session};
+use super::servers::{Place, Servers, Target, ask_owner, own_session};
 use super::{report, table};
 use crate::board::Item;
-use crate::http::backroom::work::{Found, Stop};
+use crate::http::backroom::work::{Scope, Started, Stop};
 use crate::json;
-use crate::opencode::{ShellId, ShellStatus};
+use crate::opencode::ShellStatus;
 
 /// How many endings `ps --all` shows.
 const LISTED_ENDINGS: u32 = 1000;
+/// Each request takes a descriptor, and its pings another.
+const MAX_CONCURRENT_REQUESTS: usize = 100;
 
 #[derive(Subcommand)]
 pub enum Verb {
@@ -77,12 +80,17 @@ pub async fn perform(verb: Verb) -> anyhow::Result<ExitCode> {
         Verb::Stop { ids, all, grace, place } => {
             let servers = place.servers().await?;
             let ids = if all { stoppable_ids(&servers).await? } else { ids };
-            Ok(servers.each(&ids, async |client, id| stop(&client, &id, grace).await).await)
+            let stop = async |name: &String| match stop(&servers, name, grace).await {
+                // It has ended and been discarded since it was listed.
+                Err(error) if all && refusal_code(&error) == Some("unknown-work") => Ok(()),
+                stopped => stopped,
+            };
+            Ok(each(&ids, stop).await)
         }
         Verb::Restart { target, grace } => restart(target, grace).await,
         Verb::Rm { ids, place } => {
-            let remove = async |client: Client, id| client.delete(&format!("/backroom/work/{id}")).await;
-            Ok(place.servers().await?.each(&ids, remove).await)
+            let servers = place.servers().await?;
+            Ok(each(&ids, async |name| remove(&servers, name).await).await)
         }
         Verb::Report(options) => report::report(options).await,
     }
@@ -103,7 +111,7 @@ async fn ps(servers: &Servers, all: bool, as_json: bool) -> anyhow::Result<ExitC
 
 /// The running work of all servers, and the newest `endings`.
 async fn list(servers: &Servers, endings: u32) -> anyhow::Result<Vec<Item>> {
-    servers.newest().get(&format!("/backroom/work?servers=all&ended={endings}")).await
+    Ok(servers.get(&format!("/backroom/work?servers=all&ended={endings}")).await?.1)
 }
 
 async fn stoppable_ids(servers: &Servers) -> anyhow::Result<Vec<String>> {
@@ -115,24 +123,62 @@ async fn stoppable_ids(servers: &Servers) -> anyhow::Result<Vec<String>> {
     Ok(stoppable.iter().map(|item| item.id.to_string()).collect())
 }
 
-async fn stop(client: &Client, id: &ShellId, grace: Option<Duration>) -> anyhow::Result<()> {
-    let stop = Stop { session: own_session(), grace_millis: grace.map(millis) };
-    mention_sigkill(&client.post(&format!("/backroom/work/{id}/stop"), &stop).await?);
+/// Acts on all the named work at once. One failure does not keep the others from being tried.
+async fn each(names: &[String], act: impl AsyncFn(&String) -> anyhow::Result<()>) -> ExitCode {
+    let mut code = ExitCode::SUCCESS;
+    let mut results =
+        futures_util::stream::iter(names).map(|name| act(name)).buffered(MAX_CONCURRENT_REQUESTS);
+    while let Some(result) = results.next().await {
+        if let Err(error) = result {
+            table::complain(&error);
+            code = ExitCode::FAILURE;
+        }
+    }
+    code
+}
+
+async fn stop(servers: &Servers, name: &str, grace: Option<Duration>) -> anyhow::Result<()> {
+    let (owner, item) = servers.find(name, Scope::Project).await?;
+    mention_sigkill(&run::stop(owner, &item.id, grace).await?);
     Ok(())
+}
+
+async fn remove(servers: &Servers, name: &str) -> anyhow::Result<()> {
+    let (mut owner, Item { id, .. }) = servers.find(name, Scope::Project).await?;
+    let remove = async |client: &Client| client.delete(&format!("/backroom/work/{id}")).await;
+    match ask_owner(&mut owner, &id, is_disconnect, remove).await {
+        // A server removed it, and went away before it could answer.
+        Err(error) if refusal_code(&error) == Some("unknown-work") => Ok(()),
+        removed => removed,
+    }
 }
 
 async fn restart(target: Target, grace: Option<Duration>) -> anyhow::Result<ExitCode> {
     let servers = target.place.servers().await?;
-    let (owner, id) = servers.find(&target.id).await?;
-    let path = format!("/backroom/work/{id}");
-    let was_running = owner.get::<Found>(&path).await?.item.ended_at.is_none();
+    let (mut owner, Item { id, ended_at, .. }) = servers.find(&target.id, Scope::Project).await?;
     let stop = Stop { session: own_session(), grace_millis: grace.map(millis) };
-    let restart = async |client: &Client| client.post::<Item>(&format!("{path}/restart"), &stop).await;
+    let path = format!("/backroom/work/{id}/restart");
+    let restart = async |client: &Client| client.post::<Started>(&path, &stop).await;
     // Ended work has no server, but its session may have one.
-    let item = if was_running { restart(&owner).await? } else { servers.first_to_accept(restart).await?.1 };
-    writeln!(io::stdout(), "{}", item.id)?;
-    if was_running && let Ok(stopped) = owner.get::<Found>(&path).await {
-        mention_sigkill(&stopped.item);
+    if ended_at.is_some() {
+        run::announce(&servers.first_to_accept(restart).await?.1)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let started = match ask_owner(&mut owner, &id, was_missed, &restart).await {
+        Err(error) if is_disconnect(&error) => {
+            // The server has crashed. If the work still runs, the server cannot have started it again.
+            let (mut owner, item) = Servers::after(&owner).await?.find(&id, Scope::All).await?;
+            if item.ended_at.is_some() {
+                return Err(error
+                    .context(format!("{id} has ended. See `backroom ps` for whether it was started again")));
+            }
+            ask_owner(&mut owner, &id, was_missed, &restart).await?
+        }
+        started => started?,
+    };
+    run::announce(&started)?;
+    if let Ok((_, stopped)) = servers.find(&id, Scope::All).await {
+        mention_sigkill(&stopped);
     }
     Ok(ExitCode::SUCCESS)
 }

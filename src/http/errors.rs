@@ -166,7 +166,7 @@ impl From<command::Error> for ApiError {
             Error::Filter(_) => "bad-pattern",
             Error::Name(_) => "bad-name",
             Error::NameTaken { .. } => "name-taken",
-            Error::Launch(_) => "launch-failed",
+            Error::Folder(_) | Error::Launch(_) => "launch-failed",
             Error::NoGrace(_) => "no-grace",
             Error::KeeperTooOld { .. } => "keeper-too-old",
             Error::NotRestartable(_) | Error::InvocationLost { .. } => "not-restartable",

@@ -2,6 +2,7 @@
 //!
 //! Every platform call of the program, and all `unsafe`, is in here.
 
+mod attributes;
 pub mod children;
 mod descriptors;
 mod family;
@@ -28,6 +29,7 @@ use rustix::process::WaitOptions;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
+pub use attributes::Attributes;
 pub use descriptors::{STDERR, STDIN, STDOUT, Stream, StreamKind};
 pub use family::{Ended, Evidence, Family, Keeper, Part, Survivors};
 #[cfg(test)]

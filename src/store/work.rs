@@ -73,10 +73,10 @@ impl WorkTable {
             .await
     }
 
-    /// The id and the real directory of all work with this name, newest first.
-    pub async fn named(&self, name: &str) -> Result<Vec<(ShellId, String)>, Error> {
+    /// The id, the real directory and the `cwd` of all work with this name, newest first.
+    pub async fn named(&self, name: &str) -> Result<Vec<(ShellId, [String; 2])>, Error> {
         // Looking for the text first spares parsing most bodies.
-        let sql = "SELECT json_array(id, body ->> 'realDirectory') FROM work
+        let sql = "SELECT json_array(id, json_array(body ->> 'realDirectory', body ->> 'cwd')) FROM work
                    WHERE instr(body, '\"name\":' || json_quote(?1)) AND body ->> '$.origin.options.name' = ?1
                    ORDER BY body ->> 'startedAt' DESC, id DESC";
         let name = name.to_owned();

@@ -7,13 +7,6 @@ use std::process::Stdio;
 
 use crate::support::*;
 
-/// The records of the servers in `run/`.
-fn run_records(home: &Home) -> Vec<Value> {
-    let files = fs::read_dir(home.state("run")).unwrap().map(|file| file.unwrap().path());
-    let records = files.filter(|path| path.extension().is_some_and(|extension| extension == "json"));
-    records.filter_map(|path| serde_json::from_slice(&fs::read(path).ok()?).ok()).collect()
-}
-
 #[test]
 fn a_name_means_the_newest_work_of_that_name_in_the_current_project_first() {
     let server = Home::new().serve();
@@ -193,13 +186,13 @@ fn with_no_server_one_starts_in_the_background_and_exits_when_it_is_idle() {
     let ids = std::thread::scope(|all| {
         naps.each_ref().map(|nap| all.spawn(|| home.run(&[&nap.to_string()]))).map(|run| run.join().unwrap())
     });
-    let records = run_records(&home);
+    let records = home.run_records();
     assert!(
         records.len() == 1 && records[0]["background"] == true && !text(&records[0]["url"]).ends_with(":1")
     );
     assert!(ids.iter().all(|id| home.item(id)["keep"] == true));
     assert_eq!(home.cli(&["stop", "--all"]).code, 0);
-    until_true("the server to exit", || run_records(&home).is_empty());
+    until_true("the server to exit", || home.run_records().is_empty());
 }
 
 #[test]
@@ -211,7 +204,7 @@ fn serve_takes_the_background_servers_work_and_a_follower_goes_on() {
     assert_eq!(lines.next().unwrap(), "one");
 
     let server = home.serve();
-    until_true("one server", || run_records(&home) == [server.run_record()]);
+    until_true("one server", || home.run_records() == [server.run_record()]);
     until_true("the work", || server.get("/api/shell")[0]["command"] == script);
     fs::write(home.path("project/go"), "").unwrap();
     assert_eq!(lines.collect::<Vec<_>>(), ["two"]);

@@ -138,7 +138,7 @@ fn a_server_whose_state_directory_is_deleted_ends_its_work_and_says_why() {
     let mut serve = home.command(&["serve", "--port", "0"]);
     let server = serve.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
     until_true("the server", || home.state(&format!("run/{}.json", server.id())).exists());
-    home.run(&[&plain.to_string()]);
+    home.run(&["--keep=false", &plain.to_string()]);
     home.run(&["--keep", &kept.to_string()]);
     plain.started();
     kept.started();

@@ -13,6 +13,7 @@ use crate::cli::client::{Client, is_disconnect};
 use crate::cli::servers::{Target, rediscover};
 use crate::cli::table;
 use crate::http::backroom::logs::until::{WaitResult, Waited};
+use crate::http::backroom::work::Scope;
 use crate::log::Pattern;
 use crate::opencode::{ShellId, ShellStatus};
 use crate::process::signal_number;
@@ -64,7 +65,7 @@ pub async fn wait(options: Options) -> anyhow::Result<ExitCode> {
     let condition = query.finish();
     let deadline = options.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
 
-    let (mut client, id) = options.target.find().await?;
+    let (mut client, id) = options.target.find(Scope::All).await?;
     let waited = loop {
         match ask(&client, &id, &condition, deadline).await {
             Err(error) if is_disconnect(&error) => tokio::select! {

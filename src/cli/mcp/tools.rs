@@ -1,7 +1,7 @@
 //! The three reading tools. pi's companion has them under the same names and arguments.
 
 use std::num::NonZeroU16;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use serde::Deserialize;
@@ -9,11 +9,11 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::board::Item;
-use crate::cli::client::Client;
-use crate::cli::servers::Servers;
+use crate::cli::client::{Client, is_disconnect};
+use crate::cli::servers::{Servers, ask_owner};
 use crate::cli::table;
 use crate::http::backroom::logs::until::{WaitResult, Waited};
-use crate::http::backroom::work::Found;
+use crate::http::backroom::work::{Found, Scope};
 use crate::json;
 use crate::log::{Excerpt, SearchPage};
 use crate::opencode::OutputPage;
@@ -137,7 +137,7 @@ impl Tools {
     }
 
     async fn list(&self, servers: &Servers) -> anyhow::Result<String> {
-        let items = self.items(servers.newest(), SEARCHED_ENDINGS).await?;
+        let items = self.items(servers, SEARCHED_ENDINGS).await?;
         let (running, ended): (Vec<_>, Vec<_>) = items.iter().partition(|item| item.ended_at.is_none());
         let mut lines: Vec<_> = running.into_iter().map(describe).collect();
         if lines.is_empty() {
@@ -160,7 +160,7 @@ impl Tools {
         let page: OutputPage = client.get(&format!("{path}?cursor={from}&limit={OUTPUT_BYTES}")).await?;
         let dropped = if page.truncated { ", of which some were dropped" } else { "" };
         // Only a list has the ports.
-        let listed = self.items(&client, 0).await?.into_iter().find(|listed| listed.id == item.id);
+        let listed = self.items(servers, 0).await?.into_iter().find(|listed| listed.id == item.id);
         let heading = describe(&listed.unwrap_or(item));
         Ok(format!("{heading}\nBytes {from} to {} of {}{dropped}:\n{}", page.cursor, page.size, page.output))
     }
@@ -181,11 +181,16 @@ impl Tools {
         let WaitArguments { id, pattern, port, timeout } = arguments;
         let seconds = timeout.unwrap_or(DEFAULT_WAIT_SECONDS);
         let timeout = Duration::try_from_secs_f64(seconds).context("timeout")?;
-        let (client, item) = self.find(servers, &id).await?;
-        let mut path = format!("/backroom/work/{}/until?timeoutMillis={}", item.id, timeout.as_millis());
-        path.extend(pattern.as_ref().map(|pattern| format!("&match={}", encode(pattern))));
-        path.extend(port.map(|port| format!("&port={port}")));
-        let waited: Waited = client.get(&path).await?;
+        let (mut owner, item) = self.find(servers, &id).await?;
+        let mut path = format!("/backroom/work/{}/until?", item.id);
+        path.extend(pattern.as_ref().map(|pattern| format!("match={}&", encode(pattern))));
+        path.extend(port.map(|port| format!("port={port}&")));
+        let since = Instant::now();
+        let wait = async |client: &Client| {
+            let left = timeout.saturating_sub(since.elapsed());
+            client.get(&format!("{path}timeoutMillis={}", left.as_millis())).await
+        };
+        let waited: Waited = ask_owner(&mut owner, &item.id, is_disconnect, wait).await?;
         let headline = match waited.result {
             WaitResult::Matched => {
                 format!("It printed: {}", waited.line.map(|line| line.text).unwrap_or_default())
@@ -198,16 +203,15 @@ impl Tools {
         Ok(format!("{headline}\n{}", describe(&waited.item)))
     }
 
-    async fn items(&self, client: &Client, endings: usize) -> anyhow::Result<Vec<Item>> {
+    async fn items(&self, servers: &Servers, endings: usize) -> anyhow::Result<Vec<Item>> {
         let directory = encode(&self.directory);
-        client.get(&format!("/backroom/work?servers=all&ended={endings}&directory={directory}")).await
+        Ok(servers.get(&format!("/backroom/work?servers=all&ended={endings}&directory={directory}")).await?.1)
     }
 
     /// The work, if it is this project's, and the server to ask about it.
     async fn find(&self, servers: &Servers, given: &str) -> anyhow::Result<(Client, Item)> {
-        let (client, id) = servers.find(given).await?;
-        let path = format!("/backroom/work/{id}?directory={}", encode(&self.directory));
-        let Found { item, in_project, .. } = client.get(&path).await?;
+        let (client, Found { item, in_project, .. }) =
+            servers.look_up(given, &self.directory, Scope::All).await?;
         ensure!(in_project, "{given} is not in this project");
         Ok((client, item))
     }

@@ -212,7 +212,7 @@ async fn user_command(
     work.session = Some(id);
     mark_user_command(&mut work, body.id.unwrap_or_else(MessageId::mint));
     app.sessions.branches.commit_revert(&session).await?;
-    let work = shells::start(app.clone(), work, invocation).await?;
+    let work = shells::start(app.clone(), work, invocation).await?.work;
     app.board.ended(&work.id).await?;
     // Its result is in history when this returns.
     session.query(|_| ()).await?;

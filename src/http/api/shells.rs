@@ -16,7 +16,7 @@ use crate::http::services::{App, Services};
 use crate::json;
 use crate::json::RawObject;
 use crate::opencode::{ApiError, Located, OutputPage, ShellId, ShellInfo};
-use crate::source::command::{Invocation, new_command};
+use crate::source::command::{Invocation, Launched, new_command};
 use crate::work::{Kind, Stopper, Work};
 
 const DEFAULT_PAGE_BYTES: u64 = 64 << 10;
@@ -56,12 +56,12 @@ pub async fn create(
         return Err(ApiError::refused(format!("metadata: it may have {MAX_METADATA_BYTES} bytes")));
     }
     work.session = work.metadata.get("sessionID");
-    let work = start(app.clone(), work, invocation).await?;
+    let work = start(app.clone(), work, invocation).await?.work;
     Ok(Json(Located { location, data: app.board.info(&work) }))
 }
 
 /// Starts a command. Work that has a session is listed under that session's directory.
-pub async fn start(app: Arc<Services>, mut work: Work, invocation: Invocation) -> Answer<Work> {
+pub async fn start(app: Arc<Services>, mut work: Work, invocation: Invocation) -> Answer<Launched> {
     run_to_completion(async move {
         let owner = match &work.session {
             Some(id) => owners::find(&app, id).await?,

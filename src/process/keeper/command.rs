@@ -31,7 +31,10 @@ const MAX_GRACE: Duration = Duration::from_secs(365 * 24 * 3600);
 pub fn keep(signals: Signals) -> io::Result<ExitCode> {
     let mut server = Connection::new(UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?))?;
     release_streams()?;
-    let launch: Launch = server.receive()?;
+    let mut launch: Launch = server.receive()?;
+    for warning in launch.attributes.make_attainable() {
+        server.send(&Report::Warning(warning))?;
+    }
     let home = &launch.spec.home;
     let files = match KeeperFiles::prepare(home) {
         Ok(files) => files,
@@ -63,9 +66,10 @@ struct Spawned {
     terminal: Option<Host>,
 }
 
-fn spawn(Launch { spec, options }: &Launch) -> io::Result<Spawned> {
+fn spawn(Launch { spec, options, attributes }: &Launch) -> io::Result<Spawned> {
     let mut command = Command::new(&spec.program);
     command.args(&spec.arguments).current_dir(&spec.cwd).env_clear().envs(spec.environment.iter().cloned());
+    attributes.give_to(&mut command);
     let (input, output, terminal) = match options.tty {
         Some(size) => {
             let terminal = Host::open(size, &spec.home.terminal_socket(), &mut command)
@@ -101,7 +105,7 @@ struct Keeper {
 }
 
 impl Keeper {
-    fn new(Launch { spec, options }: Launch, link: Link, spawned: Spawned) -> Self {
+    fn new(Launch { spec, options, .. }: Launch, link: Link, spawned: Spawned) -> Self {
         let Spawned { keeper, root, input, output, stream, terminal } = spawned;
         let timeout = spec.timeout_millis.map(Duration::from_millis);
         let mut this = Self {
@@ -175,10 +179,11 @@ impl Keeper {
         [log, terminal, self.timeout_at, self.orphaned_at(), self.tree.scan_at()].into_iter().flatten().min()
     }
 
-    /// When to give up waiting for a server.
+    /// When to give up waiting for a server. Kept work gives up only if no server could find it again.
     fn orphaned_at(&self) -> Option<Instant> {
-        if self.status.options.keep || self.tree.rows_not_stopping().next().is_none() {
-            return None;
+        self.tree.rows_not_stopping().next()?;
+        if self.status.options.keep {
+            return self.link.file_check_at();
         }
         self.link.server_gone_since()?.checked_add(Duration::from_secs(self.spec.orphan_seconds))
     }
@@ -194,7 +199,9 @@ impl Keeper {
                 self.stop_unless_stopping(COMMAND_ROW, Outcome::Timeout);
             }
         }
-        if self.orphaned_at().is_some_and(|at| at <= now) {
+        if self.orphaned_at().is_some_and(|at| at <= now)
+            && (!self.status.options.keep || self.link.files_are_deleted(now))
+        {
             self.stop_all(&Outcome::Shutdown);
         }
         if self.tree.scan_at().is_some_and(|at| at <= now) {

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::{Duration, Instant};
 
@@ -18,6 +18,8 @@ use crate::util::{create_private_dir, private_file};
 /// The status file is written at this size in advance, so that overwriting it needs no free space.
 const STATUS_BYTES: usize = 4096;
 const WRITE_TIMEOUT: Duration = Duration::from_secs(1);
+/// How often a keeper with no server checks that its files are there.
+const FILE_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
 /// The connection to one server.
 pub struct Connection {
@@ -94,6 +96,7 @@ impl KeeperFiles {
 
 pub struct Link {
     files: KeeperFiles,
+    files_checked_at: Instant,
     server: Server,
 }
 
@@ -104,7 +107,7 @@ enum Server {
 
 impl Link {
     pub fn new(files: KeeperFiles, server: Connection) -> Self {
-        Self { files, server: Server::Connected(server) }
+        Self { files, files_checked_at: Instant::now(), server: Server::Connected(server) }
     }
 
     pub fn listener(&self) -> BorrowedFd<'_> {
@@ -123,6 +126,16 @@ impl Link {
             Server::Connected(_) => None,
             Server::GoneSince(since) => Some(since),
         }
+    }
+
+    pub fn file_check_at(&self) -> Option<Instant> {
+        Some(self.server_gone_since()?.max(self.files_checked_at) + FILE_CHECK_INTERVAL)
+    }
+
+    /// Files that were only moved or unmounted may come back, so they do not count as deleted.
+    pub fn files_are_deleted(&mut self, now: Instant) -> bool {
+        self.files_checked_at = now;
+        self.files.status_file.metadata().is_ok_and(|file| file.nlink() == 0)
     }
 
     /// Accepts a server that adopts this keeper, in place of any earlier one.

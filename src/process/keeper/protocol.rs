@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::json;
 use crate::opencode::ShellId;
 pub use crate::process::streams::MAX_UNREAD_INPUT;
-use crate::process::{Evidence, Family, Part, Process, Signal, WindowSize, boot_id};
+use crate::process::{Attributes, Evidence, Family, Part, Process, Signal, WindowSize, boot_id};
 use crate::util::Millis;
 use crate::work::{Ending, Outcome};
 
@@ -26,6 +26,8 @@ pub struct Launch {
     pub spec: Spec,
     #[serde(default)]
     pub options: Options,
+    #[serde(default)]
+    pub attributes: Attributes,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -82,6 +84,8 @@ pub enum Request {
 pub enum Report {
     /// Sent when a server attaches, and at each change.
     Status(Status),
+    /// Names an attribute that the command cannot be given. It comes before the first status.
+    Warning(String),
     /// The command could not be started.
     Failed(String),
     /// Answers `Request::Input`.

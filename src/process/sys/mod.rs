@@ -55,6 +55,26 @@ pub fn in_new_session(command: &mut Command, descriptors: Option<Rlimit>) {
     unsafe { command.pre_exec(prepare) };
 }
 
+/// Has the command start with this umask, this niceness and these limits.
+pub fn with_attributes(
+    command: &mut Command,
+    umask: Option<rustix::fs::Mode>,
+    niceness: Option<i32>,
+    limits: Vec<(Resource, Rlimit)>,
+) {
+    let prepare = move || {
+        if let Some(umask) = umask {
+            rustix::process::umask(umask);
+        }
+        if let Some(niceness) = niceness {
+            rustix::process::setpriority_process(None, niceness)?;
+        }
+        Ok(limits.iter().try_for_each(|&(resource, limit)| rustix::process::setrlimit(resource, limit))?)
+    };
+    // SAFETY: between fork and exec the closure makes only system calls, and neither allocates nor locks.
+    unsafe { command.pre_exec(prepare) };
+}
+
 /// Has the command lead a new session, whose controlling terminal is its standard input.
 pub fn in_terminal_session(command: &mut Command) {
     let prepare = || {

@@ -5,6 +5,7 @@ use std::io;
 use super::MAX_GRACE_MILLIS;
 use crate::opencode::ShellId;
 use crate::process::keeper::protocol::KeeperTooOld;
+use crate::util::folder::Unresponsive;
 use crate::work::InvalidName;
 use crate::{board, store};
 
@@ -16,6 +17,8 @@ pub enum Error {
     Nul,
     #[error("cwd: {0} is not a directory")]
     NoDirectory(String),
+    #[error("cwd: {0}")]
+    Folder(#[from] Unresponsive),
     #[error("filter: {0}")]
     Filter(#[from] regex::Error),
     #[error("name: {0}")]

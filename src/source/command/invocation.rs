@@ -7,7 +7,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::json;
-use crate::process::WindowSize;
+use crate::process::{Attributes, WindowSize};
 use crate::util::{create_private_dir, private_file};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -16,6 +16,7 @@ pub struct Invocation {
     /// The program and its arguments.
     pub argv: Vec<String>,
     pub environment: BTreeMap<String, String>,
+    pub attributes: Attributes,
     pub timeout_millis: Option<u64>,
     /// The time between SIGTERM and SIGKILL.
     pub grace_millis: Option<u64>,
@@ -53,4 +54,11 @@ pub fn own_environment() -> BTreeMap<String, String> {
     std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
         .collect()
+}
+
+/// A sentence for each variable that `own_environment` leaves out.
+pub fn environment_warnings() -> impl Iterator<Item = String> {
+    std::env::vars_os()
+        .filter(|(name, value)| name.to_str().is_none() || value.to_str().is_none())
+        .map(|(name, _)| format!("the variable {} is not UTF-8, so commands do not get it", name.display()))
 }

@@ -159,6 +159,7 @@ impl KeeperClient {
                                 let _ = reply.send(answer.map_err(input_error));
                             }
                         }
+                        Some(Report::Warning(_)) => {}
                         Some(Report::Failed(_)) | None => break,
                     }
                 }

@@ -9,7 +9,6 @@ mod monitor;
 use std::collections::HashSet;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::path::Path;
 use std::process::Stdio;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -17,7 +16,7 @@ use std::time::Duration;
 use connection::Connection;
 pub use error::Error;
 use futures_util::future::join_all;
-pub use invocation::{Invocation, own_environment};
+pub use invocation::{Invocation, environment_warnings, own_environment};
 use keeper_client::{Context, KeeperClient, end_remains};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -30,7 +29,7 @@ use crate::process::children::{self, PASSWORD_VARIABLES, SHELL_VARIABLE};
 use crate::process::keeper::protocol::{Launch, Options, Report, Request, Spec, Status};
 use crate::process::{Signal, boot_id, keeper};
 use crate::store::{self, Store};
-use crate::util::{Millis, lock, now_millis, spawn};
+use crate::util::{Millis, folder, lock, now_millis, spawn};
 use crate::work::{Change, CommandOptions, Details, Kind, Origin, Outcome, Role, Stopper, Work, check_name};
 
 /// How long a new keeper has to start its command.
@@ -39,23 +38,31 @@ const LAUNCH_TIMEOUT: Duration = Duration::from_secs(15);
 const KEEPER_EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_GRACE_MILLIS: u64 = 3600 * 1000;
 
-/// Which commands outlive the server.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Keeping {
-    OnRequest,
-    ByDefault,
-    Always,
-}
-
 #[derive(Clone)]
 pub struct Commands {
     context: Context,
     /// How long a keeper waits for a server.
     orphan_seconds: u64,
-    keeping: Keeping,
+    /// Whether a command outlives the server, unless its invocation says.
+    keeps_by_default: bool,
     /// A permit is held for each command that is being launched, since the board does not count it yet.
     launches: Arc<Semaphore>,
     restarting: Arc<Mutex<HashSet<ShellId>>>,
+}
+
+pub struct Launched {
+    pub work: Work,
+    /// The attributes that it could not be given.
+    pub warnings: Vec<String>,
+}
+
+/// Marks a command as being restarted, until it is dropped.
+struct Restart<'a>(&'a Mutex<HashSet<ShellId>>, &'a ShellId);
+
+impl Drop for Restart<'_> {
+    fn drop(&mut self) {
+        lock(self.0).remove(self.1);
+    }
 }
 
 /// Describes a command that backroom is about to start, under a new id.
@@ -68,11 +75,11 @@ pub fn new_command(kind: Kind, command: String, location: Location, name: Option
 }
 
 impl Commands {
-    pub fn new(board: Board, store: Store, orphan_seconds: u64, keeping: Keeping) -> Self {
+    pub fn new(board: Board, store: Store, orphan_seconds: u64, keeps_by_default: bool) -> Self {
         Self {
             context: Context { board, store, handing_over: CancellationToken::new() },
             orphan_seconds,
-            keeping,
+            keeps_by_default,
             launches: Arc::new(Semaphore::new(MAX_RUNNING)),
             restarting: Arc::default(),
         }
@@ -85,22 +92,18 @@ impl Commands {
         mut work: Work,
         mut invocation: Invocation,
         observer: Option<Arc<dyn WorkObserver>>,
-    ) -> Result<Work, Error> {
+    ) -> Result<Launched, Error> {
         let Context { board, store, .. } = &self.context;
-        validate(&work, &invocation)?;
+        validate(&work, &invocation).await?;
         let launching = self.launches.try_acquire().map_err(|_| board::Error::Full)?;
         if MAX_RUNNING - self.launches.available_permits() > board.room() {
             return Err(board::Error::Full.into());
         }
         invocation.environment.retain(|name, _| !PASSWORD_VARIABLES.contains(&&**name));
-        invocation.keep = Some(match self.keeping {
-            Keeping::OnRequest => invocation.keep.unwrap_or(false),
-            Keeping::ByDefault => invocation.keep.unwrap_or(true),
-            Keeping::Always => true,
-        });
+        invocation.keep.get_or_insert(self.keeps_by_default);
         describe(&mut work, &invocation);
         self.record(&work).await?;
-        let (connection, status) = match self.launch(&work, invocation).await {
+        let (connection, status, warnings) = match self.launch(&work, invocation).await {
             Ok(launched) => launched,
             Err(error) => {
                 let _ = std::fs::remove_dir_all(store.state.keeper(&work.id).0);
@@ -117,7 +120,7 @@ impl Commands {
             KeeperClient::new(self.context.clone(), work.id.clone(), work.clone(), observer, vec![handle]);
         client.mirror(status).await;
         spawn(client.run(Some(connection)).instrument(span));
-        Ok(work)
+        Ok(Launched { work, warnings })
     }
 
     /// Stops a command with all that it left behind, and starts it again as it was started. The future must be run
@@ -127,16 +130,16 @@ impl Commands {
         command: &Work,
         by: Stopper,
         observer: Option<Arc<dyn WorkObserver>>,
-    ) -> Result<Work, Error> {
+    ) -> Result<Launched, Error> {
         if !lock(&self.restarting).insert(command.id.clone()) {
             return Err(Error::Restarting(command.id.clone()));
         }
-        let restarted = self.stop_and_start(command, by, observer.clone()).await;
-        lock(&self.restarting).remove(&command.id);
-        if let (Ok(work), Some(observer), Stopper::User) = (&restarted, observer, by) {
-            observer.notify(work, WorkEvent::Restarted(command.id.clone()));
+        let _restart = Restart(&self.restarting, &command.id);
+        let launched = self.stop_and_start(command, by, observer.clone()).await?;
+        if let (Some(observer), Stopper::User) = (observer, by) {
+            observer.notify(&launched.work, WorkEvent::Restarted(command.id.clone()));
         }
-        restarted
+        Ok(launched)
     }
 
     /// Sets the time between SIGTERM and SIGKILL for the stops of a running command.
@@ -217,12 +220,17 @@ impl Commands {
         }
     }
 
-    async fn launch(&self, work: &Work, invocation: Invocation) -> io::Result<(Connection, Status)> {
+    async fn launch(
+        &self,
+        work: &Work,
+        invocation: Invocation,
+    ) -> io::Result<(Connection, Status, Vec<String>)> {
         let Context { board, store, .. } = &self.context;
         if work.options().restartable {
             invocation.save(&store.state.invocation(&work.id))?;
         }
-        let Invocation { argv, mut environment, timeout_millis, grace_millis, tty, keep } = invocation;
+        let Invocation { argv, mut environment, attributes, timeout_millis, grace_millis, tty, keep } =
+            invocation;
         environment.insert("PWD".into(), work.cwd.clone());
         environment.insert(SHELL_VARIABLE.into(), work.id.to_string());
         let spec = Spec {
@@ -238,7 +246,8 @@ impl Commands {
             log_bytes: board.log_bytes(),
             orphan_seconds: self.orphan_seconds,
         };
-        start_keeper(&Launch { spec, options: Options { keep: keep == Some(true), grace_millis, tty } }).await
+        let options = Options { keep: keep == Some(true), grace_millis, tty };
+        start_keeper(&Launch { spec, options, attributes }).await
     }
 
     async fn stop_and_start(
@@ -246,7 +255,7 @@ impl Commands {
         command: &Work,
         by: Stopper,
         observer: Option<Arc<dyn WorkObserver>>,
-    ) -> Result<Work, Error> {
+    ) -> Result<Launched, Error> {
         let Context { board, store, .. } = &self.context;
         let id = &command.id;
         if !command.options().restartable {
@@ -269,7 +278,7 @@ impl Commands {
             ..new_command(command.kind(), command.command.clone(), command.location.clone(), name)
         };
         // Nothing is stopped if it plainly could not be started again.
-        validate(&work, &invocation)?;
+        validate(&work, &invocation).await?;
         let running = store.work.running_of_keeper(id).await?;
         for stopped in join_all(running.iter().map(|id| board.stop(id, by))).await {
             stopped?;
@@ -278,14 +287,14 @@ impl Commands {
     }
 }
 
-fn validate(work: &Work, invocation: &Invocation) -> Result<(), Error> {
+async fn validate(work: &Work, invocation: &Invocation) -> Result<(), Error> {
     if invocation.argv.is_empty() {
         return Err(Error::Empty);
     }
     if invocation.argv.iter().any(|word| word.contains('\0')) {
         return Err(Error::Nul);
     }
-    if !Path::new(&work.cwd).is_dir() {
+    if !folder::is_dir(&work.cwd).await? {
         return Err(Error::NoDirectory(work.cwd.clone()));
     }
     if invocation.grace_millis.is_some_and(|millis| millis > MAX_GRACE_MILLIS) {
@@ -318,7 +327,7 @@ fn describe(work: &mut Work, invocation: &Invocation) {
     work.origin = Origin::Command { keeper: work.id.clone(), options };
 }
 
-async fn start_keeper(launch: &Launch) -> io::Result<(Connection, Status)> {
+async fn start_keeper(launch: &Launch) -> io::Result<(Connection, Status, Vec<String>)> {
     let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
     let mut connection = Connection::new(ours)?;
     let keeper = children::spawn(
@@ -329,8 +338,17 @@ async fn start_keeper(launch: &Launch) -> io::Result<(Connection, Status)> {
             .stderr(Stdio::null()),
     )?;
     connection.send(launch);
-    let reason = match timeout(LAUNCH_TIMEOUT, connection.receive()).await {
-        Ok(Some(Report::Status(status))) => return Ok((connection, status)),
+    let mut warnings = Vec::new();
+    let outcome = async {
+        loop {
+            match connection.receive().await {
+                Some(Report::Warning(warning)) => warnings.push(warning),
+                report => return report,
+            }
+        }
+    };
+    let reason = match timeout(LAUNCH_TIMEOUT, outcome).await {
+        Ok(Some(Report::Status(status))) => return Ok((connection, status, warnings)),
         Ok(Some(Report::Failed(reason))) => return Err(io::Error::other(reason)),
         Ok(_) => "its keeper died".to_owned(),
         Err(_) => format!("its keeper did not answer within {} s", LAUNCH_TIMEOUT.as_secs()),

@@ -163,6 +163,13 @@ impl Home {
         ran.stdout.trim().to_owned()
     }
 
+    /// The records of the servers in `run/`.
+    pub fn run_records(&self) -> Vec<Value> {
+        let files = fs::read_dir(self.state("run")).unwrap().map(|file| file.unwrap().path());
+        let records = files.filter(|path| path.extension().is_some_and(|extension| extension == "json"));
+        records.filter_map(|path| serde_json::from_slice(&fs::read(path).ok()?).ok()).collect()
+    }
+
     /// The work as `ps` lists it.
     #[track_caller]
     pub fn item(&self, id: &str) -> Value {

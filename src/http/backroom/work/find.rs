@@ -1,5 +1,6 @@
 //! Finds the work that a person means by a name, an id or a part of an id.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use axum::extract::State;
@@ -12,10 +13,20 @@ use crate::http::reply::{Answer, Json};
 use crate::http::services::{App, Services};
 use crate::opencode::{ApiError, Location, ShellId};
 use crate::store::ServerName;
+use crate::util::folder;
 use crate::work::check_name;
 
-/// How many candidates the refusal of an ambiguous id names.
+/// How many candidates a refusal names.
 const MAX_CANDIDATES: u32 = 5;
+
+/// How far a name is looked for. An id means the same everywhere.
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Scope {
+    /// The directory, and then its repository or worktree. Whatever changes work looks no further.
+    Project,
+    All,
+}
 
 /// An item, and the server that holds it while it runs.
 #[derive(Serialize, Deserialize)]
@@ -25,6 +36,8 @@ pub struct Found {
     pub server: Option<ServerName>,
     /// Whether the work is in the project of the request's `directory`.
     pub in_project: bool,
+    /// It was found by a name that nothing in that project has.
+    pub named_elsewhere: bool,
 }
 
 /// The git repository that a directory is in, or else the directory itself.
@@ -39,30 +52,56 @@ pub struct Project {
 }
 
 impl Project {
-    pub fn of(app: &Services, directory: &str) -> Self {
-        let directory = PathBuf::from(Location { directory: resolve(&app.directory, directory) }.real());
-        Self { root: project_root(&directory).to_owned(), directory }
+    /// A directory that does not answer is a project of its own, so that its work can still be stopped.
+    pub async fn of(app: &Services, directory: &str) -> Self {
+        let directory = resolve(&app.directory, directory);
+        let location = Location { directory: directory.clone() };
+        let found = folder::look(&directory, move || {
+            let directory = PathBuf::from(location.real());
+            Self { root: project_root(&directory).to_owned(), directory }
+        });
+        found.await.unwrap_or_else(|_| Self { root: directory.clone().into(), directory: directory.into() })
     }
 
-    pub fn has_directory(&self, directory: &str) -> bool {
-        self.has_real_directory(&Location { directory: directory.to_owned() }.real())
-    }
-
-    fn has_real_directory(&self, real_directory: &str) -> bool {
+    pub fn is_above(&self, real_directory: &str) -> bool {
         Path::new(real_directory).starts_with(&self.root)
+    }
+
+    /// The first work in the very directory, or else in the project. A project beneath this one is another.
+    async fn nearest<'a>(&self, named: &'a [Named]) -> Option<&'a Named> {
+        let first_in = |is_wanted: &dyn Fn(&String) -> bool| {
+            named.iter().find(|(_, directories)| directories.iter().any(is_wanted))
+        };
+        if let Some(here) = first_in(&|directory| Path::new(directory) == self.directory) {
+            return Some(here);
+        }
+        let directories = named.iter().flat_map(|(_, directories)| directories);
+        let mut inside: HashSet<_> =
+            directories.filter(|directory| self.is_above(directory)).cloned().collect();
+        let root = self.root.clone();
+        let without_other_projects = move || {
+            inside.retain(|directory| project_root(Path::new(directory)) == root);
+            inside
+        };
+        let inside = folder::look(&self.root, without_other_projects).await.ok()?;
+        named.iter().find(|(_, directories)| directories.iter().any(|directory| inside.contains(directory)))
     }
 }
 
+/// Work with the directory that it is listed under, and the one that it runs in. They differ only in a session.
+type Named = (ShellId, [String; 2]);
+
 pub async fn find(State(app): App, Ids(text): Ids<String>, query: Query) -> Answer<Json<Found>> {
-    let project = Project::of(&app, query.text("directory").unwrap_or_default());
-    let id = match newest_named(&app, &text, &project).await? {
-        Some(id) => id,
-        None => complete_id(&app, &text).await?,
+    let project = Project::of(&app, query.text("directory").unwrap_or_default()).await;
+    let scope = query.choice("scope")?.unwrap_or(Scope::All);
+    let (id, named_elsewhere) = match newest_named(&app, &text, &project, scope).await? {
+        Some((id, found_in)) => (id, found_in == Scope::All),
+        None => (complete_id(&app, &text).await?, false),
     };
     let work = app.board.get(&id).await?;
     let server = app.store.work.get(&id).await?.and_then(|(_, server)| server);
-    let in_project = project.has_real_directory(&work.real_directory);
-    Ok(Json(Found { item: app.board.item(&work), server, in_project }))
+    let in_project = project.is_above(&work.real_directory);
+    Ok(Json(Found { item: app.board.item(&work), server, in_project, named_elsewhere }))
 }
 
 /// For the routes that change work: they take a name or a whole id, and never a part of one.
@@ -71,22 +110,45 @@ pub async fn id_or_name(app: &Services, text: &str, query: &Query) -> Answer<She
         Ok(id) => return Ok(id),
         Err(malformed) => malformed,
     };
-    let project = Project::of(app, query.text("directory").unwrap_or_default());
-    newest_named(app, text, &project).await?.ok_or_else(|| {
+    let project = Project::of(app, query.text("directory").unwrap_or_default()).await;
+    newest_named(app, text, &project, Scope::Project).await?.map(|(id, _)| id).ok_or_else(|| {
         ApiError::refused(format!("No work is named {text}, and it is no id: {malformed}"))
             .with_code("no-match")
     })
 }
 
-/// The newest work of that name: in the very directory, or else in its project, or else anywhere.
-async fn newest_named(app: &Services, name: &str, project: &Project) -> Answer<Option<ShellId>> {
+/// The newest work of that name, and how far away it was found. A name that exists only beyond `scope` is refused.
+async fn newest_named(
+    app: &Services,
+    name: &str,
+    project: &Project,
+    scope: Scope,
+) -> Answer<Option<(ShellId, Scope)>> {
     if check_name(name).is_err() {
         return Ok(None);
     }
     let named = app.store.work.named(name).await?;
-    let here = named.iter().find(|(_, directory)| Path::new(directory) == project.directory);
-    let nearby = || named.iter().find(|(_, directory)| project.has_real_directory(directory));
-    Ok(here.or_else(nearby).or(named.first()).map(|(id, _)| id.clone()))
+    let Some(newest) = named.first() else { return Ok(None) };
+    if let Some((id, _)) = project.nearest(&named).await {
+        return Ok(Some((id.clone(), Scope::Project)));
+    }
+    if scope == Scope::Project {
+        return Err(in_other_projects(name, project, &named));
+    }
+    let (id, _) = named.iter().find(|(_, [listed, _])| project.is_above(listed)).unwrap_or(newest);
+    Ok(Some((id.clone(), Scope::All)))
+}
+
+fn in_other_projects(name: &str, project: &Project, named: &[Named]) -> ApiError {
+    let mut seen = HashSet::new();
+    let newest_of_each = named.iter().filter(|(_, [listed, _])| seen.insert(listed));
+    let places =
+        newest_of_each.take(MAX_CANDIDATES as usize).map(|(id, [listed, _])| format!("{id} in {listed}"));
+    let (root, places) = (project.root.display(), Vec::from_iter(places).join(", "));
+    ApiError::refused(format!(
+        "No work is named {name} in {root}. For that of another project, give its id: {places}"
+    ))
+    .with_code("other-project")
 }
 
 /// The one id that starts or ends with `part`.

@@ -19,8 +19,8 @@ use crate::http::query::Query;
 use crate::http::reply::{Answer, Json};
 use crate::http::services::{App, Services};
 use crate::json;
-use crate::opencode::{SessionId, ShellId};
-use crate::util::Millis;
+use crate::opencode::{Location, SessionId, ShellId};
+use crate::util::{Millis, folder};
 
 const MAX_LISTED_ENDINGS: u64 = 10_000;
 /// How long another server has to list its work. After that, the database's records stand in.
@@ -70,12 +70,26 @@ pub async fn list(State(app): App, query: Query) -> Answer<Json<Vec<Item>>> {
     elsewhere.retain(|item| !listed.contains(&item.id) && (session.is_none() || item.session == session));
     let mut items = elsewhere;
     items.extend(own);
+    if limit == 0 {
+        items.retain(|item| item.ended_at.is_none());
+    }
     if let Some(directory) = query.text("directory") {
-        let project = Project::of(&app, directory);
-        items.retain(|item| project.has_directory(&item.directory));
+        keep_those_in(&Project::of(&app, directory).await, &mut items).await;
     }
     name_subagents(&app, &mut items).await?;
     Ok(Json(items))
+}
+
+async fn keep_those_in(project: &Project, items: &mut Vec<Item>) {
+    let if_inside = async |directory: String| {
+        let location = Location { directory: directory.clone() };
+        let real = folder::look(&directory, move || location.real()).await;
+        project.is_above(real.as_ref().unwrap_or(&directory)).then_some(directory)
+    };
+    let directories: HashSet<_> = items.iter().map(|item| item.directory.clone()).collect();
+    let inside: HashSet<_> =
+        join_all(directories.into_iter().map(if_inside)).await.into_iter().flatten().collect();
+    items.retain(|item| inside.contains(&item.directory));
 }
 
 async fn name_subagents(app: &Services, items: &mut [Item]) -> Answer<()> {

@@ -11,7 +11,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::{get, post};
 use find::id_or_name;
-pub use find::{Found, project_root};
+pub use find::{Found, Scope, project_root};
 pub use list::{list, running_elsewhere};
 use serde::{Deserialize, Serialize};
 
@@ -23,8 +23,8 @@ use crate::http::query::Query;
 use crate::http::reply::{Answer, Json, run_to_completion};
 use crate::http::services::{App, Services};
 use crate::opencode::{Location, SessionId};
-use crate::process::WindowSize;
-use crate::source::command::{Invocation, new_command};
+use crate::process::{Attributes, WindowSize};
+use crate::source::command::{Invocation, Launched, new_command};
 use crate::work::{Details, Kind, Role, Stopper, Work};
 
 pub fn routes() -> Router<Arc<Services>> {
@@ -43,6 +43,7 @@ pub struct Run {
     pub command: Option<String>,
     pub cwd: String,
     pub environment: BTreeMap<String, String>,
+    pub attributes: Attributes,
     #[serde(rename = "sessionID")]
     pub session: Option<SessionId>,
     pub timeout_millis: Option<u64>,
@@ -62,6 +63,22 @@ pub struct MonitorOptions {
     description: Option<String>,
 }
 
+/// The answer to a start or a restart.
+#[derive(Serialize, Deserialize)]
+pub struct Started {
+    #[serde(flatten)]
+    pub item: Item,
+    /// The attributes that the command could not be given.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+}
+
+impl Started {
+    fn of(app: &Services, Launched { work, warnings }: Launched) -> Json<Self> {
+        Json(Self { item: app.board.item(&work), warnings })
+    }
+}
+
 /// The body of a stop or a restart.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -79,7 +96,7 @@ impl Stop {
     }
 }
 
-pub async fn run(State(app): App, Json(run): Json<Run>) -> Answer<Json<Item>> {
+pub async fn run(State(app): App, Json(run): Json<Run>) -> Answer<Json<Started>> {
     let command = run.command.unwrap_or_else(|| shell_words::join(&run.argv));
     let kind = if run.monitor.is_some() { Kind::Monitor } else { Kind::Command };
     let MonitorOptions { filter, description } = run.monitor.unwrap_or_default();
@@ -100,12 +117,13 @@ pub async fn run(State(app): App, Json(run): Json<Run>) -> Answer<Json<Item>> {
     let invocation = Invocation {
         argv: run.argv,
         environment: run.environment,
+        attributes: run.attributes,
         timeout_millis: run.timeout_millis,
         grace_millis: run.grace_millis,
         tty: run.tty.then(|| run.size.unwrap_or_default()),
         keep: run.keep,
     };
-    Ok(Json(app.board.item(&shells::start(app.clone(), work, invocation).await?)))
+    Ok(Started::of(&app, shells::start(app.clone(), work, invocation).await?))
 }
 
 pub async fn stop(
@@ -129,7 +147,7 @@ pub async fn restart(
     Ids(text): Ids<String>,
     query: Query,
     Json(stop): Json<Stop>,
-) -> Answer<Json<Item>> {
+) -> Answer<Json<Started>> {
     let id = id_or_name(&app, &text, &query).await?;
     let work = app.board.get(&id).await?;
     let command = app.board.get(work.keeper().unwrap_or(&id)).await?;
@@ -144,7 +162,7 @@ pub async fn restart(
         }
         let observer = owner.map(|owner| owner.observer);
         let restarted = app.commands.restart(&command, stop.stopper(&command), observer).await?;
-        Answer::Ok(Json(app.board.item(&restarted)))
+        Answer::Ok(Started::of(&app, restarted))
     })
     .await
 }
