@@ -32,7 +32,7 @@ pub struct MemoryDriver {
 impl MemoryDriver {
     pub fn new(state: StateDir) -> Self {
         let name = AgentName { protocol: "memory".into(), program: "memory".into() };
-        let program = Program { name, words: vec!["memory".into()], state };
+        let program = Program { name, words: vec!["memory".into()], state, companion_socket: None };
         Self { program, contexts: Contexts::default(), starts: AtomicUsize::new(0), is_broken: false }
     }
 

@@ -1,12 +1,13 @@
 //! Coding agents behind one interface.
 //!
 //! A [`Driver`] knows one protocol. It starts an agent and returns a [`Connection`], which takes [`Request`]s and
-//! gives [`AgentEvent`]s. Nothing above this module knows how an agent speaks, apart from that agent's source of
-//! work. `process`, `replies` and `connection` hold what every driver needs, and each protocol has a folder.
+//! gives [`AgentEvent`]s. Nothing outside an agent's folder knows how that agent speaks, or how its work is
+//! found. `shared` holds what every driver needs.
 
 pub mod claude;
 pub mod codex;
 mod event;
+mod kinds;
 #[cfg(test)]
 pub mod memory;
 pub mod pi;
@@ -20,6 +21,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 pub use event::*;
+pub use kinds::*;
 pub use request::*;
 use serde::{Deserialize, Serialize};
 pub use session_files::*;
@@ -27,7 +29,11 @@ pub use shared::connection::{Capabilities, Connection, Started};
 
 use crate::opencode::catalog::{Command, Model, Skill};
 use crate::opencode::{Location, ModelRef, SessionId, Tokens};
+use crate::source::Lister;
 pub use crate::store::{AgentName, Checkpoint, ResumeToken};
+
+/// A program of an unknown name is taken for the first kind.
+const KINDS: &[AgentKind] = &[pi::KIND, claude::KIND, codex::KIND];
 
 /// How long the model may take to generate a text.
 const GENERATE_TIMEOUT: Duration = Duration::from_secs(180);
@@ -63,6 +69,8 @@ pub struct Start {
     pub location: Location,
     /// `None` for a new conversation.
     pub resume: Option<ResumeToken>,
+    /// Lists the work that the agent starts.
+    pub lister: Lister,
 }
 
 pub struct Fork {

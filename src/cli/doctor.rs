@@ -5,12 +5,11 @@ use std::process::ExitCode;
 
 use futures_util::TryFutureExt;
 
-use super::agents::{self, Wiring};
 use super::password::{given_password, secret};
 use super::settings::{Settings, UpstreamChoice};
 use super::setup::{self, Client};
 use super::table::printable;
-use crate::agent::{Finding, HOW_TO_INSTALL};
+use crate::agent::{self, Finding, HOW_TO_INSTALL};
 use crate::process::children;
 use crate::store::StateDir;
 use crate::upstream::{Supervisor, Upstream};
@@ -67,19 +66,17 @@ async fn check_agents(settings: &Settings, state: &StateDir) -> io::Result<Vec<(
     if configured.is_empty() {
         return Ok(vec![("agent", Finding::fault("none is on PATH", &format!("{HOW_TO_INSTALL}.")))]);
     }
-    let wiring = Wiring {
-        state: state.clone(),
-        companion_socket: settings.companion().then(|| state.path().join("unused")),
-        server: None,
-    };
-    let drivers: Vec<_> = configured.into_iter().map(|words| agents::driver(words, wiring.clone())).collect();
+    let socket = settings.companion().then(|| state.path().join("unused"));
+    let drivers = Vec::from_iter(
+        configured.into_iter().map(|words| agent::driver(words, state.clone(), socket.clone())),
+    );
     let directory = std::env::current_dir()?.to_string_lossy().into_owned();
     let mut findings = Vec::new();
     for driver in &drivers {
         findings.extend(driver.diagnose(&directory).await);
     }
     let is_unused = |program: &&str| drivers.iter().all(|driver| driver.program().name.program != *program);
-    let others: Vec<_> = agents::installed().into_iter().filter(is_unused).collect();
+    let others: Vec<_> = agent::installed().filter(is_unused).collect();
     if !others.is_empty() {
         let text =
             format!("also on PATH: {}. To use several agents, name each with --agent", others.join(", "));

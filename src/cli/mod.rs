@@ -1,6 +1,5 @@
 //! The command line.
 
-mod agents;
 mod background;
 mod client;
 mod demo;

@@ -16,17 +16,17 @@ use tokio::time::timeout;
 use tokio_util::sync::DropGuard;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::agents::{self, Wiring};
 use super::background::{Lifetime, take_place_of_background_server};
 use super::password::{given_password, secret};
 use super::settings::Settings;
 use super::upstream::Front;
+use crate::agent;
 use crate::board::{Board, WorkObserver};
 use crate::events::Bus;
 use crate::http::{self, Credentials, Services};
 use crate::opencode::SessionId;
 use crate::process::{children, keep_spare_memory, reachable_socket};
-use crate::session::{Agents, OpenSessions, SessionServices, Sessions};
+use crate::session::{Agents, SessionServices, Sessions};
 use crate::source::command::{Commands, environment_warnings};
 use crate::source::recovery::{Recovery, SessionRecovery};
 use crate::store::{Health, Run, StateDir, Store};
@@ -260,23 +260,20 @@ fn start_sessions(
     board: &Board,
     socket: PathBuf,
 ) -> SessionServices {
-    let open = OpenSessions::default();
-    let wiring = Wiring {
-        state: store.state.clone(),
-        companion_socket: settings.companion().then_some(socket),
-        server: Some((board.clone(), open.clone())),
-    };
-    let drivers =
-        Vec::from_iter(settings.agents().into_iter().map(|words| agents::driver(words, wiring.clone())));
-    for driver in &drivers {
-        agents::warn_if_missing(&**driver);
+    let socket = settings.companion().then_some(socket);
+    let driver = |words| agent::driver(words, store.state.clone(), socket.clone());
+    let drivers = Vec::from_iter(settings.agents().into_iter().map(driver));
+    // This would otherwise show only at the first prompt.
+    for program in drivers.iter().map(|driver| driver.program()) {
+        if let Err(error) = which::which(&program.words[0]) {
+            tracing::warn!("the agent `{}` cannot be started: {error}", program.command_line());
+        }
     }
     SessionServices::start(
         store.clone(),
         bus.clone(),
         board.clone(),
         Agents::new(drivers),
-        open,
         settings.agent_limits(),
     )
 }

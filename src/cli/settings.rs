@@ -12,7 +12,7 @@ use clap::builder::BoolishValueParser;
 use clap::{Args, CommandFactory, Parser};
 use toml::Spanned;
 
-use super::agents::known_programs;
+use crate::agent::{installed, known_programs};
 use crate::board::Retention;
 use crate::session::AgentLimits;
 use crate::store::StateDir;
@@ -133,8 +133,7 @@ impl Settings {
         if !self.agent.is_empty() {
             return self.agent.iter().map(|Words(words)| words.clone()).collect();
         }
-        let found = known_programs().find(|name| which::which(name).is_ok());
-        found.map(|name| vec![name.to_owned()]).into_iter().collect()
+        Vec::from_iter(installed().next().map(|name| vec![name.to_owned()]))
     }
 
     pub fn wants_agent(&self) -> bool {

@@ -13,6 +13,7 @@ use super::machine::Action;
 use crate::agent::{AgentName, Connection, Start};
 use crate::board::Board;
 use crate::opencode::SessionId;
+use crate::source::Lister;
 use crate::store::SessionRecord;
 
 /// How long a new agent waits for an evicted one to be gone.
@@ -50,8 +51,10 @@ impl Launcher {
             None => self.catalogs.agent_for(&info.location, info.model.as_ref()).await?,
         };
         let permit = self.take_permit().await?;
-        let connection =
-            driver.start(Start { session: info.id, location: info.location, resume: record.resume }).await?;
+        let observer = self.open.get(&info.id).expect("a session is open while its agent starts").observer();
+        let lister = Lister::new(self.board, info.id.clone(), info.location.clone(), observer);
+        let start = Start { session: info.id, location: info.location, resume: record.resume, lister };
+        let connection = driver.start(start).await?;
         Ok(Launched { name: driver.program().name.clone(), connection, permit })
     }
 

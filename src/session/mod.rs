@@ -32,7 +32,8 @@ pub use catalog::{Catalogs, Scope};
 pub use changes::Changes;
 pub use error::{Error, StartError};
 pub use generate::Generator;
-pub use handle::{OpenSessions, SessionHandle};
+use handle::OpenSessions;
+pub use handle::SessionHandle;
 pub use import::Importer;
 pub use machine::{Action, Change, Conversation, Edit, KnownSubagent, mark_user_command};
 pub use prompting::Prompting;
@@ -60,15 +61,8 @@ pub struct SessionServices {
 }
 
 impl SessionServices {
-    /// The agents' sources of work find their sessions in `open`, so it is made before them.
-    pub fn start(
-        store: Store,
-        bus: Bus,
-        board: Board,
-        agents: Agents,
-        open: OpenSessions,
-        limits: AgentLimits,
-    ) -> Self {
+    pub fn start(store: Store, bus: Bus, board: Board, agents: Agents, limits: AgentLimits) -> Self {
+        let open = OpenSessions::default();
         let catalogs = Catalogs::new(agents.clone(), store.clone(), bus.clone());
         let launcher = launch::Launcher::new(
             agents.clone(),

@@ -40,8 +40,7 @@ impl Server {
         let driver = Arc::new(configure(MemoryDriver::new(state)));
         let agents = Agents::new(vec![driver.clone()]);
         let limits = AgentLimits { idle: Duration::from_secs(900), count: 8 };
-        let services =
-            SessionServices::start(store.clone(), bus, board, agents, OpenSessions::default(), limits);
+        let services = SessionServices::start(store.clone(), bus, board, agents, limits);
         let location = Location { directory: folder.path().to_str().unwrap().to_owned() };
         Self { services, store, driver, location, _run: run, _folder: folder }
     }

@@ -1,11 +1,14 @@
 //! Where work comes from. Each source knows its own ids, and how to stop its own work.
 
 pub mod command;
+mod lister;
 pub mod recovery;
 pub mod report;
 pub mod upstream;
 
 use std::sync::Arc;
+
+pub use lister::Lister;
 
 use crate::board::WorkObserver;
 use crate::opencode::{Location, SessionId, ShellId};

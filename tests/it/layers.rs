@@ -1,5 +1,6 @@
 //! Checks the source's text against the structure in `docs/architecture.md`.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 /// From the top.
@@ -75,6 +76,27 @@ fn imports_point_down_the_layers() {
     }
 }
 
+/// A file may use its parent's items, so only the imports between the files and folders of one folder count.
+#[test]
+fn the_files_of_a_driver_or_of_the_store_import_each_other_in_no_circle() {
+    let import = regex::Regex::new(r"(?m)^use super::(?:\{([^}]*)|(\w+))").unwrap();
+    let mut imports: HashMap<PathBuf, Vec<PathBuf>> = HashMap::new();
+    for (path, source) in all_sources() {
+        if path.starts_with("agent") || path.starts_with("store") {
+            let module = if path.ends_with("mod") { path.parent().unwrap() } else { &path };
+            let lists = import.captures_iter(&source).map(|found| found.extract::<1>().1[0]);
+            let used = lists.flat_map(|list| list.split(',')).map(|name| module.with_file_name(name.trim()));
+            imports.insert(module.to_owned(), used.collect());
+        }
+    }
+    while let Some(leaf) =
+        imports.iter().find(|(_, used)| used.iter().all(|used| !imports.contains_key(used)))
+    {
+        imports.remove(&leaf.0.clone());
+    }
+    assert!(imports.is_empty(), "these are in a circle, or import one: {:?}", imports.keys());
+}
+
 #[test]
 fn the_state_machines_name_no_clock_no_io_and_no_lock() {
     assert_never_named(
@@ -84,8 +106,8 @@ fn the_state_machines_name_no_clock_no_io_and_no_lock() {
 }
 
 #[test]
-fn the_session_layer_names_no_agent() {
-    assert_never_named(&["session"], r"(?i)\b(pi|senpi|omo|claude|codex)\b");
+fn sessions_and_sources_name_no_agent() {
+    assert_never_named(&["session", "source"], r"(?i)\b(pi|senpi|omo|claude|codex)\b");
 }
 
 #[test]

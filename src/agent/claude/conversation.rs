@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use async_trait::async_trait;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -15,6 +14,7 @@ use super::todos::Todos;
 use super::translator::Translator;
 use super::wake_sources::WakeSourceTracker;
 use super::wire::{AgentRequest, Frame, Greeting, Lifecycle, System, ToolRequest};
+use super::work::ClaudeWork;
 use super::{catalog, dialogs};
 use crate::agent::shared::connection::{Call, Protocol, Reply};
 use crate::agent::{AgentEvent, Checkpoint, Content, Error, Prompt, Request};
@@ -26,21 +26,9 @@ const COMPACTION_TIMEOUT: Duration = Duration::from_secs(600);
 /// How many of the agent's requests may wait for a person. More are refused.
 const MAX_OPEN_REQUESTS: usize = 256;
 
-/// Lists the background work of one agent process.
-#[async_trait]
-pub trait WorkSource: Send {
-    fn observe(&mut self, frame: &Frame);
-
-    /// We are about to end the agent. What it says of its work from now on is only the effect of that.
-    fn on_terminate(&mut self);
-
-    /// The agent is gone, and so is all that it started.
-    async fn finish(self: Box<Self>, outcome: Outcome);
-}
-
 pub struct Conversation {
     agent: Arc<Agent>,
-    source: Box<dyn WorkSource>,
+    work: ClaudeWork,
     translator: Translator,
     wake_sources: WakeSourceTracker,
     resume: Resume,
@@ -90,7 +78,7 @@ impl Protocol for Conversation {
     type Frame = Frame;
 
     fn on_frame(&mut self, frame: Frame, events: &mut Vec<AgentEvent>) {
-        self.source.observe(&frame);
+        self.work.observe(&frame);
         match frame {
             Frame::ControlRequest { request_id, request } => self.on_request(request_id, request, events),
             Frame::ControlCancelRequest { request_id } => {
@@ -163,23 +151,23 @@ impl Protocol for Conversation {
     }
 
     fn on_terminate(&mut self) {
-        self.source.on_terminate();
+        self.work.on_terminate();
     }
 
     async fn finish(self, outcome: Outcome) {
-        self.source.finish(outcome).await;
+        self.work.finish(outcome).await;
     }
 }
 
 impl Conversation {
-    pub fn new(agent: Arc<Agent>, source: Box<dyn WorkSource>, resume: Resume, todos: Todos) -> Self {
+    pub fn new(agent: Arc<Agent>, work: ClaudeWork, resume: Resume, todos: Todos) -> Self {
         let model = catalog::first_model(&agent);
         let mut translator = Translator::default();
         translator.steps.model = model.as_ref().map(|model| model.id.clone());
         translator.steps.todos = todos;
         let mut conversation = Self {
             agent,
-            source,
+            work,
             translator,
             wake_sources: WakeSourceTracker::default(),
             resume,

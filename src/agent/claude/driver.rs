@@ -7,29 +7,32 @@ use async_trait::async_trait;
 use uuid::Uuid;
 
 use super::client::{Agent, Message};
-use super::conversation::{Conversation, WorkSource};
+use super::conversation::Conversation;
 use super::history::files::{self, Cut, Resume};
 use super::history::replay::ClaudeSessionFiles;
 use super::steps::LOGIN_ADVICE;
 use super::todos::Todos;
 use super::wire::{Account, Frame, TurnResult};
+use super::work::ClaudeWork;
 use super::{catalog, marks};
 use crate::agent::shared::process::{Output, Program};
 use crate::agent::{
-    Capabilities, Catalogs, Connection, Driver, Error, Finding, Fork, GENERATE_TIMEOUT, Generate, Generated,
-    ResumeToken, SessionFiles, Start, Started,
+    AgentKind, Capabilities, Catalogs, Connection, Driver, Error, Finding, Fork, GENERATE_TIMEOUT, Generate,
+    Generated, ResumeToken, SessionFiles, Start, Started,
 };
 use crate::util::{blocking, spawn};
 
 /// An agent that serves no session leaves no file, and starts no MCP server.
 const WITHOUT_SESSION: [&str; 2] = ["--no-session-persistence", "--strict-mcp-config"];
 
-/// Makes the source that lists the background work of a new agent.
-type SourceFactory = Box<dyn Fn(Arc<Agent>, &Start) -> Box<dyn WorkSource> + Send + Sync>;
+pub const KIND: AgentKind = AgentKind {
+    protocol: "claude",
+    programs: &["claude"],
+    driver: |program| Arc::new(ClaudeDriver { program }),
+};
 
-pub struct ClaudeDriver {
-    pub program: Program,
-    pub source: SourceFactory,
+struct ClaudeDriver {
+    program: Program,
 }
 
 #[async_trait]
@@ -71,8 +74,8 @@ impl Driver for ClaudeDriver {
             lost_context: lost.map(|lost| format!("its session file {} is gone", lost.file)),
         };
         let agent = Arc::new(agent);
-        let source = (self.source)(agent.clone(), &start);
-        Ok(Connection::open(Conversation::new(agent, source, resume, todos), output, started))
+        let work = ClaudeWork::new(agent.clone(), start.lister);
+        Ok(Connection::open(Conversation::new(agent, work, resume, todos), output, started))
     }
 
     async fn catalog(&self, directory: &str) -> Result<Catalogs, Error> {

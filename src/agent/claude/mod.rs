@@ -1,8 +1,8 @@
 //! The driver for Claude Code, which speaks its stream-JSON protocol.
 //!
 //! `client` makes calls to a running agent, and `conversation` serves a session's connection with it. `translator`
-//! turns the agent's frames into events, with no I/O. `wire` has the protocol's types, which only this folder and
-//! `agent::claude::work` use.
+//! turns the agent's frames into events, with no I/O. `wire` has the protocol's types, `history` reads
+//! the session files, and `work` follows the background work.
 
 mod catalog;
 mod client;
@@ -23,8 +23,7 @@ pub mod wire;
 pub mod work;
 
 pub use client::Agent;
-pub use conversation::WorkSource;
-pub use driver::ClaudeDriver;
+pub use driver::KIND;
 pub use marks::{SHELL_MARK, temporary_folder};
 
 /// The provider of all its models, whoever serves them.

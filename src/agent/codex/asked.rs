@@ -9,7 +9,7 @@ use super::client::Client;
 use super::dialogs;
 use super::threads::Threads;
 use super::wire::{RequestId, ServerRequest};
-use super::work::{CommandEvent, CommandId, WorkSource};
+use super::work::{CommandEvent, CommandId, CommandNews};
 use crate::agent::{AgentEvent, Answer, Error};
 use crate::opencode::Decision;
 
@@ -59,7 +59,7 @@ impl Asked {
         key: &str,
         answer: Answer,
         threads: &mut Threads,
-        source: &mut dyn WorkSource,
+        commands: &mut Vec<CommandNews>,
         events: &mut Vec<AgentEvent>,
     ) -> Option<Response> {
         let (id, request) = self.0.remove(key)?;
@@ -69,7 +69,7 @@ impl Asked {
             (_, Answer::Permission { decision: Decision::Reject, message }) => response.reason = message,
             (ServerRequest::Command(approval), Answer::Permission { .. }) => {
                 let id = CommandId { thread: approval.thread_id, item: approval.item_id };
-                source.observe(&id, CommandEvent::Approved);
+                commands.push(CommandNews::Of(id, CommandEvent::Approved));
             }
             (ServerRequest::Questions(asked), answer) => {
                 let answers = if let Answer::Form(answers) = &answer { Some(answers) } else { None };

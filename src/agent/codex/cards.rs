@@ -3,13 +3,14 @@
 use serde_json::{Value, json};
 
 use super::item::{Action, Body, Change, ChangeKind, Command, Status, split_shell, text_of};
-use super::subagents::title_of;
 use super::wire::Question;
 use crate::agent::{SHELL_CARD, SUBAGENT_CARD, ToolResult};
 use crate::json::{self, Object};
 use crate::opencode::{Answers, FileChange};
 use crate::util::tail;
 
+const MAX_TITLE_CHARS: usize = 80;
+pub const UNTITLED: &str = "Subagent";
 /// How much of the end of a command's output its card holds. Its log has the rest.
 pub const MAX_OUTPUT_BYTES: usize = 32 << 10;
 /// A longer field of an item that we do not know is left out of its card. It may be a whole image.
@@ -161,4 +162,10 @@ fn file_change(Change { path, kind, diff }: &Change) -> FileChange {
         }
     };
     FileChange::from_patch(path.clone(), patch)
+}
+
+/// The first line of a text, cut to the length of a title.
+pub fn title_of(text: &str) -> String {
+    let line = text.trim().lines().next().unwrap_or(UNTITLED);
+    line.chars().take(MAX_TITLE_CHARS).collect()
 }

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
@@ -11,9 +10,10 @@ use super::client::Client;
 use super::history::resume::{self, Resume};
 use super::inputs::{InputKind, Inputs};
 use super::settings::Settings;
-use super::threads::{Interrupt, Milestone, Threads};
+use super::thread::{Interrupt, Milestone};
+use super::threads::Threads;
 use super::wire::{Event, Frame, ServerRequest};
-use super::work::WorkSource;
+use super::work::CodexWork;
 use crate::agent::shared::connection::{Call, Protocol, Reply};
 use crate::agent::{AgentEvent, Checkpoint, Content, Error, Prompt, Request, SubagentState, TurnEnding};
 use crate::json::Object;
@@ -26,7 +26,7 @@ const MOVED_TO_BACKGROUND: &str = "<system-reminder>The user did not abort your 
 
 pub struct Conversation {
     client: Arc<Client>,
-    source: Box<dyn WorkSource>,
+    work: CodexWork,
     directory: String,
     resume: Resume,
     settings: Settings,
@@ -80,8 +80,9 @@ impl Protocol for Conversation {
             Frame::Request { id, request } => self.asked.open(id, request, &mut self.threads, events),
             Frame::Event { event: Event::RequestResolved(id), .. } => self.asked.withdraw(&id, events),
             Frame::Event { thread, turn, event } => {
-                let milestone =
-                    self.threads.on_event(&thread, turn.as_deref(), event, &mut *self.source, events);
+                let mut commands = Vec::new();
+                let milestone = self.threads.on_event(&thread, turn.as_deref(), event, &mut commands, events);
+                self.work.learn(commands);
                 if let Some(Milestone::TurnStarted) = milestone {
                     self.send_interrupt(&thread);
                 }
@@ -102,7 +103,7 @@ impl Protocol for Conversation {
             Request::Note(text) => self.note(text, Some(reply)),
             Request::Wake(text) => self.wake(text, Some(reply)),
             Request::Interrupt => self.interrupt(Interrupt::Stop, reply),
-            Request::MoveToBackground if self.source.has_foreground(&thread) => {
+            Request::MoveToBackground if self.work.has_foreground(&thread) => {
                 self.interrupt(Interrupt::MoveToBackground, reply);
             }
             Request::MoveToBackground => self.answer(reply, async { Ok(()) }),
@@ -116,7 +117,10 @@ impl Protocol for Conversation {
             }
             Request::Rewind(checkpoint) => self.rewind(checkpoint, reply),
             Request::Answer { id, answer } => {
-                match self.asked.answer(&id, answer, &mut self.threads, &mut *self.source, events) {
+                let mut commands = Vec::new();
+                let response = self.asked.answer(&id, answer, &mut self.threads, &mut commands, events);
+                self.work.learn(commands);
+                match response {
                     Some(response) => self.answer(reply, async move { response.send(&client).await }),
                     None => refuse(reply, "Codex no longer waits for this answer"),
                 }
@@ -139,24 +143,24 @@ impl Protocol for Conversation {
 
     async fn step(&mut self, events: &mut Vec<AgentEvent>) {
         tokio::select! {
-            () = self.source.step() => {}
+            () = self.work.step() => {}
             Some(Ok(finished)) = self.calls.join_next() => self.on_finished(finished, events),
         }
     }
 
     fn on_terminate(&mut self) {
-        self.source.on_terminate();
+        self.work.on_terminate();
     }
 
     async fn finish(self, outcome: Outcome) {
-        self.source.finish(&outcome);
+        self.work.finish(&outcome);
     }
 }
 
 impl Conversation {
     pub fn new(
         client: Arc<Client>,
-        source: Box<dyn WorkSource>,
+        work: CodexWork,
         directory: String,
         resume: Resume,
         settings: Settings,
@@ -164,7 +168,7 @@ impl Conversation {
         Self {
             threads: Threads::new(&resume.thread, &settings.model().id),
             client,
-            source,
+            work,
             directory,
             resume,
             settings,
@@ -287,7 +291,7 @@ impl Conversation {
     }
 
     fn rewind(&mut self, checkpoint: Checkpoint, reply: Reply) {
-        if self.source.has_running() || self.threads.subagents.any_active() {
+        if self.work.has_running() || self.threads.subagents.any_active() {
             let reason = "Codex ends a session's running commands when it goes back. \
                           Stop the background work and the subagents first, or fork the session instead";
             return refuse(reply, reason);
@@ -309,11 +313,11 @@ impl Conversation {
                 }
             }
             Milestone::Entered { client_id, payload } => self.on_entered(client_id, payload, events),
-            Milestone::TurnEnded { turn, ending, interrupt, stopped } => {
+            Milestone::TurnEnded { turn, ending, interrupt } => {
                 self.inputs.end_turn(turn, ending == TurnEnding::Interrupted);
                 self.resend_dropped(events);
                 self.threads.root.steps.model = self.settings.model().id;
-                self.answer_interrupts(stopped);
+                self.answer_interrupts();
                 if interrupt == Some(Interrupt::MoveToBackground) && ending == TurnEnding::Interrupted {
                     // To the session it is all one turn.
                     return self.wake(MOVED_TO_BACKGROUND.to_owned(), None);
@@ -355,12 +359,11 @@ impl Conversation {
         }
     }
 
-    fn answer_interrupts(&mut self, stopped: Option<BoxFuture<'static, ()>>) {
+    fn answer_interrupts(&mut self) {
+        let gone = self.work.abandoned_are_gone(&self.threads.root.id);
         let replies = std::mem::take(&mut self.interrupts);
         self.calls.spawn(async move {
-            if let Some(stopped) = stopped {
-                stopped.await;
-            }
+            gone.await;
             for reply in replies {
                 let _ = reply.send(Ok(()));
             }

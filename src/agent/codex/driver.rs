@@ -11,12 +11,12 @@ use super::history::replay::CodexSessionFiles;
 use super::history::resume::{self, Resume};
 use super::settings::Settings;
 use super::wire::Frame;
-use super::work::{Terminals, WorkSource};
+use super::work::{CodexWork, Terminals};
 use super::{catalog, generate};
 use crate::agent::shared::process::{Output, Program};
 use crate::agent::{
-    Capabilities, Catalogs, Connection, Driver, Error, Finding, Fork, GENERATE_TIMEOUT, Generate, Generated,
-    ResumeToken, SessionFiles, Start, Started,
+    AgentKind, Capabilities, Catalogs, Connection, Driver, Error, Finding, Fork, GENERATE_TIMEOUT, Generate,
+    Generated, ResumeToken, SessionFiles, Start, Started,
 };
 use crate::util::spawn;
 
@@ -24,12 +24,14 @@ const LOGIN_ADVICE: &str = "Run `codex login` in a terminal.";
 /// How Codex's refusal begins when it has no such thread.
 const NO_SUCH_THREAD: &str = "no rollout found";
 
-/// Makes the source that lists the commands of a new Codex.
-type SourceFactory = Box<dyn Fn(Terminals, &Start) -> Box<dyn WorkSource> + Send + Sync>;
+pub const KIND: AgentKind = AgentKind {
+    protocol: "codex",
+    programs: &["codex"],
+    driver: |program| Arc::new(CodexDriver { program }),
+};
 
-pub struct CodexDriver {
-    pub program: Program,
-    pub source: SourceFactory,
+struct CodexDriver {
+    program: Program,
 }
 
 #[async_trait]
@@ -60,8 +62,8 @@ impl Driver for CodexDriver {
             lost_context: lost.map(|lost| format!("its session file {} is gone", lost.file)),
         };
         let client = Arc::new(client);
-        let source = (self.source)(Terminals(client.clone()), &start);
-        let conversation = Conversation::new(client, source, start.location.directory, resume, settings);
+        let work = CodexWork::new(Terminals(client.clone()), start.lister);
+        let conversation = Conversation::new(client, work, start.location.directory, resume, settings);
         Ok(Connection::open(conversation, output, started))
     }
 

@@ -2,19 +2,16 @@
 
 use std::collections::HashSet;
 
-use async_trait::async_trait;
-use futures_util::future::BoxFuture;
-
 use super::asked::Asked;
 use super::dialogs;
 use super::history::replay::Replay;
-use super::threads::{Milestone, Threads};
+use super::thread::Milestone;
+use super::threads::Threads;
 use super::wire::Frame;
-use super::work::{CommandEvent, CommandId, WorkSource};
+use super::work::CommandNews;
 use crate::agent::{AgentEvent, Answer, Content, StepUpdate};
 use crate::json;
 use crate::opencode::Decision;
-use crate::work::Outcome;
 
 /// No line of Codex's output causes a panic, or an event about something that was not announced.
 pub fn frames(data: &[u8]) {
@@ -66,7 +63,7 @@ fn check_cards(contents: impl IntoIterator<Item = Content>) {
 pub(super) struct Playback {
     pub threads: Option<Threads>,
     asked: Asked,
-    pub source: RecordingSource,
+    pub commands: Vec<CommandNews>,
     pub events: Vec<AgentEvent>,
 }
 
@@ -76,7 +73,7 @@ impl Playback {
             Ok(Frame::Event { thread, turn, event }) => {
                 let threads = self.threads.get_or_insert_with(|| Threads::new(&thread, "model"));
                 let milestone =
-                    threads.on_event(&thread, turn.as_deref(), event, &mut self.source, &mut self.events);
+                    threads.on_event(&thread, turn.as_deref(), event, &mut self.commands, &mut self.events);
                 if let Some(Milestone::TurnEnded { ending, .. }) = milestone
                     && thread == threads.root.id
                 {
@@ -92,62 +89,4 @@ impl Playback {
             Ok(Frame::Response { .. } | Frame::Unknown) | Err(_) => {}
         }
     }
-}
-
-/// Describes what becomes of each command.
-#[derive(Default)]
-pub(super) struct RecordingSource {
-    pub calls: Vec<String>,
-    foreground: Vec<CommandId>,
-}
-
-impl RecordingSource {
-    fn leave_foreground(&mut self, thread: &str, how: &str) {
-        for _ in self.foreground.extract_if(.., |id| id.thread == thread) {
-            self.calls.push(how.to_owned());
-        }
-    }
-}
-
-#[async_trait]
-impl WorkSource for RecordingSource {
-    fn observe(&mut self, id: &CommandId, event: CommandEvent) {
-        self.calls.push(match event {
-            CommandEvent::Started(start) => {
-                self.foreground.push(id.clone());
-                format!("started{}: {}", if start.in_subagent { " in a subagent" } else { "" }, start.command)
-            }
-            CommandEvent::Approved => "approved".to_owned(),
-            CommandEvent::Output(delta) => format!("output: {delta}"),
-            CommandEvent::Ended { exit, output } => {
-                self.foreground.retain(|running| running != id);
-                format!("ended with {exit:?}: {output}")
-            }
-        });
-    }
-
-    fn release(&mut self, thread: &str) {
-        self.leave_foreground(thread, "released");
-    }
-
-    fn stop_foreground(&mut self, thread: &str) -> BoxFuture<'static, ()> {
-        self.leave_foreground(thread, "stopped");
-        Box::pin(async {})
-    }
-
-    fn has_foreground(&self, thread: &str) -> bool {
-        self.foreground.iter().any(|id| id.thread == thread)
-    }
-
-    fn has_running(&self) -> bool {
-        !self.foreground.is_empty()
-    }
-
-    async fn step(&mut self) {
-        std::future::pending().await
-    }
-
-    fn on_terminate(&mut self) {}
-
-    fn finish(self: Box<Self>, _: &Outcome) {}
 }

@@ -2,7 +2,7 @@
 //!
 //! Codex calls a conversation a thread, and reports a turn as a list of items. A subagent is another thread on the
 //! same pipe. `client` makes calls to a running Codex, and `conversation` serves a session's connection with it.
-//! `rollout` and `replay` read its session files.
+//! `history` reads its session files, and `work` follows its commands.
 
 mod asked;
 mod cards;
@@ -22,11 +22,12 @@ mod steps;
 mod subagents;
 #[cfg(test)]
 mod tests;
+mod thread;
 mod threads;
 mod wire;
 pub mod work;
 
-pub use driver::CodexDriver;
+pub use driver::KIND;
 
 /// The provider of every model that Codex offers, whoever serves it.
 const PROVIDER: &str = "codex";

@@ -3,15 +3,14 @@
 use indexmap::IndexMap;
 
 use super::PROVIDER;
+use super::cards::{UNTITLED, title_of};
 use super::item::{Body, Item, split_shell};
-use super::threads::{Milestone, Thread};
+use super::thread::{Milestone, Thread};
 use crate::agent::{AgentEvent, Content, Subagent, SubagentState, TurnEnding};
 
 /// Past this many, the oldest that has ended is forgotten. Codex itself runs far fewer at once.
 const MAX_SUBAGENTS: usize = 1000;
-const MAX_TITLE_CHARS: usize = 80;
 const MAX_RESULT_BYTES: usize = 16 << 10;
-const UNTITLED: &str = "Subagent";
 
 #[derive(Default)]
 pub struct Subagents {
@@ -24,12 +23,6 @@ struct Known {
     thread: Thread,
     subagent: Subagent,
     last_answer: Option<String>,
-}
-
-/// The first line of a text, cut to the length of a title.
-pub fn title_of(text: &str) -> String {
-    let line = text.trim().lines().next().unwrap_or(UNTITLED);
-    line.chars().take(MAX_TITLE_CHARS).collect()
 }
 
 impl Subagents {

@@ -8,8 +8,9 @@ use super::dialogs;
 use super::fuzz::{self, Playback};
 use super::history::replay::CodexSessionFiles;
 use super::history::tool_results;
-use super::threads::Interrupt;
+use super::thread::Interrupt;
 use super::wire::Frame;
+use super::work::{CommandEvent, CommandId, CommandNews};
 use crate::agent::{
     AgentEvent, Answer, Batch, Content, Question, ResumeToken, SessionFiles, StepUpdate, SubagentState,
     TurnEnding,
@@ -50,6 +51,38 @@ fn describe(content: &Content) -> Option<String> {
         Content::Notice { title, .. } => format!("notice: {title}"),
         _ => return None,
     })
+}
+
+/// Describes what becomes of each command.
+fn fates(news: Vec<CommandNews>) -> Vec<String> {
+    let mut fates = Vec::new();
+    let mut foreground: Vec<CommandId> = Vec::new();
+    for news in news {
+        match news {
+            CommandNews::Of(id, CommandEvent::Started(start)) => {
+                foreground.push(id);
+                let place = if start.in_subagent { " in a subagent" } else { "" };
+                fates.push(format!("started{place}: {}", start.command));
+            }
+            CommandNews::Of(_, CommandEvent::Approved) => fates.push("approved".to_owned()),
+            CommandNews::Of(_, CommandEvent::Output(delta)) => fates.push(format!("output: {delta}")),
+            CommandNews::Of(id, CommandEvent::Ended { exit, output }) => {
+                foreground.retain(|running| *running != id);
+                fates.push(format!("ended with {exit:?}: {output}"));
+            }
+            CommandNews::Released(thread) => {
+                fates.extend(
+                    foreground.extract_if(.., |id| id.thread == thread).map(|_| "released".to_owned()),
+                );
+            }
+            CommandNews::Abandoned(thread) => {
+                fates.extend(
+                    foreground.extract_if(.., |id| id.thread == thread).map(|_| "stopped".to_owned()),
+                );
+            }
+        }
+    }
+    fates
 }
 
 fn contents(events: &[AgentEvent]) -> impl Iterator<Item = &Content> {
@@ -108,7 +141,7 @@ fn a_conversation_has_its_texts_cards_and_endings() {
 
 #[test]
 fn a_command_that_outlasts_its_step_is_released_and_ends_later() {
-    let calls = play(CONVERSATION).source.calls;
+    let calls = fates(play(CONVERSATION).commands);
     let started = format!("started: {BACKGROUND_COMMAND}");
     let expected = [
         "started: cat a.txt",
@@ -146,7 +179,7 @@ fn an_interrupt_stops_the_foreground_command_unless_it_is_a_move_to_the_backgrou
         for line in &lines[1..] {
             playback.add_line(line.as_bytes());
         }
-        (playback.source.calls, shown(&playback.events))
+        (fates(playback.commands), shown(&playback.events))
     };
     let mut lines: Vec<_> = INTERRUPT.lines().collect();
     let (calls, shown) = play_with(Interrupt::MoveToBackground, &lines);
@@ -165,9 +198,9 @@ fn an_interrupt_stops_the_foreground_command_unless_it_is_a_move_to_the_backgrou
 
 #[test]
 fn a_subagent_is_announced_and_has_its_own_conversation_and_commands() {
-    let Playback { events, source, .. } = play(SUBAGENT);
+    let Playback { events, commands, .. } = play(SUBAGENT);
     assert_eq!(shown(&events), ["card: subagent", "Answer: Done."]);
-    assert_eq!(source.calls, ["started in a subagent: sleep 60", "released"]);
+    assert_eq!(fates(commands), ["started in a subagent: sleep 60", "released"]);
     let mut states = Vec::new();
     let mut own = Vec::new();
     for event in &events {
@@ -216,7 +249,7 @@ fn an_unknown_frame_or_item_costs_only_itself() {
     ];
     let playback = play(&lines.map(|line| line.to_string()).join("\n"));
     assert_eq!(shown(&playback.events), ["card: hologram", "Answer: Still here."]);
-    assert_eq!(playback.source.calls, ["ended with Some(2): "]);
+    assert_eq!(fates(playback.commands), ["ended with Some(2): "]);
     let input = contents(&playback.events).find_map(|content| match content {
         Content::Step(StepUpdate::ToolStarted { input, .. }) => Some(json!(input)),
         _ => None,

@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use async_trait::async_trait;
 use serde::Deserialize;
 use tokio::task::JoinSet;
 
@@ -15,9 +14,10 @@ use super::dialogs::Dialogs;
 use super::history::files::{self, Cut, Resume};
 use super::prompts::{Echo, Prompts};
 use super::steps::Steps;
-use super::tasks::{self, Tasks, WorkAccess};
+use super::tasks::{self, Tasks};
 use super::wake_sources::WakeSourceTracker;
 use super::wire::{self, Dialog, Event, Message, Method, State};
+use super::work::PiWork;
 use crate::agent::shared::connection::{Call, Protocol, Reply};
 use crate::agent::{AgentEvent, Checkpoint, Content, Error, Prompt, Request};
 use crate::opencode::{MessageId, ModelRef, Payload};
@@ -30,25 +30,9 @@ const RUN_TIMEOUT: Duration = Duration::from_secs(2);
 const CONTINUE: &str =
     "<system-reminder>The user interrupted you. Their next message follows.</system-reminder>";
 
-/// Lists the background work of one agent process.
-#[async_trait]
-pub trait WorkSource: Send {
-    /// It may wait briefly for a file.
-    async fn observe(&mut self, event: &Event);
-
-    /// Lists the work of the subagent with this id too. It may be called again for the same subagent.
-    fn watch_subagent(&mut self, id: &str, access: WorkAccess);
-
-    /// Waits for the next thing to do, and does it. It must be safe to cancel.
-    async fn step(&mut self);
-
-    /// The agent is gone, and so is all that it started.
-    async fn finish(self: Box<Self>, outcome: &Outcome);
-}
-
 pub struct Conversation {
     agent: Arc<Agent>,
-    source: Box<dyn WorkSource>,
+    work: PiWork,
     resume: Option<Resume>,
     /// The model that the agent is set to.
     model: Option<ModelRef>,
@@ -102,7 +86,7 @@ impl Protocol for Conversation {
 
     async fn before_frame(&mut self, event: &Event) {
         if !self.is_echo(event) {
-            self.source.observe(event).await;
+            self.work.observe(event).await;
         }
     }
 
@@ -180,7 +164,7 @@ impl Protocol for Conversation {
 
     async fn step(&mut self, events: &mut Vec<AgentEvent>) {
         tokio::select! {
-            () = self.source.step() => {}
+            () = self.work.step() => {}
             () = self.tasks.step() => self.report_subagents(events),
             Some(Ok(finished)) = self.calls.join_next() => self.on_finished(finished, events),
             () = sleep_until(self.probe_at) => self.probe(),
@@ -188,17 +172,17 @@ impl Protocol for Conversation {
     }
 
     async fn finish(self, outcome: Outcome) {
-        self.source.finish(&outcome).await;
+        self.work.finish(&outcome).await;
     }
 }
 
 impl Conversation {
-    pub fn new(agent: Arc<Agent>, source: Box<dyn WorkSource>, resume: Option<Resume>, tasks: Tasks) -> Self {
+    pub fn new(agent: Arc<Agent>, work: PiWork, resume: Option<Resume>, tasks: Tasks) -> Self {
         Self {
             model: current_model(&agent.state),
             tasks,
             agent,
-            source,
+            work,
             resume,
             run: Run::Idle,
             prompts: Prompts::default(),
@@ -232,7 +216,7 @@ impl Conversation {
 
     fn report_subagents(&mut self, events: &mut Vec<AgentEvent>) {
         for (id, access) in self.tasks.report(events) {
-            self.source.watch_subagent(&id, access);
+            self.work.watch_subagent(&id, access);
         }
     }
 

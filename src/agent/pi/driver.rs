@@ -9,34 +9,30 @@ use tempfile::TempDir;
 
 use super::client::{Agent, COMPANION_COMMAND_PREFIX, Host};
 use super::commands::Command;
-use super::conversation::{Conversation, WorkSource};
+use super::conversation::Conversation;
 use super::history::files::{self, Cut, Resume};
 use super::history::replay::PiSessionFiles;
 use super::tasks::{Listener, Tasks, isolate};
 use super::wire::{Content, Event, Message, Offers, StopReason};
+use super::work::PiWork;
 use super::{catalog, companion};
 use crate::agent::shared::jsonl::unreadable;
 use crate::agent::shared::process::{Output, Program};
 use crate::agent::{
-    Capabilities, Catalogs, Connection, Driver, Error, Finding, Fork, GENERATE_TIMEOUT, Generate, Generated,
-    ResumeToken, SessionFiles, Start, Started,
+    AgentKind, Capabilities, Catalogs, Connection, Driver, Error, Finding, Fork, GENERATE_TIMEOUT, Generate,
+    Generated, ResumeToken, SessionFiles, Start, Started,
 };
-use crate::opencode::{Location, SessionId};
+use crate::opencode::SessionId;
 use crate::util::{blocking, spawn};
 
-/// Makes the source that lists the background work of a new agent.
-type SourceFactory = Box<dyn Fn(Arc<Agent>, &Start) -> Box<dyn WorkSource> + Send + Sync>;
+pub const KIND: AgentKind = AgentKind {
+    protocol: "pi",
+    programs: &["omo", "senpi", "pi"],
+    driver: |program| Arc::new(PiDriver { program }),
+};
 
-pub struct PiDriver {
-    pub program: Program,
-    /// `None` if the person has turned the companion off.
-    pub companion: Option<Companion>,
-    pub source: SourceFactory,
-}
-
-pub struct Companion {
-    /// Where the companion reaches this server.
-    pub socket: PathBuf,
+struct PiDriver {
+    program: Program,
 }
 
 #[async_trait]
@@ -51,7 +47,12 @@ impl Driver for PiDriver {
         let earlier_file = earlier.as_ref().map(|earlier| directory.join(&earlier.file));
         let found = find_file(earlier_file.as_deref(), earlier_file.as_deref()).await;
         let listener = self.listen_for_subagents();
-        let command = self.session_command(&start, found.as_deref(), listener.as_ref())?;
+        let command = self.session_command(
+            &start.location.directory,
+            &start.session,
+            found.as_deref(),
+            listener.as_ref(),
+        )?;
         let (mut agent, mut output) = Agent::start(&self.program, command).await?;
         let mut resumed = found.is_some();
         // The folder of sessions may have moved. Only a running agent knows where it is now.
@@ -61,7 +62,12 @@ impl Driver for PiDriver {
         {
             drop(agent);
             output.exit().await;
-            let command = self.session_command(&start, Some(&moved), listener.as_ref())?;
+            let command = self.session_command(
+                &start.location.directory,
+                &start.session,
+                Some(&moved),
+                listener.as_ref(),
+            )?;
             (agent, output) = Agent::start(&self.program, command).await?;
             resumed = true;
         }
@@ -82,8 +88,8 @@ impl Driver for PiDriver {
         };
         let tasks = Tasks::open(&agent, &start.location.directory, listener, resumed).await;
         let agent = Arc::new(agent);
-        let source = (self.source)(agent.clone(), &start);
-        let conversation = Conversation::new(agent, source, resume, tasks);
+        let work = PiWork::new(agent.clone(), start.lister);
+        let conversation = Conversation::new(agent, work, resume, tasks);
         Ok(Connection::open(conversation, output, started))
     }
 
@@ -140,10 +146,13 @@ impl Driver for PiDriver {
     }
 
     async fn diagnose(&self, directory: &str) -> Vec<(&'static str, Finding)> {
-        let location = Location { directory: directory.to_owned() };
-        let start = Start { session: SessionId::mint(), location, resume: None };
-        let started =
-            async { self.start_for_questions(self.session_command(&start, None, None)?, directory).await };
+        let started = async {
+            self.start_for_questions(
+                self.session_command(directory, &SessionId::mint(), None, None)?,
+                directory,
+            )
+            .await
+        };
         let agent = match started.await {
             Ok(agent) => agent,
             Err(error) => {
@@ -164,7 +173,7 @@ impl Driver for PiDriver {
         let companion = match agent.companion {
             Some(Host::Omo) => Finding::Fine("it is loaded, for live output and Stop".to_owned()),
             Some(Host::Pi) => Finding::Fine("it is loaded, and gives pi background tools".to_owned()),
-            None if self.companion.is_none() => {
+            None if self.program.companion_socket.is_none() => {
                 Finding::Note("it is turned off, so some work has no live output and no Stop".to_owned())
             }
             None => Finding::fault(
@@ -198,7 +207,7 @@ impl PiDriver {
 
     /// Without this socket the agent still runs, and its subagents' work is known from their manifests only.
     fn listen_for_subagents(&self) -> Option<Listener> {
-        let bound = Listener::bind(&self.companion.as_ref()?.socket);
+        let bound = Listener::bind(self.program.companion_socket.as_ref()?);
         bound
             .inspect_err(|error| tracing::warn!("could not make a socket for the agent's subagents: {error}"))
             .ok()
@@ -206,15 +215,16 @@ impl PiDriver {
 
     fn session_command(
         &self,
-        start: &Start,
+        directory: &str,
+        session: &SessionId,
         file: Option<&Path>,
         listener: Option<&Listener>,
     ) -> Result<ProcessCommand, Error> {
-        let mut command = self.program.command(&start.location.directory, Some(&start.session))?;
+        let mut command = self.program.command(directory, Some(session))?;
         if let Some(file) = file {
             command.arg("--session").arg(file);
         }
-        if let Some(Companion { socket }) = &self.companion {
+        if let Some(socket) = &self.program.companion_socket {
             let entry = companion::install(&self.program.state).map_err(|error| {
                 self.program.start_error(format!("its companion was not written: {error}"))
             })?;

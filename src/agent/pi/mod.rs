@@ -1,7 +1,8 @@
 //! The driver for pi, senpi and OmO, which share pi's RPC protocol.
 //!
 //! `client` makes calls to a running agent, and `conversation` serves a session's connection with it. `wire` and
-//! `commands` have the protocol's types, which only this folder and `agent::pi::work` use.
+//! `commands` have the protocol's types, `history` reads the session files, `tasks` follows OmO's subagents, and
+//! `work` follows the background work.
 
 mod catalog;
 mod client;
@@ -21,8 +22,7 @@ pub mod work;
 
 pub use client::{Agent, Host};
 pub use commands::{Command, Extension};
-pub use conversation::WorkSource;
-pub use driver::{Companion, PiDriver};
+pub use driver::KIND;
 #[cfg(fuzzing)]
 pub use history::replay::PiSessionFiles;
 pub use tasks::{Caller, Channel, SessionFile, WorkAccess};

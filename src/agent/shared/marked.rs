@@ -4,13 +4,11 @@
 //! Either agent answers a stop while the processes may still live, and neither reaches a child that has detached.
 //! So `stop` asks the agent, and then ends whatever carries the mark.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use crate::agent;
-use crate::board::{Board, WorkEvent, WorkHandle, WorkObserver};
 use crate::process::{Family, STOP_GRACE, Survivors, Termination};
-use crate::work::{KILL_TIMEOUT, Work};
+use crate::work::KILL_TIMEOUT;
 
 /// How long the agent gets to stop the work in its own way, before we signal the processes.
 const ASK_TIMEOUT: Duration = Duration::from_secs(3);
@@ -59,33 +57,6 @@ pub async fn stop<T>(
 pub async fn end_remaining(family: Family) -> Result<(), Survivors> {
     family.end(Termination::new(STOP_GRACE), KILL_TIMEOUT - ASK_TIMEOUT).await?;
     Ok(())
-}
-
-/// Puts one agent's work on the board.
-pub struct Lister {
-    pub board: Board,
-    observer: Arc<dyn WorkObserver>,
-    /// The session has been told that the board has no room, and nothing was listed since.
-    reported_full: bool,
-}
-
-impl Lister {
-    pub fn new(board: Board, observer: Arc<dyn WorkObserver>) -> Self {
-        Self { board, observer, reported_full: false }
-    }
-
-    /// Returns `None` if the board is full. The session is told of that once, until there is room again.
-    pub fn open(&mut self, work: Work) -> Option<WorkHandle> {
-        if self.board.room() > 0 {
-            self.reported_full = false;
-            return Some(self.board.open_admitted(work, Some(self.observer.clone())));
-        }
-        if !self.reported_full {
-            self.reported_full = true;
-            self.observer.clone().notify(&work, WorkEvent::Unlisted);
-        }
-        None
-    }
 }
 
 #[cfg(test)]

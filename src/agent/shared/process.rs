@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::Duration;
 
@@ -43,6 +43,8 @@ pub struct Program {
     /// The program and its own arguments.
     pub words: Vec<String>,
     pub state: StateDir,
+    /// Where a companion inside the agent reaches this server. `None` if the person has turned companions off.
+    pub companion_socket: Option<PathBuf>,
 }
 
 impl Program {

@@ -1,6 +1,6 @@
 //! The background work of one Claude Code process: its commands and Monitors, and those of its subagents.
 //!
-//! The agent calls each a task. The `Watcher` here lists it and passes on what the agent says of it, and a
+//! The agent calls each a task. `ClaudeWork` lists it and passes on what the agent says of it, and a
 //! `Follower` serves it from then on: `output` reads its file, `shells` finds its processes, and `ending` reads how
 //! it ended.
 
@@ -12,7 +12,6 @@ mod shells;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use ending::Ending;
 use follower::{Follower, Reports};
 use indexmap::{IndexMap, IndexSet};
@@ -23,24 +22,20 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
-use crate::agent::Start;
 use crate::agent::claude::wire::{Block, Frame, System, TaskEnded, TaskStarted, TaskStatus, TaskType, User};
-use crate::agent::claude::{Agent, WorkSource, temporary_folder};
-use crate::agent::shared::marked::Lister;
-use crate::board::{Board, WorkObserver};
+use crate::agent::claude::{Agent, temporary_folder};
 use crate::json::lenient;
-use crate::opencode::{Location, SessionId, ShellId};
+use crate::opencode::ShellId;
+use crate::source::Lister;
 use crate::util::{Millis, now_millis};
-use crate::work::{Kind, Matching, Origin, Outcome, Role, Specifics, Work};
+use crate::work::{Kind, Matching, Outcome, Role, Specifics, Work};
 
 /// How many tool calls and subagents are remembered. Past that, the oldest are forgotten.
 const MAX_REMEMBERED: usize = 4096;
 
-pub struct Watcher {
+pub struct ClaudeWork {
     agent: Arc<Agent>,
     lister: Lister,
-    session: SessionId,
-    location: Location,
     folders: TaskFolders,
     shells: Arc<Shells>,
     /// The calls of `Bash` and `Monitor` that have no result yet, by id. No event of a task has its command.
@@ -72,9 +67,22 @@ struct Task {
     reports: watch::Sender<Reports>,
 }
 
-#[async_trait]
-impl WorkSource for Watcher {
-    fn observe(&mut self, frame: &Frame) {
+impl ClaudeWork {
+    pub fn new(agent: Arc<Agent>, lister: Lister) -> Self {
+        Self {
+            shells: Arc::new(Shells::new(agent.keeper())),
+            agent,
+            lister,
+            folders: TaskFolders::new(&temporary_folder()),
+            calls: IndexMap::new(),
+            subagents: IndexSet::new(),
+            tasks: HashMap::new(),
+            followers: JoinSet::new(),
+            terminating: false,
+        }
+    }
+
+    pub fn observe(&mut self, frame: &Frame) {
         match frame {
             _ if self.terminating => {}
             Frame::Assistant(frame) => self.remember_calls(&frame.message.content.0),
@@ -100,33 +108,17 @@ impl WorkSource for Watcher {
         }
     }
 
-    fn on_terminate(&mut self) {
+    /// We are about to end the agent. What it says of its work from now on is only the effect of that.
+    pub fn on_terminate(&mut self) {
         self.terminating = true;
     }
 
-    async fn finish(mut self: Box<Self>, outcome: Outcome) {
+    /// The agent is gone, and so is all that it started.
+    pub async fn finish(mut self, outcome: Outcome) {
         for task in self.tasks.values() {
             task.reports.send_modify(|reports| reports.agent_gone = Some(outcome.clone()));
         }
         while self.followers.join_next().await.is_some() {}
-    }
-}
-
-impl Watcher {
-    pub fn new(agent: Arc<Agent>, board: Board, start: &Start, observer: Arc<dyn WorkObserver>) -> Self {
-        Self {
-            shells: Arc::new(Shells::new(agent.keeper())),
-            agent,
-            lister: Lister::new(board, observer),
-            session: start.session.clone(),
-            location: start.location.clone(),
-            folders: TaskFolders::new(&temporary_folder()),
-            calls: IndexMap::new(),
-            subagents: IndexSet::new(),
-            tasks: HashMap::new(),
-            followers: JoinSet::new(),
-            terminating: false,
-        }
     }
 
     fn remember_calls(&mut self, blocks: &[Block]) {
@@ -190,19 +182,8 @@ impl Watcher {
     }
 
     fn describe(&self, started: &TaskStarted) -> Work {
-        let origin = Origin::Agent { identity: None };
-        let mut work = crate::source::new_work(
-            origin,
-            Kind::Terminal,
-            started.description.clone(),
-            self.location.clone(),
-        );
-        work.session = Some(match &started.parent_task_id {
-            Some(subagent) if self.subagents.contains(subagent) => {
-                SessionId::of_subagent(&self.session, subagent)
-            }
-            _ => self.session.clone(),
-        });
+        let subagent = started.parent_task_id.as_deref().filter(|id| self.subagents.contains(*id));
+        let mut work = self.lister.describe(Kind::Terminal, started.description.clone(), subagent);
         if started.is_backgrounded == Some(false) && started.tool_use_id.is_some() {
             work.role = Role::Foreground;
         }

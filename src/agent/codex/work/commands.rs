@@ -1,11 +1,9 @@
-//! What the driver and its source of work need of each other.
+//! What Codex says of its commands, and what it can be asked about them.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
-use futures_util::future::BoxFuture;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -14,35 +12,18 @@ use crate::agent::codex::client::{Client, Page};
 use crate::agent::codex::history::tool_results;
 use crate::process::Process;
 use crate::util::blocking;
-use crate::work::Outcome;
 
 /// Codex writes its session file a moment after it tells us, and starts an approved command a moment after our answer.
 const RETRIES: usize = 10;
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Lists the commands of one Codex process.
-#[async_trait]
-pub trait WorkSource: Send {
-    fn observe(&mut self, id: &CommandId, event: CommandEvent);
-
-    /// The thread's model no longer waits for its commands, which run on in the background.
-    fn release(&mut self, thread: &str);
-
-    /// Ends the commands that the thread's model was waiting for. The future says when they are gone.
-    fn stop_foreground(&mut self, thread: &str) -> BoxFuture<'static, ()>;
-
-    fn has_foreground(&self, thread: &str) -> bool;
-
-    fn has_running(&self) -> bool;
-
-    /// Waits for the next thing to do, and does it. It must be safe to cancel.
-    async fn step(&mut self);
-
-    /// We are about to end Codex. The exit codes that it reports from now on are only the effect of that.
-    fn on_terminate(&mut self);
-
-    /// Codex is gone, and so is all that it started.
-    fn finish(self: Box<Self>, outcome: &Outcome);
+/// What a thread's events mean for its commands.
+pub enum CommandNews {
+    Of(CommandId, CommandEvent),
+    /// This thread's model no longer waits for its commands, which run on in the background.
+    Released(String),
+    /// This thread's turn was stopped, so the commands that its model was waiting for must end.
+    Abandoned(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

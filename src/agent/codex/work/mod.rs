@@ -7,34 +7,30 @@ mod commands;
 mod output;
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use async_trait::async_trait;
-use futures_util::future::BoxFuture;
+use futures_util::FutureExt;
+use futures_util::future::join_all;
 use output::{Entry, Output};
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
 pub use self::commands::*;
-use crate::agent::shared::marked::{self, Lister, StopFailure, Stopped};
-use crate::board::{Board, Control, WorkHandle, WorkObserver, next_control};
-use crate::opencode::{Location, SessionId};
+use crate::agent::shared::marked::{self, StopFailure, Stopped};
+use crate::board::{Control, WorkHandle, next_control};
 use crate::process::{Evidence, Family, Keeper, Mark, Process};
-use crate::source::new_work;
+use crate::source::Lister;
 use crate::util::sleep_until;
-use crate::work::{Change, Kind, Origin, Outcome, Role};
+use crate::work::{Change, Kind, Outcome, Role};
 
 /// How long we wait for Codex to report the end of a command whose processes are gone.
 const REPORT_TIMEOUT: Duration = Duration::from_secs(2);
 /// More commands than this are not followed. Codex itself keeps at most 64 for each thread.
 const MAX_COMMANDS: usize = 4096;
 
-pub struct CodexSource {
+pub struct CodexWork {
     lister: Lister,
     terminals: Terminals,
-    session: SessionId,
-    location: Location,
     commands: HashMap<CommandId, Command>,
     /// The commands that have run, and for which the board had room.
     handles: HashMap<CommandId, WorkHandle>,
@@ -82,8 +78,24 @@ enum Finished {
     },
 }
 
-#[async_trait]
-impl WorkSource for CodexSource {
+impl CodexWork {
+    pub fn new(terminals: Terminals, lister: Lister) -> Self {
+        let (commands, handles) = Default::default();
+        Self { lister, terminals, commands, handles, jobs: JoinSet::new(), terminating: false }
+    }
+
+    pub fn learn(&mut self, news: Vec<CommandNews>) {
+        for news in news {
+            match news {
+                CommandNews::Of(id, event) => self.observe(&id, event),
+                CommandNews::Released(thread) => self.release(&thread),
+                CommandNews::Abandoned(thread) => {
+                    self.foreground(&thread).iter().for_each(|id| self.stop(id, Outcome::Agent));
+                }
+            }
+        }
+    }
+
     fn observe(&mut self, id: &CommandId, event: CommandEvent) {
         match event {
             CommandEvent::Started(start) => {
@@ -120,30 +132,29 @@ impl WorkSource for CodexSource {
         }
     }
 
-    fn stop_foreground(&mut self, thread: &str) -> BoxFuture<'static, ()> {
+    /// Says when the commands that ended with the thread's turn are gone.
+    pub fn abandoned_are_gone(&mut self, thread: &str) -> impl Future<Output = ()> + use<> {
         let mut gone = Vec::new();
-        for id in self.foreground(thread) {
-            self.stop(&id, Outcome::Agent);
-            let (waiter, wait) = oneshot::channel();
-            if let Some(command) = self.commands.get_mut(&id) {
+        for (id, command) in &mut self.commands {
+            if id.thread == thread && !command.in_background && !matches!(command.state, State::Running) {
+                let (waiter, wait) = oneshot::channel();
                 command.waiters.push(waiter);
                 gone.push(wait);
             }
         }
-        Box::pin(async move {
-            futures_util::future::join_all(gone).await;
-        })
+        join_all(gone).map(drop)
     }
 
-    fn has_foreground(&self, thread: &str) -> bool {
+    pub fn has_foreground(&self, thread: &str) -> bool {
         self.foreground(thread).iter().any(|id| self.commands[id].output.is_some())
     }
 
-    fn has_running(&self) -> bool {
+    pub fn has_running(&self) -> bool {
         self.commands.values().any(|command| command.reported.is_none())
     }
 
-    async fn step(&mut self) {
+    /// Waits for the next thing to do, and does it. It is safe to cancel.
+    pub async fn step(&mut self) {
         let deadline = self.commands.values().filter_map(Command::deadline).min();
         tokio::select! {
             (id, control) = next_control(&mut self.handles) => {
@@ -157,11 +168,13 @@ impl WorkSource for CodexSource {
         }
     }
 
-    fn on_terminate(&mut self) {
+    /// We are about to end Codex. The exit codes that it reports from now on are only the effect of that.
+    pub fn on_terminate(&mut self) {
         self.terminating = true;
     }
 
-    fn finish(mut self: Box<Self>, outcome: &Outcome) {
+    /// Codex is gone, and so is all that it started.
+    pub fn finish(mut self, outcome: &Outcome) {
         for id in Vec::from_iter(self.commands.keys().cloned()) {
             let command = &self.commands[&id];
             let outcome = match &command.state {
@@ -169,27 +182,6 @@ impl WorkSource for CodexSource {
                 State::Running | State::Ending => command.reported.as_ref().unwrap_or(outcome),
             };
             self.end(&id, outcome.clone());
-        }
-    }
-}
-
-impl CodexSource {
-    pub fn new(
-        board: Board,
-        observer: Arc<dyn WorkObserver>,
-        terminals: Terminals,
-        session: SessionId,
-        location: Location,
-    ) -> Self {
-        Self {
-            lister: Lister::new(board, observer),
-            terminals,
-            session,
-            location,
-            commands: HashMap::new(),
-            handles: HashMap::new(),
-            jobs: JoinSet::new(),
-            terminating: false,
         }
     }
 
@@ -200,16 +192,11 @@ impl CodexSource {
             return;
         };
         *output = Some(Output::new(Instant::now()));
-        let origin = Origin::Agent { identity: None };
-        let mut work = new_work(origin, Kind::Terminal, start.command.clone(), self.location.clone());
+        let subagent = start.in_subagent.then_some(id.thread.as_str());
+        let mut work = self.lister.describe(Kind::Terminal, start.command.clone(), subagent);
         work.role = Role::Foreground;
         work.shell.clone_from(&start.shell);
         work.cwd = start.cwd.clone().unwrap_or(work.cwd);
-        work.session = Some(if start.in_subagent {
-            SessionId::of_subagent(&self.session, &id.thread)
-        } else {
-            self.session.clone()
-        });
         if let Some(handle) = self.lister.open(work) {
             handle.locate(family(&self.terminals, id));
             self.handles.insert(id.clone(), handle);

@@ -22,26 +22,24 @@ pub mod window;
 use std::path::Path;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use manifest::{Manifest, Role};
 use requests::Peer;
 use subagents::SubagentWatchers;
 use watcher::{Context, Watcher};
 
-use crate::agent::Start;
 use crate::agent::pi::wire::Event;
-use crate::agent::pi::{Agent, Host, WorkAccess, WorkSource};
-use crate::board::{Board, WorkObserver};
+use crate::agent::pi::{Agent, Host, WorkAccess};
+use crate::source::Lister;
 use crate::work::Outcome;
 
-pub struct OmoSource {
+pub struct PiWork {
     own: Watcher,
     subagents: SubagentWatchers,
 }
 
-impl OmoSource {
-    pub fn new(agent: Arc<Agent>, board: Board, start: &Start, observer: Arc<dyn WorkObserver>) -> Self {
-        let context = Context { board, location: start.location.clone(), observer, keeper: agent.keeper };
+impl PiWork {
+    pub fn new(agent: Arc<Agent>, lister: Lister) -> Self {
+        let context = Context { lister, keeper: agent.keeper };
         let manifest = match (&agent.state.session_file, &agent.state.session_id) {
             (Some(file), Some(id)) if agent.companion != Some(Host::Pi) => {
                 Manifest::beside(Path::new(file), id, agent.started_at, Role::Supplement)
@@ -49,27 +47,28 @@ impl OmoSource {
             _ => None,
         };
         Self {
-            subagents: SubagentWatchers::new(context.clone(), start.session.clone(), agent.started_at),
-            own: Watcher::new(context, start.session.clone(), Peer::Agent(agent), manifest),
+            subagents: SubagentWatchers::new(context.clone(), agent.started_at),
+            own: Watcher::new(context, None, Peer::Agent(agent), manifest),
         }
     }
-}
 
-#[async_trait]
-impl WorkSource for OmoSource {
-    async fn observe(&mut self, event: &Event) {
+    /// It may wait briefly for a file.
+    pub async fn observe(&mut self, event: &Event) {
         self.own.hear(event).await;
     }
 
-    fn watch_subagent(&mut self, id: &str, access: WorkAccess) {
+    /// Lists the work of the subagent with this id too. It may be called again for the same subagent.
+    pub fn watch_subagent(&mut self, id: &str, access: WorkAccess) {
         self.subagents.watch(id, access);
     }
 
-    async fn step(&mut self) {
+    /// Waits for the next thing to do, and does it. It is safe to cancel.
+    pub async fn step(&mut self) {
         self.own.step().await;
     }
 
-    async fn finish(self: Box<Self>, outcome: &Outcome) {
+    /// The agent is gone, and so is all that it started.
+    pub async fn finish(self, outcome: &Outcome) {
         self.own.finish(outcome);
         self.subagents.finish(outcome).await;
     }

@@ -11,7 +11,6 @@ use super::manifest::{Manifest, Role};
 use super::requests::Peer;
 use super::watcher::{Context, Watcher};
 use crate::agent::pi::{Channel, SessionFile, WorkAccess};
-use crate::opencode::SessionId;
 use crate::util::Millis;
 use crate::work::Outcome;
 
@@ -23,7 +22,6 @@ type AgentEnding = watch::Receiver<Option<Outcome>>;
 
 pub struct SubagentWatchers {
     context: Context,
-    root: SessionId,
     agent_started_at: Millis,
     by_channel: JoinSet<()>,
     by_manifest: JoinSet<()>,
@@ -33,10 +31,9 @@ pub struct SubagentWatchers {
 }
 
 impl SubagentWatchers {
-    pub fn new(context: Context, root: SessionId, agent_started_at: Millis) -> Self {
+    pub fn new(context: Context, agent_started_at: Millis) -> Self {
         Self {
             context,
-            root,
             agent_started_at,
             by_channel: JoinSet::new(),
             by_manifest: JoinSet::new(),
@@ -89,7 +86,7 @@ impl SubagentWatchers {
     }
 
     fn watcher(&self, id: &str, peer: Peer, manifest: Option<Manifest>) -> Watcher {
-        Watcher::new(self.context.clone(), SessionId::of_subagent(&self.root, id), peer, manifest)
+        Watcher::new(self.context.clone(), Some(id.to_owned()), peer, manifest)
     }
 }
 

@@ -1,7 +1,6 @@
 //! Keeps one session's work on the board: it writes the logs, peeks at output, and carries out stops.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::task::JoinSet;
@@ -13,11 +12,11 @@ use super::requests::{self, Peer};
 use super::scanner::{Scan, Scanner};
 use super::tracker::{Action, Presence, Tracker};
 use crate::agent::pi::wire::Event;
-use crate::board::{Board, Control, TypedInput, WorkEvent, WorkHandle, WorkObserver, next_control};
-use crate::opencode::{Location, SessionId};
+use crate::board::{Control, TypedInput, WorkHandle, next_control};
 use crate::process::Process;
+use crate::source::Lister;
 use crate::util::{Millis, now_millis, sleep_until, spawn};
-use crate::work::{Change, KILL_TIMEOUT, Kind, Origin, Outcome, Role, Work};
+use crate::work::{Change, KILL_TIMEOUT, Kind, Outcome, Role, Work};
 
 /// How often to peek at output.
 const PEEK_INTERVAL: Duration = Duration::from_millis(500);
@@ -27,16 +26,15 @@ const ASK_TIMEOUT: Duration = Duration::from_millis(500);
 /// What the watchers of an agent and of its subagents share.
 #[derive(Clone)]
 pub struct Context {
-    pub board: Board,
-    pub location: Location,
-    pub observer: Arc<dyn WorkObserver>,
+    pub lister: Lister,
     /// The agent's keeper. Only a process beneath it is taken for work.
     pub keeper: Process,
 }
 
 pub struct Watcher {
     context: Context,
-    session: SessionId,
+    /// The subagent whose work this is, if it is not the agent's own.
+    subagent: Option<String>,
     peer: Peer,
     parser: Parser,
     manifest: Option<Manifest>,
@@ -46,8 +44,6 @@ pub struct Watcher {
     scanner: Scanner,
     /// Stops that wait for a scan, since descendants are easiest to find while their parents still live.
     waiting_stops: Vec<WaitingStop>,
-    /// The session has been told that the board has no room, and nothing was listed since.
-    reported_unlisted: bool,
 }
 
 /// A piece of work that is on the board.
@@ -84,19 +80,18 @@ enum StopError {
 }
 
 impl Watcher {
-    pub fn new(context: Context, session: SessionId, peer: Peer, manifest: Option<Manifest>) -> Self {
+    pub fn new(context: Context, subagent: Option<String>, peer: Peer, manifest: Option<Manifest>) -> Self {
         Self {
             tracker: Tracker::new(peer.has_companion(), peer.reaches_cells()),
             scanner: Scanner::new(context.keeper),
             context,
-            session,
+            subagent,
             peer,
             parser: Parser::default(),
             manifest,
             rows: HashMap::new(),
             replies: JoinSet::new(),
             waiting_stops: Vec::new(),
-            reported_unlisted: false,
         }
     }
 
@@ -195,7 +190,7 @@ impl Watcher {
             self.act(id, action);
         }
         if let Some(untracked) = self.tracker.take_untracked() {
-            self.report_unlisted(&untracked);
+            self.context.lister.report_unlisted(&self.new_work(&untracked));
         }
     }
 
@@ -337,15 +332,12 @@ impl Watcher {
         if let Some(row) = earlier {
             changes.into_iter().for_each(|change| row.work.change(change));
             if row.known.foreground && !known.foreground {
-                self.context.board.release_as(row.work.id(), Role::Background);
+                self.context.lister.board.release_as(row.work.id(), Role::Background);
             }
         } else {
             let mut work = self.new_work(&known);
             changes.into_iter().for_each(|change| work.apply(change));
-            let Ok(work) = self.context.board.open(work, Some(self.context.observer.clone())) else {
-                return self.report_unlisted(&known);
-            };
-            self.reported_unlisted = false;
+            let Some(work) = self.context.lister.open(work) else { return };
             self.rows.insert(known.id.clone(), Row::new(work, known.clone()));
         }
         let row = self.rows.get_mut(&known.id).expect("the row was found or inserted above");
@@ -357,20 +349,9 @@ impl Watcher {
         row.known = known;
     }
 
-    /// Tells the session that there is no room for a piece of work, once until there is room again.
-    fn report_unlisted(&mut self, known: &Observation) {
-        if !self.reported_unlisted {
-            self.reported_unlisted = true;
-            self.context.observer.clone().notify(&self.new_work(known), WorkEvent::Unlisted);
-        }
-    }
-
     fn new_work(&self, known: &Observation) -> Work {
-        let origin = Origin::Agent { identity: None };
-        let mut work =
-            crate::source::new_work(origin, known.kind(), known.title(), self.context.location.clone());
+        let mut work = self.context.lister.describe(known.kind(), known.title(), self.subagent.as_deref());
         work.started_at = known.started_at.unwrap_or(work.started_at);
-        work.session = Some(self.session.clone());
         if known.foreground {
             work.role = Role::Foreground;
         }

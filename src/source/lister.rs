@@ -1,0 +1,51 @@
+//! Puts the work of a session's agent on the board.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::new_work;
+use crate::board::{Board, WorkEvent, WorkHandle, WorkObserver};
+use crate::opencode::{Location, SessionId};
+use crate::work::{Kind, Origin, Work};
+
+#[derive(Clone)]
+pub struct Lister {
+    pub board: Board,
+    /// The agent's own session. It is told of its subagents' work too.
+    root: SessionId,
+    location: Location,
+    observer: Arc<dyn WorkObserver>,
+    /// The session has been told of work for which there was no room, and nothing was listed since.
+    reported_unlisted: Arc<AtomicBool>,
+}
+
+impl Lister {
+    pub fn new(board: Board, root: SessionId, location: Location, observer: Arc<dyn WorkObserver>) -> Self {
+        Self { board, root, location, observer, reported_unlisted: Arc::default() }
+    }
+
+    /// Describes work that the agent starts now, or its subagent with this id.
+    pub fn describe(&self, kind: Kind, command: String, subagent: Option<&str>) -> Work {
+        let mut work = new_work(Origin::Agent { identity: None }, kind, command, self.location.clone());
+        work.session =
+            Some(subagent.map_or_else(|| self.root.clone(), |id| SessionId::of_subagent(&self.root, id)));
+        work
+    }
+
+    /// Returns `None` if the board is full.
+    pub fn open(&self, work: Work) -> Option<WorkHandle> {
+        if self.board.room() == 0 {
+            self.report_unlisted(&work);
+            return None;
+        }
+        self.reported_unlisted.store(false, Ordering::Relaxed);
+        Some(self.board.open_admitted(work, Some(self.observer.clone())))
+    }
+
+    /// Tells the session that there is no room for a piece of work, once until there is room again.
+    pub fn report_unlisted(&self, work: &Work) {
+        if !self.reported_unlisted.swap(true, Ordering::Relaxed) {
+            self.observer.clone().notify(work, WorkEvent::Unlisted);
+        }
+    }
+}
