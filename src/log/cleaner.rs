@@ -6,6 +6,7 @@
 
 mod cells;
 mod escape;
+mod noise;
 mod plain;
 mod rows;
 mod screen;
@@ -13,6 +14,7 @@ mod screen;
 use std::time::{Duration, Instant};
 
 use escape::{Action, Escape};
+use noise::Noise;
 use screen::{Screen, Size};
 
 /// Held text, such as a prompt, is shown after this long.
@@ -28,6 +30,7 @@ pub struct Cleaner {
     /// The first bytes of a character whose last bytes have not come.
     partial: Vec<u8>,
     escape: Option<Box<Escape>>,
+    noise: Noise,
     screen: Screen,
     held_since: Option<Instant>,
     /// When `tick` last added text.
@@ -132,7 +135,9 @@ impl Cleaner {
         while !lines.is_empty() {
             if self.escape.is_none() && self.screen.is_at_fresh_line() {
                 let length_before = out.len();
-                lines = &lines[plain::copy_plain_lines(lines, out)..];
+                let copied = plain::copy_plain_lines(lines, out);
+                lines = &lines[copied..];
+                self.noise.pass(copied);
                 self.screen.remember(&out[length_before..]);
             }
             let (line, rest) = lines.split_at(lines.find('\n').map_or(0, |newline| newline + 1));
@@ -148,6 +153,14 @@ impl Cleaner {
     }
 
     fn take(&mut self, character: char, now: Instant, out: &mut String) {
+        if self.noise.begins_with(character) {
+            self.screen.show(out);
+            self.screen = Screen::new(self.screen.size());
+            self.escape = None;
+        }
+        if self.noise.is_on() {
+            return self.take_noise(character, out);
+        }
         if character == '\x1b' {
             self.escape.get_or_insert_default();
         }
@@ -155,6 +168,18 @@ impl Cleaner {
         if let Some(action) = escape.feed(character) {
             self.escape = None;
             self.act(action, now, out);
+        }
+    }
+
+    /// In binary data nothing moves the cursor, and only a control sequence such as a colour hides text.
+    fn take_noise(&mut self, character: char, out: &mut String) {
+        match self.escape.take() {
+            _ if character == '\x1b' => self.escape = Some(Box::new(Escape::begun())),
+            Some(mut escape) if escape.goes_on_as_control_sequence(character) => {
+                self.escape = escape.feed(character).is_none().then_some(escape);
+            }
+            _ if matches!(character, '\r' | '\x08') => {}
+            _ => self.screen.type_character(character, out),
         }
     }
 

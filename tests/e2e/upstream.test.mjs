@@ -10,9 +10,10 @@ const call = (command, background = true) => `CALL shell ${JSON.stringify({ comm
 const cause = async (s, id) => (await s.ended(id)) && (await s.info(id)).metadata.backroom.cause;
 const listed = async (s) => (await s.ok("GET", "/api/shell")).map((shell) => shell.id).sort();
 const work = async (s, session) => (await s.status("GET", session)).json.work;
+let gates = 0;
 /** A command that waits until `open` is called. */
 function gate(s) {
-  const file = `${s.home}/gate-${Math.random()}`;
+  const file = `${s.home}/gate-${gates++}`;
   return { wait: `until [ -e ${file} ]; do sleep 0.05; done`, open: () => fs.writeFileSync(file, "") };
 }
 /** Waits until backroom has found the shell's process. */

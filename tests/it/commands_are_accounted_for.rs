@@ -2,6 +2,9 @@
 
 use std::fs;
 
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+
 use crate::support::*;
 
 /// A tree with a member for each way of escaping a simple kill.
@@ -279,7 +282,13 @@ fn output_keeps_its_order_and_survives_noise() {
         server.output(&ordered),
         (1..=100).map(|i| format!("o{i}\ne{i}\n")).collect::<String>() + "0\n"
     );
-    let noisy = server.shell(r"head -c 1000000 /dev/urandom; printf '\n\033]0;'; yes | head -c 2000000 | tr -d '\n'; printf '\nend\n'");
+    let noise: Vec<u8> = StdRng::seed_from_u64(1).random_iter().take(1_000_000).collect();
+    let (before, after) = noise.split_at(999_000);
+    // Near its end, the noise sends the cursor back to where it began.
+    let noise = [b"\x1b7", before, b"\x1b8", after].concat();
+    std::fs::write(server.home.path("project/noise"), noise).unwrap();
+    let noisy =
+        server.shell(r"cat noise; printf '\n\033]0;'; yes | head -c 2000000 | tr -d '\n'; printf '\nend\n'");
     assert_eq!(server.ended(&noisy)["exit"], 0);
     let page = server.get(&format!("/api/shell/{noisy}/output?limit=1048576"));
     let output = text(&page["output"]);

@@ -84,6 +84,18 @@ pub struct Escape {
 }
 
 impl Escape {
+    /// A sequence that has had its ESC.
+    pub fn begun() -> Self {
+        let mut escape = Self::default();
+        escape.feed('\x1b');
+        escape
+    }
+
+    /// Whether it is still of the form `ESC [ …` with this character, if it was so far.
+    pub fn goes_on_as_control_sequence(&self, character: char) -> bool {
+        if self.length == 1 { character == '[' } else { matches!(character, ' '..='~') }
+    }
+
     /// Takes the next character. Returns the action once the sequence is over.
     pub fn feed(&mut self, character: char) -> Option<Action> {
         self.length += character.len_utf8();

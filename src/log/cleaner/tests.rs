@@ -1,4 +1,6 @@
 use proptest::prelude::*;
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
 
 use super::*;
 
@@ -191,6 +193,30 @@ fn half_a_character_at_the_end_is_shown_after_a_cancelled_sequence_and_not_insid
     assert_eq!(clean_in_chunks(Cleaner::default(), [&b"a\x1b]0;title\xcc"[..]]), "a");
 }
 
+#[test]
+fn the_lines_that_follow_binary_data_end_the_log_whatever_sequence_the_data_holds() {
+    let noise = |seed| StdRng::seed_from_u64(seed).random_iter().take(2000).collect::<Vec<u8>>();
+    let escapes = ('0'..='~').map(|last| format!("\x1b{last}"));
+    let controls = ('@'..='~').flat_map(|last| [format!("\x1b[{last}"), format!("\x1b[2;3{last}")]);
+    let others = ["\x1b[?1049h", "\x1b[1;2r\x1b[99B", "\x1b]0;", "\r", "\x08"].map(str::to_owned);
+    let newest = "first\r\n\x1b[32msame\x1b[m\r\n".to_owned() + &"same\r\n".repeat(60) + "last\r\n";
+    for (seed, sequence) in (0..).zip(escapes.chain(controls).chain(others)) {
+        // Without its last byte, a control sequence takes the next letter, as it does on a terminal.
+        let sequence = if sequence == "\x1b[" { "\x1b[1\n" } else { &sequence }.as_bytes();
+        let raw = [b"\x1b7", sequence, &noise(seed), sequence, &noise(!seed), sequence, newest.as_bytes()];
+        for cleaner in [Cleaner::default(), on_terminal(24, 80)] {
+            let log = clean_in_chunks(cleaner, raw);
+            assert!(log.ends_with(&clean(&newest)), "{}: {log}", sequence.escape_ascii());
+        }
+    }
+}
+
+#[test]
+fn redraws_are_followed_again_after_binary_data() {
+    let (zeros, text) = ("\0".repeat(99), "text\n".repeat(60));
+    assert_eq!(clean(&format!("{zeros}{text}10%\r99%\n")), text + "99%\n");
+}
+
 fn terminal_output() -> impl Strategy<Value = Vec<u8>> {
     let pieces = [
         "word ",
@@ -213,6 +239,7 @@ fn terminal_output() -> impl Strategy<Value = Vec<u8>> {
         "\x1b[9C",
         "\x1b]0;",
         "\x07",
+        "\0\0\0\0\0",
         "\u{9b}",
         "\u{301}",
         "a longer run of text",

@@ -1,7 +1,6 @@
 // Starts a server in a scratch home and talks to it. Every /api response and frame is decoded strictly.
 import assert from "node:assert/strict";
 import { execFile, spawn } from "node:child_process";
-import { randomInt } from "node:crypto";
 import { once } from "node:events";
 import fs from "node:fs";
 import http from "node:http";
@@ -32,8 +31,9 @@ export async function until(what, probe, ms = 30000) {
   }
 }
 
+let sleepers = 0;
 /** A `sleep` that no other process runs, so that `alive` can find it. It ends by itself in two minutes. */
-export const sleeper = () => `sleep 120.${randomInt(1e8, 1e9)}`;
+export const sleeper = () => `sleep 120.${`${process.pid}`.padStart(7, "0")}${`${sleepers++}`.padStart(5, "0")}`;
 export const pidsOf = (command) =>
   fs
     .readdirSync("/proc")
