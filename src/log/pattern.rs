@@ -16,6 +16,10 @@ const MAX_PATTERN_BYTES: usize = 8 << 10;
 /// The most characters, classes and anchors in a pattern, with its repetitions written out. At worst a search does
 /// this many steps for each byte, so this bounds the time that one chunk can take.
 const MAX_PATTERN_ITEMS: u64 = 2000;
+/// With no more items than this, no text makes one chunk take long.
+const MAX_CHEAP_ITEMS: u64 = 64;
+/// About how many steps one slice of a text may take at worst.
+const SLICE_STEPS: u64 = 1 << 18;
 /// Shorter text is in too many lines to be worth looking for first.
 const MIN_REQUIRED_BYTES: usize = 3;
 
@@ -25,6 +29,7 @@ pub struct Pattern(Arc<Compiled>);
 #[derive(Debug)]
 struct Compiled {
     regex: meta::Regex,
+    items: u64,
     /// Text that every match contains. Lines without it are passed over, which is faster than the expression can be.
     required: Option<Finder<'static>>,
 }
@@ -67,7 +72,8 @@ impl Pattern {
             .build()
             .parse(&source)
             .map_err(|error| PatternError::Invalid { pattern: pattern.to_owned(), reason: reason(&error) })?;
-        if count_items(&parsed) > MAX_PATTERN_ITEMS {
+        let items = count_items(&parsed);
+        if items > MAX_PATTERN_ITEMS {
             return Err(PatternError::TooCostly(pattern.to_owned()));
         }
         let rewritten =
@@ -76,11 +82,22 @@ impl Pattern {
             .build_from_hir(&rewritten)
             .map_err(|_| PatternError::TooCostly(pattern.to_owned()))?;
         let required = required_text(&rewritten).map(|text| Finder::new(text).into_owned());
-        Ok(Self(Arc::new(Compiled { regex, required })))
+        Ok(Self(Arc::new(Compiled { regex, items, required })))
     }
 
     pub fn regex(pattern: &str) -> Result<Self, PatternError> {
         Self::new(pattern, PatternOptions::default())
+    }
+
+    /// Whether some text could make it slow. On most text it is as fast as any other.
+    pub fn is_costly(&self) -> bool {
+        self.0.items > MAX_CHEAP_ITEMS
+    }
+
+    /// The first lines of `text`, as many as are sure to be matched quickly, and at least one.
+    pub fn slice<'a>(&self, text: &'a str) -> &'a str {
+        let least = text.len().min((SLICE_STEPS / self.0.items) as usize);
+        &text[..text.len().min(line_around(text.as_bytes(), least).end + 1)]
     }
 
     /// The matching lines of `text`, in order.

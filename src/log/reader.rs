@@ -81,6 +81,10 @@ impl Reader {
         self.cursor
     }
 
+    pub fn seek(&mut self, cursor: u64) {
+        self.cursor = cursor;
+    }
+
     /// Reads the next chunk. It blocks on the disk, so the runtime thread calls `read_with` instead.
     pub fn read(&mut self, last_line: LastLine) -> io::Result<Chunk> {
         let page = self.log.page(self.cursor, MAX_CHUNK_BYTES)?;

@@ -1,5 +1,8 @@
 //! Reading, searching and waiting on logs, by route and from the command line.
 
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+
 use crate::support::*;
 
 /// Runs a command to its end, and gives its id.
@@ -197,4 +200,35 @@ fn follow_and_wait_go_on_after_their_server_is_killed() {
     assert_eq!(wait.wait().unwrap().code(), Some(3));
     assert!(follow.wait().unwrap().success());
     assert_eq!(std::fs::read_to_string(&printed).unwrap(), "before\nafter\n");
+}
+
+#[test]
+fn costly_patterns_hold_up_no_other_wait_and_no_deadline() {
+    let (server, nap) = (Home::new().serve(), Sleeper::new());
+    let mut random = StdRng::seed_from_u64(1);
+    let line = (0..250_000).map(|_| if random.random() { 'a' } else { 'b' }).collect::<String>() + "\n";
+    std::fs::write(server.home.path("project/lines"), line.repeat(40)).unwrap();
+    let id = server.shell(&format!("cat lines; echo ready; {nap}"));
+    nap.started();
+    let until = |query: &str| server.get(&format!("/backroom/work/{id}/until?{query}"))["result"].clone();
+
+    // Each of these lines takes the pattern seconds, and the whole log minutes.
+    let costly = "a%5Bab%5D%7B1900%7D%5B%5Eab%5D";
+    std::thread::scope(|scope| {
+        for _ in 0..6 {
+            scope.spawn(|| assert_eq!(until(&format!("match={costly}&timeoutMillis=500")), "timeout"));
+        }
+    });
+    assert_eq!(until("match=ready&timeoutMillis=30000"), "matched");
+}
+
+#[test]
+fn a_wait_that_takes_many_turns_finds_its_line() {
+    let server = Home::new().serve();
+    let id = server.shell("seq 300000; printf 'name? '");
+    server.ended(&id);
+    for (wanted, line) in [("%5E299999$", "299999"), ("name", "name? ")] {
+        let waited = server.get(&format!("/backroom/work/{id}/until?match={wanted}%7Cx%7B1000%7D"));
+        assert_eq!(waited["line"]["text"], line);
+    }
 }

@@ -10,8 +10,40 @@ use crate::log::{Pattern, PatternOptions};
 use crate::opencode::{ApiError, ShellId};
 use crate::util::try_blocking;
 
+const THREADS_PER_QUEUE: usize = 2;
+
+/// Limits how many cores one kind of request can take. Costly patterns queue apart, so they hold up only each other.
+pub struct Matchers {
+    compiling: Semaphore,
+    cheap: Semaphore,
+    costly: Semaphore,
+}
+
+impl Matchers {
+    pub const fn new() -> Self {
+        Self {
+            compiling: Semaphore::const_new(THREADS_PER_QUEUE),
+            cheap: Semaphore::const_new(THREADS_PER_QUEUE),
+            costly: Semaphore::const_new(THREADS_PER_QUEUE),
+        }
+    }
+
+    pub async fn compile(&'static self, pattern: String, options: PatternOptions) -> Answer<Pattern> {
+        Ok(run_limited(&self.compiling, move || Pattern::new(&pattern, options)).await??)
+    }
+
+    /// Runs a job that matches `pattern`.
+    pub async fn run<T: Send + 'static>(
+        &'static self,
+        pattern: &Pattern,
+        job: impl FnOnce() -> T + Send + 'static,
+    ) -> Answer<T> {
+        run_limited(if pattern.is_costly() { &self.costly } else { &self.cheap }, job).await
+    }
+}
+
 /// Runs `job` on a blocking thread once a permit is free. The job keeps the permit even if its client hangs up.
-pub async fn run_limited<T: Send + 'static>(
+async fn run_limited<T: Send + 'static>(
     permits: &'static Semaphore,
     job: impl FnOnce() -> T + Send + 'static,
 ) -> Answer<T> {
@@ -21,14 +53,6 @@ pub async fn run_limited<T: Send + 'static>(
         job()
     };
     try_blocking(with_permit).await.map_err(ApiError::internal)
-}
-
-pub async fn compile(
-    permits: &'static Semaphore,
-    pattern: String,
-    options: PatternOptions,
-) -> Answer<Pattern> {
-    Ok(run_limited(permits, move || Pattern::new(&pattern, options)).await??)
 }
 
 pub fn unreadable(id: &ShellId, error: io::Error) -> ApiError {

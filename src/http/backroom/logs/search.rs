@@ -8,9 +8,8 @@ use axum::extract::{FromRequestParts, State};
 use axum::http::request::Parts;
 use axum::routing::get;
 use serde::{Deserialize, Serialize};
-use tokio::sync::Semaphore;
 
-use super::blocking::{compile, run_limited, unreadable};
+use super::blocking::{Matchers, unreadable};
 use crate::http::extract::Ids;
 use crate::http::owners::lineage;
 use crate::http::query::Query;
@@ -27,8 +26,7 @@ const DEFAULT_TAIL_BYTES: u64 = 64 << 10;
 /// A search that has not been answered after this long, because others came before it, is refused.
 const SEARCH_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Limits how many cores searches can take.
-static SEARCHES: Semaphore = Semaphore::const_new(2);
+static SEARCHES: Matchers = Matchers::new();
 
 pub fn routes() -> Router<Arc<Services>> {
     Router::new()
@@ -81,9 +79,10 @@ async fn search(State(app): App, NamedWork(id): NamedWork, query: Query) -> Answ
             limit: query.count("limit")?.unwrap_or(DEFAULT_MATCHES).min(MAX_MATCHES) as usize,
             context: query.count("context")?.unwrap_or(0).min(MAX_CONTEXT_LINES) as usize,
             count: query.parse("count")?.unwrap_or(false),
-            pattern: compile(&SEARCHES, pattern, options).await?,
+            pattern: SEARCHES.compile(pattern, options).await?,
         };
-        run_limited(&SEARCHES, move || search.run()).await?.map_err(|error| unreadable(&id, error))
+        let pattern = search.pattern.clone();
+        SEARCHES.run(&pattern, move || search.run()).await?.map_err(|error| unreadable(&id, error))
     };
     match tokio::time::timeout(SEARCH_TIMEOUT, answer).await {
         Ok(page) => page.map(Json),

@@ -9,9 +9,8 @@ use axum::extract::State;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 use tokio::net::TcpStream;
-use tokio::sync::Semaphore;
 
-use super::blocking::{compile, run_limited, unreadable};
+use super::blocking::{Matchers, unreadable};
 use crate::board::Item;
 use crate::http::extract::Ids;
 use crate::http::query::Query;
@@ -26,9 +25,13 @@ const MATCH_INTERVAL: Duration = Duration::from_millis(50);
 /// Longer, because each look lists processes.
 const PORT_INTERVAL: Duration = Duration::from_millis(200);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+/// After this long at one look, a wait for a line lets the others have their turn.
+const TURN: Duration = Duration::from_millis(10);
+/// A wait with a shorter timeout still has this long to look at what is there already.
+const FIRST_LOOK_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// Limits how many cores waits for a line can take. They do not queue behind searches.
-static MATCHERS: Semaphore = Semaphore::const_new(2);
+/// Waits for a line do not queue behind searches.
+static MATCHERS: Matchers = Matchers::new();
 
 #[skip_serializing_none]
 #[derive(Serialize, Deserialize)]
@@ -66,28 +69,43 @@ enum Look {
 pub async fn until(State(app): App, Ids(id): Ids<ShellId>, query: Query) -> Answer<Json<Waited>> {
     let timeout = query.count("timeoutMillis")?.map(Duration::from_millis);
     let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-    let mut condition = Condition::from_query(&app, &id, &query).await?;
-    let (result, line) = loop {
+    let cut_off = deadline.map(|deadline| deadline.max(Instant::now() + FIRST_LOOK_TIMEOUT));
+    let (result, line) = tokio::select! {
+        biased;
+        waited = wait(&app, &id, &query, deadline) => waited?,
+        () = sleep_until(cut_off) => (WaitResult::Timeout, None),
+    };
+    Ok(Json(Waited { result, line, item: app.board.item(&*app.board.get(&id).await?) }))
+}
+
+/// It heeds the deadline only when it has looked at all that there is.
+async fn wait(
+    app: &Services,
+    id: &ShellId,
+    query: &Query,
+    deadline: Option<Instant>,
+) -> Answer<(WaitResult, Option<Excerpt>)> {
+    let mut condition = Condition::from_query(app, id, query).await?;
+    loop {
         // Work ends after its last output, so the state must be read first.
-        let work = app.board.get(&id).await?;
-        match condition.look(&app, &work).await? {
-            Look::Matched(line) => break (WaitResult::Matched, Some(line)),
-            Look::Listening => break (WaitResult::Listening, None),
-            Look::NotYet if work.ending.is_some() => break (WaitResult::Ended, None),
-            _ if deadline.is_some_and(|deadline| deadline <= Instant::now()) => {
-                break (WaitResult::Timeout, None);
-            }
+        let work = app.board.get(id).await?;
+        match condition.look(app, &work).await? {
+            Look::Matched(line) => return Ok((WaitResult::Matched, Some(line))),
+            Look::Listening => return Ok((WaitResult::Listening, None)),
+            Look::NotYet if work.ending.is_some() => return Ok((WaitResult::Ended, None)),
             Look::Behind => {}
+            Look::NotYet if deadline.is_some_and(|deadline| deadline <= Instant::now()) => {
+                return Ok((WaitResult::Timeout, None));
+            }
             Look::NotYet => {
                 let next_look = condition.interval().map(|interval| Instant::now() + interval);
                 tokio::select! {
                     () = sleep_until(next_look.into_iter().chain(deadline).min()) => {}
-                    ended = app.board.ended(&id) => drop(ended?),
+                    ended = app.board.ended(id) => drop(ended?),
                 }
             }
         }
-    };
-    Ok(Json(Waited { result, line, item: app.board.item(&*app.board.get(&id).await?) }))
+    }
 }
 
 impl Condition {
@@ -98,7 +116,7 @@ impl Condition {
             }
             (Some(pattern), None) => {
                 let reader = Reader::new(app.board.log(id), query.count("cursor")?.unwrap_or(0));
-                Ok(Self::Line(compile(&MATCHERS, pattern, PatternOptions::default()).await?, reader))
+                Ok(Self::Line(MATCHERS.compile(pattern, PatternOptions::default()).await?, reader))
             }
             (None, Some(port)) => Ok(Self::Port(port.get())),
             (None, None) => Ok(Self::End),
@@ -116,11 +134,10 @@ impl Condition {
     async fn look(&mut self, app: &Services, work: &Arc<Work>) -> Answer<Look> {
         match self {
             Self::Line(pattern, reader) => {
-                let pattern = pattern.clone();
-                let mut advanced = reader.clone();
-                let job = move || look_for_line(&pattern, &mut advanced).map(|look| (look, advanced));
+                let (owned, mut advanced) = (pattern.clone(), reader.clone());
+                let job = move || look_for_line(&owned, &mut advanced).map(|look| (look, advanced));
                 let (look, advanced) =
-                    run_limited(&MATCHERS, job).await?.map_err(|error| unreadable(&work.id, error))?;
+                    MATCHERS.run(pattern, job).await?.map_err(|error| unreadable(&work.id, error))?;
                 *reader = advanced;
                 Ok(look)
             }
@@ -133,10 +150,18 @@ impl Condition {
 /// An unfinished line counts too, because a prompt has no newline.
 fn look_for_line(pattern: &Pattern, reader: &mut Reader) -> std::io::Result<Look> {
     let chunk = reader.read(LastLine::Hold)?;
-    for (text, offset) in [(&chunk.text, chunk.start), (&chunk.held, chunk.end())] {
-        if let Some(matched) = pattern.matches(text).next() {
-            return Ok(Look::Matched(Excerpt::of_match(text, offset, &matched)));
+    let (began, text) = (Instant::now(), chunk.text + &chunk.held);
+    let mut done = 0;
+    while done < text.len() {
+        let (slice, offset) = (pattern.slice(&text[done..]), chunk.start + done as u64);
+        if done > 0 && began.elapsed() > TURN {
+            reader.seek(offset);
+            return Ok(Look::Behind);
         }
+        if let Some(matched) = pattern.matches(slice).next() {
+            return Ok(Look::Matched(Excerpt::of_match(slice, offset, &matched)));
+        }
+        done += slice.len();
     }
     Ok(if chunk.at_end { Look::NotYet } else { Look::Behind })
 }
