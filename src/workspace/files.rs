@@ -10,6 +10,8 @@ use crate::opencode::{FileEntry, FileKind};
 
 /// The most entries of one folder, and the most files that a search or a list of changes looks at.
 pub const MAX_FILES: usize = 200_000;
+/// A file takes up whole blocks of this size.
+pub const BLOCK_BYTES: u64 = 4096;
 
 /// How long the files in a folder of ours are kept, and how much they may hold together.
 #[derive(Clone, Copy)]
@@ -53,7 +55,7 @@ pub fn prune(folder: &Path, retention: Retention) {
         .filter_map(|entry| {
             let metadata = entry.metadata().ok().filter(fs::Metadata::is_file)?;
             let age = SystemTime::now().duration_since(metadata.modified().ok()?).unwrap_or_default();
-            Some((age, metadata.len(), entry.into_path()))
+            Some((age, metadata.len().next_multiple_of(BLOCK_BYTES), entry.into_path()))
         })
         .collect();
     files.sort_unstable();
@@ -90,9 +92,9 @@ mod tests {
         }
         let kept = || names.map(|name| folder.path().join(name).exists());
 
-        prune(folder.path(), Retention { max_age: Duration::from_secs(9000), max_bytes: 1000 });
+        prune(folder.path(), Retention { max_age: Duration::from_secs(9000), max_bytes: 1 << 20 });
         assert_eq!(kept(), [true, true, true, false]);
-        prune(folder.path(), Retention { max_age: Duration::MAX, max_bytes: 25 });
+        prune(folder.path(), Retention { max_age: Duration::MAX, max_bytes: 3 * BLOCK_BYTES - 1 });
         assert_eq!(kept(), [true, true, false, false]);
     }
 }

@@ -3,10 +3,11 @@
 //! A snapshot is a git tree. Objects that the repository lacks are written to a folder of ours, and the tree is built
 //! in a scratch index, so the person's objects, index, refs and files stay as they are.
 
+use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
@@ -21,8 +22,8 @@ const MAX_FILE_BYTES: u64 = 4 << 20;
 /// Limits on all the files that differ from the index.
 const MAX_CHANGED_FILES: usize = 10_000;
 const MAX_CHANGED_BYTES: u64 = 64 << 20;
-const RETENTION: files::Retention =
-    files::Retention { max_age: Duration::from_secs(30 * 24 * 3600), max_bytes: 512 << 20 };
+const MAX_AGE: Duration = Duration::from_secs(30 * 24 * 3600);
+const MAX_STORED_BYTES: u64 = 512 << 20;
 const PRUNE_INTERVAL: Duration = Duration::from_secs(600);
 
 #[derive(Debug, thiserror::Error)]
@@ -48,23 +49,40 @@ pub struct SnapshotId(String);
 pub struct Snapshots {
     /// Git's object directory for every project's snapshots.
     objects: PathBuf,
-    last_pruned: Arc<Mutex<Option<Instant>>>,
+    room: Arc<Mutex<Room>>,
+}
+
+/// Prunes the folder before snapshots could take it past its limit.
+struct Room {
+    max_bytes: u64,
+    /// What may still be written before the next pruning.
+    free_bytes: u64,
+    last_pruned: Option<Instant>,
+    /// The most that each unfinished snapshot will write.
+    reserved: Vec<Weak<u64>>,
 }
 
 impl Snapshots {
     /// `objects` is created when it is first needed.
     pub fn new(objects: PathBuf) -> Self {
-        Self { objects, last_pruned: Arc::default() }
+        Self::with_limit(objects, MAX_STORED_BYTES)
+    }
+
+    fn with_limit(objects: PathBuf, max_bytes: u64) -> Self {
+        let room = Room { max_bytes, free_bytes: 0, last_pruned: None, reserved: Vec::new() };
+        Self { objects, room: Arc::new(Mutex::new(room)) }
     }
 
     /// Records the working tree that holds `directory`, without ignored files. `None` outside a repository.
     pub async fn take(&self, directory: &str) -> Result<Option<SnapshotId>, Error> {
         let Ok(top) = Git::at(directory).path(&["--show-toplevel"]).await else { return Ok(None) };
-        self.prepare_folder().await?;
+        create_private_dir(&self.objects)?;
         let index = ScratchIndex::copy(&self.with_our_objects(Git::at(&top)).await?).await?;
         let list = ["ls-files", "-z", "--modified", "--others", "--exclude-standard", "--deduplicate"];
         let changed = index.git().run(&list).await?;
-        let chosen = blocking(move || within_limits(&top, &changed)).await?;
+        let (chosen, bytes) = blocking(move || within_limits(&top, &changed)).await?;
+        let Self { objects, room } = self.clone();
+        let _reserved = blocking(move || lock(&room).reserve(&objects, bytes)).await;
         index.update(&["--add", "--remove", "--replace", "--stdin"], chosen).await?;
         let tree = index.git().run(&["write-tree"]).await?;
         Ok(Some(SnapshotId(String::from_utf8_lossy(tree.trim_ascii()).into_owned())))
@@ -93,25 +111,31 @@ impl Snapshots {
             .with_variable("GIT_OBJECT_DIRECTORY", &self.objects)
             .with_variable("GIT_ALTERNATE_OBJECT_DIRECTORIES", quoted(&theirs)))
     }
+}
 
-    async fn prepare_folder(&self) -> std::io::Result<()> {
-        let objects = self.objects.clone();
-        let last_pruned = self.last_pruned.clone();
-        blocking(move || {
-            let mut last_pruned = lock(&last_pruned);
-            if last_pruned.is_none_or(|time| time.elapsed() > PRUNE_INTERVAL) {
-                // Git renews the time of an object whenever a snapshot writes it again.
-                files::prune(&objects, RETENTION);
-                *last_pruned = Some(Instant::now());
-            }
-            create_private_dir(&objects)
-        })
-        .await
+impl Room {
+    /// The bytes stay reserved until the result is dropped. It blocks.
+    fn reserve(&mut self, objects: &Path, bytes: u64) -> Arc<u64> {
+        let reservation = Arc::new(bytes);
+        self.reserved.retain(|other| other.strong_count() > 0);
+        self.reserved.push(Arc::downgrade(&reservation));
+        if bytes <= self.free_bytes && self.last_pruned.is_some_and(|time| time.elapsed() < PRUNE_INTERVAL) {
+            self.free_bytes -= bytes;
+            return reservation;
+        }
+        let unfinished: u64 = self.reserved.iter().filter_map(Weak::upgrade).map(|bytes| *bytes).sum();
+        self.free_bytes = self.max_bytes / 8;
+        // As much again is left for another server.
+        let max_bytes = self.max_bytes.saturating_sub(unfinished + 2 * self.free_bytes);
+        // Git renews the time of an object whenever a snapshot writes it again.
+        files::prune(objects, files::Retention { max_age: MAX_AGE, max_bytes });
+        self.last_pruned = Some(Instant::now());
+        reservation
     }
 }
 
-/// The listed files that belong in a snapshot, each followed by a NUL.
-fn within_limits(top: &Path, listing: &[u8]) -> Result<Vec<u8>, Error> {
+/// The listed files that belong in a snapshot, each followed by a NUL, and the space that they may take up there.
+fn within_limits(top: &Path, listing: &[u8]) -> Result<(Vec<u8>, u64), Error> {
     let mut chosen = Vec::new();
     let mut total_bytes = 0;
     for (count, path) in records(listing).enumerate() {
@@ -126,7 +150,11 @@ fn within_limits(top: &Path, listing: &[u8]) -> Result<Vec<u8>, Error> {
             return Err(Error::TooLarge);
         }
     }
-    Ok(chosen)
+    // Each file fills its last block, and may change the tree of each folder above it.
+    let objects: HashSet<_> =
+        records(&chosen).flat_map(|path| Path::new(OsStr::from_bytes(path)).ancestors()).collect();
+    let space = total_bytes + objects.len() as u64 * files::BLOCK_BYTES;
+    Ok((chosen, space))
 }
 
 /// In git's list of object directories, a colon separates paths unless it is in quotes.
@@ -140,4 +168,28 @@ fn quoted(path: &Path) -> OsString {
     }
     quoted.push(b'"');
     OsString::from_vec(quoted)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn snapshots_that_are_written_together_never_take_the_folder_past_its_limit() {
+        let (folder, limit) = (tempfile::tempdir().unwrap(), 1 << 20);
+        let snapshots = Snapshots::with_limit(folder.path().into(), limit);
+        let stored = || -> u64 {
+            std::fs::read_dir(&folder).unwrap().map(|file| file.unwrap().metadata().unwrap().len()).sum()
+        };
+        for round in 0..20 {
+            let sizes = [40 << 10, 200 << 10, 100 << 10];
+            let reserved = sizes.map(|bytes| lock(&snapshots.room).reserve(folder.path(), bytes));
+            for bytes in &reserved {
+                std::fs::write(folder.path().join(format!("{round}-{bytes}")), vec![0; **bytes as usize])
+                    .unwrap();
+            }
+            assert!(stored() <= limit, "{}", stored());
+        }
+        assert!(stored() > limit / 2);
+    }
 }
