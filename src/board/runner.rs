@@ -69,6 +69,7 @@ impl Runner {
         let shared = Shared { state: Mutex::default(), store, bus, deadline_moved: Notify::new(), revision };
         let runner = Self(Arc::new(shared));
         spawn(runner.clone().run_timer());
+        spawn(runner.clone().save_after_repairs());
         runner
     }
 
@@ -193,6 +194,15 @@ impl Runner {
                 () = sleep_until(deadline) => self.apply(Input::Tick),
                 () = self.0.deadline_moved.notified() => {}
             }
+        }
+    }
+
+    /// A repair of the database may lose the record of running work, which no later server would then find.
+    async fn save_after_repairs(self) {
+        let mut known = 0;
+        while let Some(repairs) = self.0.store.database.repaired(known).await {
+            known = repairs;
+            self.running(|_| true).iter().for_each(|work| self.0.store.work.save(work));
         }
     }
 

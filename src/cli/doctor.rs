@@ -54,7 +54,13 @@ fn check_state(state: &StateDir) -> Finding {
             format!("{path}: {error:#}"),
             "Free some space, make the folder yours, or set BACKROOM_STATE_DIR.",
         ),
-        Ok(()) => Finding::Fine(format!("{path}; servers running: {}", state.run().servers().len())),
+        Ok(()) => {
+            let repaired = |copy: std::path::PathBuf| {
+                format!("; the database was repaired, and the damaged file is {}", copy.display())
+            };
+            let repaired = state.damaged_databases().pop().map(repaired).unwrap_or_default();
+            Finding::Fine(format!("{path}; servers running: {}{repaired}", state.run().servers().len()))
+        }
     }
 }
 

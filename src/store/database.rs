@@ -2,13 +2,16 @@
 //!
 //! Writes go to a queue that one thread commits. Reads use a second connection. A read first waits for the writes
 //! that were queued before it, unless they cannot be committed: then it sees what was last stored.
+//! A query that fails for a lasting reason runs once more, after a check of the database that repairs any damage.
 
+use std::mem::take;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rusqlite::{Connection, ErrorCode};
 use tokio::sync::{Mutex, oneshot};
 
+use super::repair::can_pass;
 use super::write::Write;
 use super::writer::{Transaction, Writer};
 use super::{ServerName, StateDir, schema};
@@ -53,7 +56,7 @@ pub struct Database {
 
 impl Database {
     pub(super) fn open(state: &StateDir, server: ServerName) -> anyhow::Result<Self> {
-        let writer = Writer::start(schema::open(state)?)?;
+        let writer = Writer::start(schema::open(state)?, state.clone())?;
         let reader = Arc::new(Mutex::new(schema::open_for_reading(state)?));
         Ok(Self { state: state.clone(), server, writer, reader })
     }
@@ -75,6 +78,11 @@ impl Database {
         let _ = self.writer.progress().wait_for(|progress| progress.bytes <= MAX_QUEUED_BYTES).await;
     }
 
+    /// Waits until this server has repaired the database more than `known` times, and says how many times it has.
+    pub async fn repaired(&self, known: u64) -> Option<u64> {
+        Some(self.writer.progress().wait_for(|progress| progress.repairs > known).await.ok()?.repairs)
+    }
+
     /// Fails if the writes that are queued cannot be committed now.
     pub async fn ensure_writable(&self) -> Result<(), Error> {
         self.commit(Vec::new()).await
@@ -90,27 +98,40 @@ impl Database {
         if !self.has_room() {
             return Err(Error::QueueFull);
         }
+        let writes = Arc::new(writes);
         self.transact(move |db| writes.iter().try_for_each(|write| write.run(db))).await
     }
 
     /// Runs a transaction that may write, after the writes queued so far.
     pub(super) async fn transact<T: Send + 'static>(
         &self,
-        run: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+        run: impl FnOnce(&Connection) -> rusqlite::Result<T> + Clone + Send + 'static,
     ) -> Result<T, Error> {
-        let (reply, answer) = oneshot::channel();
-        self.writer.transact(Transaction::new(LOCK_TIMEOUT, run, reply));
-        answer.await.map_err(|_| Error::Closed)?.map_err(Error::from)
+        let mut may_repeat = true;
+        loop {
+            let (reply, answer) = oneshot::channel();
+            self.writer.transact(Transaction::new(LOCK_TIMEOUT, run.clone(), reply));
+            match answer.await.map_err(|_| Error::Closed)? {
+                Err(error) if !can_pass(&error) && take(&mut may_repeat) => self.writer.check().await,
+                result => return Ok(result?),
+            }
+        }
     }
 
     /// Runs queries on one snapshot of the database.
     pub(super) async fn read<T: Send + 'static>(
         &self,
-        run: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+        run: impl FnOnce(&Connection) -> rusqlite::Result<T> + Clone + Send + 'static,
     ) -> Result<T, Error> {
-        self.flush().await;
-        let mut connection = self.reader.clone().lock_owned().await;
-        let reading = try_blocking(move || run(&*connection.transaction()?));
-        Ok(reading.await.map_err(|_| Error::Closed)??)
+        let mut may_repeat = true;
+        loop {
+            self.flush().await;
+            let mut connection = self.reader.clone().lock_owned().await;
+            let run = run.clone();
+            match try_blocking(move || run(&*connection.transaction()?)).await.map_err(|_| Error::Closed)? {
+                Err(error) if !can_pass(&error) && take(&mut may_repeat) => self.writer.check().await,
+                result => return Ok(result?),
+            }
+        }
     }
 }

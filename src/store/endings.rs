@@ -15,6 +15,7 @@ use crate::work::{Outcome, Work};
 const SEARCHED_TEXT: &str = "concat_ws(' ', id, body ->> 'command', body ->> '$.location.directory', \
     body ->> '$.origin.options.name', body ->> '$.details.description')";
 
+#[derive(Clone)]
 pub struct EndingsQuery {
     /// Only the work of these sessions.
     pub sessions: Option<Vec<SessionId>>,

@@ -8,15 +8,18 @@ mod journal;
 mod messages;
 mod migrations;
 mod record;
+mod repair;
 mod run;
 mod run_dir;
 mod schema;
 mod session_write;
 mod sessions;
+mod space;
 mod sql;
 mod state_dir;
 mod work;
 mod write;
+mod write_queue;
 mod writer;
 
 use std::sync::Arc;

@@ -1,23 +1,24 @@
 //! Opens the database, and migrates it to the newest format.
 
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
+use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 
-use super::StateDir;
 use super::migrations::MIGRATIONS;
-use crate::util::{now_millis, private_file};
+use super::{StateDir, repair, space};
+use crate::util::private_file;
 
 /// How long opening waits for another process that holds the write lock.
 const OPEN_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Opens and migrates the database. A damaged one is moved aside. Call it under the start-up lock.
+/// Opens and migrates the database. One that is too damaged for that is moved aside. Call it under the start-up lock.
 pub fn open(state: &StateDir) -> anyhow::Result<Connection> {
     let path = state.database();
     let connection = match connect(state) {
-        Err(error) if is_damage(&error) => set_aside(&path).and_then(|()| connect(state)),
+        Err(error) if error.downcast_ref().is_some_and(repair::shows_damage) => {
+            repair::start_over(state, &error.to_string()).and_then(|()| connect(state))
+        }
         other => other,
     };
     connection.with_context(|| format!("cannot open {}", path.display()))
@@ -32,8 +33,9 @@ pub fn inspect(state: &StateDir) -> anyhow::Result<()> {
     if state.database().exists() {
         let db = open_for_reading(state)?;
         known_format(&db)?;
-        let verdict: String = db.pragma_query_value(None, "quick_check", |row| row.get(0))?;
-        anyhow::ensure!(verdict == "ok", "the database is damaged: {verdict}");
+        if let Some(damage) = repair::find_damage(&db)? {
+            bail!("the database is damaged ({damage}). A server repairs it when it meets the damage");
+        }
     }
     Ok(())
 }
@@ -68,6 +70,9 @@ fn connect(state: &StateDir) -> anyhow::Result<Connection> {
     }
     // A new database has nothing to lose, and syncing it would be most of the start-up time.
     db.pragma_update(None, "synchronous", if version == 0 { "OFF" } else { "NORMAL" })?;
+    if version == 0 {
+        db.pragma_update(None, "auto_vacuum", "INCREMENTAL")?;
+    }
     db.pragma_update(None, "journal_mode", "WAL")?;
     for (done, migration) in (version + 1..).zip(&MIGRATIONS[version as usize..]) {
         let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
@@ -77,20 +82,8 @@ fn connect(state: &StateDir) -> anyhow::Result<Connection> {
     }
     db.pragma_update(None, "synchronous", "NORMAL")?;
     db.query_row("SELECT count(*) FROM sqlite_schema", [], |_| Ok(()))?;
-    Ok(db)
-}
-
-fn is_damage(error: &anyhow::Error) -> bool {
-    let code = error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
-    matches!(code, Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt))
-}
-
-fn set_aside(path: &Path) -> anyhow::Result<()> {
-    let aside = format!("{}.damaged-{}", path.display(), now_millis());
-    std::fs::rename(path, &aside)?;
-    for side in ["-wal", "-shm"] {
-        let _ = std::fs::rename(format!("{}{side}", path.display()), format!("{aside}{side}"));
+    if let Err(error) = space::allow_shrinking(&db) {
+        tracing::warn!("the database cannot shrink until a later start has rewritten it: {error}");
     }
-    tracing::error!("the database is damaged. It was moved to {aside}, and a new one is in use");
-    Ok(())
+    Ok(db)
 }

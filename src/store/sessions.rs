@@ -90,7 +90,7 @@ impl SessionTable {
         let mut writes = Vec::from_iter(record.info.metadata.clone().map(SessionWrite::Metadata));
         writes.push(SessionWrite::Record(Box::new(record)));
         writes.extend(more);
-        let writes = self.of_session(&id, writes);
+        let writes = Arc::new(self.of_session(&id, writes));
         self.0
             .transact(move |db| {
                 if db.prepare_cached("SELECT 1 FROM sessions WHERE id = ?")?.exists([&*id])? {

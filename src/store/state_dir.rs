@@ -78,6 +78,17 @@ impl StateDir {
         RunDir(self.0.join("run"))
     }
 
+    /// The copies that were kept of a damaged database, oldest first.
+    pub fn damaged_databases(&self) -> Vec<PathBuf> {
+        let is_copy =
+            |name: &str| name.strip_prefix("backroom.db.damaged-").is_some_and(|time| !time.contains('-'));
+        let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
+        let copies = entries.filter(|entry| entry.file_name().to_str().is_some_and(is_copy));
+        let mut copies: Vec<_> = copies.map(|entry| entry.path()).collect();
+        copies.sort();
+        copies
+    }
+
     pub(super) fn database(&self) -> PathBuf {
         self.0.join("backroom.db")
     }

@@ -34,7 +34,7 @@ impl WorkTable {
         let sql = "SELECT json_quote(id) FROM work
                    WHERE ended_at IS NULL AND body ->> '$.origin.options.name' = ? AND body ->> 'realDirectory' = ?";
         let key = (work.options().name.clone(), work.real_directory.clone());
-        let row = self.work_row(work);
+        let row = Arc::new(self.work_row(work));
         self.0
             .transact(move |db| {
                 let holder = bodies(db, sql, key)?.pop();

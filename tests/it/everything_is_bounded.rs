@@ -343,3 +343,28 @@ fn clients_that_send_slowly_or_never_hold_up_nobody() {
     }
     assert_peak_under(server.pid(), 80);
 }
+
+#[test]
+fn the_space_of_a_deleted_session_is_given_back_also_by_a_database_that_could_not_shrink() {
+    let server = Home::new().serve();
+    let sessions = [server.session(), server.session()];
+    for session in [&sessions; 20].into_iter().flatten() {
+        let note = json!({"text": "n".repeat(500_000), "resume": false});
+        server.ok(&format!("POST /api/session/{session}/synthetic"), note);
+    }
+    let home = server.home.clone();
+    let size = |file| std::fs::metadata(home.state(file)).map_or(0, |file| file.len());
+    let stored = || size("backroom.db") + size("backroom.db-wal");
+    assert!(stored() > 20_000_000);
+    server.ok(&format!("DELETE /api/session/{}", sessions[0]), Value::Null);
+    until_true("the first session's space", || size("backroom.db") < 15_000_000 && stored() < 20_000_000);
+
+    server.end_by(Signal::TERM);
+    let database = rusqlite::Connection::open(home.state("backroom.db")).unwrap();
+    database.execute_batch("PRAGMA auto_vacuum = NONE; VACUUM").unwrap();
+    drop(database);
+    let server = home.serve();
+    assert_eq!(server.get(&format!("/api/session/{}/inbox", sessions[1])).as_array().unwrap().len(), 20);
+    server.ok(&format!("DELETE /api/session/{}", sessions[1]), Value::Null);
+    until_true("the second session's space", || size("backroom.db") < 5_000_000 && stored() < 10_000_000);
+}

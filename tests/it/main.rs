@@ -6,6 +6,7 @@ mod commands_are_accounted_for;
 mod commands_are_named_and_kept;
 mod commands_belong_to_their_caller;
 mod conversations_lose_nothing;
+mod damage_is_repaired;
 mod earlier_formats_open_whole;
 mod everything_is_bounded;
 mod keepers_record_true_endings;
