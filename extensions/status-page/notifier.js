@@ -58,28 +58,38 @@ class Notifier {
     this.#poller = new Poller(step, () => {}, NOTIFY_PAUSE);
   }
 
-  /** The work that has come to need attention since the last look. The first look finds none. */
+  /** What has come to need attention since the last look. The first look finds nothing. */
   async #look() {
-    const { work, generatedAt } = await this.connection.overview({ ended: 0, failed: NOTIFY_FAILURES });
-    const keyOf = (/** @type {Work} */ item) => `${stateOf(item)} ${item.id}`;
-    this.#since ??= generatedAt;
+    const overview = await this.connection.overview({ ended: 0, failed: NOTIFY_FAILURES });
+    const keyOf = (/** @type {Alert} */ { state, id, name }) => `${state} ${id} ${name}`;
+    this.#since ??= overview.generatedAt;
     const since = this.#since;
     // An old failure comes back into the list when a newer one is removed.
-    const urgent = work.filter((item) => item.waitingForInput || (item.endedAt ?? 0) > since);
+    const work = overview.work.filter((item) => item.waitingForInput || (item.endedAt ?? 0) > since);
+    const alerts = [
+      ...work.map((item) => ({ state: describeState(item), name: titleOf(item), id: item.id })),
+      ...waitingSubagents(overview).map(({ root, subagent }) => ({
+        state: "Waiting for input",
+        name: subagent.name,
+        id: root,
+      })),
+    ];
     const known = this.#known;
-    this.#known = new Set(urgent.map(keyOf));
-    return known ? urgent.filter((item) => !known.has(keyOf(item))) : [];
+    this.#known = new Set(alerts.map(keyOf));
+    return known ? alerts.filter((alert) => !known.has(keyOf(alert))) : [];
   }
 
-  /** @param {Work[]} works */
-  #notify(works) {
-    if (works.length > MAX_NOTIFICATIONS) {
-      showNotification(`${works.length} pieces of work need attention`, works.map(titleOf).join(", "), "");
+  /** @param {Alert[]} alerts */
+  #notify(alerts) {
+    if (alerts.length > MAX_NOTIFICATIONS) {
+      showNotification(`${alerts.length} pieces of work need attention`, alerts.map(({ name }) => name).join(", "), "");
       return;
     }
-    for (const work of works) showNotification(describeState(work), titleOf(work), work.id);
+    for (const { state, name, id } of alerts) showNotification(state, name, id);
   }
 }
+
+/** @typedef {{state: string, name: string, id: string}} Alert `id` is that of the work or the session to open. */
 
 /** A click on it opens the work. Tabs that raise the same tag share one notification. */
 function showNotification(/** @type {string} */ title, /** @type {string} */ body, /** @type {string} */ id) {

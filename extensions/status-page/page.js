@@ -171,9 +171,9 @@ class StatusPage {
 }
 
 /** @param {Overview} overview */
-function describeRunning({ work }) {
-  const running = work.filter(isRunning);
-  const waiting = running.filter((item) => item.waitingForInput).length;
+function describeRunning(overview) {
+  const running = overview.work.filter(isRunning);
+  const waiting = running.filter((item) => item.waitingForInput).length + waitingSubagents(overview).length;
   return `${running.length} running${waiting > 0 ? `, ${waiting} waiting for input` : ""}`;
 }
 

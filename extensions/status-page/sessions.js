@@ -2,15 +2,25 @@
 
 /** The sessions that have something to show besides their work. @param {Overview} overview */
 const listedSessions = ({ sessions }) =>
-  Object.entries(sessions).filter(([, session]) => session.live && (hasPlans(session) || session.subagentCount > 0));
+  Object.entries(sessions).filter(([, session]) => (session.live && hasPlans(session)) || session.subagentCount > 0);
+
+/** The subagents that wait for an answer, each with the id of its root session. @param {Overview} overview */
+const waitingSubagents = ({ sessions }) =>
+  Object.entries(sessions).flatMap(([root, { subagents }]) =>
+    subagents.filter(({ waitingForInput }) => waitingForInput).map((subagent) => ({ root, subagent })),
+  );
 
 /** @param {SessionSummary} session */
-function describeSession({ todo, goal, subagentCount }) {
+function describeSession({ todo, goal, subagents, subagentCount }) {
   const tasks = todo.flatMap((phase) => phase.tasks).filter(({ status }) => status !== "cancelled");
   const done = tasks.filter(({ status }) => status === "completed").length;
+  const waiting = subagents.filter(({ waitingForInput }) => waitingForInput).length;
+  const failed = subagents.filter(({ state }) => state === "failed").length;
   const summary = joinKnown([
     tasks.length > 0 && `${done} of ${pluralize(tasks.length, "task")}`,
     subagentCount > 0 && pluralize(subagentCount, "subagent"),
+    waiting > 0 && `${waiting} waiting for input`,
+    failed > 0 && `${failed} failed`,
     goal?.armed && "timer armed",
     tasks.find(({ status }) => status === "in_progress")?.content,
   ]);

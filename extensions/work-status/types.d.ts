@@ -75,7 +75,9 @@ interface Subagent {
   name: string;
   kind?: string;
   state: string;
+  reason?: string;
   stoppable: boolean;
+  waitingForInput?: boolean;
   startedAt: number;
   endedAt?: number;
   cost?: number;

@@ -11,6 +11,7 @@ use serde_with::skip_serializing_none;
 
 use crate::json::Object;
 use crate::opencode::{Failure, Field, Finish, MessageId, ModelRef, Payload, Tokens};
+pub use crate::store::SubagentState;
 use crate::store::{Checkpoint, ResumeToken};
 use crate::util::Millis;
 use crate::work::todo::Phase;
@@ -18,6 +19,8 @@ use crate::work::todo::Phase;
 /// The name of the card for a command. Its input has `command`, by which the card is linked to its work.
 pub const SHELL_CARD: &str = "shell";
 pub const SUBAGENT_CARD: &str = "subagent";
+/// How many subagents a driver follows at once. A session shows fewer, and so is the one to say that some are left out.
+pub const MAX_FOLLOWED_SUBAGENTS: usize = 2048;
 
 #[derive(Clone, Debug)]
 pub enum AgentEvent {
@@ -53,6 +56,8 @@ pub enum AgentEvent {
         id: String,
         content: Content,
     },
+    /// The agent has ended with these notes or wake-ups still in its queue. It comes just before `Exited`.
+    NotesLost(Vec<String>),
     /// The agent and all that it started are gone. This is the last event. The text completes "The agent …".
     Exited(String),
 }
@@ -184,6 +189,8 @@ pub struct ToolResult {
 #[derive(Clone, Debug)]
 pub struct Ask {
     pub id: String,
+    /// The id of the subagent that asks, if the main agent does not.
+    pub subagent: Option<String>,
     /// The ids of the tool calls that it may be about.
     pub calls: Vec<String>,
     /// After this long the agent stops waiting without saying so.
@@ -209,7 +216,7 @@ pub enum Question {
 }
 
 /// What will wake the agent besides its listed work. It lasts as long as the agent's process.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct WakeSources {
     pub goal: Option<Goal>,
     pub sources: Vec<WakeSource>,
@@ -223,7 +230,7 @@ impl WakeSources {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Goal {
     pub armed: bool,
@@ -236,7 +243,7 @@ pub struct Goal {
     pub expires_at: Option<Millis>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct WakeSource {
     pub source: String,
@@ -246,7 +253,7 @@ pub struct WakeSource {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct WakeItem {
     pub id: String,
@@ -263,6 +270,7 @@ pub struct Subagent {
     pub parent: Option<String>,
     /// The tool call that started it, if known.
     pub call: Option<String>,
+    /// Empty while it is not known.
     pub title: String,
     /// Its type, such as `explore`.
     pub kind: String,
@@ -276,26 +284,4 @@ pub struct Subagent {
     pub waits_for: Vec<String>,
     /// Its conversation, if that is in a session file and does not come as `SubagentContent`.
     pub transcript: Option<ResumeToken>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum SubagentState {
-    Pending,
-    Running,
-    /// It is not at work, and may be continued.
-    Paused,
-    Completed,
-    Failed,
-    Cancelled,
-}
-
-impl SubagentState {
-    pub fn is_active(self) -> bool {
-        matches!(self, Self::Pending | Self::Running)
-    }
-
-    pub fn has_ended(self) -> bool {
-        matches!(self, Self::Completed | Self::Failed | Self::Cancelled)
-    }
 }

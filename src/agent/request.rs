@@ -15,7 +15,7 @@ pub enum Request {
     /// Tells the model of work that it is waiting for, and starts a turn if none is running.
     Wake(String),
     /// Ends the turn and its foreground command. Background work runs on. Prompts that have not entered the context
-    /// are returned. It may be sent when no turn is running.
+    /// are returned. It may be sent when no turn is running. The reply comes when that command is gone.
     Interrupt,
     /// The reply comes when the compaction is over.
     Compact,
@@ -32,7 +32,13 @@ pub enum Request {
     /// Continues the agent's goal now, and not when its timer fires.
     FireGoal,
     /// The reply says that the agent took the request. `AgentEvent::Subagent` says when the subagent has stopped.
+    /// For one that has ended, it means that the end of its work must not continue it.
     StopSubagent(String),
+    /// Like `Note`, for a subagent that is at work. If it is refused, the session tells the main model instead.
+    NoteToSubagent {
+        id: String,
+        text: String,
+    },
     SendToSubagent {
         id: String,
         text: String,

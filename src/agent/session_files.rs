@@ -4,6 +4,7 @@ use std::io;
 use std::path::Path;
 
 use super::Content;
+use crate::json::{Raw, RawObject};
 use crate::store::{AgentFile, ResumeToken};
 use crate::util::{Millis, millis_of};
 
@@ -29,6 +30,11 @@ pub trait SessionFiles: Send + Sync {
 
     /// Passes on what is unread, oldest first, in batches of about a MiB. It stops when `send` returns false.
     fn read(&self, resume: &ResumeToken, send: &mut dyn FnMut(Batch) -> bool) -> io::Result<()>;
+
+    /// A token with which `read` gives the whole conversation.
+    fn mark_unread(&self, resume: &ResumeToken) -> ResumeToken {
+        ResumeToken(Raw::new(&resume.0.decode::<RawObject>().unwrap_or_default().with("readBytes", &0)))
+    }
 
     /// Our agent has ended, and all that it wrote came to us as events. A token that was not last given by a
     /// running agent or by a fork is returned as it is.

@@ -219,6 +219,11 @@ impl Board {
         Ok(self.runner.stop(id, by).await.map_err(|_| Error::Left(id.clone()))??)
     }
 
+    /// A person is stopping the subagent that owns the work, and the agent may end the work along with that.
+    pub fn mark_owner_stopping(&self, id: &ShellId) {
+        self.runner.apply(Input::OwnerStopping(id.clone()));
+    }
+
     /// Stops all work of sessions that are being deleted, and gives the first failure. It takes no longer than a stop
     /// may. The caller ends the sessions' agents, and the work inside them ends with them. Reported work that takes
     /// no stops is left running.

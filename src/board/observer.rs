@@ -29,6 +29,16 @@ pub enum WorkEvent {
     Matched(String),
 }
 
+impl WorkEvent {
+    /// Whether it leads to a note for a model, and to nothing in the conversation.
+    pub fn is_only_for_model(&self) -> bool {
+        matches!(
+            self,
+            Self::Stopping(_) | Self::NotStopped(_) | Self::EndedAfterFailedStop | Self::Restarted(_)
+        )
+    }
+}
+
 pub trait WorkObserver: Send + Sync {
     /// Must not block.
     fn notify(self: Arc<Self>, work: &Work, event: WorkEvent);

@@ -84,7 +84,7 @@ impl From<session::Error> for ApiError {
             Error::Unsupported(_) => refused.with_code("unsupported"),
             Error::NoGoalTimer | Error::ParentNotRunning | Error::Start(_) => refused.with_code("no-agent"),
             Error::Agent(_) | Error::Failed { .. } => refused.with_code("agent-refused"),
-            Error::SubagentStillRunning(_) => refused.with_code("stop-failed"),
+            Error::SubagentStillRunning(_) | Error::TurnStillRunning(_) => refused.with_code("stop-failed"),
             Error::UnknownMode { .. }
             | Error::NotWaiting(_)
             | Error::OtherAgentsModel { .. }

@@ -36,7 +36,7 @@ impl Branches {
         original: &SessionHandle,
         before: Option<MessageId>,
     ) -> Result<SessionInfo, Error> {
-        self.importer.catch_up(original).await?;
+        original.catch_up().await?;
         let (source, instructions) = original
             .query(|conversation| (conversation.record().clone(), conversation.instructions().clone()))
             .await?;
@@ -122,7 +122,7 @@ impl Branches {
         }
         let stopped = session.wait_until(|status| status.agent != AgentPhase::Stopping);
         let _ = tokio::time::timeout(AGENT_EXIT_TIMEOUT, stopped).await;
-        self.importer.catch_up(session).await?;
+        session.catch_up().await?;
         let record = session.query(|conversation| conversation.record().clone()).await?;
         let _no_scan = self.importer.pause_scans().await;
         let resume = self.copy_conversation(&record, None, &location).await?;

@@ -57,6 +57,8 @@ pub enum Error {
     NoSuchSubagent(SessionId),
     #[error("{0} could not be stopped: it is still running")]
     SubagentStillRunning(SessionId),
+    #[error("The turn of {0} could not be interrupted: it is still running")]
+    TurnStillRunning(SessionId),
     #[error(
         "The session was not moved: its agent has background work, which would end. Stop that work first"
     )]
@@ -98,6 +100,9 @@ pub enum StartError {
     ShuttingDown,
     #[error("The session was deleted")]
     Deleted,
+    /// The task that was starting it was cancelled, or failed.
+    #[error("The agent was not started: {0}")]
+    Abandoned(String),
     #[error(transparent)]
     Agent(#[from] agent::Error),
 }

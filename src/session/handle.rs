@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::error::Error;
-use super::machine::{Action, Change, Conversation, Input};
-use crate::agent::{self, Checkpoint, Request};
+use super::machine::{Action, Change, Conversation, Input, KnownSubagents};
+use crate::agent::{self, Checkpoint, Request, WakeSources};
 use crate::board::{WorkEvent, WorkObserver};
 use crate::opencode::{Location, MessageId, SessionId};
 use crate::store::{SessionWrite, Store};
@@ -17,6 +17,10 @@ use crate::work::Work;
 
 /// How many controls may wait for a session's task. Further callers wait for room.
 const MAX_QUEUED_CONTROLS: usize = 64;
+/// How long a caller waits for a session's file to be read. The reading goes on after that.
+const IMPORT_TIMEOUT: Duration = Duration::from_secs(120);
+/// How long a caller waits for the sessions of subagents to catch up with their root.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Keeps the session open.
 #[derive(Clone)]
@@ -59,6 +63,8 @@ pub enum Control {
     /// A request that changes nothing in the conversation. It fails with `Gone` if no agent is running.
     Call(Request, Reply<agent::Error>),
     Query(Box<dyn FnOnce(&Conversation) + Send>),
+    /// It is answered when the sessions of the subagents show all that this session knows.
+    Drain(oneshot::Sender<()>),
 }
 
 /// What can be known of a session without asking its task. It changes together with the frames.
@@ -69,6 +75,9 @@ pub struct Status {
     /// When the last run ended.
     pub last_idle: Option<Millis>,
     pub agent: AgentPhase,
+    /// What will wake its agent. `None` unless that is running.
+    pub wake_sources: Option<Arc<WakeSources>>,
+    pub subagents: KnownSubagents,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -142,6 +151,24 @@ impl SessionHandle {
             }))
         })
         .await
+    }
+
+    /// Shows what others have added to the agent's session file. While our own agent runs, nothing is read.
+    pub(super) async fn catch_up(&self) -> Result<(), Error> {
+        let is_read = |status: &Status| status.agent != AgentPhase::Importing;
+        let read = async {
+            // A reading that is under way may have begun before the newest entry.
+            self.wait_until(is_read).await;
+            self.act(Action::Refresh).await?;
+            self.wait_until(is_read).await;
+            Ok(())
+        };
+        tokio::time::timeout(IMPORT_TIMEOUT, read).await.map_err(|_| Error::Busy(self.id().clone()))?
+    }
+
+    /// Waits until the session and those of its subagents have dealt with all that the board has told them.
+    pub(super) async fn drain(&self) {
+        let _ = tokio::time::timeout(DRAIN_TIMEOUT, self.exchange(Control::Drain)).await;
     }
 
     pub(super) fn send_work(&self, work: Arc<Work>, event: WorkEvent) {

@@ -9,8 +9,7 @@ use tokio::sync::{Mutex, MutexGuard};
 use super::agents::Agents;
 use super::catalog::Catalogs;
 use super::error::Error;
-use super::handle::{AgentPhase, SessionHandle};
-use super::machine::{Action, Change, Edit};
+use super::machine::{Change, Edit};
 use super::registry::{Sessions, created};
 use super::transcript::title_from;
 use crate::agent::{Driver, Summary};
@@ -62,15 +61,8 @@ impl Importer {
         if self.has_unread(record).await
             && let Ok(session) = self.sessions.open(&record.info.id).await
         {
-            let _ = self.catch_up(&session).await;
+            let _ = session.catch_up().await;
         }
-    }
-
-    /// While our own agent runs, the file is its own and nothing is read.
-    pub(super) async fn catch_up(&self, session: &SessionHandle) -> Result<(), Error> {
-        session.act(Action::Refresh).await?;
-        session.wait_until(|status| status.agent != AgentPhase::Importing).await;
-        Ok(())
     }
 
     /// No scan runs until the guard is dropped.

@@ -12,7 +12,6 @@ use super::handle::{AgentPhase, OpenSessions, SessionHandle};
 use super::machine::Action;
 use crate::agent::{AgentName, Connection, Start};
 use crate::board::Board;
-use crate::opencode::SessionId;
 use crate::source::Lister;
 use crate::store::SessionRecord;
 
@@ -61,11 +60,6 @@ impl Launcher {
     /// No agent starts after this.
     pub fn close(&self) {
         self.permits.close();
-    }
-
-    /// Whether any work of the session, or of these subagents of it, is running.
-    pub fn has_work(&self, sessions: &[SessionId]) -> bool {
-        !self.board.running(|work| work.session.as_ref().is_some_and(|id| sessions.contains(id))).is_empty()
     }
 
     /// If every permit is taken, the agent that has been idle longest is ended.

@@ -18,11 +18,13 @@ mod launch;
 mod machine;
 mod prompting;
 mod registry;
+mod relay;
 mod subagents;
 mod task;
 #[cfg(test)]
 mod tests;
 mod transcript;
+mod unconfirmed;
 mod upstream;
 mod wording;
 
@@ -35,7 +37,7 @@ pub use generate::Generator;
 use handle::OpenSessions;
 pub use handle::SessionHandle;
 pub use import::Importer;
-pub use machine::{Action, Change, Conversation, Edit, KnownSubagent, mark_user_command};
+pub use machine::{Action, Change, Conversation, Edit, mark_user_command};
 pub use prompting::Prompting;
 pub use registry::{NewSession, Sessions};
 pub use subagents::Subagents;
@@ -44,6 +46,7 @@ pub use wording::{STOP_NOTE_KEY, SUBAGENT_NOTE_KEY};
 
 use crate::board::Board;
 use crate::events::Bus;
+use crate::opencode::SessionId;
 use crate::store::Store;
 
 /// The services of this layer, wired to one another.
@@ -71,24 +74,16 @@ impl SessionServices {
             board.clone(),
             limits.count,
         );
-        let (to_subagents, subagent_messages) = task::subagent_channel();
         let context = task::Context {
             store: store.clone(),
             bus,
             board: board.clone(),
             agents: agents.clone(),
             launcher,
-            to_subagents,
         };
         let registry = Sessions::new(context, open, limits.idle);
         let importer = Importer::new(registry.clone(), catalogs.clone(), agents.clone(), store.clone());
-        let subagents = Subagents::start(
-            registry.clone(),
-            importer.clone(),
-            board.clone(),
-            store.clone(),
-            subagent_messages,
-        );
+        let subagents = Subagents::new(registry.clone(), board, store.clone());
         let branches = Branches::new(registry.clone(), importer.clone(), agents.clone(), store.clone());
         let changes = Changes::new(store.clone());
         let prompting = Prompting::new(
@@ -100,5 +95,13 @@ impl SessionServices {
         );
         let generator = Generator::new(agents.clone(), catalogs.clone(), store);
         Self { agents, registry, prompting, branches, catalogs, changes, importer, subagents, generator }
+    }
+
+    /// Deletes a session and all beneath it. A subagent is stopped first, since its agent goes on.
+    pub async fn delete(&self, id: &SessionId) -> Result<(), Error> {
+        if let Some(link) = self.registry.record(id).await?.subagent {
+            self.subagents.stop(id, &link).await?;
+        }
+        self.registry.delete(id).await
     }
 }

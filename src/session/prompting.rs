@@ -9,7 +9,7 @@ use super::catalog::Catalogs;
 use super::changes::Changes;
 use super::error::Error;
 use super::handle::SessionHandle;
-use super::machine::{Action, Change, Edit};
+use super::machine::{Action, Change, Edit, MAX_INTERRUPT_TIME};
 use super::subagents::Subagents;
 use crate::agent::{self, Request};
 use crate::json;
@@ -18,8 +18,8 @@ use crate::opencode::{Author, Created, InboxItem, InboxMessage, Message, Message
 use crate::store::Store;
 use crate::util::now_millis;
 
-/// How long an interrupt waits for the run to end before it answers anyway.
-const INTERRUPT_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long an interrupt waits for the run to end. That includes ending an agent which does not obey.
+const INTERRUPT_TIMEOUT: Duration = MAX_INTERRUPT_TIME.saturating_add(Duration::from_secs(15));
 
 #[derive(Clone)]
 pub struct Prompting {
@@ -97,7 +97,7 @@ impl Prompting {
     }
 
     /// Ends the run, and says whether there was one. Background work runs on. With `resume`, waiting messages then
-    /// start a new run. In a subagent's session it stops the subagent.
+    /// start a new run. In a subagent's session it stops the subagent and its work.
     pub async fn interrupt(&self, session: &SessionHandle, resume: bool) -> Result<bool, Error> {
         let was_busy = session.status().busy;
         let (link, last_idle) = session
@@ -106,12 +106,12 @@ impl Prompting {
             })
             .await?;
         match link {
-            Some(link) if was_busy => self.subagents.stop(session, link).await?,
-            Some(_) => {}
+            Some(link) => self.subagents.stop(session.id(), &link).await?,
             None => {
                 session.act(Action::Interrupt { resume }).await?;
                 let ended = session.wait_until(|status| !status.busy || status.last_idle != last_idle);
-                let _ = tokio::time::timeout(INTERRUPT_TIMEOUT, ended).await;
+                let ended = tokio::time::timeout(INTERRUPT_TIMEOUT, ended).await;
+                ended.map_err(|_| Error::TurnStillRunning(session.id().clone()))?;
             }
         }
         Ok(was_busy)

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use futures_util::future::join_all;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -10,15 +11,17 @@ use tracing::Instrument;
 
 use super::error::Error;
 use super::handle::{AgentPhase, OpenSessions, SessionHandle};
-use super::machine::{Action, Change, Conversation, Input};
+use super::machine::{Action, AgentInput, Change, Conversation, Input};
+use super::relay::{ChildSessions, Relay};
 use super::task::{self, Context, SessionTask};
-use crate::agent::{Request, WakeSources};
+use super::unconfirmed;
+use crate::agent::{AgentEvent, WakeSources};
 use crate::json::RawObject;
 use crate::opencode::{
     Durable, EventId, Frame, Location, ModelRef, SessionData, SessionEvent, SessionId, SessionInfo, VERSION,
 };
 use crate::process::{Process, children};
-use crate::store::{Claim, SessionRecord, SessionWrite, StoredSession};
+use crate::store::{Claim, SessionRecord, SessionWrite, StoredSession, SubagentLink, SubagentRecord};
 use crate::util::{blocking, now_millis, spawn};
 
 /// A server that died may have sent frames that it did not get to store. `seq` skips past them.
@@ -88,15 +91,10 @@ impl Sessions {
     }
 
     /// Ends the agents and the work of a session and its descendants, and forgets them. The agent's files stay.
-    pub async fn delete(&self, id: &SessionId) -> Result<(), Error> {
+    pub(super) async fn delete(&self, id: &SessionId) -> Result<(), Error> {
         let mut sessions = vec![self.open(id).await?];
         for descendant in self.context.store.sessions.lineage(id).await?.iter().filter(|other| *other != id) {
             sessions.push(self.open(descendant).await?);
-        }
-        if let Some(link) = self.record(id).await?.subagent
-            && let Some(root) = self.get_open(&link.root)
-        {
-            let _ = root.call_agent(Request::StopSubagent(link.id)).await;
         }
         for session in sessions.iter().rev() {
             session.change(Change::Delete).await?;
@@ -120,9 +118,8 @@ impl Sessions {
     }
 
     /// What will wake the session's agent. `None` unless that agent is running in this server.
-    pub async fn wake_sources(&self, id: &SessionId) -> Option<WakeSources> {
-        let session = self.get_open(id)?;
-        session.query(|conversation| Some(conversation.live_agent()?.wake_sources.clone())).await.ok()?
+    pub fn wake_sources(&self, id: &SessionId) -> Option<Arc<WakeSources>> {
+        self.get_open(id)?.status().wake_sources
     }
 
     pub async fn open(&self, id: &SessionId) -> Result<SessionHandle, Error> {
@@ -177,7 +174,7 @@ impl Sessions {
 
     /// Waits until every open session has dealt with all that the board has told it.
     pub async fn drain(&self) {
-        join_all(self.all_open().iter().map(|session| session.query(|_| ()))).await;
+        join_all(self.all_open().iter().map(SessionHandle::drain)).await;
     }
 
     async fn claim(&self, id: SessionId) -> Result<Option<SessionHandle>, Error> {
@@ -194,27 +191,57 @@ impl Sessions {
             Claim::Unknown => return Ok(None),
         };
         let abandoned = stored.abandoned;
-        if abandoned {
-            self.clean_up_after_dead_server(&mut stored).await;
-        }
+        let taken = if abandoned { self.clean_up_after_dead_server(&mut stored).await } else { Vec::new() };
         let conversation = Conversation::new(stored, self.idle_timeout, EventId::mint, task::now());
         let (session, mailbox) = self.open.insert(id.clone(), task::status_of(&conversation), store.clone());
-        let task = SessionTask::new(self.context.clone(), conversation, mailbox);
+        let task =
+            SessionTask::new(self.context.clone(), conversation, mailbox, Relay::new(Arc::new(self.clone())));
         spawn(task.run().instrument(tracing::info_span!(parent: None, "session", %id)));
         session.apply(Input::Opened { abandoned }).await?;
+        for accepted in taken {
+            session.apply(Input::Agent(AgentInput::Event(accepted))).await?;
+        }
         Ok(Some(session))
     }
 
-    /// Ends the session's agent in case its keeper died too.
-    async fn clean_up_after_dead_server(&self, StoredSession { record, .. }: &mut StoredSession) {
+    /// Ends the session's agent in case its keeper died too. Returns its confirmations that the dead server missed.
+    async fn clean_up_after_dead_server(
+        &self,
+        StoredSession { record, inbox, .. }: &mut StoredSession,
+    ) -> Vec<AgentEvent> {
+        let mut taken = Vec::new();
         record.seq += SEQ_MARGIN;
         if let (Some(files), Some(resume)) = (self.context.agents.files_of(record), record.resume.clone()) {
+            let waiting = inbox.iter().filter_map(|(_, entry)| entry.message()).cloned().collect();
+            taken = unconfirmed::find(files.clone(), resume.clone(), waiting).await;
             record.resume = Some(blocking(move || files.mark_read(&resume)).await);
         }
         if let Some(agent) = record.agent_process.as_deref().and_then(Process::from_identity) {
             let id = record.info.id.clone();
             spawn(async move { children::end_agent_remains(agent, &id).await });
         }
+        taken
+    }
+}
+
+#[async_trait]
+impl ChildSessions for Sessions {
+    async fn create_child(&self, root: &SessionId, subagent: &SubagentRecord) -> Result<(), Error> {
+        let of_root = self.record(root).await?;
+        let info = SessionInfo {
+            parent: Some(subagent.parent.clone()),
+            title: Some(subagent.title.clone()),
+            agent: Some(subagent.kind.clone()),
+            ..SessionInfo::new(subagent.session.clone(), of_root.info.location, now_millis())
+        };
+        let first_frame = created(&info);
+        let link = SubagentLink { root: root.clone(), id: subagent.id.clone() };
+        let record = SessionRecord { agent: of_root.agent, subagent: Some(link), ..SessionRecord::new(info) };
+        self.add(record, Vec::new(), Some(first_frame)).await.map(drop)
+    }
+
+    async fn find_child(&self, id: &SessionId) -> Result<Option<SessionHandle>, Error> {
+        self.find(id).await
     }
 }
 

@@ -3,10 +3,13 @@
 //! What an input changes is stored before its frames are sent, unless the database cannot be written. Slow calls
 //! to the agent run beside the loop, so that Stop and interrupt never wait behind them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 use tokio::task::JoinSet;
 
@@ -15,10 +18,12 @@ use super::error::{Error, StartError};
 use super::handle::{AgentPhase, Control, Mailbox, Reply, SessionHandle, Status};
 use super::launch::{Launched, Launcher};
 use super::machine::{
-    Action, AgentInput, AgentState, CallId, Conversation, Effect, Input, Now, Output, SubagentUpdate,
-    WorkUpdate, user_command_message,
+    Action, AgentInput, AgentState, CallId, Conversation, Effect, Input, Now, Output, WorkUpdate,
+    user_command_message,
 };
+use super::relay::{self, Relay};
 use super::transcript::SessionFrame;
+use super::unconfirmed;
 use crate::agent::shared::connection::Call;
 use crate::agent::{self, AgentEvent, Batch, Request, ResumeToken};
 use crate::board::{Board, WorkEvent};
@@ -34,8 +39,6 @@ const COMPLETION_BYTES: u64 = 64 << 10;
 const MAX_WORK_BATCH: usize = 64;
 /// How long a session with a large inbox stays open after a change, since opening it again would read all of that.
 const LARGE_INBOX_OPEN_TIME: Duration = Duration::from_secs(5);
-/// How many messages may wait for the service that follows subagents. Past that, their root sessions wait.
-const MAX_QUEUED_SUBAGENT_MESSAGES: usize = 256;
 
 /// What every session's task works with.
 pub struct Context {
@@ -44,17 +47,6 @@ pub struct Context {
     pub board: Board,
     pub agents: Agents,
     pub launcher: Launcher,
-    pub to_subagents: mpsc::Sender<SubagentMessage>,
-}
-
-/// What a root session has for the session of one of its subagents.
-pub enum SubagentMessage {
-    Update { root: SessionHandle, update: SubagentUpdate },
-    Work { child: SessionId, work: Arc<Work>, event: WorkEvent },
-}
-
-pub fn subagent_channel() -> (mpsc::Sender<SubagentMessage>, mpsc::Receiver<SubagentMessage>) {
-    mpsc::channel(MAX_QUEUED_SUBAGENT_MESSAGES)
 }
 
 pub fn now() -> Now {
@@ -70,7 +62,14 @@ pub fn status_of(conversation: &Conversation) -> Status {
         AgentState::Stopping => AgentPhase::Stopping,
     };
     let info = &conversation.record().info;
-    Status { location: info.location.clone(), busy: conversation.is_busy(), last_idle: info.time.idle, agent }
+    Status {
+        location: info.location.clone(),
+        busy: conversation.is_busy(),
+        last_idle: info.time.idle,
+        agent,
+        wake_sources: conversation.live_agent().map(|live| live.wake_sources.clone()),
+        subagents: conversation.subagents().clone(),
+    }
 }
 
 pub struct SessionTask {
@@ -78,18 +77,21 @@ pub struct SessionTask {
     context: Arc<Context>,
     conversation: Conversation,
     mailbox: Mailbox,
-    /// The task's own handle, for as long as it has an agent or a deadline.
+    /// The task's own handle, for as long as it has a run, an agent or a deadline.
     keep_open: Option<SessionHandle>,
     keep_open_until: Option<Instant>,
     agent: Option<RunningAgent>,
     import: Option<mpsc::Receiver<Batch>>,
     launch: JoinSet<Result<Launched, StartError>>,
     /// Each of these ends with an input.
-    pending: JoinSet<AgentInput>,
+    pending: FuturesUnordered<Pin<Box<dyn Future<Output = AgentInput> + Send + Sync>>>,
     waiting_for_agent: Vec<Reply>,
     waiting_for_revert: Vec<Reply>,
     /// The board kills each of these when its sender is dropped.
     stops: HashMap<ShellId, oneshot::Sender<()>>,
+    relay: Relay,
+    /// The running work of the session's subagents, forgotten ones included.
+    subagent_work: HashSet<ShellId>,
 }
 
 struct RunningAgent {
@@ -100,7 +102,7 @@ struct RunningAgent {
 }
 
 impl SessionTask {
-    pub fn new(context: Arc<Context>, conversation: Conversation, mailbox: Mailbox) -> Self {
+    pub fn new(context: Arc<Context>, conversation: Conversation, mailbox: Mailbox, relay: Relay) -> Self {
         Self {
             id: conversation.record().info.id.clone(),
             context,
@@ -111,10 +113,12 @@ impl SessionTask {
             agent: None,
             import: None,
             launch: JoinSet::new(),
-            pending: JoinSet::new(),
+            pending: FuturesUnordered::new(),
             waiting_for_agent: Vec::new(),
             waiting_for_revert: Vec::new(),
             stops: HashMap::new(),
+            relay,
+            subagent_work: HashSet::new(),
         }
     }
 
@@ -123,8 +127,8 @@ impl SessionTask {
         let store = self.context.store.clone();
         let mut work_events = Vec::new();
         loop {
-            // While the queue of writes is full, the agent's events and its file are left unread.
-            let has_room = store.database.has_room();
+            // While the queue of writes or the relay is full, the agent's events and its file are left unread.
+            let has_room = store.database.has_room() && self.relay.has_room();
             tokio::select! {
                 // Work comes first: a card must be linked to its shell before the agent's next event ends that card.
                 biased;
@@ -132,28 +136,30 @@ impl SessionTask {
                     self.on_work(std::mem::take(&mut work_events)).await;
                 }
                 control = self.mailbox.controls.recv() => match control {
-                    Some((_open, control)) => self.on_control(control).await,
+                    Some((own, control)) => self.on_control(own, control).await,
                     None => return,
                 },
-                () = sleep_until(self.conversation.deadline()) => self.feed(vec![Input::Tick { has_work: self.has_work() }]).await,
+                () = sleep_until(self.conversation.deadline()) => {
+                    self.feed(vec![Input::Tick { has_work: self.has_work(), is_paused: !has_room }]).await;
+                }
                 () = sleep_until(self.keep_open_until) => {
                     self.keep_open_until = None;
                     self.carry_out(Vec::new()).await;
                 }
-                Some(Ok(input)) = self.pending.join_next() => self.feed(vec![Input::Agent(input)]).await,
+                Some(input) = self.pending.next() => self.feed(vec![Input::Agent(input)]).await,
                 Some(launched) = self.launch.join_next() => {
-                    self.on_launched(launched.unwrap_or(Err(StartError::ShuttingDown))).await;
+                    self.on_launched(launched.unwrap_or_else(|error| Err(StartError::Abandoned(error.to_string())))).await;
                 }
                 events = receive(self.agent.as_mut().map(|agent| &mut agent.events)), if has_room => {
                     self.on_events(events).await;
                 }
                 batch = receive(self.import.as_mut()), if has_room => self.on_imported(batch).await,
-                () = store.database.room(), if !has_room => {}
+                () = store.database.room().then(|()| self.relay.room()), if !has_room => {}
             }
         }
     }
 
-    async fn on_control(&mut self, control: Control) {
+    async fn on_control(&mut self, own: SessionHandle, control: Control) {
         match control {
             Control::Input(input, reply) => {
                 let _ = reply.send(self.apply(input).await);
@@ -188,6 +194,7 @@ impl SessionTask {
                 spawn(async move { reply.send(call.await) });
             }
             Control::Query(look) => look(&self.conversation),
+            Control::Drain(done) => self.relay.send(own, relay::Message::Drain(done)),
         }
     }
 
@@ -246,12 +253,16 @@ impl SessionTask {
         let mut handles = Vec::new();
         let mut notes_recorded = Vec::new();
         for (handle, work, event) in events {
-            handles.push(handle);
-            match work.session.clone().filter(|session| *session != self.id) {
-                Some(child) => {
-                    let _ =
-                        self.context.to_subagents.send(SubagentMessage::Work { child, work, event }).await;
-                }
+            handles.push(handle.clone());
+            let child = work.session.clone().filter(|session| *session != self.id);
+            match (&child, &event) {
+                (Some(_), WorkEvent::Listed) => drop(self.subagent_work.insert(work.id.clone())),
+                (Some(_), WorkEvent::Ended) => drop(self.subagent_work.remove(&work.id)),
+                _ => {}
+            }
+            // A subagent's session shows its work, and only this one can tell a model of it.
+            match child.filter(|_| !event.is_only_for_model()) {
+                Some(child) => self.relay.send(handle, relay::Message::Work(child, work, event)),
                 None => {
                     let update = self.describe(&work, event, &mut notes_recorded).await;
                     inputs.push(Input::Work(work, update));
@@ -309,6 +320,7 @@ impl SessionTask {
             if let AgentEvent::Exited(account) = &event {
                 tracing::info!("the agent {account}");
                 self.agent = None;
+                inputs.extend(self.find_unconfirmed().await.into_iter().map(AgentInput::Event));
                 inputs.extend(self.mark_file_read().await.map(AgentInput::ResumeChanged));
             }
             inputs.push(AgentInput::Event(event));
@@ -325,7 +337,8 @@ impl SessionTask {
 
     async fn carry_out(&mut self, effects: Vec<Effect>) {
         let status = status_of(&self.conversation);
-        let is_active = status.agent != AgentPhase::Dormant
+        let is_active = status.busy
+            || status.agent != AgentPhase::Dormant
             || self.conversation.deadline().is_some()
             || self.keep_open_until.is_some();
         // The handle that is let go here may be the last, so it is dropped only when the effects are done.
@@ -366,10 +379,9 @@ impl SessionTask {
                 Effect::StopAnnounced(work) => {
                     self.stops.remove(&work);
                 }
-                Effect::Subagent(update) => {
+                Effect::Child(update) => {
                     if let Some(root) = own.clone() {
-                        let _ =
-                            self.context.to_subagents.send(SubagentMessage::Update { root, update }).await;
+                        self.relay.send(root, relay::Message::Update(update));
                     }
                 }
             }
@@ -402,7 +414,7 @@ impl SessionTask {
 
     fn start_call(&mut self, id: CallId, request: Request) {
         let call = self.call(request);
-        self.pending.spawn(async move { AgentInput::Replied(id, call.await) });
+        self.pending.push(Box::pin(call.map(move |result| AgentInput::Replied(id, result))));
     }
 
     /// The request is queued now, so requests reach the agent in order. The future waits for its reply.
@@ -440,6 +452,14 @@ impl SessionTask {
         Some(blocking(move || files.mark_read(&resume)).await)
     }
 
+    async fn find_unconfirmed(&self) -> Vec<AgentEvent> {
+        let record = self.conversation.record();
+        let Some((files, resume)) = self.context.agents.files_of(record).zip(record.resume.clone()) else {
+            return Vec::new();
+        };
+        unconfirmed::find(files, resume, self.conversation.unconfirmed_messages()).await
+    }
+
     fn register_file(&self, resume: &ResumeToken) {
         let files = self.context.agents.files_of(self.conversation.record());
         if let Some(file) = files.and_then(|files| files.identify(resume)) {
@@ -449,8 +469,9 @@ impl SessionTask {
     }
 
     fn has_work(&self) -> bool {
-        let children = self.conversation.subagents().map(|known| known.session.clone());
-        self.context.launcher.has_work(&Vec::from_iter(children.chain([self.id.clone()])))
+        let is_ours =
+            |work: &Work| work.session.as_ref() == Some(&self.id) || self.subagent_work.contains(&work.id);
+        !self.context.board.running(is_ours).is_empty()
     }
 }
 

@@ -2,15 +2,16 @@
 
 use serde_json::json;
 
-use crate::agent::Subagent;
 use crate::json::Raw;
-use crate::opencode::{Payload, SessionId, ShellId};
+use crate::opencode::{Payload, ShellId};
+use crate::store::{SubagentRecord, SubagentState};
 use crate::work::{NotStopped, Note, Outcome, Work};
 
 /// The keys by which a synthetic message's metadata makes it the stop note of shells, or of a subagent.
 pub const STOP_NOTE_KEY: &str = "openchamberShellCancellation";
 pub const SUBAGENT_NOTE_KEY: &str = "openchamberSubagentCancellation";
 
+const STOP_ADVICE: &str = "It is not a failure. Do not start it again unless the user asks.";
 pub const UNANSWERED_MESSAGE: &str =
     "The user interrupted your last turn so that you would act on their newest message. Do that now.";
 
@@ -26,18 +27,76 @@ pub fn stop_note(work: &Work, note: Note) -> Payload {
     }
 }
 
-pub fn subagent_stop_note(child: &SessionId, subagent: &Subagent, note: Note) -> Payload {
-    let advice = "It is not a failure. Do not start it again unless the user asks.";
+/// `with_work` says that the subagents beneath it and all their work are gone too.
+pub fn subagent_stop_note(subagent: &SubagentRecord, note: Note, with_work: bool) -> Payload {
+    let work = if with_work { " and its work" } else { "" };
     Payload {
         text: format!(
-            "The user stopped the subagent {} and its work. {advice}\n{}",
+            "The user stopped the subagent {}{work}. {STOP_ADVICE}\n{}",
             subagent.id,
             fenced(&subagent.title)
         ),
         description: Some(note.description.unwrap_or_else(|| "Subagent stopped by the user".to_owned())),
-        metadata: Some(note.metadata.with(SUBAGENT_NOTE_KEY, &json!({"sessionID": child}))),
+        metadata: Some(note.metadata.with(SUBAGENT_NOTE_KEY, &json!({"sessionID": subagent.session}))),
         ..Payload::default()
     }
+}
+
+/// For a person's stop of a subagent that had already finished.
+pub fn subagent_remains_stopped(subagent: &SubagentRecord) -> Payload {
+    let SubagentRecord { id, title, .. } = subagent;
+    Payload {
+        text: format!(
+            "The user stopped all that the subagent {id} had left running. {STOP_ADVICE}\n{}",
+            fenced(title)
+        ),
+        description: Some("A subagent's work was stopped by the user".to_owned()),
+        ..Payload::default()
+    }
+}
+
+/// The row that tells clients how a subagent ended.
+pub fn subagent_ending(subagent: &SubagentRecord, result: Option<&str>) -> Payload {
+    let SubagentRecord { session, title, kind, .. } = subagent;
+    let state = match subagent.state {
+        SubagentState::Failed => "error",
+        SubagentState::Cancelled => "cancelled",
+        _ => "completed",
+    };
+    let metadata = json!({"source": "subagent", "childID": session, "agent": kind, "state": state});
+    Payload {
+        text: format!("<subagent sessionID=\"{session}\">\n{}\n</subagent>", result.unwrap_or(state)),
+        description: Some(title.clone()),
+        metadata: Some(crate::json::object(&metadata).into()),
+        ..Payload::default()
+    }
+}
+
+pub fn about_work_of(subagent: &SubagentRecord, note: &str) -> String {
+    format!("This is about work that the subagent {} started.\n{note}", subagent.id)
+}
+
+pub fn subagents_lost(ids: &[&str]) -> String {
+    format!("These subagents were still at work when the agent's process ended: {}.", ids.join(", "))
+}
+
+pub fn subagent_not_shown(title: &str, limit: usize) -> (String, String) {
+    let text = format!("At most {limit} running subagents are shown. This one and any after it run unseen.");
+    (format!("Not shown: {title}"), text)
+}
+
+/// The title and the text of the row that follows a prompt which the agent died before taking.
+pub fn not_delivered() -> (String, String) {
+    let text =
+        "The agent ended before it took the message above, so the model does not have it. Send it again.";
+    ("Your message was not delivered".to_owned(), text.to_owned())
+}
+
+/// The title and the text of the row that says why an interrupt ended the agent.
+pub fn interrupt_ignored() -> (String, String) {
+    let text = "It did not obey the interrupt in time. The work inside it has ended too. \
+                Your next prompt starts it again, and resumes the conversation.";
+    ("The agent did not stop, so it was ended".to_owned(), text.to_owned())
 }
 
 /// The title and the text of the row that says that the model does not have the history on screen.
@@ -64,8 +123,12 @@ pub fn stopped(work: &Work) -> String {
         }
         _ => "",
     };
-    let advice = "It is not a failure. Do not start it again unless the user asks.";
-    format!("The user stopped this {} ({}). {advice}{kernel}\n{}", work.kind().noun(), work.id, quoted(work))
+    format!(
+        "The user stopped this {} ({}). {STOP_ADVICE}{kernel}\n{}",
+        work.kind().noun(),
+        work.id,
+        quoted(work)
+    )
 }
 
 pub fn correction(work: &Work, why: &NotStopped) -> String {

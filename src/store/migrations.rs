@@ -42,6 +42,7 @@ mod tests {
 
     use super::*;
     use crate::json;
+    use crate::store::{SubagentState, subagents};
     use crate::work::Work;
 
     fn of_format_2() -> Connection {
@@ -98,6 +99,38 @@ mod tests {
             MIGRATIONS[2](&db).unwrap();
             let works: Vec<Work> = bodies(&db, "SELECT body FROM work", []).unwrap();
             assert_eq!(Vec::from_iter(works.iter().map(json::object)), [body(&after)]);
+        }
+    }
+
+    #[test]
+    fn each_subagent_enters_the_tree_of_its_root_in_the_state_that_its_session_had() {
+        let cases = [
+            (true, false, Value::Null, SubagentState::Running, false),
+            (false, false, json!("succeeded"), SubagentState::Paused, false),
+            (false, false, json!("failed"), SubagentState::Failed, true),
+            (false, true, json!("failed"), SubagentState::Failed, false),
+            (false, true, json!("interrupted"), SubagentState::Cancelled, false),
+            (false, true, json!("succeeded"), SubagentState::Completed, false),
+        ];
+        for (running, ended, outcome, state, is_lost) in cases {
+            let db = of_format_2();
+            let info =
+                json!({"title": "Look", "agent": "explore", "outcome": outcome, "time": {"created": 3}});
+            let body = json!({"info": info, "running": running, "task": {"parent": "ses_r", "id": "t", "ended": ended}});
+            let insert = "INSERT INTO sessions VALUES (?, 'ses_p', '/nowhere', 9, NULL, ?)";
+            for row in [("ses_a", &*body.to_string()), ("ses_fork", "{}"), ("ses_damaged", "{ not JSON")] {
+                execute(&db, insert, row).unwrap();
+            }
+            MIGRATIONS[2](&db).unwrap();
+            let [known] = &subagents::of_root(&db, "ses_r").unwrap()[..] else { panic!("{body}") };
+            assert_eq!(
+                (known.state, known.is_lost, known.ended_at),
+                (state, is_lost, state.has_ended().then_some(9))
+            );
+            assert_eq!(
+                [&*known.session, &known.id, &known.parent, &known.title],
+                ["ses_a", "t", "ses_p", "Look"]
+            );
         }
     }
 

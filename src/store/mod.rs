@@ -17,6 +17,7 @@ mod sessions;
 mod space;
 mod sql;
 mod state_dir;
+mod subagents;
 mod work;
 mod write;
 mod write_queue;
@@ -32,7 +33,7 @@ pub use journal::JournalPage;
 pub use messages::{CutPoint, MessageQuery};
 pub use record::{
     AgentName, Checkpoint, InboxEntry, Instruction, Instructions, ResumeToken, RunSnapshots, SessionRecord,
-    SubagentLink,
+    SubagentLink, SubagentRecord, SubagentState,
 };
 pub use run::{Health, Run};
 pub use run_dir::{RunRecord, SUBAGENT_SOCKET_EXTENSION, ServerName};
@@ -52,6 +53,7 @@ pub struct Store {
     pub journal: journal::JournalTable,
     pub messages: messages::MessageTable,
     pub sessions: sessions::SessionTable,
+    pub subagents: subagents::SubagentTable,
     pub work: work::WorkTable,
 }
 
@@ -67,6 +69,7 @@ impl Store {
             journal: journal::JournalTable(database.clone()),
             messages: messages::MessageTable(database.clone()),
             sessions: sessions::SessionTable(database.clone()),
+            subagents: subagents::SubagentTable(database.clone()),
             work: work::WorkTable(database.clone()),
             database,
         })

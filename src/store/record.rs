@@ -9,6 +9,7 @@ use serde_with::skip_serializing_none;
 
 use crate::json::Raw;
 use crate::opencode::{InboxItem, MessageId, SessionId, SessionInfo};
+use crate::util::Millis;
 use crate::work::todo::Phase;
 
 #[skip_serializing_none]
@@ -91,9 +92,65 @@ pub struct SubagentLink {
     pub root: SessionId,
     /// The agent's own id for it.
     pub id: String,
-    /// Its ending was seen.
+}
+
+/// What a root session knows of one of its subagents.
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SubagentRecord {
+    pub session: SessionId,
+    /// The agent's own id for it.
+    pub id: String,
+    /// The session that started it: the root, or another subagent's.
+    pub parent: SessionId,
+    pub title: String,
+    pub kind: String,
+    pub state: SubagentState,
+    /// Why it failed.
+    pub reason: Option<String>,
+    /// It counts as failed because its agent ended. A resumed agent may yet say how it really ended.
+    pub is_lost: bool,
+    pub started_at: Millis,
+    pub ended_at: Option<Millis>,
+    /// In US dollars, if the agent gives a total.
+    pub cost: Option<f64>,
+    /// The sessions of the subagents that must finish before it starts.
     #[serde(default)]
-    pub ended: bool,
+    pub waits_for: Vec<SessionId>,
+    #[serde(skip)]
+    pub activity: Option<String>,
+    /// It has asked for a permission, or has a form open.
+    #[serde(skip)]
+    pub waits_for_input: bool,
+}
+
+impl SubagentRecord {
+    pub fn was_seen_to_end(&self) -> bool {
+        self.state.has_ended() && !self.is_lost
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SubagentState {
+    Pending,
+    Running,
+    /// It is not at work, and may be continued.
+    Paused,
+    Completed,
+    Failed,
+    Cancelled,
+}
+
+impl SubagentState {
+    pub fn is_active(self) -> bool {
+        matches!(self, Self::Pending | Self::Running)
+    }
+
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Completed | Self::Failed | Self::Cancelled)
+    }
 }
 
 pub type Instructions = BTreeMap<String, Instruction>;
@@ -114,6 +171,13 @@ pub enum InboxEntry {
 }
 
 impl InboxEntry {
+    pub fn message(&self) -> Option<&Arc<InboxItem>> {
+        match self {
+            Self::Message(item) => Some(item),
+            Self::Compaction(_) => None,
+        }
+    }
+
     pub fn id(&self) -> &MessageId {
         match self {
             Self::Message(item) => &item.id,

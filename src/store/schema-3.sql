@@ -22,3 +22,39 @@ UPDATE work SET body = json_patch(body, json_object(
 WHERE json_valid(body);
 
 DELETE FROM cache WHERE key = 'project ids updated';
+
+-- Each root session's tree of subagents. It is made from what the subagents' own sessions say.
+CREATE TABLE subagents (
+    session TEXT PRIMARY KEY,
+    root TEXT NOT NULL,
+    parent TEXT NOT NULL,
+    failed_at INTEGER,
+    body TEXT NOT NULL
+) STRICT;
+CREATE INDEX subagents_by_root ON subagents (root);
+CREATE INDEX subagents_by_parent ON subagents (parent);
+CREATE INDEX subagents_by_failure ON subagents (failed_at) WHERE failed_at IS NOT NULL;
+INSERT INTO subagents
+SELECT id, body ->> '$.task.parent', parent, iif(state = 'failed', updated, NULL), json_patch('{}', json_object(
+    'session', id, 'id', body ->> '$.task.id', 'parent', parent,
+    'title', coalesce(body ->> '$.info.title', ''), 'kind', coalesce(body ->> '$.info.agent', ''),
+    'state', state, 'isLost', json(iif(state = 'failed' AND NOT ended, 'true', 'false')),
+    'startedAt', body ->> '$.info.time.created',
+    'endedAt', iif(state IN ('running', 'paused'), NULL, updated)))
+FROM (
+    SELECT *, CASE
+        WHEN body ->> 'running' THEN 'running'
+        WHEN body ->> '$.info.outcome' = 'failed' THEN 'failed'
+        WHEN NOT ended THEN 'paused'
+        WHEN body ->> '$.info.outcome' = 'interrupted' THEN 'cancelled'
+        ELSE 'completed'
+    END AS state
+    FROM (
+        SELECT rowid AS place, *, coalesce(body ->> '$.task.ended', 0) AS ended FROM sessions
+        WHERE parent IS NOT NULL AND iif(json_valid(body), body ->> '$.task.parent', NULL) IS NOT NULL
+    )
+) ORDER BY place;
+UPDATE sessions SET body = json_remove(body, '$.task.ended') WHERE id IN (SELECT session FROM subagents);
+
+-- Work that a person stopped is among the endings, also if a tool call was waiting for it.
+UPDATE work SET foreground = 0 WHERE foreground AND iif(json_valid(body), body ->> '$.ending.outcome', NULL) = 'user';

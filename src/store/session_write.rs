@@ -3,7 +3,7 @@
 use rusqlite::{Connection, OptionalExtension};
 
 use super::sql::execute;
-use super::{Checkpoint, RunSnapshots, ServerName, SessionRecord};
+use super::{Checkpoint, RunSnapshots, ServerName, SessionRecord, SubagentRecord, SubagentState};
 use crate::json::{self, Raw, RawObject};
 use crate::opencode::{MessageId, SessionId};
 
@@ -38,6 +38,11 @@ pub enum SessionWrite {
         key: String,
         body: Option<Raw>,
     },
+    /// Stores one subagent of this root session's tree, or with no record forgets it.
+    Subagent {
+        session: SessionId,
+        record: Option<Box<SubagentRecord>>,
+    },
     /// Notes that one of the agent's files is this session's.
     AgentFile {
         path: String,
@@ -71,6 +76,7 @@ pub enum SessionRow {
     Checkpoint(MessageId),
     InboxEntry(MessageId),
     Instruction(String),
+    Subagent(SessionId),
     AgentFile(String),
     Snapshots(MessageId),
 }
@@ -86,6 +92,7 @@ impl SessionWrite {
             Self::Checkpoint { message, .. } => SessionRow::Checkpoint(message.clone()),
             Self::InboxEntry { id, .. } | Self::RemoveInboxEntry(id) => SessionRow::InboxEntry(id.clone()),
             Self::Instruction { key, .. } => SessionRow::Instruction(key.clone()),
+            Self::Subagent { session, .. } => SessionRow::Subagent(session.clone()),
             Self::AgentFile { path, .. } => SessionRow::AgentFile(path.clone()),
             Self::Snapshots { message, .. } => SessionRow::Snapshots(message.clone()),
             Self::Truncate(_) | Self::CopyMessages { .. } | Self::Release | Self::Delete => return None,
@@ -145,6 +152,15 @@ impl SessionWrite {
             Self::Instruction { key, body: None } => {
                 execute(db, "DELETE FROM instructions WHERE session = ? AND key = ?", (session, key))
             }
+            Self::Subagent { session: child, record: Some(record) } => {
+                let sql = "INSERT INTO subagents VALUES (?, ?, ?, ?, ?)
+                           ON CONFLICT DO UPDATE SET failed_at = excluded.failed_at, body = excluded.body";
+                let failed_at = record.ended_at.filter(|_| record.state == SubagentState::Failed);
+                execute(db, sql, (&**child, session, &*record.parent, failed_at, json::encode(record)))
+            }
+            Self::Subagent { session: child, record: None } => {
+                execute(db, "DELETE FROM subagents WHERE session = ?", [&**child])
+            }
             Self::AgentFile { path, agent_id } => execute(
                 db,
                 "INSERT OR IGNORE INTO agent_files VALUES (?, ?, 0, ?)",
@@ -175,6 +191,7 @@ impl SessionWrite {
                 {
                     execute(db, &format!("DELETE FROM {table} WHERE session = ?"), [session])?;
                 }
+                execute(db, "DELETE FROM subagents WHERE root = ?", [session])?;
                 execute(db, "DELETE FROM sessions WHERE id = ?", [session])
             }
         }

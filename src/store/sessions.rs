@@ -7,7 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::sql::{Body, bodies, execute};
 use super::write::Write;
-use super::{Database, Error, InboxEntry, Instructions, ServerName, SessionRecord, SessionWrite, messages};
+use super::{
+    Database, Error, InboxEntry, Instructions, ServerName, SessionRecord, SessionWrite, SubagentRecord,
+    messages, subagents,
+};
 use crate::json;
 use crate::opencode::{Assistant, Message, SessionId};
 use crate::util::Millis;
@@ -21,6 +24,8 @@ pub struct StoredSession {
     /// Oldest first, each with its place.
     pub inbox: Vec<(u64, InboxEntry)>,
     pub instructions: Instructions,
+    /// Oldest first.
+    pub subagents: Vec<SubagentRecord>,
     pub open_message: Option<Assistant>,
     /// The server that held it before has died.
     pub abandoned: bool,
@@ -181,6 +186,7 @@ impl SessionTable {
                     record,
                     inbox,
                     instructions,
+                    subagents: subagents::of_root(db, &id)?,
                     open_message,
                     abandoned,
                 })))

@@ -10,7 +10,7 @@ use super::{Database, Error, ServerName};
 use crate::json;
 use crate::opencode::ShellId;
 use crate::util::Millis;
-use crate::work::{Role, Work};
+use crate::work::{Outcome, Role, Work};
 
 /// Whether a row is running work that a takeover wants. `?1` leaves out the shells of an upstream.
 const TO_TAKE_OVER: &str = "ended_at IS NULL AND NOT (?1 AND body ->> '$.origin.type' = 'upstream')";
@@ -52,7 +52,8 @@ impl WorkTable {
             session: work.session.clone(),
             owner: work.ending.is_none().then(|| self.0.server.clone()),
             ended_at: work.ending.as_ref().map(|ending| ending.at),
-            foreground: work.role == Role::Foreground,
+            // What a person has stopped stays among the endings.
+            foreground: work.role == Role::Foreground && work.outcome() != Some(&Outcome::User),
             log: self.0.state.log(&work.id),
             body: json::encode(work),
         })

@@ -24,6 +24,8 @@ pub enum Input {
     /// It is gone, and its log is complete.
     Ended(ShellId, Ending),
     Stop(ShellId, Stopper),
+    /// A person is stopping the subagent that owns it. If the agent ends it now, it does so for that person.
+    OwnerStopping(ShellId),
     /// The agent took the note of a stop.
     Told(ShellId),
     KillFailed(ShellId, String),
@@ -106,6 +108,8 @@ struct Entry {
     stop: Option<Attempt>,
     /// The last that the agent heard of the work is that a stop failed.
     told_of_failure: bool,
+    /// Until then, its agent is carrying out a person's stop of its subagent.
+    owner_stopping_until: Option<Instant>,
 }
 
 /// One attempt to stop a piece of work, shared by all who ask while it lasts.
@@ -152,7 +156,13 @@ impl Ledger {
         match input {
             Input::Started(work) if self.get(&work.id).is_none() => {
                 let work = Arc::new(work);
-                let entry = Entry { work: work.clone(), over: false, stop: None, told_of_failure: false };
+                let entry = Entry {
+                    work: work.clone(),
+                    over: false,
+                    stop: None,
+                    told_of_failure: false,
+                    owner_stopping_until: None,
+                };
                 self.running.insert(work.id.clone(), entry);
                 effects.push(Effect::Created(work));
             }
@@ -174,6 +184,11 @@ impl Ledger {
                 Some(entry) => entry.begin_stop(by, self.notes.take(&id, now), now, &mut effects),
                 None => effects.push(Effect::Answer(id, Ok(()))),
             },
+            Input::OwnerStopping(id) => {
+                if let Some(entry) = self.running.get_mut(&id) {
+                    entry.owner_stopping_until = Some(now + KILL_TIMEOUT);
+                }
+            }
             Input::Told(id) => {
                 if let Some(entry) = self.running.get_mut(&id) {
                     entry.kill(now, &mut effects);
@@ -235,8 +250,14 @@ impl Ledger {
         (verdict, effects)
     }
 
-    fn end(&mut self, id: &ShellId, ending: Ending, now: Instant, effects: &mut Vec<Effect>) {
-        let Some(Entry { work, stop, told_of_failure, .. }) = self.running.remove(id) else { return };
+    fn end(&mut self, id: &ShellId, mut ending: Ending, now: Instant, effects: &mut Vec<Effect>) {
+        let Some(Entry { work, stop, told_of_failure, owner_stopping_until, .. }) = self.running.remove(id)
+        else {
+            return;
+        };
+        if ending.outcome == Outcome::Agent && owner_stopping_until.is_some_and(|until| now < until) {
+            ending.outcome = Outcome::User;
+        }
         let outcome = ending.outcome.clone();
         let work = Arc::new(Work { ending: Some(ending), ..Arc::unwrap_or_clone(work) });
         let late_note = self.notes.take(id, now);

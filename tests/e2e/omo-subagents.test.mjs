@@ -210,6 +210,7 @@ check("damaged records, a cycle of parents and a thousand subagents cost only th
 
   await s.turn(session, "TASKS 1100");
   await until("the limit", async () => (await s.status("GET", session)).json.subagentCount === 1024, 90000);
-  assert.equal((await s.status("GET", session)).json.subagents.length, 200);
+  await until("the list", async () => (await s.status("GET", session)).json.subagents.length === 200);
+  await s.frame("session.inbox.enqueued", ({ item }) => item.payload.description?.startsWith("Not shown"));
   await s.turn(session, "hello");
 });

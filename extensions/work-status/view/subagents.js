@@ -56,8 +56,10 @@ function renderSubagents(context, session, { subagents, subagentCount }, renderW
 
 /** @param {Context} context @param {string} session @param {Subagent} subagent @param {Map<string, string>} names */
 function renderSubagent({ now, backend, actions }, session, subagent, names) {
-  const { sessionID, name, kind, state, startedAt, endedAt, cost, activity, waitsFor = [] } = subagent;
-  const [label, colour] = SUBAGENT_STATES.get(state) ?? [state, "ended"];
+  const { sessionID, name, kind, state, startedAt, endedAt, cost, activity, reason, waitsFor = [] } = subagent;
+  const [label, colour] = subagent.waitingForInput
+    ? ["Waiting for input", "waiting"]
+    : (SUBAGENT_STATES.get(state) ?? [state, "ended"]);
   const until = state === "running" ? now : endedAt;
   const facts = joinKnown([
     until !== undefined && formatDuration(until - startedAt),
@@ -65,7 +67,8 @@ function renderSubagent({ now, backend, actions }, session, subagent, names) {
     kind,
   ]);
   const action = `stop ${sessionID}`;
-  const stop = { label: "Stop", pending: "Stopping…", danger: true, title: `Ends ${name} and its work.` };
+  const title = `Ends ${name}, the subagents beneath it and their work.`;
+  const stop = { label: "Stop", pending: "Stopping…", danger: true, title };
   const awaited = waitsFor.map((id) => names.get(id) ?? id).join(", ");
   return h(
     "div.subagent",
@@ -77,6 +80,8 @@ function renderSubagent({ now, backend, actions }, session, subagent, names) {
       h("p.name", {}, name),
       h("p.row-facts", {}, h("span.state", {}, label), facts && ` · ${facts}`),
       activity && h("p.row-facts", { title: activity }, activity),
+      reason && h("p.row-facts", { title: reason }, reason),
+      subagent.waitingForInput && h("p.muted", {}, "Answer it in the conversation."),
       awaited && h("p.muted", {}, `Waits for ${awaited}`),
       actions.failure(action),
     ),

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use indexmap::IndexMap;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -37,7 +38,7 @@ pub struct Conversation {
     /// The catalog's mode that the agent is in. `None` is the default one.
     mode: Option<String>,
     /// The text of our notes that have not entered the context, by uuid.
-    notes: HashMap<String, String>,
+    notes: IndexMap<String, String>,
     /// The agent's requests that wait for a person, by id.
     requests: HashMap<String, ToolRequest>,
     /// The tool calls to move to the background. A command can be moved only once it is a task, after about 3 s.
@@ -132,7 +133,7 @@ impl Protocol for Conversation {
             }
             Request::StopSubagent(id) => self.answer(reply, async move { agent.stop_task(&id).await }),
             Request::FireGoal => refuse(reply, "Claude Code has no goal timer"),
-            Request::SendToSubagent { .. } => {
+            Request::NoteToSubagent { .. } | Request::SendToSubagent { .. } => {
                 refuse(
                     reply,
                     "Claude Code takes no messages for a subagent. Ask the main agent to pass it on",
@@ -154,6 +155,10 @@ impl Protocol for Conversation {
         self.work.on_terminate();
     }
 
+    fn queued_notes(&self) -> Vec<String> {
+        self.notes.values().cloned().collect()
+    }
+
     async fn finish(self, outcome: Outcome) {
         self.work.finish(outcome).await;
     }
@@ -173,7 +178,7 @@ impl Conversation {
             resume,
             model,
             mode: None,
-            notes: HashMap::new(),
+            notes: IndexMap::new(),
             requests: HashMap::new(),
             to_background: HashSet::new(),
             compaction: None,
@@ -232,7 +237,7 @@ impl Conversation {
             return;
         }
         // An interrupt cancels the notes in the agent's queue along with the prompts.
-        if let Some(text) = self.notes.remove(uuid)
+        if let Some(text) = self.notes.shift_remove(uuid)
             && state == Lifecycle::Cancelled
         {
             let note = self.remember(Message { starts_turn: false, ..Message::new(text) });

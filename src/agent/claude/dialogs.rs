@@ -55,7 +55,8 @@ pub fn ask(id: &str, request: &ToolRequest) -> Ask {
             fields: questions.into_iter().enumerate().map(field).collect(),
         }
     };
-    Ask { id: id.to_owned(), calls: Vec::from_iter(request.tool_use_id.clone()), timeout: None, question }
+    let calls = Vec::from_iter(request.tool_use_id.clone());
+    Ask { id: id.to_owned(), subagent: request.agent_id.clone(), calls, timeout: None, question }
 }
 
 pub fn response(request: ToolRequest, answer: Answer) -> Value {

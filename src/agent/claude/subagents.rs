@@ -4,11 +4,8 @@ use std::collections::HashMap;
 
 use super::steps::Steps;
 use super::wire::{TaskEnded, TaskStarted, TaskStatus};
-use crate::agent::{AgentEvent, Content, Subagent, SubagentState};
+use crate::agent::{AgentEvent, Content, MAX_FOLLOWED_SUBAGENTS, Subagent, SubagentState};
 use crate::opencode::Payload;
-
-/// More subagents than this at once are not shown.
-const MAX_RUNNING: usize = 1024;
 
 /// By task id. One that has ended is forgotten: if the agent continues it, it starts again under the same id.
 #[derive(Default)]
@@ -21,7 +18,7 @@ struct Running {
 
 impl Subagents {
     pub fn start(&mut self, task: TaskStarted, events: &mut Vec<AgentEvent>) {
-        if self.0.len() >= MAX_RUNNING || self.0.contains_key(&task.task_id) {
+        if self.0.len() >= MAX_FOLLOWED_SUBAGENTS || self.0.contains_key(&task.task_id) {
             return;
         }
         let id = task.task_id;

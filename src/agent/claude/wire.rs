@@ -60,6 +60,8 @@ pub struct ToolRequest {
     pub tool_name: String,
     pub input: Object,
     pub tool_use_id: Option<String>,
+    /// The subagent that asks.
+    pub agent_id: Option<String>,
     /// The changes to its permissions that would allow such calls from now on.
     #[serde(default, deserialize_with = "lenient")]
     pub permission_suggestions: Vec<Value>,

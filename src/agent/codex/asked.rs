@@ -10,7 +10,7 @@ use super::dialogs;
 use super::threads::Threads;
 use super::wire::{RequestId, ServerRequest};
 use super::work::{CommandEvent, CommandId, CommandNews};
-use crate::agent::{AgentEvent, Answer, Error};
+use crate::agent::{AgentEvent, Answer, Ask, Error};
 use crate::opencode::Decision;
 
 #[derive(Default)]
@@ -41,9 +41,10 @@ impl Asked {
         let change = steps.zip(request.item()).and_then(|(steps, item)| steps.metadata(item));
         let ask = dialogs::ask(id.key(), &request, change);
         threads.flush(thread, events);
+        let subagent = threads.subagents.state(thread).map(|_| thread.to_owned());
         if let Some(ask) = ask {
             self.0.insert(ask.id.clone(), (id, request));
-            events.push(AgentEvent::Ask(ask));
+            events.push(AgentEvent::Ask(Ask { subagent, ..ask }));
         }
     }
 

@@ -10,7 +10,7 @@ use crate::opencode::{Answers, FileChange};
 use crate::util::tail;
 
 const MAX_TITLE_CHARS: usize = 80;
-pub const UNTITLED: &str = "Subagent";
+const UNTITLED: &str = "Subagent";
 /// How much of the end of a command's output its card holds. Its log has the rest.
 pub const MAX_OUTPUT_BYTES: usize = 32 << 10;
 /// A longer field of an item that we do not know is left out of its card. It may be a whole image.

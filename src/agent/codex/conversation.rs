@@ -1,6 +1,8 @@
 //! Serves a session's connection: the session's requests become calls, and Codex's notifications become events.
 
+use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
@@ -8,6 +10,7 @@ use tokio::task::JoinSet;
 use super::asked::Asked;
 use super::client::Client;
 use super::history::resume::{self, Resume};
+use super::history::unreported;
 use super::inputs::{InputKind, Inputs};
 use super::settings::Settings;
 use super::thread::{Interrupt, Milestone};
@@ -15,11 +18,16 @@ use super::threads::Threads;
 use super::wire::{Event, Frame, ServerRequest};
 use super::work::CodexWork;
 use crate::agent::shared::connection::{Call, Protocol, Reply};
-use crate::agent::{AgentEvent, Checkpoint, Content, Error, Prompt, Request, SubagentState, TurnEnding};
+use crate::agent::{
+    AgentEvent, Checkpoint, Content, Error, Image, Prompt, Request, SubagentState, TurnEnding,
+};
 use crate::json::Object;
 use crate::opencode::{Failure, Payload};
+use crate::util::blocking;
 use crate::work::Outcome;
 
+/// How long the end of a turn waits for a look into the session file.
+const FILE_TIMEOUT: Duration = Duration::from_secs(2);
 const MOVED_TO_BACKGROUND: &str = "<system-reminder>The user did not abort your turn. They moved the commands that \
     you were waiting for to the background, where they are still running. You will be told when each one ends. \
     Carry on without waiting for them.</system-reminder>";
@@ -32,6 +40,8 @@ pub struct Conversation {
     settings: Settings,
     threads: Threads,
     inputs: Inputs,
+    /// The messages that entered the turn which is ending, although Codex has not said so.
+    unreported: Vec<String>,
     /// The running turn can be cut before its first prompt, which has not entered yet.
     checkpoint: Option<Checkpoint>,
     asked: Asked,
@@ -66,6 +76,18 @@ enum Finished {
 
 impl Protocol for Conversation {
     type Frame = Frame;
+
+    async fn before_frame(&mut self, frame: &Frame) {
+        if let Frame::Event { thread, event: Event::TurnCompleted(turn), .. } = frame
+            && *thread == self.threads.root.id
+            && let waiting = self.inputs.waiting()
+            && !waiting.is_empty()
+        {
+            let (file, turn) = (self.resume.file.clone(), turn.id.clone());
+            let search = blocking(move || unreported::find(Path::new(&file), &turn, &waiting));
+            self.unreported = tokio::time::timeout(FILE_TIMEOUT, search).await.unwrap_or_default();
+        }
+    }
 
     fn on_frame(&mut self, frame: Frame, events: &mut Vec<AgentEvent>) {
         match frame {
@@ -131,6 +153,9 @@ impl Protocol for Conversation {
             }
             Request::FireGoal => refuse(reply, "Codex has no goal timer"),
             Request::StopSubagent(id) => self.stop_subagent(&id, reply),
+            Request::NoteToSubagent { id, text } => {
+                self.answer(reply, async move { client.inject(&id, &text).await })
+            }
             Request::SendToSubagent { id, .. } if self.threads.subagents.state(&id).is_none() => {
                 refuse(reply, "The Codex that started this subagent has ended");
             }
@@ -150,6 +175,10 @@ impl Protocol for Conversation {
 
     fn on_terminate(&mut self) {
         self.work.on_terminate();
+    }
+
+    fn queued_notes(&self) -> Vec<String> {
+        self.inputs.waiting_notes()
     }
 
     async fn finish(self, outcome: Outcome) {
@@ -173,6 +202,7 @@ impl Conversation {
             resume,
             settings,
             inputs: Inputs::default(),
+            unreported: Vec::new(),
             checkpoint: None,
             asked: Asked::default(),
             compaction: None,
@@ -202,29 +232,29 @@ impl Conversation {
             self.resume.used_permission_mode = true;
             events.push(AgentEvent::ResumeChanged(self.resume.token()));
         }
-        let mut input = vec![text_input(&text)];
-        for image in images {
-            input.push(json!({"type": "image", "url": format!("data:{};base64,{}", image.mime, image.data)}));
-        }
         let (client, directory) = (self.client.clone(), self.directory.clone());
         let settings = async move { changes.into_params(&client, &directory).await };
-        self.start_turn(InputKind::Prompt(id), input, settings, Some(reply));
+        self.start_turn(InputKind::Prompt(id), text, images, settings, Some(reply));
     }
 
     fn wake(&mut self, text: String, reply: Option<Reply>) {
-        let input = vec![text_input(&text)];
-        self.start_turn(InputKind::Note(text), input, async { Ok(Object::new()) }, reply);
+        self.start_turn(InputKind::Note, text, Vec::new(), async { Ok(Object::new()) }, reply);
     }
 
     /// If a turn is running, the message joins it.
     fn start_turn(
         &mut self,
         kind: InputKind,
-        input: Vec<Value>,
+        text: String,
+        images: Vec<Image>,
         settings: impl Future<Output = Result<Object, Error>> + Send + 'static,
         reply: Option<Reply>,
     ) {
-        let client_id = self.inputs.add(kind, self.threads.root.turn.is_none());
+        let mut input = vec![text_input(&text)];
+        for image in images {
+            input.push(json!({"type": "image", "url": format!("data:{};base64,{}", image.mime, image.data)}));
+        }
+        let client_id = self.inputs.add(kind, text, self.threads.root.turn.is_none());
         let (client, thread) = (self.client.clone(), self.threads.root.id.clone());
         self.calls.spawn(async move {
             let start = async { client.start_turn(&thread, &client_id, input, settings.await?).await };
@@ -235,7 +265,7 @@ impl Conversation {
 
     /// During a turn a note is sent as steering, because Codex reports when that enters the context.
     fn note(&mut self, text: String, reply: Option<Reply>) {
-        let client_id = self.inputs.add(InputKind::Note(text.clone()), false);
+        let client_id = self.inputs.add(InputKind::Note, text.clone(), false);
         let (client, thread) = (self.client.clone(), self.threads.root.id.clone());
         let running = self.threads.root.turn.clone();
         self.calls.spawn(async move {
@@ -314,6 +344,9 @@ impl Conversation {
             }
             Milestone::Entered { client_id, payload } => self.on_entered(client_id, payload, events),
             Milestone::TurnEnded { turn, ending, interrupt } => {
+                for client_id in std::mem::take(&mut self.unreported) {
+                    self.on_entered(Some(client_id), Payload::default(), events);
+                }
                 self.inputs.end_turn(turn, ending == TurnEnding::Interrupted);
                 self.resend_dropped(events);
                 self.threads.root.steps.model = self.settings.model().id;
@@ -354,7 +387,7 @@ impl Conversation {
                     events.push(AgentEvent::Accepted { id, checkpoint: self.checkpoint.take() });
                 }
                 InputKind::Prompt(id) => events.push(AgentEvent::Returned(id)),
-                InputKind::Note(text) => self.note(text, None),
+                InputKind::Note => self.note(input.text, None),
             }
         }
     }

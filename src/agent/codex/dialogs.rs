@@ -36,7 +36,13 @@ pub fn ask(id: String, request: &ServerRequest, change: Option<&Object>) -> Opti
         ServerRequest::Elicitation(elicitation) => ask_for_server(elicitation),
         ServerRequest::Unsupported(_) => return None,
     };
-    Some(Ask { id, calls: Vec::from_iter(request.item().map(str::to_owned)), timeout: None, question })
+    Some(Ask {
+        id,
+        subagent: None,
+        calls: Vec::from_iter(request.item().map(str::to_owned)),
+        timeout: None,
+        question,
+    })
 }
 
 pub fn result(request: &ServerRequest, answer: &Answer) -> Value {

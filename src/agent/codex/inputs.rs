@@ -28,6 +28,7 @@ struct EndedTurn {
 pub struct Input {
     client_id: String,
     pub kind: InputKind,
+    pub text: String,
     /// No turn was running when it was sent.
     pub starts_turn: bool,
     /// Its turn was interrupted before it entered.
@@ -38,8 +39,8 @@ pub struct Input {
 #[derive(Debug, PartialEq)]
 pub enum InputKind {
     Prompt(MessageId),
-    /// Words of our own, with their text.
-    Note(String),
+    /// Words of our own.
+    Note,
 }
 
 /// Whether a message in a thread has words of our own, and not the person's.
@@ -49,20 +50,20 @@ pub fn is_note(client_id: Option<&str>) -> bool {
 
 impl Inputs {
     /// Returns the id to send with the message.
-    pub fn add(&mut self, kind: InputKind, starts_turn: bool) -> String {
+    pub fn add(&mut self, kind: InputKind, text: String, starts_turn: bool) -> String {
         let client_id = match &kind {
             InputKind::Prompt(id) => id.to_string(),
-            InputKind::Note(_) => format!("{NOTE_ID_PREFIX}{}", uuid::Uuid::new_v4()),
+            InputKind::Note => format!("{NOTE_ID_PREFIX}{}", uuid::Uuid::new_v4()),
         };
         if self.waiting.len() >= MAX_WAITING
-            && let Some(oldest) =
-                self.waiting.iter().position(|input| matches!(input.kind, InputKind::Note(_)))
+            && let Some(oldest) = self.waiting.iter().position(|input| input.kind == InputKind::Note)
         {
             self.waiting.remove(oldest);
         }
         self.waiting.push(Input {
             client_id: client_id.clone(),
             kind,
+            text,
             starts_turn,
             was_interrupted: false,
             turn: None,
@@ -79,6 +80,19 @@ impl Inputs {
     pub fn remove(&mut self, client_id: &str) -> Option<Input> {
         let place = self.waiting.iter().position(|input| input.client_id == client_id)?;
         Some(self.waiting.remove(place))
+    }
+
+    /// The id and the text of each message that waits, oldest first.
+    pub fn waiting(&self) -> Vec<(String, String)> {
+        self.waiting.iter().map(|input| (input.client_id.clone(), input.text.clone())).collect()
+    }
+
+    pub fn waiting_notes(&self) -> Vec<String> {
+        self.waiting
+            .iter()
+            .filter(|input| input.kind == InputKind::Note)
+            .map(|input| input.text.clone())
+            .collect()
     }
 
     pub fn any_starts_turn(&self) -> bool {
@@ -111,11 +125,10 @@ mod tests {
 
     #[test]
     fn a_message_is_dropped_once_whether_its_answer_or_the_end_of_its_turn_comes_first() {
-        let note = |text: &str| InputKind::Note(text.to_owned());
-        let kinds = |inputs: Vec<Input>| Vec::from_iter(inputs.into_iter().map(|input| input.kind));
+        let texts = |inputs: Vec<Input>| Vec::from_iter(inputs.into_iter().map(|input| input.text));
         let mut inputs = Inputs::default();
-        let [early, late, entered, next] =
-            ["early", "late", "entered", "next"].map(|text| inputs.add(note(text), false));
+        let [early, late, entered, next] = ["early", "late", "entered", "next"]
+            .map(|text| inputs.add(InputKind::Note, text.to_owned(), false));
         assert!(is_note(Some(&early)));
         inputs.set_turn(&early, "one".to_owned());
         inputs.set_turn(&entered, "one".to_owned());
@@ -123,12 +136,12 @@ mod tests {
         assert_eq!(inputs.take_dropped(), []);
 
         inputs.end_turn("one".to_owned(), true);
-        assert_eq!(kinds(inputs.take_dropped()), [note("early")]);
+        assert_eq!(texts(inputs.take_dropped()), ["early"]);
         inputs.set_turn(&late, "one".to_owned());
         inputs.set_turn(&next, "two".to_owned());
         let dropped = inputs.take_dropped();
         assert!(dropped[0].was_interrupted);
-        assert_eq!(kinds(dropped), [note("late")]);
+        assert_eq!(texts(dropped), ["late"]);
         assert_eq!(inputs.take_dropped(), []);
     }
 }

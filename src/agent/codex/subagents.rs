@@ -3,13 +3,11 @@
 use indexmap::IndexMap;
 
 use super::PROVIDER;
-use super::cards::{UNTITLED, title_of};
+use super::cards::title_of;
 use super::item::{Body, Item, split_shell};
 use super::thread::{Milestone, Thread};
-use crate::agent::{AgentEvent, Content, Subagent, SubagentState, TurnEnding};
+use crate::agent::{AgentEvent, Content, MAX_FOLLOWED_SUBAGENTS, Subagent, SubagentState, TurnEnding};
 
-/// Past this many, the oldest that has ended is forgotten. Codex itself runs far fewer at once.
-const MAX_SUBAGENTS: usize = 1000;
 const MAX_RESULT_BYTES: usize = 16 << 10;
 
 #[derive(Default)]
@@ -123,7 +121,7 @@ impl Subagents {
     /// Returns the subagent, new or not. `None` means that there is no room for it.
     fn add(&mut self, id: &str, parent: &str, root: &Thread) -> Option<&mut Known> {
         if !self.known.contains_key(id) {
-            if self.known.len() == MAX_SUBAGENTS {
+            if self.known.len() == MAX_FOLLOWED_SUBAGENTS {
                 let oldest = self.known.values().position(|known| known.subagent.state.has_ended())?;
                 self.known.shift_remove_index(oldest);
             }
@@ -132,7 +130,7 @@ impl Subagents {
                 id: id.to_owned(),
                 parent: self.known.contains_key(parent).then(|| parent.to_owned()),
                 call: None,
-                title: UNTITLED.to_owned(),
+                title: String::new(),
                 kind: PROVIDER.to_owned(),
                 state: SubagentState::Pending,
                 result: None,

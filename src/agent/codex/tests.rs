@@ -12,8 +12,8 @@ use super::thread::Interrupt;
 use super::wire::Frame;
 use super::work::{CommandEvent, CommandId, CommandNews};
 use crate::agent::{
-    AgentEvent, Answer, Batch, Content, Question, ResumeToken, SessionFiles, StepUpdate, SubagentState,
-    TurnEnding,
+    AgentEvent, Answer, Batch, Content, MAX_FOLLOWED_SUBAGENTS, Question, ResumeToken, SessionFiles,
+    StepUpdate, SubagentState, TurnEnding,
 };
 use crate::json;
 use crate::opencode::{self, Decision};
@@ -225,10 +225,11 @@ fn a_flood_of_subagents_is_bounded_and_none_is_its_own_ancestor() {
         json!({"method": "item/completed", "params": {"threadId": parent.to_string(), "item": item}})
             .to_string()
     };
-    let mut lines: Vec<_> = (0..1500).map(|number| spawn(number, number + 1)).collect();
+    let mut lines: Vec<_> =
+        (0..MAX_FOLLOWED_SUBAGENTS + 50).map(|number| spawn(number, number + 1)).collect();
     lines.extend([spawn(5, 1), spawn(5, 5), spawn(5, 0)]);
     fuzz::frames(lines.join("\n").as_bytes());
-    assert_eq!(play(&lines.join("\n")).events.len(), 1000);
+    assert_eq!(play(&lines.join("\n")).events.len(), MAX_FOLLOWED_SUBAGENTS);
 }
 
 #[test]

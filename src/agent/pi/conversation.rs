@@ -153,8 +153,14 @@ impl Protocol for Conversation {
             // pi's commands run in backroom, so the session moves them itself.
             Request::MoveToBackground => self.answer(reply, async { Ok(()) }),
             Request::FireGoal => self.answer(reply, fire_goal(agent)),
+            // OmO would end a finished one's process, and leave what its work has detached.
+            Request::StopSubagent(id) if self.tasks.has_ended(&id) => self.answer(reply, async { Ok(()) }),
             Request::StopSubagent(id) => {
                 self.answer_about_task(reply, async move { tasks::cancel(&agent, &id).await });
+            }
+            // A message could start a new turn of a subagent that has just ended.
+            Request::NoteToSubagent { .. } => {
+                let _ = reply.send(Err(Error::Refused("OmO takes no notes for a subagent".to_owned())));
             }
             Request::SendToSubagent { id, text } => {
                 self.answer_about_task(reply, async move { tasks::send(&agent, &id, &text).await });
@@ -169,6 +175,11 @@ impl Protocol for Conversation {
             Some(Ok(finished)) = self.calls.join_next() => self.on_finished(finished, events),
             () = sleep_until(self.probe_at) => self.probe(),
         }
+    }
+
+    /// An idle agent has no queue.
+    fn queued_notes(&self) -> Vec<String> {
+        if self.run == Run::Idle { Vec::new() } else { self.prompts.waiting_notes() }
     }
 
     async fn finish(self, outcome: Outcome) {

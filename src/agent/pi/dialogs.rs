@@ -40,6 +40,7 @@ impl Dialogs {
         // Only a question's end is announced. Any other dialog times out in silence.
         let times_out = dialog.timeout > 0 && dialog.method != Method::Question;
         let ask = Ask {
+            subagent: None,
             id: dialog.id.clone(),
             calls: dialog.tool_call_id.iter().chain(&dialog.parent_tool_call_id).cloned().collect(),
             timeout: times_out.then(|| Duration::from_millis(dialog.timeout)),

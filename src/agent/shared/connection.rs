@@ -81,6 +81,9 @@ pub trait Protocol: Send + 'static {
     /// We are about to end the agent. What it says of its work from now on is only the effect of that.
     fn on_terminate(&mut self) {}
 
+    /// The texts of the notes and wake-ups that the agent has taken, and that have not entered its context.
+    fn queued_notes(&self) -> Vec<String>;
+
     /// The agent and all that it started are gone. `outcome` is that of the work which was still running.
     fn finish(self, outcome: Outcome) -> impl Future<Output = ()> + Send;
 }
@@ -159,6 +162,7 @@ async fn serve<P: Protocol>(
     drop(permit);
     let exit = output.exit().await;
     let outcome = if exit.keeper_lost { Outcome::Lost } else { stopped_with.unwrap_or(Outcome::AgentExit) };
+    events.push(AgentEvent::NotesLost(protocol.queued_notes()));
     protocol.finish(outcome).await;
     events.push(AgentEvent::Exited(exit.account));
     let _ = batches.send(events).await;

@@ -13,6 +13,7 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 
+use super::subagents::ScriptedSubagents;
 use crate::process::{Process, Signal};
 use crate::util::{Millis, create_private_dir, lock, now_millis, private_file, tail, write_atomically};
 
@@ -42,6 +43,7 @@ struct Agent {
     session_file: PathBuf,
     companion: bool,
     jobs: BTreeMap<String, Job>,
+    subagents: ScriptedSubagents,
     /// A run that stays open until it is aborted.
     hanging: bool,
 }
@@ -55,8 +57,13 @@ pub fn main(arguments: &[OsString]) -> ExitCode {
         .join(variable("BACKROOM_SESSION"))
         .join("context.txt");
     let companion = arguments.iter().any(|argument| argument == "-e");
-    let shared =
-        Arc::new(Mutex::new(Agent { session_file, companion, jobs: BTreeMap::new(), hanging: false }));
+    let shared = Arc::new(Mutex::new(Agent {
+        session_file,
+        companion,
+        jobs: BTreeMap::new(),
+        subagents: ScriptedSubagents::default(),
+        hanging: false,
+    }));
     for line in io::stdin().lock().lines().map_while(Result::ok) {
         lock(&shared).handle(&serde_json::from_str(&line).unwrap_or_default(), &shared);
     }
@@ -147,6 +154,10 @@ impl Agent {
             "backroom.terminal.stop" => {
                 self.stop(&text(&data["id"]), Signal::TERM).map(|job| json!({"running": job.cancelled}))
             }
+            "omo.task.cancel" => self.subagents.cancel(&text(&data["task_id"])).map(|snapshot| {
+                emit_extension_event("omo.task.updated", snapshot);
+                json!({"kind": "cancelled"})
+            }),
             _ => None,
         };
         let error = format!("The scripted agent cannot do this {kind}");
@@ -187,6 +198,11 @@ impl Agent {
                 "results" => {
                     let mut numbers = rest.split(' ').filter_map(|word| word.parse().ok());
                     emit_large_results(numbers.next().unwrap_or(1), numbers.next().unwrap_or(1));
+                }
+                "subagents" => {
+                    for snapshot in self.subagents.start(rest.parse().unwrap_or(1)) {
+                        emit_extension_event("omo.task.updated", snapshot);
+                    }
                 }
                 "raw" => print_line(rest),
                 "hang" => {

@@ -1,6 +1,7 @@
 //! `demo`: a server with a scripted agent, and a tour of it that uses only the HTTP API.
 
 pub mod agent;
+mod subagents;
 
 use std::io::{self, Write};
 use std::time::Duration;

@@ -6,13 +6,13 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
 
-use crate::agent::SubagentState;
 use crate::http::extract::Ids;
 use crate::http::query::Query;
 use crate::http::reply::{Answer, Json, run_to_completion};
 use crate::http::services::{App, Services};
 use crate::opencode::{ApiError, Data, Payload, RequestPart, SessionId, ShellId, ShellStatus, ShellTime};
-use crate::session::{KnownSubagent, SUBAGENT_NOTE_KEY};
+use crate::session::SUBAGENT_NOTE_KEY;
+use crate::store::{SubagentRecord, SubagentState};
 use crate::work::{Outcome, Role, Stopper, Work};
 
 const LISTED_ENDINGS: u32 = 100;
@@ -88,7 +88,11 @@ pub async fn list(State(app): App, query: Query) -> Answer<Json<Data<Vec<Job>>>>
         );
     }
     if kind.is_none_or(|kind| kind == "subagent") {
-        jobs.extend(app.sessions.subagents.list().await.into_iter().map(of_subagent));
+        let subagents = match &sessions {
+            Some(parents) => app.sessions.subagents.started_by(parents).await?,
+            None => app.sessions.subagents.of_live_agents(),
+        };
+        jobs.extend(subagents.into_iter().map(|known| of_subagent(Arc::unwrap_or_clone(known))));
     }
     jobs.retain(|job| {
         status.is_none_or(|status| status == job.status)
@@ -154,8 +158,8 @@ fn of_work(work: &Work) -> Option<Job> {
 }
 
 /// Jobs have no paused state. A paused subagent has done what it will do by itself, so it counts as completed.
-fn of_subagent(known: KnownSubagent) -> Job {
-    let status = match known.subagent.state {
+fn of_subagent(known: SubagentRecord) -> Job {
+    let status = match known.state {
         SubagentState::Pending | SubagentState::Running => JobStatus::Running,
         SubagentState::Paused | SubagentState::Completed => JobStatus::Completed,
         SubagentState::Failed => JobStatus::Error,
@@ -163,10 +167,6 @@ fn of_subagent(known: KnownSubagent) -> Job {
     };
     let id = known.session.to_string();
     let time = ShellTime { started: known.started_at, completed: known.ended_at };
-    let subject = Subject::Subagent {
-        child: known.session,
-        agent: known.subagent.kind,
-        description: known.subagent.title,
-    };
+    let subject = Subject::Subagent { child: known.session, agent: known.kind, description: known.title };
     Job { id, session: known.parent, status, time, subject }
 }

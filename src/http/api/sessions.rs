@@ -147,7 +147,7 @@ fn refuse_rules(rules: Option<&[IgnoredAny]>) -> Answer<()> {
 }
 
 async fn delete(State(app): App, Ids(id): Ids<SessionId>) -> Answer<StatusCode> {
-    run_to_completion(async move { app.sessions.registry.delete(&id).await }).await?;
+    run_to_completion(async move { app.sessions.delete(&id).await }).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -1,33 +1,70 @@
-//! The session of a subagent. It has no agent of its own: its runs follow the state that its root session passes on.
+//! The session of a subagent. It has no agent of its own, and shows what its root session tells it.
 
 use std::collections::VecDeque;
+use std::time::{Duration, Instant};
 
 use super::content::{self, RunContext};
 use super::io::ChildInput;
-use super::subagents::show_card;
-use crate::agent::{Content, StepUpdate, Subagent, SubagentState, TextKind};
-use crate::opencode::{Failure, InboxItem, SessionEvent};
+use crate::agent::{Content, StepUpdate, TextKind};
+use crate::opencode::{Author, InboxItem, SessionEvent};
 use crate::session::transcript::{Steps, Transcript};
 
 /// How many of the person's messages are remembered, to be recognised when the subagent's transcript repeats them.
 const MAX_REMEMBERED_MESSAGES: usize = 32;
+/// How often the file of a running subagent is read.
+const READ_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Default)]
 pub struct Child {
     sent: VecDeque<String>,
-    /// Its conversation has been seen, so its result need not stand in for that.
+    /// Its conversation has been seen, so its answer need not stand in for that.
     has_content: bool,
+    next_read: Option<Instant>,
 }
 
 impl Child {
+    pub fn deadline(&self) -> Option<Instant> {
+        self.next_read
+    }
+
+    /// Returns whether it is time to read the subagent's file, and plans the next read.
+    pub fn take_due_read(&mut self, transcript: &Transcript, now: Instant) -> bool {
+        let is_due = self.next_read.take_if(|due| *due <= now).is_some();
+        if transcript.record().running && transcript.record().resume.is_some() {
+            self.next_read.get_or_insert(now + READ_INTERVAL);
+        }
+        is_due
+    }
+
     pub fn apply(&mut self, transcript: &mut Transcript, steps: &mut Steps, input: ChildInput) {
         match input {
-            ChildInput::State(subagent) => self.follow(transcript, steps, subagent),
+            ChildInput::Running { cost } => {
+                transcript.start_run();
+                set_cost(transcript, cost);
+            }
+            ChildInput::File(resume) => {
+                if transcript.record().resume.is_none() {
+                    transcript.record_mut().resume = Some(resume);
+                }
+            }
             ChildInput::Content(content) => self.show(transcript, steps, content),
-            ChildInput::Card { card, is_new } => show_card(transcript, steps, card, is_new),
-            ChildInput::Lost => {
-                let reason = "The agent that started this subagent has ended. Its fate was not seen";
-                let failure = Failure::new("agent-exit", reason);
+            ChildInput::Card(card) => steps.show_subagent(transcript, card),
+            ChildInput::Post(id, row) => transcript.post(id, Author::Synthetic, row, None),
+            ChildInput::Finished { failure, answer, cost } => {
+                // With no transcript to be found, its answer is all that we have.
+                let has_transcript = self.has_content || transcript.record().resume.is_some();
+                if let Some(text) = answer.filter(|_| !has_transcript) {
+                    steps.apply(
+                        transcript,
+                        StepUpdate::TextEnded { index: 0, kind: TextKind::Answer, text },
+                        false,
+                    );
+                }
+                steps.end(transcript);
+                set_cost(transcript, cost);
+                transcript.end_run(failure);
+            }
+            ChildInput::Lost(failure) => {
                 steps.fail(transcript, &failure);
                 transcript.end_run(Some(failure));
             }
@@ -52,43 +89,6 @@ impl Child {
         }
         self.has_content |= matches!(content, Content::Step(_));
         content::show(transcript, steps, content, RunContext::default());
-    }
-
-    fn follow(&mut self, transcript: &mut Transcript, steps: &mut Steps, subagent: Subagent) {
-        let had_ended = transcript.record().subagent.as_ref().is_some_and(|link| link.ended);
-        let has_ended = subagent.state.has_ended();
-        // A resumed agent lists its old subagents again.
-        if had_ended && has_ended {
-            return;
-        }
-        if subagent.state != SubagentState::Paused {
-            transcript.start_run();
-        }
-        if had_ended != has_ended
-            && let Some(link) = &mut transcript.record_mut().subagent
-        {
-            link.ended = has_ended;
-        }
-        let failure = match subagent.state {
-            // The steps of a transcript file add their own costs as they are read.
-            SubagentState::Pending | SubagentState::Running if transcript.record().resume.is_some() => return,
-            SubagentState::Pending | SubagentState::Running => return set_cost(transcript, subagent.cost),
-            SubagentState::Paused | SubagentState::Completed => None,
-            SubagentState::Cancelled => Some(Failure::aborted("Cancelled")),
-            SubagentState::Failed => {
-                Some(Failure::new("subagent", subagent.result.as_deref().unwrap_or("It failed")))
-            }
-        };
-        // With no transcript to be found, its answer is all that we have.
-        let has_transcript = self.has_content || transcript.record().resume.is_some();
-        if let (SubagentState::Completed, Some(text), false) =
-            (subagent.state, subagent.result, has_transcript)
-        {
-            steps.apply(transcript, StepUpdate::TextEnded { index: 0, kind: TextKind::Answer, text }, false);
-        }
-        steps.end(transcript);
-        set_cost(transcript, subagent.cost);
-        transcript.end_run(failure);
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::inbox::{Due, Inbox};
 use super::io::{Effect, Now};
 use super::lifecycle::{Lifecycle, Purpose};
-use super::notes::{self, Note, Notes, Subject};
+use super::notes::{self, Note, Notes, Recipient, Subject};
 use super::turn::Turn;
 use super::wakeups::PendingWakeups;
 use super::work::ForAgent;
@@ -45,10 +45,7 @@ impl Delivery {
     pub fn add(&mut self, transcript: &mut Transcript, agent: &mut Lifecycle, for_agent: ForAgent, now: Now) {
         match for_agent {
             ForAgent::Nothing => {}
-            ForAgent::StopNote(work, text) => {
-                self.tell(transcript, agent, Note { text, subject: Subject::Stop(work) })
-            }
-            ForAgent::Note(text) => self.tell(transcript, agent, Note { text, subject: Subject::Nothing }),
+            ForAgent::Note(note) => self.tell(transcript, agent, note),
             ForAgent::NoteBeforeNextPrompt(text) => notes::postpone(transcript, text),
             ForAgent::Wake(report) => self.wakeups.add(report, now.instant),
             ForAgent::Context(payload) => {
@@ -75,7 +72,11 @@ impl Delivery {
         if !agent.awaits(|purpose| matches!(purpose, Purpose::Note(_)))
             && let Some(note) = self.queued_notes.pop_front()
         {
-            agent.call(Request::Note(note.text.clone()), Purpose::Note(note));
+            let request = match note.recipient.clone() {
+                Some(Recipient { subagent, text }) => Request::NoteToSubagent { id: subagent, text },
+                None => Request::Note(note.text.clone()),
+            };
+            agent.call(request, Purpose::Note(note));
         }
     }
 
@@ -89,6 +90,9 @@ impl Delivery {
         match result {
             // An agent that is slow to answer still has the note in its pipe.
             Ok(()) | Err(agent::Error::Timeout(_)) => self.finish_note(transcript, agent, note.subject),
+            Err(_) if note.recipient.is_some() => {
+                self.queued_notes.push_front(Note { recipient: None, ..note })
+            }
             Err(_) => {
                 self.note_refused = true;
                 self.postpone(transcript, agent, note);
@@ -96,21 +100,20 @@ impl Delivery {
         }
     }
 
-    /// The agent is gone. What it did not take waits for the next prompt, and no message starts a run.
+    /// The agent is gone. What it did not take waits for the next one.
     pub fn abandon(&mut self, transcript: &mut Transcript, agent: &mut Lifecycle) {
         for purpose in agent.take_calls() {
             match purpose {
                 Purpose::Note(note) => self.postpone(transcript, agent, note),
                 Purpose::Wake(text) => notes::postpone(transcript, text),
-                Purpose::Prompt(_) | Purpose::Compact | Purpose::Revert(_) => {}
+                Purpose::Prompt(_) | Purpose::Interrupt | Purpose::Compact | Purpose::Revert(_) => {}
             }
         }
         while let Some(note) = self.queued_notes.pop_front() {
             self.postpone(transcript, agent, note);
         }
         self.note_refused = false;
-        self.inbox.deliver_sent(transcript);
-        self.inbox.pause();
+        self.inbox.mark_all_unsent();
     }
 
     /// No agent can be started for them, so they wait for the next prompt.
@@ -130,7 +133,7 @@ impl Delivery {
             && let Some(text) = self.notes.take_pending(transcript)
         {
             // What the agent has not been told goes first. The rest follows when this note has its reply.
-            return self.queued_notes.push_back(Note { text, subject: Subject::Nothing });
+            return self.queued_notes.push_back(Note::new(text));
         }
         if has_message && let Some(due) = self.inbox.take_due(turn.agent_in_turn()) {
             return self.send_message(transcript, agent, due);
@@ -146,7 +149,9 @@ impl Delivery {
     fn send_message(&mut self, transcript: &Transcript, agent: &mut Lifecycle, Due { item, as_note }: Due) {
         let (text, images) = attachments::for_agent(&item.message.payload);
         if as_note {
-            return self.queued_notes.push_back(Note { text, subject: Subject::Message(item.id.clone()) });
+            return self
+                .queued_notes
+                .push_back(Note { subject: Subject::Message(item.id.clone()), ..Note::new(text) });
         }
         let info = &transcript.record().info;
         let mode = info.agent.clone().filter(|mode| mode != AGENT_ID);
@@ -156,7 +161,7 @@ impl Delivery {
     }
 
     /// Puts a note in the agent's context now, or before its next prompt. It starts neither the agent nor a turn.
-    fn tell(&mut self, transcript: &mut Transcript, agent: &mut Lifecycle, note: Note) {
+    pub fn tell(&mut self, transcript: &mut Transcript, agent: &mut Lifecycle, note: Note) {
         if agent.live().is_some() && self.queued_notes.len() < MAX_QUEUED_NOTES {
             self.queued_notes.push_back(note);
         } else {

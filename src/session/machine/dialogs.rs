@@ -26,6 +26,8 @@ pub struct Dialogs {
 struct Open {
     /// The agent's id for it.
     ask: String,
+    /// The id of the subagent that asks.
+    subagent: Option<String>,
     shown: Shown,
     deadline: Option<Instant>,
 }
@@ -39,6 +41,10 @@ enum Shown {
 impl Dialogs {
     pub fn any_open(&self) -> bool {
         !self.open.is_empty()
+    }
+
+    pub fn any_open_for(&self, subagent: &str) -> bool {
+        self.open.iter().any(|open| open.subagent.as_deref() == Some(subagent))
     }
 
     pub fn has_room(&self) -> bool {
@@ -77,7 +83,8 @@ impl Dialogs {
 
     pub fn open(&mut self, transcript: &Transcript, ask: Ask, now: Instant) {
         let session = transcript.record().info.id.clone();
-        let source = source_of(transcript, &ask.calls);
+        // A subagent's call has its card in another session.
+        let source = source_of(transcript, &ask.calls).filter(|_| ask.subagent.is_none());
         let shown = match ask.question {
             Question::Permission { action, resources, save, metadata, message } => {
                 let id = transcript.new_id().permission_id();
@@ -95,6 +102,7 @@ impl Dialogs {
         };
         self.open.push(Open {
             ask: ask.id,
+            subagent: ask.subagent,
             shown,
             deadline: ask.timeout.and_then(|timeout| now.checked_add(timeout)),
         });
@@ -139,6 +147,15 @@ impl Dialogs {
     /// Returns the answers for the agent.
     pub fn cancel_all(&mut self) -> Vec<Request> {
         (0..self.open.len()).map(|_| self.close(0, agent::Answer::Cancelled)).collect()
+    }
+
+    /// Closes the dialogs of a subagent that has ended. Returns the answers for the agent.
+    pub fn cancel_for(&mut self, subagent: &str) -> Vec<Request> {
+        let mut answers = Vec::new();
+        while let Some(place) = self.open.iter().position(|open| open.subagent.as_deref() == Some(subagent)) {
+            answers.push(self.close(place, agent::Answer::Cancelled));
+        }
+        answers
     }
 
     fn close(&mut self, place: usize, answer: agent::Answer) -> Request {

@@ -7,6 +7,7 @@ use crate::json::Raw;
 use crate::opencode::{Author, CompactionReason, Delivery, Failure, InboxItem, MessageId, SessionEvent};
 use crate::session::error::Error;
 use crate::session::transcript::Transcript;
+use crate::session::wording;
 use crate::store::{Checkpoint, InboxEntry, SessionWrite};
 
 const MAX_ENTRIES: usize = 256;
@@ -29,6 +30,10 @@ struct Waiting {
     starts_run: bool,
     /// It was given to the agent, and has not entered its context.
     sent: bool,
+    /// When it was sent, it was the one to start the agent's turn.
+    began_turn: bool,
+    /// An agent that is gone, or going, may have taken it without saying so.
+    is_in_doubt: bool,
 }
 
 /// A message that should go to the agent now.
@@ -40,10 +45,7 @@ pub struct Due {
 
 impl Waiting {
     fn message(&self) -> Option<&Arc<InboxItem>> {
-        match &self.entry {
-            InboxEntry::Message(item) => Some(item),
-            InboxEntry::Compaction(_) => None,
-        }
+        self.entry.message()
     }
 
     fn write(&self) -> SessionWrite {
@@ -57,7 +59,14 @@ impl Waiting {
 
 impl Inbox {
     pub fn new(stored: Vec<(u64, InboxEntry)>) -> Self {
-        let waiting = |(place, entry)| Waiting { place, entry, starts_run: false, sent: false };
+        let waiting = |(place, entry)| Waiting {
+            place,
+            entry,
+            starts_run: false,
+            sent: false,
+            began_turn: false,
+            is_in_doubt: false,
+        };
         Self { entries: stored.into_iter().map(waiting).collect(), recently_delivered: VecDeque::new() }
     }
 
@@ -67,6 +76,12 @@ impl Inbox {
 
     pub fn any_sent(&self) -> bool {
         self.entries.iter().any(|waiting| waiting.sent)
+    }
+
+    /// The messages that were given to the last agent, which has not said what became of them.
+    pub fn unconfirmed(&self) -> Vec<Arc<InboxItem>> {
+        let given = self.entries.iter().filter(|waiting| waiting.sent || waiting.is_in_doubt);
+        given.filter_map(Waiting::message).cloned().collect()
     }
 
     pub fn wants_run(&self) -> bool {
@@ -97,7 +112,8 @@ impl Inbox {
             transcript.emit(SessionEvent::Enqueued { id: item.id.clone(), item: item.message.clone() });
         }
         let place = self.entries.last().map_or(0, |last| last.place + 1);
-        let waiting = Waiting { place, entry, starts_run, sent: false };
+        let waiting =
+            Waiting { place, entry, starts_run, sent: false, began_turn: false, is_in_doubt: false };
         transcript.write(waiting.write());
         self.entries.push(waiting);
     }
@@ -140,6 +156,7 @@ impl Inbox {
         let item = self.entries[place].message()?.clone();
         // Something has to start the agent's turn, and only a prompt does.
         let as_note = item.message.author == Author::Synthetic && (!quiet || self.next_due(true).is_some());
+        self.entries[place].began_turn = quiet && !as_note;
         Some(Due { item, as_note })
     }
 
@@ -178,11 +195,20 @@ impl Inbox {
         true
     }
 
-    /// The agent is gone. What it was sent enters history, since sending it again could repeat what it set off.
-    pub fn deliver_sent(&mut self, transcript: &mut Transcript) {
-        let sent = self.entries.iter().filter(|waiting| waiting.sent);
-        for id in sent.map(|waiting| waiting.entry.id().clone()).collect::<Vec<_>>() {
-            self.deliver(transcript, &id, None);
+    /// The agent has died. If it did so over the message that was to start its turn, sending that again could end
+    /// every later agent too. So that message enters history, marked as not delivered.
+    pub fn give_up_on_fatal_message(&mut self, transcript: &mut Transcript) {
+        if let Some(fatal) = self.entries.iter().find(|waiting| waiting.sent && waiting.began_turn) {
+            self.deliver(transcript, &fatal.entry.id().clone(), None);
+            let (title, text) = wording::not_delivered();
+            transcript.post_notice(title, text);
+        }
+    }
+
+    /// The agent is gone, so the messages that it had not taken wait again.
+    pub fn mark_all_unsent(&mut self) {
+        for waiting in &mut self.entries {
+            waiting.is_in_doubt = std::mem::take(&mut waiting.sent);
         }
     }
 

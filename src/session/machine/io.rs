@@ -3,17 +3,15 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::agent::{
-    self, AgentEvent, AgentName, Batch, Checkpoint, Content, Request, ResumeToken, Started, Subagent,
-};
+use crate::agent::{self, AgentEvent, AgentName, Batch, Checkpoint, Content, Request, ResumeToken, Started};
 use crate::json::{Raw, RawObject};
 use crate::opencode::{
-    Answers, Decision, Delivery, DialogEvent, FormId, InboxItem, Location, MessageId, ModelRef, OutputPage,
-    Payload, PermissionId, SessionId, ShellId, ShellInfo, Tokens,
+    Answers, Decision, Delivery, DialogEvent, Failure, FormId, InboxItem, Location, MessageId, ModelRef,
+    OutputPage, Payload, PermissionId, SessionId, ShellId, ShellInfo, Tokens,
 };
 use crate::session::error::StartError;
 use crate::session::transcript::{SessionFrame, SubagentCard};
-use crate::store::SessionWrite;
+use crate::store::{SessionWrite, SubagentRecord};
 use crate::util::Millis;
 use crate::work::{NotStopped, Note, Outcome, Work};
 
@@ -38,12 +36,16 @@ pub enum Input {
     Change(Change),
     Action(Action),
     Agent(AgentInput),
+    /// Of a subagent's work, the root session gets only the updates that a model must be told of.
     Work(Arc<Work>, WorkUpdate),
     /// For the session of a subagent.
     Child(ChildInput),
-    /// A deadline has come. `has_work` says whether any work of the session or of its subagents is running.
+    /// A deadline has come.
     Tick {
+        /// Work of the session or of its subagents is running.
         has_work: bool,
+        /// The agent's events are being left unread, so its silence means nothing.
+        is_paused: bool,
     },
 }
 
@@ -145,10 +147,16 @@ pub enum Action {
         child: SessionId,
         note: Note,
     },
-    /// A person's stop of this subagent is over.
-    SubagentStopped(SessionId),
-    /// Adds a message for people alone.
-    Post(Payload),
+    /// A person is stopping this subagent, those beneath it and their work.
+    BeginSubagentStop {
+        child: SessionId,
+        has_work: bool,
+    },
+    /// That stop is over. `is_complete` says that nothing of the branch is left.
+    EndSubagentStop {
+        child: SessionId,
+        is_complete: bool,
+    },
     /// Counts a model call that was made outside the conversation.
     AddUsage {
         cost: f64,
@@ -191,24 +199,35 @@ pub enum WorkUpdate {
     Matched(String),
 }
 
+/// What the session of a subagent must show.
 #[derive(Clone, Debug)]
 pub enum ChildInput {
-    State(Subagent),
+    /// The subagent is at work. `cost` is its total so far.
+    Running {
+        cost: Option<f64>,
+    },
+    /// Its conversation is in this file.
+    File(ResumeToken),
     Content(Content),
     /// It has started a subagent of its own, or that one's state has changed.
-    Card {
-        card: SubagentCard,
-        is_new: bool,
+    Card(SubagentCard),
+    /// A row about a subagent of its own.
+    Post(Option<MessageId>, Payload),
+    /// It has ended or paused.
+    Finished {
+        failure: Option<Failure>,
+        answer: Option<String>,
+        cost: Option<f64>,
     },
     /// The agent that ran it has ended.
-    Lost,
+    Lost(Failure),
 }
 
-/// What the root session passes on to the session of one of its subagents.
+/// What a root session has for the session of one of its subagents.
 #[derive(Clone, Debug)]
-pub struct SubagentUpdate {
-    pub child: SessionId,
-    pub input: ChildInput,
+pub enum ChildUpdate {
+    Create(Box<SubagentRecord>),
+    Input(SessionId, ChildInput),
 }
 
 /// The writes are stored first, and the rest is then carried out in order.
@@ -238,5 +257,5 @@ pub enum Effect {
     Reverted(Result<(), agent::Error>),
     /// The agent knows that this work is being stopped, or will be told before its next prompt.
     StopAnnounced(ShellId),
-    Subagent(SubagentUpdate),
+    Child(ChildUpdate),
 }

@@ -1,6 +1,7 @@
 //! The state of a session's agent, and the requests that it has not answered yet.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Instant;
 
 use super::io::{CallId, Effect, Now};
@@ -25,7 +26,7 @@ pub enum AgentState {
 pub struct LiveAgent {
     pub capabilities: Capabilities,
     pub commands: Vec<String>,
-    pub wake_sources: WakeSources,
+    pub wake_sources: Arc<WakeSources>,
     /// When it last had something to do.
     pub active_at: Instant,
     /// What it reports before its first turn is left from an earlier process.
@@ -38,6 +39,7 @@ pub enum Purpose {
     Prompt(MessageId),
     Note(Note),
     Wake(String),
+    Interrupt,
     Compact,
     /// The revert of this message and all after it.
     Revert(MessageId),

@@ -1,21 +1,27 @@
 //! One conversation as a state machine. Inputs and the time go in; writes, effects and the next deadline come out.
 //! It has no I/O, no clock and no lock, so a race is a list of inputs that a test can shuffle.
 //!
-//! Each part of the state is a type in a module of its own. This file decides how they act on one another: an input
-//! changes the state, and `advance` then does whatever has become possible. `docs/architecture.md` has the diagram.
+//! Each part of the state is a type in a module of its own. This file and `from_agent` decide how they act on one
+//! another: an input changes the state, and `advance` then does whatever has become possible.
+//! `docs/architecture.md` has the diagram.
 
 mod child;
 mod content;
 mod delivery;
 mod dialogs;
 mod edits;
+mod from_agent;
 mod goal;
 mod inbox;
 mod io;
+mod known_subagents;
 mod lifecycle;
 mod notes;
 mod run;
-mod subagents;
+mod subagent_stops;
+#[cfg(test)]
+mod subagent_tests;
+mod subagent_tree;
 #[cfg(test)]
 mod tests;
 mod turn;
@@ -31,20 +37,21 @@ use delivery::Delivery;
 pub use dialogs::Dialogs;
 use goal::StalledGoal;
 pub use io::*;
+pub use known_subagents::KnownSubagents;
 pub use lifecycle::{AgentState, LiveAgent};
 use lifecycle::{Lifecycle, Purpose};
+pub use run::MAX_INTERRUPT_TIME;
 use run::Run;
-pub use subagents::KnownSubagent;
-use subagents::Subagents;
+use subagent_stops::{StopFacts, SubagentStops};
+use subagent_tree::SubagentTree;
 use turn::Turn;
-use wakeups::Report;
 use work::ForAgent;
 pub use work::{mark_user_command, user_command_message};
 
 use super::error::{Error, StartError};
 use super::transcript::Transcript;
 use super::wording;
-use crate::agent::{self, AgentEvent, AgentName, Answer, Content, Request, Started, WakeSources};
+use crate::agent::{self, Request};
 use crate::opencode::{Author, EventId, Failure, InboxItem, MessageId, SessionEvent};
 use crate::store::{InboxEntry, Instructions, SessionRecord, SessionWrite, StoredSession};
 use crate::work::{Origin, Outcome, Work};
@@ -61,7 +68,8 @@ pub struct Conversation {
     delivery: Delivery,
     goal: StalledGoal,
     dialogs: Dialogs,
-    subagents: Subagents,
+    subagents: SubagentTree,
+    subagent_stops: SubagentStops,
     /// `Some` if this is the session of a subagent.
     child: Option<Child>,
     /// A caller is waiting for `Effect::AgentReady`.
@@ -84,7 +92,8 @@ impl Conversation {
             delivery: Delivery::new(stored.inbox, stored.instructions),
             goal: StalledGoal::default(),
             dialogs: Dialogs::default(),
-            subagents: Subagents::default(),
+            subagents: SubagentTree::new(stored.subagents),
+            subagent_stops: SubagentStops::default(),
             closed: child.is_some().then_some(StartError::IsSubagent),
             child,
             start_requested: false,
@@ -113,12 +122,16 @@ impl Conversation {
         self.delivery.inbox.message(id)
     }
 
+    pub fn unconfirmed_messages(&self) -> Vec<Arc<InboxItem>> {
+        self.delivery.inbox.unconfirmed()
+    }
+
     pub fn inbox_bytes(&self) -> usize {
         self.delivery.inbox.bytes()
     }
 
-    pub fn subagents(&self) -> impl Iterator<Item = &KnownSubagent> {
-        self.subagents.list()
+    pub fn subagents(&self) -> &KnownSubagents {
+        self.subagents.known()
     }
 
     pub fn agent_state(&self) -> &AgentState {
@@ -150,7 +163,7 @@ impl Conversation {
             || self.agent.awaits_any()
             || !self.delivery.wakeups.is_empty()
             || self.dialogs.any_open()
-            || self.subagents.any_active()
+            || self.subagents().any_active()
             || live.wake_sources.will_wake(self.now.millis);
         (!is_needed).then_some(live.active_at)
     }
@@ -160,6 +173,8 @@ impl Conversation {
         let review = self.agent.live().and_then(|live| live.active_at.checked_add(self.idle_timeout));
         [
             review,
+            self.run.interrupt_deadline(),
+            self.child.as_ref().and_then(Child::deadline),
             self.dialogs.deadline(),
             self.goal.deadline(),
             self.delivery.wakeups.paused_until(self.now.instant),
@@ -188,7 +203,7 @@ impl Conversation {
                     child.apply(&mut self.transcript, &mut self.run.steps, input);
                 }
             }
-            Input::Tick { has_work } => self.on_tick(has_work),
+            Input::Tick { has_work, is_paused } => self.on_tick(has_work, is_paused),
         }
         self.advance();
         Ok(self.take_output(was_deleted))
@@ -196,8 +211,11 @@ impl Conversation {
 
     fn take_output(&mut self, was_deleted: bool) -> Output {
         let mut writes = self.transcript.take_writes();
-        let dialogs =
-            self.dialogs.take_frames().into_iter().map(|event| Effect::DialogFrame(Box::new(event)));
+        let dialogs = self.dialogs.take_frames();
+        if !dialogs.is_empty() {
+            self.subagents.mark_waiting(|subagent| self.dialogs.any_open_for(subagent));
+        }
+        let dialogs = dialogs.into_iter().map(|event| Effect::DialogFrame(Box::new(event)));
         let frames = self.transcript.take_frames().into_iter().map(|frame| Effect::Frame(Box::new(frame)));
         let mut effects: Vec<_> = dialogs.chain(frames).collect();
         if was_deleted {
@@ -207,13 +225,13 @@ impl Conversation {
             writes = vec![SessionWrite::Delete];
         }
         effects.extend(self.agent.take_effects());
-        effects.extend(self.subagents.take_updates().into_iter().map(Effect::Subagent));
+        effects.extend(self.subagents.take_updates().into_iter().map(Effect::Child));
         Output { writes, effects }
     }
 
     fn on_opened(&mut self, abandoned: bool) {
         let failure = Failure::new("agent-exit", "The server ended during this turn, and the agent with it");
-        if abandoned {
+        if abandoned || self.record().running || self.subagents().any_active() {
             self.end_everything(failure.clone());
             // The record has what was learned of the dead server's agent.
             self.transcript.record_mut();
@@ -276,13 +294,7 @@ impl Conversation {
                 self.ensure_open()?;
                 self.start_requested = true;
             }
-            Action::Refresh => {
-                if let (AgentState::Dormant, Some(resume)) = (&self.agent.state, self.record().resume.clone())
-                {
-                    self.agent.state = AgentState::Importing;
-                    self.agent.push(Effect::Import(resume));
-                }
-            }
+            Action::Refresh => self.refresh(),
             Action::Interrupt { resume } => {
                 if !resume {
                     self.delivery.inbox.pause();
@@ -291,22 +303,26 @@ impl Conversation {
                 for answer in self.dialogs.cancel_all() {
                     self.agent.send(answer);
                 }
-                self.run.interrupt(&mut self.agent, resume);
+                self.run.interrupt(&mut self.agent, resume, self.now);
             }
             Action::Decide { id, decision, message } => {
                 self.agent.send(self.dialogs.decide(id, decision, message)?)
             }
             Action::AnswerForm { id, answers } => self.agent.send(self.dialogs.answer(id, answers)?),
             Action::CommitRevert { message, checkpoint } => self.commit_revert(message, checkpoint)?,
-            Action::HoldSubagentNote { child, note } => self.subagents.hold_note(child, note, self.now)?,
-            Action::SubagentStopped(child) => {
-                if let Some(text) = self.subagents.report_stop(&mut self.transcript, &child, self.now)
-                    && !self.agent.announces_stops()
-                {
-                    self.delivery.add(&mut self.transcript, &mut self.agent, ForAgent::Note(text), self.now);
+            Action::HoldSubagentNote { child, note } => {
+                self.subagent_stops.hold_client_note(self.subagents.known(), child, note, self.now)?
+            }
+            Action::BeginSubagentStop { child, has_work } => {
+                self.subagent_stops.begin(self.subagents.known(), child, has_work)
+            }
+            Action::EndSubagentStop { child, is_complete } => {
+                let facts = StopFacts { is_complete, agent_tells_model: self.agent.announces_stops() };
+                let (tree, transcript) = (&mut self.subagents, &mut self.transcript);
+                for note in self.subagent_stops.end(tree, transcript, &child, facts, self.now) {
+                    self.delivery.tell(&mut self.transcript, &mut self.agent, note);
                 }
             }
-            Action::Post(payload) => self.transcript.post(None, Author::Synthetic, payload, None),
             Action::AddUsage { cost, tokens } => self.transcript.add_usage(cost, tokens),
             Action::Evict => {
                 if self.idle_since().is_some() {
@@ -356,170 +372,6 @@ impl Conversation {
         self.agent.push(Effect::Reverted(Ok(())));
     }
 
-    fn on_agent_input(&mut self, input: AgentInput) {
-        match input {
-            AgentInput::Imported(batch) => {
-                for entry in batch.entries {
-                    match &mut self.child {
-                        Some(child) => child.show(&mut self.transcript, &mut self.run.steps, entry.content),
-                        None => self.replay.play(&mut self.transcript, &mut self.run.steps, entry),
-                    }
-                }
-                self.transcript.record_mut().resume = Some(batch.resume);
-                self.hide_replayed_frames();
-            }
-            AgentInput::ImportEnded => {
-                self.replay.end_run(&mut self.transcript, &mut self.run.steps);
-                self.hide_replayed_frames();
-                self.agent.state = AgentState::Dormant;
-                if self.wants_agent() {
-                    self.start_agent();
-                }
-            }
-            AgentInput::Started(Ok((name, started))) => self.on_started(name, started),
-            AgentInput::Started(Err(error)) => self.on_start_failed(error),
-            AgentInput::Event(AgentEvent::Exited(account)) => self.on_exited(&account),
-            AgentInput::Event(event) if self.agent.live().is_some() => self.on_event(event),
-            // The agent was told to end, and has nothing more to say that matters.
-            AgentInput::Event(_) => {}
-            // Its exit follows, and gives a better account than this error.
-            AgentInput::Replied(_, Err(agent::Error::Gone)) => {}
-            AgentInput::Replied(call, result) => {
-                if let Some(purpose) = self.agent.take_call(call) {
-                    self.on_reply(purpose, result);
-                }
-            }
-            AgentInput::ResumeChanged(resume) => {
-                edits::set_resume(&mut self.transcript, &mut self.agent, Some(resume))
-            }
-        }
-    }
-
-    /// Clients read a past conversation from history. Only a subagent's file is followed while it is written.
-    fn hide_replayed_frames(&mut self) {
-        if self.child.is_none() {
-            self.transcript.take_frames();
-        }
-    }
-
-    fn on_started(&mut self, name: AgentName, started: Started) {
-        self.agent.state = AgentState::Live(Box::new(LiveAgent {
-            capabilities: started.capabilities,
-            commands: started.commands,
-            wake_sources: WakeSources::default(),
-            active_at: self.now.instant,
-            has_had_turn: false,
-        }));
-        let record = self.transcript.record_mut();
-        record.agent = Some(name);
-        record.agent_process = started.process;
-        record.info.model = record.info.model.take().or(started.model);
-        edits::set_resume(&mut self.transcript, &mut self.agent, started.resume);
-        if let Some(reason) = started.lost_context {
-            self.delivery.notes.repeat_instructions(&mut self.transcript);
-            let (title, text) = wording::lost_context(&reason);
-            self.transcript.post_notice(title, text);
-        }
-        match self.closed {
-            Some(StartError::ShuttingDown) => self.agent.stop(Outcome::Shutdown),
-            Some(_) => self.agent.stop(Outcome::AgentExit),
-            None => {}
-        }
-    }
-
-    fn on_start_failed(&mut self, error: StartError) {
-        self.agent.state = AgentState::Dormant;
-        let failure = Failure::new("agent", &error);
-        if self.is_busy() {
-            self.transcript.start_run();
-            self.delivery.inbox.fail_compactions(&mut self.transcript, &failure);
-            self.delivery.inbox.pause();
-            self.run.fail(&mut self.transcript, failure);
-        }
-        self.delivery.postpone_wakeups(&mut self.transcript, self.now);
-        self.start_requested = false;
-        self.agent.push(Effect::AgentReady(Err(error)));
-    }
-
-    fn on_exited(&mut self, account: &str) {
-        // An agent that was evicted had no run. Messages that have come since wait for the next agent.
-        if self.agent.live().is_some() {
-            self.agent.state = AgentState::Dormant;
-            self.end_everything(Failure::new("agent-exit", format!("The agent {account}")));
-        }
-        self.agent.state = AgentState::Dormant;
-        self.subagents.lose_all();
-        self.agent.push(Effect::AgentGone);
-    }
-
-    fn on_event(&mut self, event: AgentEvent) {
-        match event {
-            AgentEvent::Accepted { id, checkpoint } => {
-                self.run.on_accepted(&self.delivery.inbox, &id);
-                self.delivery.inbox.deliver(&mut self.transcript, &id, checkpoint);
-            }
-            AgentEvent::AcceptedAfterAll { id, payload, checkpoint } => {
-                self.run.on_accepted(&self.delivery.inbox, &id);
-                if !self.delivery.inbox.deliver(&mut self.transcript, &id, checkpoint.clone()) {
-                    self.transcript.post(None, Author::User, payload, checkpoint);
-                }
-            }
-            AgentEvent::Returned(id) => self.delivery.inbox.mark_unsent(&id),
-            AgentEvent::TurnStarted => self.run.on_turn_started(&mut self.transcript, &mut self.agent),
-            AgentEvent::TurnEnded(ending) => {
-                if self.run.on_turn_ended(&mut self.transcript, ending) {
-                    self.delivery.wakeups.add(Report::UnansweredMessage, self.now.instant);
-                }
-            }
-            AgentEvent::Content(content) => {
-                if matches!(content, Content::CompactionEnded(_)) {
-                    self.delivery.notes.repeat_instructions(&mut self.transcript);
-                }
-                self.run.show(&mut self.transcript, content);
-            }
-            AgentEvent::Ask(ask) if self.run.turn().is_interrupting() || !self.dialogs.has_room() => {
-                self.agent.send(Request::Answer { id: ask.id, answer: Answer::Cancelled });
-            }
-            AgentEvent::Ask(ask) => self.dialogs.open(&self.transcript, ask, self.now.instant),
-            AgentEvent::AskWithdrawn(id) => self.dialogs.withdraw(&id),
-            AgentEvent::WakeSources(sources) => {
-                if let Some(live) = self.agent.live_mut() {
-                    live.wake_sources = sources;
-                }
-            }
-            AgentEvent::ResumeChanged(resume) => {
-                edits::set_resume(&mut self.transcript, &mut self.agent, Some(resume))
-            }
-            AgentEvent::Subagent(subagent) => {
-                let needs_card = self.agent.live().is_some_and(|live| live.has_had_turn);
-                self.subagents.update(&mut self.transcript, &mut self.run.steps, subagent, needs_card);
-                self.agent.mark_active(self.now);
-            }
-            AgentEvent::SubagentContent { id, content } => {
-                self.subagents.pass_on(&self.transcript.record().info.id, &id, content);
-            }
-            AgentEvent::Exited(account) => self.on_exited(&account),
-        }
-    }
-
-    fn on_reply(&mut self, purpose: Purpose, result: Result<(), agent::Error>) {
-        match (purpose, result) {
-            (Purpose::Prompt(_) | Purpose::Wake(_), Ok(())) => self.agent.mark_active(self.now),
-            (Purpose::Prompt(id), Err(error)) => {
-                // It stays in history, so that the person's words are not lost.
-                self.delivery.inbox.deliver(&mut self.transcript, &id, None);
-                self.run.on_prompt_refused(&mut self.transcript, &error);
-            }
-            (Purpose::Note(note), result) => {
-                self.delivery.on_note_reply(&mut self.transcript, &mut self.agent, note, result);
-            }
-            (Purpose::Wake(text), Err(_)) => notes::postpone(&mut self.transcript, text),
-            (Purpose::Compact, result) => self.run.on_compacted(&mut self.transcript, result),
-            (Purpose::Revert(to), Ok(())) => self.finish_revert(to),
-            (Purpose::Revert(_), Err(error)) => self.agent.push(Effect::Reverted(Err(error))),
-        }
-    }
-
     fn on_work(&mut self, work: &Work, update: WorkUpdate) {
         self.agent.mark_active(self.now);
         let is_stop = matches!(update, WorkUpdate::Stopping);
@@ -527,24 +379,26 @@ impl Conversation {
             self.goal.note_completion(self.transcript.record(), self.now);
         }
         let agent_is_live = self.agent.live().is_some();
-        let for_agent =
-            match work::show(&mut self.transcript, &mut self.run.steps, work, update, agent_is_live) {
-                _ if self.child.is_some() => ForAgent::Nothing,
-                ForAgent::StopNote(..)
-                    if matches!(work.origin, Origin::Agent { .. }) && self.agent.announces_stops() =>
-                {
-                    ForAgent::Nothing
-                }
-                for_agent => for_agent,
-            };
+        let agent_tells_model =
+            is_stop && matches!(work.origin, Origin::Agent { .. }) && self.agent.announces_stops();
+        let shown = work::show(&mut self.transcript, &mut self.run.steps, work, update, agent_is_live);
+        let for_agent = match (shown, &work.session) {
+            _ if self.child.is_some() || agent_tells_model => ForAgent::Nothing,
+            (ForAgent::Note(note), Some(owner)) => self
+                .subagent_stops
+                .route(self.subagents.known(), owner, note)
+                .map_or(ForAgent::Nothing, ForAgent::Note),
+            (for_agent, _) => for_agent,
+        };
         if is_stop && matches!(for_agent, ForAgent::Nothing) {
             self.agent.push(Effect::StopAnnounced(work.id.clone()));
         }
         self.delivery.add(&mut self.transcript, &mut self.agent, for_agent, self.now);
     }
 
-    fn on_tick(&mut self, has_work: bool) {
+    fn on_tick(&mut self, has_work: bool, is_paused: bool) {
         self.dialogs.expire(self.now.instant);
+        self.run.end_agent_if_overdue(&mut self.agent, is_paused, self.now);
         let will_run = self.is_busy() || !self.delivery.wakeups.is_empty();
         self.goal.pause_if_stalled(&mut self.transcript, &mut self.run.steps, will_run, self.now);
         match self.idle_since() {
@@ -558,14 +412,12 @@ impl Conversation {
 
     /// Does whatever the state now allows.
     fn advance(&mut self) {
+        if self.child.as_mut().is_some_and(|child| child.take_due_read(&self.transcript, self.now.instant)) {
+            self.refresh();
+        }
         match &self.agent.state {
-            AgentState::Dormant if self.wants_agent() => match self.record().resume.clone() {
-                Some(resume) => {
-                    self.agent.state = AgentState::Importing;
-                    self.agent.push(Effect::Import(resume));
-                }
-                None => self.start_agent(),
-            },
+            AgentState::Dormant if self.wants_agent() && self.record().resume.is_some() => self.refresh(),
+            AgentState::Dormant if self.wants_agent() => self.start_agent(),
             AgentState::Live(_) => {
                 if std::mem::take(&mut self.start_requested) {
                     self.agent.mark_active(self.now);
@@ -586,19 +438,39 @@ impl Conversation {
                 || self.delivery.wakeups.is_due(self.now.instant))
     }
 
+    /// Reads what is new in the agent's session file, unless an agent is using that.
+    fn refresh(&mut self) {
+        if let (AgentState::Dormant, Some(resume)) = (&self.agent.state, self.record().resume.clone()) {
+            self.agent.state = AgentState::Importing;
+            self.agent.push(Effect::Import(resume));
+        }
+    }
+
     fn start_agent(&mut self) {
         self.agent.state = AgentState::Starting;
         self.agent.push(Effect::StartAgent);
     }
 
-    /// Ends all that depended on an agent which is gone, or is about to go.
+    /// The same as `let_go_of_agent`, and the run fails. No waiting message starts another.
     fn end_everything(&mut self, failure: Failure) {
+        self.let_go_of_agent(&failure);
+        self.delivery.inbox.pause();
+        self.run.fail(&mut self.transcript, failure);
+    }
+
+    /// Ends all that depended on an agent which is gone, or is about to go.
+    fn let_go_of_agent(&mut self, failure: &Failure) {
         self.dialogs.cancel_all();
         if self.agent.is_reverting() {
             self.agent.push(Effect::Reverted(Err(agent::Error::Gone)));
         }
         self.delivery.abandon(&mut self.transcript, &mut self.agent);
-        self.run.fail(&mut self.transcript, failure);
+        let lost = self.subagents.lose_all(&mut self.transcript, failure);
+        let own = lost.iter().filter(|subagent| subagent.parent == self.record().info.id);
+        let ids: Vec<_> = own.map(|subagent| &*subagent.id).collect();
+        if !ids.is_empty() {
+            notes::postpone(&mut self.transcript, wording::subagents_lost(&ids));
+        }
     }
 
     /// Ends the session's activity for good.

@@ -21,6 +21,22 @@ pub struct Notes {
 pub struct Note {
     pub text: String,
     pub subject: Subject,
+    /// The subagent that should get it instead of the main model, if its agent can tell it.
+    pub recipient: Option<Recipient>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Recipient {
+    /// The agent's own id for it.
+    pub subagent: String,
+    /// The note as it should read it.
+    pub text: String,
+}
+
+impl Note {
+    pub fn new(text: String) -> Self {
+        Self { text, subject: Subject::Nothing, recipient: None }
+    }
 }
 
 /// What waits for a note to be taken.

@@ -1,5 +1,7 @@
 //! Starts and ends runs. Every run that starts gets exactly one ending here.
 
+use std::time::{Duration, Instant};
+
 use super::content::{self, RunContext};
 use super::inbox::Inbox;
 use super::io::Now;
@@ -8,6 +10,12 @@ use super::turn::Turn;
 use crate::agent::{self, Content, Request, TurnEnding};
 use crate::opencode::{CompactionReason, Failure, MessageId};
 use crate::session::transcript::{Steps, Transcript};
+use crate::work::{KILL_TIMEOUT, Outcome};
+
+/// How long an interrupted agent may be silent before it is ended. Stopping its foreground command takes less.
+const INTERRUPT_SILENCE: Duration = KILL_TIMEOUT.saturating_add(Duration::from_secs(2));
+/// How long it may take to stop while it keeps talking, which it may do because we are behind with its events.
+pub const MAX_INTERRUPT_TIME: Duration = Duration::from_secs(45);
 
 #[derive(Clone, Default)]
 pub struct Run {
@@ -17,11 +25,47 @@ pub struct Run {
     requested_compaction: Option<MessageId>,
     /// A message that was to start the next run has entered the turn that is being interrupted.
     has_late_message: bool,
+    /// `Some` while the run is being interrupted.
+    patience: Option<Patience>,
+}
+
+/// The agent is ended at the earlier of these times.
+#[derive(Clone, Copy)]
+struct Patience {
+    for_silence: Instant,
+    in_all: Instant,
+}
+
+impl Patience {
+    fn from(now: Instant) -> Self {
+        Self { for_silence: now + INTERRUPT_SILENCE, in_all: now + MAX_INTERRUPT_TIME }
+    }
 }
 
 impl Run {
     pub fn turn(&self) -> &Turn {
         &self.turn
+    }
+
+    /// When an agent that has not obeyed an interrupt must be ended.
+    pub fn interrupt_deadline(&self) -> Option<Instant> {
+        self.patience.map(|patience| patience.for_silence.min(patience.in_all))
+    }
+
+    pub fn on_sign_of_life(&mut self, now: Now) {
+        if let Some(patience) = &mut self.patience {
+            patience.for_silence = now.instant + INTERRUPT_SILENCE;
+        }
+    }
+
+    /// `is_paused` says that we are not reading the agent's events. It then gets its whole time again.
+    pub fn end_agent_if_overdue(&mut self, agent: &mut Lifecycle, is_paused: bool, now: Now) {
+        if self.interrupt_deadline().is_some_and(|deadline| deadline <= now.instant) {
+            self.patience = is_paused.then(|| Patience::from(now.instant));
+            if !is_paused {
+                agent.stop(Outcome::AgentExit);
+            }
+        }
     }
 
     /// Ends the run if nothing more belongs to it, and starts the next if the inbox wants one. The agent is running.
@@ -32,7 +76,8 @@ impl Run {
         agent: &mut Lifecycle,
         now: Now,
     ) {
-        let awaits_reply = agent.awaits(|purpose| matches!(purpose, Purpose::Prompt(_) | Purpose::Compact));
+        let awaits_reply = agent
+            .awaits(|purpose| matches!(purpose, Purpose::Prompt(_) | Purpose::Interrupt | Purpose::Compact));
         if self.turn.agent_in_turn() || inbox.any_sent() || awaits_reply {
             return;
         }
@@ -56,17 +101,18 @@ impl Run {
         }
     }
 
-    pub fn interrupt(&mut self, agent: &mut Lifecycle, resume: bool) {
+    pub fn interrupt(&mut self, agent: &mut Lifecycle, resume: bool, now: Now) {
         self.has_late_message &= resume;
-        if self.turn.interrupt() {
-            agent.send(Request::Interrupt);
+        if self.turn.interrupt() && agent.live().is_some() {
+            self.patience.get_or_insert(Patience::from(now.instant));
+            agent.call(Request::Interrupt, Purpose::Interrupt);
         }
     }
 
     pub fn on_turn_started(&mut self, transcript: &mut Transcript, agent: &mut Lifecycle) {
         // The interrupt may have come before the turn that it was meant for.
         if self.turn == (Turn::Interrupting { agent_in_turn: false }) {
-            agent.send(Request::Interrupt);
+            agent.call(Request::Interrupt, Purpose::Interrupt);
         }
         if let Some(live) = agent.live_mut() {
             live.has_had_turn = true;
@@ -141,5 +187,6 @@ impl Run {
         transcript.end_run(failure);
         self.turn = Turn::Idle;
         self.has_late_message = false;
+        self.patience = None;
     }
 }

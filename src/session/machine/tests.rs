@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::agent::{
-    Ask, Capabilities, Checkpoint, Question, ResumeToken, StepUpdate, TextKind, ToolResult, TurnEnding,
+    AgentEvent, AgentName, Ask, Capabilities, Checkpoint, Content, Question, ResumeToken, Started,
+    StepUpdate, TextKind, ToolResult, TurnEnding,
 };
 use crate::json::{self, Object, Raw};
 use crate::opencode::{
@@ -41,6 +42,9 @@ enum Step {
     AgentRefuses,
     AgentDies,
 }
+
+const PROMPT: Step =
+    Step::Submit { author: Author::User, delivery: opencode::Delivery::Steer, starts_run: true };
 
 fn any_step() -> impl Strategy<Value = Step> {
     let author = prop_oneof![3 => Just(Author::User), 1 => Just(Author::Synthetic)];
@@ -83,8 +87,8 @@ struct Agent {
     queue: VecDeque<(MessageId, String)>,
 }
 
-struct World {
-    conversation: Conversation,
+pub struct World {
+    pub conversation: Conversation,
     now: Now,
     duties: VecDeque<Duty>,
     agent: Agent,
@@ -106,6 +110,7 @@ impl World {
             record: SessionRecord::new(info),
             inbox: Vec::new(),
             instructions: Instructions::new(),
+            subagents: Vec::new(),
             open_message: None,
             abandoned: false,
         };
@@ -123,6 +128,27 @@ impl World {
             messages: Vec::new(),
             inbox: Vec::new(),
         }
+    }
+
+    /// A conversation whose agent has taken one prompt, and is in that turn.
+    pub fn in_turn() -> Self {
+        let mut world = Self::new();
+        world.take(PROMPT);
+        while world.heard.is_empty() {
+            assert!(world.let_agent_act(false));
+        }
+        world
+    }
+
+    /// Starts a new agent, and lets it have a whole turn.
+    pub fn resume(&mut self) {
+        self.take(PROMPT);
+        self.let_agent_finish();
+    }
+
+    /// The titles of the rows for people, in order.
+    pub fn notices(&self) -> Vec<&str> {
+        self.messages.iter().filter_map(|(message, _)| message["description"].as_str()).collect()
     }
 
     /// Returns whether the input was accepted.
@@ -173,7 +199,7 @@ impl World {
         }
     }
 
-    fn event(&mut self, event: AgentEvent) {
+    pub fn event(&mut self, event: AgentEvent) {
         self.apply(Input::Agent(AgentInput::Event(event)));
     }
 
@@ -240,6 +266,7 @@ impl World {
                 let question = Question::Form { title: String::new(), fields: Vec::new() };
                 self.event(AgentEvent::Ask(Ask {
                     id: EventId::mint().to_string(),
+                    subagent: None,
                     calls: Vec::new(),
                     timeout: None,
                     question,
@@ -253,7 +280,7 @@ impl World {
 
     fn pass_time(&mut self, time: Duration) {
         self.now.instant += time;
-        self.apply(Input::Tick { has_work: false });
+        self.apply(Input::Tick { has_work: false, is_paused: false });
         assert!(
             self.conversation.deadline().is_none_or(|deadline| deadline > self.now.instant),
             "it would spin"
@@ -286,7 +313,7 @@ impl World {
         self.event(AgentEvent::TurnStarted);
     }
 
-    fn exit(&mut self) {
+    pub fn exit(&mut self) {
         self.agent = Agent::default();
         self.duties.clear();
         self.event(AgentEvent::Exited("has ended".into()));
@@ -373,11 +400,7 @@ impl World {
         self.pass_time(Duration::from_secs(100));
         self.let_agent_finish();
         assert!(!self.conversation.is_busy(), "the session is busy for ever");
-        self.take(Step::Submit {
-            author: Author::User,
-            delivery: opencode::Delivery::Steer,
-            starts_run: true,
-        });
+        self.take(PROMPT);
         self.let_agent_finish();
         self.take(Step::AgentDies);
         self.let_agent_finish();
@@ -494,11 +517,7 @@ fn a_message_that_the_agent_takes_during_an_interrupt_is_answered_if_the_person_
     ] {
         let mut world = World::new();
         for _ in 0..2 {
-            world.take(Step::Submit {
-                author: Author::User,
-                delivery: opencode::Delivery::Steer,
-                starts_run: true,
-            });
+            world.take(PROMPT);
         }
         while world.heard.is_empty() {
             assert!(world.let_agent_act(false));
@@ -515,6 +534,49 @@ fn a_message_that_the_agent_takes_during_an_interrupt_is_answered_if_the_person_
 
         let runs = world.frames.iter().filter(|(name, _)| name == "execution.started").count();
         assert_eq!((runs, world.heard.len()), (expected_runs, 2), "{resumes:?}");
+    }
+}
+
+#[test]
+fn a_message_that_a_dead_agent_had_not_taken_waits_again_or_is_marked() {
+    let mut world = World::in_turn();
+    world.take(PROMPT);
+    world.exit();
+    assert_eq!((world.inbox.len(), world.notices().len()), (1, 0));
+    world.take(PROMPT);
+    world.let_agent_finish();
+    assert_eq!(world.heard, Vec::from_iter(world.accepted.iter().map(|item| item.id.to_string())));
+
+    world.take(PROMPT);
+    world.exit();
+    assert_eq!((world.inbox.len(), world.notices()), (0, vec!["Your message was not delivered"]));
+}
+
+#[test]
+fn an_agent_that_ignores_an_interrupt_is_ended_unless_we_are_not_reading_it() {
+    let is_stopping = |world: &World| matches!(world.conversation.agent_state(), AgentState::Stopping);
+    for keeps_talking in [false, true] {
+        let mut world = World::in_turn();
+        world.take(PROMPT);
+        world.take(Step::Interrupt { resume: true });
+        world.now.instant += 2 * MAX_INTERRUPT_TIME;
+        world.apply(Input::Tick { has_work: false, is_paused: true });
+        let mut seconds = 0;
+        while !is_stopping(&world) {
+            if keeps_talking {
+                world.event(AgentEvent::WakeSources(Default::default()));
+            }
+            world.pass_time(Duration::from_secs(1));
+            seconds += 1;
+        }
+        assert_eq!(seconds, if keeps_talking { 45 } else { 12 });
+        assert!(world.conversation.is_busy(), "the run lasts until the agent is gone");
+        world.exit();
+        world.let_agent_finish();
+        assert_eq!(
+            (world.heard.len(), world.notices()),
+            (2, vec!["The agent did not stop, so it was ended"])
+        );
     }
 }
 

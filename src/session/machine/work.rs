@@ -4,6 +4,7 @@ use serde::Serialize;
 use serde_with::skip_serializing_none;
 
 use super::io::WorkUpdate;
+use super::notes::{Note, Subject};
 use super::wakeups::Report;
 use crate::board::MAX_RUNNING;
 use crate::opencode::{Author, MessageId, OutputPage, Payload, SessionEvent, ShellId, ShellStatus};
@@ -20,10 +21,8 @@ const WAKE_OUTPUT_BYTES: usize = 4 << 10;
 /// How the agent is to learn of an update.
 pub enum ForAgent {
     Nothing,
-    /// That a person is stopping the work.
-    StopNote(ShellId, String),
     /// Now if it is running, and otherwise before its next prompt.
-    Note(String),
+    Note(Note),
     NoteBeforeNextPrompt(String),
     /// As a message in the inbox that starts no run.
     Context(Payload),
@@ -52,6 +51,7 @@ pub fn show(
         return show_user_command(transcript, work, message, update);
     }
     let noun = work.kind().noun();
+    let tell = |text| ForAgent::Note(Note::new(text));
     match update {
         WorkUpdate::Listed(_) => steps.show_work(transcript, ShellLink::new(work)),
         WorkUpdate::Unlisted => transcript.post_notice(
@@ -63,10 +63,13 @@ pub fn show(
             let text = format!("This {noun} ({}) is still running: {why}.", work.id);
             transcript.post_notice(format!("Cannot be stopped: {}", work.command), text);
         }
-        WorkUpdate::Stopping => return ForAgent::StopNote(work.id.clone(), wording::stopped(work)),
-        WorkUpdate::NotStopped(why) => return ForAgent::Note(wording::correction(work, &why)),
-        WorkUpdate::EndedAfterFailedStop => return ForAgent::Note(wording::ended_after_failed_stop(work)),
-        WorkUpdate::Restarted(previous) => return ForAgent::Note(wording::restarted(work, &previous)),
+        WorkUpdate::Stopping => {
+            let subject = Subject::Stop(work.id.clone());
+            return ForAgent::Note(Note { subject, ..Note::new(wording::stopped(work)) });
+        }
+        WorkUpdate::NotStopped(why) => return tell(wording::correction(work, &why)),
+        WorkUpdate::EndedAfterFailedStop => return tell(wording::ended_after_failed_stop(work)),
+        WorkUpdate::Restarted(previous) => return tell(wording::restarted(work, &previous)),
         WorkUpdate::Stopped(note) => {
             transcript.post(note.id.clone(), Author::Synthetic, wording::stop_note(work, note), None);
         }

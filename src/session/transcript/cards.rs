@@ -33,6 +33,8 @@ pub struct SubagentCard {
     pub title: String,
     pub kind: String,
     pub state: SubagentState,
+    /// It has no card yet.
+    pub is_new: bool,
 }
 
 /// A card for something that has no tool call of its own.

@@ -116,15 +116,13 @@ impl Steps {
         self.show(transcript, Link::Shell(shell));
     }
 
-    /// The same for a subagent.
+    /// The same for a new subagent. Of any other it notes the state, if its call is still running.
     pub fn show_subagent(&mut self, transcript: &mut Transcript, subagent: SubagentCard) {
-        self.show(transcript, Link::Subagent(subagent));
-    }
-
-    /// Notes a subagent's new state, if its call is still running.
-    pub fn update_subagent(&mut self, subagent: SubagentCard) {
+        let is_new = subagent.is_new;
         let new = Link::Subagent(subagent);
-        if let Some(link) = self.links.values_mut().find(|link| link.is_for_the_same_thing(&new)) {
+        if is_new {
+            self.show(transcript, new);
+        } else if let Some(link) = self.links.values_mut().find(|link| link.is_for_the_same_thing(&new)) {
             *link = new;
         }
     }

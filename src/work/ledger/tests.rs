@@ -69,6 +69,22 @@ fn client_note() -> Note {
 }
 
 #[test]
+fn work_that_the_agent_ends_with_a_stopped_subagent_was_stopped_by_the_user() {
+    for (pause, reported, expected) in [
+        (MOMENT, Outcome::Agent, Outcome::User),
+        (MOMENT, Outcome::Exit(1), Outcome::Exit(1)),
+        (KILL_TIMEOUT, Outcome::Agent, Outcome::Agent),
+    ] {
+        let mut bench = Bench::new();
+        let id = bench.start(false);
+        assert_eq!(bench.apply(Input::OwnerStopping(id.clone())), []);
+        bench.wait(pause);
+        bench.end(&id, reported);
+        assert_eq!(bench.ledger.get(&id).unwrap().outcome(), Some(&expected));
+    }
+}
+
+#[test]
 fn each_shell_of_a_note_gets_its_own_and_ended_work_is_left_out() {
     let mut bench = Bench::new();
     let [ended, first, second] = [(); 3].map(|()| bench.start(false));

@@ -39,7 +39,9 @@ impl Client<'_> {
             0..20 if has_room => self.start_command(),
             20..30 if has_room => self.start_in_agent(),
             30..32 => self.large_turn(),
-            32..70 => self.read(),
+            32..34 => self.start_subagents(),
+            34..38 => self.stop_subagent(),
+            38..70 => self.read(),
             70..80 => self.pick(|_| true).and_then(|(_, job)| self.note(&job)),
             _ => self.stop(),
         }
@@ -117,6 +119,29 @@ impl Client<'_> {
         let results = self.random.random_range(1..20);
         let bytes = self.random.random_range(10_000..60_000);
         self.turn(&session, &format!("results {results} {bytes}"))
+    }
+
+    /// Many subagents that report as fast as the agent can write. All but one finish.
+    fn start_subagents(&mut self) -> Option<()> {
+        let session = self.pick_session();
+        let count = self.random.random_range(2..30);
+        self.turn(&session, &format!("subagents {count}"))
+    }
+
+    /// Promise 3, for a subagent. The page answers whatever the subagents are doing.
+    fn stop_subagent(&mut self) -> Option<()> {
+        let overview = self.ask("GET", "/backroom/page/overview", Value::Null)?.json;
+        let subagents = overview["sessions"][self.pick_session()]["subagents"].as_array();
+        let Some(running) = subagents.into_iter().flatten().find(|subagent| subagent["stoppable"] == true)
+        else {
+            return Some(());
+        };
+        let child = text(&running["sessionID"]);
+        if self.ask("POST", &format!("/api/session/{child}/interrupt"), Value::Null)?.status == 200 {
+            let active = self.ask("GET", "/api/session/active", Value::Null)?.json;
+            assert!(active["data"].get(&child).is_none(), "{child} outlived its Stop");
+        }
+        Some(())
     }
 
     fn turn(&self, session: &str, prompt: &str) -> Option<()> {

@@ -98,7 +98,7 @@ pub fn check(world: &World, server: &Server, mut recordings: Vec<Recording>) -> 
     recordings
 }
 
-fn read_history(server: &Server, session: &str) -> IndexMap<String, Value> {
+pub fn read_history(server: &Server, session: &str) -> IndexMap<String, Value> {
     let mut history = IndexMap::new();
     let mut position = "order=asc".to_owned();
     loop {

@@ -1,5 +1,6 @@
-//! The fault run: clients start, read, note and stop work and run turns with large results. Meanwhile servers, agents
-//! and keepers are killed or suspended, the disk fills and subscribers stall. Then each promise is checked.
+//! The fault run: clients start, read, note and stop work and subagents, and run turns with large results.
+//! Meanwhile servers, agents and keepers are killed or suspended, the disk fills and subscribers stall. Then each
+//! promise is checked.
 //!
 //! `FAULT_OPERATIONS`, `FAULT_EVERY` and `FAULT_SEED` set its length, the operations between faults, and its
 //! choices. Timing still differs from run to run.
@@ -9,6 +10,7 @@ mod clients;
 mod faults;
 mod history;
 mod processes;
+mod subagents;
 mod world;
 
 use std::process::Command;
@@ -85,6 +87,7 @@ fn every_promise_holds_through_a_run_of_faults() {
         }
         faults.finish()
     });
+    subagents::check(world, &server);
     let recordings = history::check(world, &server, recordings);
     audit::check(world, server, &recordings);
     println!("{operations} operations, {} pieces of work", world.jobs().len());

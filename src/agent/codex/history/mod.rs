@@ -4,3 +4,4 @@ pub mod replay;
 pub mod resume;
 pub mod rollout;
 pub mod tool_results;
+pub mod unreported;

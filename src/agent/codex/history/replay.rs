@@ -272,7 +272,10 @@ impl Replay {
                 self.steps.show(Content::CompactionStarted { manual: false });
                 self.steps.show(Content::CompactionEnded(Ok(message)));
             }
-            Record::FunctionCall(_) | Record::TokenCount { info: None } | Record::Other => {}
+            Record::Message { .. }
+            | Record::FunctionCall(_)
+            | Record::TokenCount { info: None }
+            | Record::Other => {}
         }
     }
 

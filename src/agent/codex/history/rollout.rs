@@ -72,6 +72,11 @@ pub enum Record {
         turn_id: Option<String>,
         item: StoredItem,
     },
+    /// A message as the model gets it.
+    Message {
+        role: String,
+        content: Vec<Part>,
+    },
     UserMessage {
         message: String,
         client_id: Option<String>,

@@ -7,11 +7,11 @@ use std::path::Path;
 
 use indexmap::IndexMap;
 
+use super::SessionFile;
 use super::records::Record;
 use super::task::Task;
-use super::{MAX_TASKS, SessionFile};
 use crate::agent::pi::history::files::Resume;
-use crate::agent::{Subagent, SubagentState};
+use crate::agent::{MAX_FOLLOWED_SUBAGENTS, Subagent, SubagentState};
 
 #[derive(Default)]
 pub struct KnownTasks {
@@ -63,6 +63,10 @@ impl KnownTasks {
 
     pub fn wants_search(&self) -> bool {
         self.tasks.values().any(|known| known.last_search == LastSearch::Wanted)
+    }
+
+    pub fn has_ended(&self, id: &str) -> bool {
+        self.tasks.get(id).is_some_and(|known| known.task.state().has_ended())
     }
 
     pub fn is_reported(&self, id: &str) -> bool {
@@ -173,10 +177,14 @@ impl KnownTasks {
         changes
     }
 
-    /// `None` if the task is new, and there is no room for it.
+    /// A new task may take the place of the oldest that has ended. `None` if there is no room for it.
     fn entry(&mut self, id: &str) -> Option<&mut Known> {
-        let has_room = self.tasks.len() < MAX_TASKS || self.tasks.contains_key(id);
-        has_room.then(|| self.tasks.entry(id.to_owned()).or_default())
+        if self.tasks.len() >= MAX_FOLLOWED_SUBAGENTS && !self.tasks.contains_key(id) {
+            let is_over =
+                |known: &Known| known.task.state().has_ended() && !known.changed && !known.in_snapshot;
+            self.tasks.shift_remove_index(self.tasks.values().position(is_over)?);
+        }
+        Some(self.tasks.entry(id.to_owned()).or_default())
     }
 }
 

@@ -35,7 +35,6 @@ use super::wire::Event;
 use crate::agent::AgentEvent;
 use crate::util::blocking;
 
-const MAX_TASKS: usize = 1024;
 const MAX_NAMED_STORES: usize = 16;
 /// How many channels may wait for their task to become known, and for how long.
 const MAX_WAITING_CHANNELS: usize = 64;
@@ -134,6 +133,10 @@ impl Tasks {
             Event::AgentSettled => self.calls.end_all(),
             _ => {}
         }
+    }
+
+    pub fn has_ended(&self, id: &str) -> bool {
+        self.known.has_ended(id)
     }
 
     /// Reads the records again soon, because something may have changed them.

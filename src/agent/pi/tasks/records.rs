@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use indexmap::IndexSet;
 use serde::Deserialize;
 
+use super::places;
 use super::task::{Placement, Task};
-use super::{MAX_TASKS, places};
+use crate::agent::MAX_FOLLOWED_SUBAGENTS;
 use crate::agent::pi::history::files;
 use crate::process::Process;
 use crate::util::{Millis, millis_of, now_millis, parse_millis};
@@ -125,7 +126,7 @@ impl Records {
             if was_settled.get(&path) != Some(&time)
                 && let Some(mut record) = Record::read(&path)
                 && Some(&record.placement.root_session_id) == self.session.as_ref()
-                && records.len() < MAX_TASKS
+                && (records.len() < MAX_FOLLOWED_SUBAGENTS || record.task.state().is_active())
                 && ids.insert(record.task.task_id.clone())
             {
                 is_settled &= !record.task.state().is_active();

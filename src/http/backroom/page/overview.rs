@@ -20,6 +20,8 @@ use crate::util::{Millis, now_millis, try_blocking};
 
 /// How many of the newest sessions are searched for a running agent that has no work.
 const RECENT_SESSIONS: u32 = 50;
+/// How long a failed subagent keeps its session on the page after their agent has ended.
+const FAILED_SUBAGENT_MILLIS: Millis = 24 * 3600 * 1000;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -66,12 +68,11 @@ pub async fn overview(State(app): App, query: Query) -> Answer<Json<Overview>> {
     Ok(Json(Overview { revision, generated_at: now_millis(), work, endings, sessions, projects }))
 }
 
-/// The sessions that have this work or subagents, and the recent ones whose agent runs.
+/// The sessions that have this work, the recent ones whose agent runs, and those with subagents to show.
 async fn sessions_of(app: &Services, work: &[Item]) -> Answer<BTreeMap<SessionId, SessionSummary>> {
-    let known = app.sessions.subagents.list().await;
-    let children: HashSet<_> = known.iter().map(|known| &known.session).collect();
-    let roots: HashSet<_> =
-        known.iter().map(|known| &known.parent).filter(|parent| !children.contains(parent)).collect();
+    let mut roots = app.sessions.subagents.live_roots();
+    let failed_since = now_millis() - FAILED_SUBAGENT_MILLIS;
+    roots.extend(app.store.subagents.roots_with_failures(failed_since, RECENT_SESSIONS).await?);
     let mut wanted: HashSet<_> = work.iter().filter_map(|item| item.session.as_ref()).collect();
     wanted.extend(&roots);
 
@@ -84,10 +85,10 @@ async fn sessions_of(app: &Services, work: &[Item]) -> Answer<BTreeMap<SessionId
     let mut sessions = BTreeMap::new();
     for record in records {
         let info = record.info;
-        let plans = Plans::of(app, &info.id, record.todo).await;
+        let plans = Plans::of(app, &info.id, record.todo);
         let mut subagents = SubagentList::default();
         if roots.contains(&info.id) {
-            subagents = SubagentList::of(app, &known, &app.store.sessions.lineage(&info.id).await?).await?;
+            subagents = SubagentList::of(app, &app.store.sessions.lineage(&info.id).await?).await?;
         }
         if plans.live || wanted.contains(&info.id) {
             let summary =

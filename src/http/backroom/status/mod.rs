@@ -77,10 +77,10 @@ pub struct Plans {
 }
 
 impl Plans {
-    pub async fn of(app: &Services, session: &SessionId, todo: Vec<Phase>) -> Self {
-        let wake_sources = app.sessions.registry.wake_sources(session).await;
+    pub fn of(app: &Services, session: &SessionId, todo: Vec<Phase>) -> Self {
+        let wake_sources = app.sessions.registry.wake_sources(session);
         let live = wake_sources.is_some();
-        let wake_sources = wake_sources.unwrap_or_default();
+        let wake_sources = Arc::unwrap_or_clone(wake_sources.unwrap_or_default());
         Self { live, todo, goal: wake_sources.goal, wake_sources: wake_sources.sources }
     }
 }
@@ -99,7 +99,7 @@ pub fn endings_query(query: &Query, default_limit: u64) -> Answer<EndingsQuery> 
 async fn snapshot(State(app): App, Ids(session): Ids<SessionId>, query: Query) -> Answer<Json<Snapshot>> {
     let wanted = endings_query(&query, DEFAULT_ENDINGS)?;
     let lineage = lineage(&app, &session).await?;
-    let subagents = SubagentList::of(&app, &app.sessions.subagents.list().await, &lineage).await?;
+    let subagents = SubagentList::of(&app, &lineage).await?;
     let mut works = app.board.running(|work| belongs_to(work, &lineage));
     let (ended, endings) =
         app.store.endings.matching(EndingsQuery { sessions: Some(lineage), ..wanted }).await?;
@@ -107,7 +107,7 @@ async fn snapshot(State(app): App, Ids(session): Ids<SessionId>, query: Query) -
     let work = app.board.lists.sampled_items(works).await;
     let of_kind = |kind| work.iter().filter(|item| item.details.kind() == kind).cloned().collect();
     let todo = app.store.sessions.get(&session).await?.map(|record| record.todo).unwrap_or_default();
-    let mut plans = Plans::of(&app, &session, todo).await;
+    let mut plans = Plans::of(&app, &session, todo);
     plans.live |= app.mirror.as_ref().is_some_and(Mirror::is_connected);
     Ok(Json(Snapshot {
         version: 1,

@@ -1,20 +1,20 @@
 //! The subagents beneath a session, as the snapshot and the page list them, and the route that stops one.
 
 use std::cmp::Reverse;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use axum::extract::State;
 use axum::http::StatusCode;
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 
-use crate::agent::SubagentState;
 use crate::http::extract::Ids;
 use crate::http::owners::lineage;
 use crate::http::reply::{Answer, run_to_completion};
 use crate::http::services::{App, Services};
 use crate::opencode::{ApiError, SessionId};
-use crate::session::KnownSubagent;
+use crate::store::{SubagentRecord, SubagentState};
 use crate::util::Millis;
 
 const MAX_LISTED: usize = 200;
@@ -38,7 +38,9 @@ struct SubagentItem {
     name: String,
     kind: String,
     state: SubagentState,
+    reason: Option<String>,
     stoppable: bool,
+    waiting_for_input: bool,
     started_at: Millis,
     ended_at: Option<Millis>,
     cost: Option<f64>,
@@ -47,64 +49,81 @@ struct SubagentItem {
 }
 
 impl SubagentList {
-    /// Those of `known` that a session of `lineage` started, oldest first. If there are too many, the oldest of those
-    /// that have ended are left out.
-    pub async fn of(app: &Services, known: &[KnownSubagent], lineage: &[SessionId]) -> Answer<Self> {
-        let lineage: HashSet<_> = lineage.iter().collect();
-        let mut listed: Vec<_> =
-            known.iter().filter(|known| lineage.contains(&known.parent)).enumerate().collect();
-        let subagent_count = listed.len();
-        listed.sort_by_key(|(place, known)| {
-            (known.subagent.state.has_ended(), Reverse((known.started_at, *place)))
+    /// Those that a session of `lineage` started, oldest first. If there are too many, the oldest of those that have
+    /// nothing running are left out.
+    pub async fn of(app: &Services, lineage: &[SessionId]) -> Answer<Self> {
+        let mut known = app.sessions.subagents.started_by(lineage).await?;
+        // A subagent's session may have been deleted, or may be about to be created.
+        let sessions: HashSet<_> = lineage.iter().collect();
+        known.retain(|subagent| sessions.contains(&subagent.session));
+        let stoppable = with_something_running(app, &known);
+        let mut listed: Vec<_> = known.iter().enumerate().collect();
+        listed.sort_by_key(|(place, subagent)| {
+            let is_over = subagent.state.has_ended() && !stoppable.contains(&subagent.session);
+            (is_over, Reverse((subagent.started_at, *place)))
         });
         listed.truncate(MAX_LISTED);
-        listed.sort_by_key(|(place, known)| (known.started_at, *place));
+        listed.sort_by_key(|(place, subagent)| (subagent.started_at, *place));
         let mut subagents = Vec::new();
-        for (_, one) in listed {
-            subagents.push(item(app, one.clone(), known).await?);
+        for (_, subagent) in listed {
+            let mut item = item(app, subagent, stoppable.contains(&subagent.session)).await?;
+            item.waits_for.retain(|other| sessions.contains(other));
+            subagents.push(item);
         }
-        Ok(Self { subagents, subagent_count })
+        Ok(Self { subagents, subagent_count: known.len() })
     }
 }
 
-async fn item(app: &Services, known: KnownSubagent, all: &[KnownSubagent]) -> Answer<SubagentItem> {
-    let subagent = known.subagent;
-    let waits_for = all
-        .iter()
-        .filter(|other| other.parent == known.parent && subagent.waits_for.contains(&other.subagent.id))
-        .map(|other| other.session.clone())
-        .collect();
+/// The sessions of the subagents that are at work or have running work, and of all above those.
+fn with_something_running(app: &Services, known: &[Arc<SubagentRecord>]) -> HashSet<SessionId> {
+    let parents: HashMap<_, _> = known.iter().map(|subagent| (&subagent.session, &subagent.parent)).collect();
+    let work = app.board.running(|work| work.unstoppable.is_none());
+    let active = known.iter().filter(|subagent| subagent.state.is_active()).map(|subagent| &subagent.session);
+    let mut found = HashSet::new();
+    for mut session in active.chain(work.iter().filter_map(|work| work.session.as_ref())) {
+        while let Some(parent) = parents.get(session)
+            && found.insert(session.clone())
+        {
+            session = parent;
+        }
+    }
+    found
+}
+
+async fn item(app: &Services, subagent: &SubagentRecord, stoppable: bool) -> Answer<SubagentItem> {
+    let subagent = subagent.clone();
     let mut cost = subagent.cost;
     if cost.is_none() {
         // The session adds up the costs of its steps. Zero means that none was reported.
-        let record = app.store.sessions.get(&known.session).await?;
+        let record = app.store.sessions.get(&subagent.session).await?;
         cost = record.map(|record| record.info.cost).filter(|cost| *cost > 0.0);
     }
     Ok(SubagentItem {
-        session: known.session,
-        parent: known.parent,
+        session: subagent.session,
+        parent: subagent.parent,
         name: subagent.title,
         kind: subagent.kind,
         state: subagent.state,
-        stoppable: subagent.state.is_active(),
-        started_at: known.started_at,
-        ended_at: known.ended_at,
+        reason: subagent.reason,
+        stoppable,
+        waiting_for_input: subagent.waits_for_input,
+        started_at: subagent.started_at,
+        ended_at: subagent.ended_at,
         cost,
         activity: subagent.activity,
-        waits_for,
+        waits_for: subagent.waits_for,
     })
 }
 
-/// Answers once the subagent and its work are gone. It stops no session that is not a subagent's.
+/// Answers once the subagent, those beneath it and their work are gone. It stops no session that is not a subagent's.
 pub async fn stop(State(app): App, Ids((session, child)): Ids<(SessionId, SessionId)>) -> Answer<StatusCode> {
     if !lineage(&app, &session).await?.contains(&child) {
         return Err(ApiError::no_session(&child));
     }
-    if !app.sessions.subagents.list().await.iter().any(|known| known.session == child) {
-        let reason = format!("{child} is not a subagent of an agent that runs in this server");
+    let Some(link) = app.store.sessions.get(&child).await?.and_then(|record| record.subagent) else {
+        let reason = format!("{child} is not a subagent of an agent that backroom started");
         return Err(ApiError::refused(reason).with_code("not-a-subagent"));
-    }
-    let child = app.sessions.registry.open(&child).await?;
-    run_to_completion(async move { app.sessions.prompting.interrupt(&child, false).await }).await?;
+    };
+    run_to_completion(async move { app.sessions.subagents.stop(&child, &link).await }).await?;
     Ok(StatusCode::NO_CONTENT)
 }
