@@ -13,21 +13,19 @@ use anyhow::{Context, bail};
 use axum::Router;
 use axum::body::Body;
 use axum::extract::Request;
-use axum::http::{Method, StatusCode};
+use axum::http::StatusCode;
 use axum::middleware::{Next, from_fn};
-use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use http_body_util::BodyExt;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
-use tracing::Instrument;
 
 use super::client::Client;
 use crate::board::Board;
+use crate::http::Changes;
 use crate::process::KEEPER_VARIABLE;
 use crate::process::children::{self, SESSION_VARIABLE, SHELL_VARIABLE};
 use crate::store::StateDir;
-use crate::util::{lock, spawn};
+use crate::util::lock;
 
 /// The hidden subcommand.
 pub const SUBCOMMAND: &str = "__background";
@@ -96,8 +94,6 @@ pub struct Lifetime {
     idle_time: Duration,
     /// When the server last had something to do. Each request that is being served holds a clone.
     activity: Arc<Mutex<Instant>>,
-    /// The requests that are changing something. It is closed once the server is to exit.
-    changes: TaskTracker,
     handover: CancellationToken,
 }
 
@@ -106,7 +102,6 @@ impl Lifetime {
         Self {
             idle_time: idle_time.clamp(MIN_IDLE_TIME, MAX_IDLE_TIME),
             activity: Arc::new(Mutex::new(Instant::now())),
-            changes: TaskTracker::new(),
             handover: CancellationToken::new(),
         }
     }
@@ -114,16 +109,14 @@ impl Lifetime {
     /// Counts each request as activity, until all of its answer has been sent.
     pub fn track(&self, router: Router) -> Router {
         let activity = Arc::downgrade(&self.activity);
-        let changes = self.changes.clone();
         router.layer(from_fn(move |request: Request, next: Next| {
-            let response = finish_change(changes.clone(), request, next);
             let in_use = activity.upgrade().inspect(|activity| *lock(activity) = Instant::now());
             async move {
                 let hold_until_dropped = move |frame| {
                     let _held = &in_use;
                     frame
                 };
-                response.await.map(|body| Body::new(body.map_frame(hold_until_dropped)))
+                next.run(request).await.map(|body| Body::new(body.map_frame(hold_until_dropped)))
             }
         }))
     }
@@ -140,7 +133,7 @@ impl Lifetime {
 
     /// Waits until the server is asked for its work, or has had no work and no request for its idle time, and
     /// then until it is in the middle of no change.
-    pub async fn over(&self, board: &Board) {
+    pub async fn over(&self, board: &Board, changes: &Changes) {
         let idle = async {
             while lock(&self.activity).elapsed() < self.idle_time {
                 tokio::time::sleep(IDLE_CHECK_INTERVAL).await;
@@ -150,24 +143,6 @@ impl Lifetime {
             }
         };
         self.handover.run_until_cancelled(idle).await;
-        self.changes.close();
-        self.changes.wait().await;
-    }
-}
-
-/// Runs a request that changes something to its end, even if the client hangs up, and keeps the server until then.
-async fn finish_change(changes: TaskTracker, request: Request, next: Next) -> Response {
-    if request.method() == Method::GET || request.uri().path().ends_with("/wait") {
-        return next.run(request).await;
-    }
-    if changes.is_closed() && changes.is_empty() {
-        // The server is exiting. It leaves the body unread, which tells a subcommand to ask the next server.
-        return std::future::pending().await;
-    }
-    let change = changes.token();
-    // The token comes back with the answer, so that the answer is written before the server can exit.
-    match spawn(async move { (next.run(request).await, change) }.in_current_span()).await {
-        Ok((response, _change)) => response,
-        Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+        changes.finish().await;
     }
 }

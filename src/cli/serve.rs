@@ -23,7 +23,7 @@ use super::upstream::Front;
 use crate::agent;
 use crate::board::{Board, WorkObserver};
 use crate::events::Bus;
-use crate::http::{self, Credentials, Services};
+use crate::http::{self, Changes, Credentials, Services};
 use crate::opencode::SessionId;
 use crate::process::{children, keep_spare_memory, reachable_socket};
 use crate::session::{Agents, SessionServices, Sessions};
@@ -55,6 +55,8 @@ pub struct Server {
     stop_signals: [Signal; 3],
     /// Only a background server has one.
     lifetime: Option<Lifetime>,
+    /// Those of the Unix socket, and in a background server those of the page too.
+    changes: Changes,
     /// What the Unix socket serves, and the task that does so.
     local_router: Router,
     local_task: AbortOnDropHandle<()>,
@@ -164,9 +166,10 @@ impl Server {
             url: url.clone(),
             directory: std::env::current_dir().unwrap_or_else(|_| "/".into()).to_string_lossy().into_owned(),
         });
-        let mut local_router = router.clone();
+        let changes = Changes::default();
+        let mut local_router = changes.track(router.clone());
         if let Some(lifetime) = &lifetime {
-            router = lifetime.track(router);
+            router = lifetime.track(local_router);
             local_router = lifetime.with_handover(router.clone());
         }
         spawn(http::serve_tcp(listener, router));
@@ -184,6 +187,7 @@ impl Server {
             store,
             stop_signals,
             lifetime,
+            changes,
             local_router,
             local_task,
             recovery,
@@ -198,7 +202,8 @@ impl Server {
         file_checks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             let [terminate, interrupt, hangup] = &mut self.stop_signals;
-            let life_over = OptionFuture::from(self.lifetime.as_ref().map(|life| life.over(&self.board)));
+            let life_over =
+                OptionFuture::from(self.lifetime.as_ref().map(|life| life.over(&self.board, &self.changes)));
             tokio::select! {
                 _ = terminate.recv() => return Ok(()),
                 _ = interrupt.recv() => return Ok(()),
@@ -215,7 +220,12 @@ impl Server {
     pub async fn shut_down(mut self) {
         self.recovery.abort();
         let front = OptionFuture::from(self.front.as_mut().map(Front::shut_down));
-        let all_ended = async { tokio::join!(front, self.board.shut_down(), self.sessions.shut_down()) };
+        let all_ended = async {
+            tokio::join!(front, self.board.shut_down(), self.sessions.shut_down());
+            self.changes.finish().await;
+            // The last changes may have started work.
+            self.board.shut_down().await;
+        };
         if timeout(SHUTDOWN_TIMEOUT, all_ended).await.is_err() {
             tracing::warn!("some work had not ended in time. Its keepers finish alone");
         }

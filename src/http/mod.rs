@@ -6,6 +6,7 @@
 mod api;
 mod auth;
 pub mod backroom;
+mod changes;
 mod credentials;
 mod errors;
 mod extract;
@@ -24,6 +25,7 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::middleware::{from_fn, from_fn_with_state};
+pub use changes::Changes;
 pub use credentials::Credentials;
 pub use listen::{serve_tcp, serve_unix};
 pub use services::Services;

@@ -119,6 +119,22 @@ fn a_call_that_meets_the_background_servers_exit_starts_another_and_is_made_once
 }
 
 #[test]
+fn each_run_that_meets_a_shutdown_starts_its_command_once() {
+    let server = Home::new().with("BACKROOM_IDLE_SECONDS", "0").serve();
+    let home = server.home.clone();
+    let runs = Vec::from_iter((0..12).map(|_| spawn(&home, &["run", "--wait", "echo ran >>runs"])));
+    until_true("the first launch", || {
+        fs::read_dir(home.state("keepers")).is_ok_and(|mut all| all.next().is_some())
+            || home.path("project/runs").exists()
+    });
+    server.end_by(Signal::TERM);
+    for run in runs {
+        finish(run);
+    }
+    assert_eq!(fs::read_to_string(home.path("project/runs")).unwrap(), "ran\n".repeat(12));
+}
+
+#[test]
 fn work_that_ends_while_it_is_listed_is_not_said_to_run_on() {
     let server = Home::new().serve();
     for _ in 0..30 {
