@@ -3,8 +3,6 @@
 //! It answers each prompt with all that is in its context, joined by `|`. The prompt `hang` runs until an interrupt.
 
 use std::collections::HashMap;
-use std::io;
-use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -16,7 +14,7 @@ use super::shared::process::Program;
 use super::*;
 use crate::json::Raw;
 use crate::opencode::Finish;
-use crate::store::{AgentFile, StateDir};
+use crate::store::StateDir;
 
 /// The contexts of all conversations, by the number in their resume token.
 type Contexts = Arc<Mutex<HashMap<usize, Vec<String>>>>;
@@ -90,14 +88,6 @@ impl Driver for MemoryDriver {
     async fn generate(&self, generate: Generate) -> Result<Generated, Error> {
         Ok(Generated { text: generate.prompt.to_uppercase(), cost: 0.25, ..Generated::default() })
     }
-
-    async fn diagnose(&self, _: &str) -> Vec<(&'static str, Finding)> {
-        Vec::new()
-    }
-
-    fn session_files(&self) -> Arc<dyn SessionFiles> {
-        Arc::new(NoFiles)
-    }
 }
 
 struct MemoryAgent {
@@ -167,37 +157,5 @@ impl MemoryAgent {
             _ => {}
         }
         Vec::new()
-    }
-}
-
-struct NoFiles;
-
-impl SessionFiles for NoFiles {
-    fn list(&self, _: &Path) -> Vec<AgentFile> {
-        Vec::new()
-    }
-
-    fn summarize(&self, _: &str) -> io::Result<Summary> {
-        Err(io::ErrorKind::NotFound.into())
-    }
-
-    fn identify(&self, _: &ResumeToken) -> Option<FileIdentity> {
-        None
-    }
-
-    fn relocate(&self, resume: &ResumeToken, _: &str) -> ResumeToken {
-        resume.clone()
-    }
-
-    fn has_unread(&self, _: &ResumeToken) -> bool {
-        false
-    }
-
-    fn read(&self, _: &ResumeToken, _: &mut dyn FnMut(Batch) -> bool) -> io::Result<()> {
-        Ok(())
-    }
-
-    fn mark_read(&self, resume: &ResumeToken) -> ResumeToken {
-        resume.clone()
     }
 }

@@ -31,12 +31,10 @@ use crate::opencode::catalog::{Command, Model, Skill};
 use crate::opencode::{Location, ModelRef, SessionId, Tokens};
 use crate::source::Lister;
 pub use crate::store::{AgentName, Checkpoint, ResumeToken};
+use crate::util::folder::Unresponsive;
 
 /// A program of an unknown name is taken for the first kind.
 const KINDS: &[AgentKind] = &[pi::KIND, claude::KIND, codex::KIND];
-
-/// How long the model may take to generate a text.
-const GENERATE_TIMEOUT: Duration = Duration::from_secs(180);
 
 /// What to tell a person who has no agent.
 pub const HOW_TO_INSTALL: &str = "Install omo, senpi, pi (npm install -g @earendil-works/pi-coding-agent), claude or codex, \
@@ -53,15 +51,31 @@ pub trait Driver: Send + Sync {
     async fn catalog(&self, directory: &str) -> Result<Catalogs, Error>;
 
     /// Copies a conversation. Returns `None` if the copy would be empty. The original and its work are not touched.
-    async fn fork(&self, fork: Fork) -> Result<Option<ResumeToken>, Error>;
+    async fn fork(&self, _fork: Fork) -> Result<Option<ResumeToken>, Error> {
+        Err(Error::Refused(format!("{} cannot copy a conversation", self.program().name.program)))
+    }
 
     /// Makes one model call with no tools, which leaves no trace in any session.
-    async fn generate(&self, generate: Generate) -> Result<Generated, Error>;
+    async fn generate(&self, _generate: Generate) -> Result<Generated, Error> {
+        Err(Error::Refused(format!("{} cannot generate a text", self.program().name.program)))
+    }
 
     /// Tries the agent for `backroom doctor`. Each finding has a subject of one word.
-    async fn diagnose(&self, directory: &str) -> Vec<(&'static str, Finding)>;
+    async fn diagnose(&self, directory: &str) -> Vec<(&'static str, Finding)> {
+        let name = &self.program().name.program;
+        let finding = match self.catalog(directory).await {
+            Ok(offered) => {
+                Finding::Fine(format!("{name} starts; models: {}", offered.in_directory.models.len()))
+            }
+            Err(error) => Finding::fault(error, "Run it in a terminal to see why."),
+        };
+        vec![("agent", finding)]
+    }
 
-    fn session_files(&self) -> Arc<dyn SessionFiles>;
+    /// `None` if the agent keeps no sessions in files that we can read.
+    fn session_files(&self) -> Option<Arc<dyn SessionFiles>> {
+        None
+    }
 }
 
 pub struct Start {
@@ -127,6 +141,12 @@ pub struct Mode {
     pub description: String,
 }
 
+impl Mode {
+    pub fn new(id: &str, name: &str, description: &str) -> Self {
+        Self { id: id.to_owned(), name: name.to_owned(), description: description.to_owned() }
+    }
+}
+
 /// One line of `backroom doctor`.
 pub enum Finding {
     Fine(String),
@@ -160,4 +180,6 @@ pub enum Error {
     Overloaded,
     #[error("the agent's answer has an unexpected shape: {0}")]
     Malformed(String),
+    #[error(transparent)]
+    Unresponsive(#[from] Unresponsive),
 }

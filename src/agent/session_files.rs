@@ -1,20 +1,23 @@
 //! The files in which an agent keeps its own sessions. We never change one, though a fork may add a new one.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::Content;
-use crate::json::{Raw, RawObject};
+use super::shared::file_cursor::FileCursor;
+use crate::json::Object;
 use crate::store::{AgentFile, ResumeToken};
 use crate::util::{Millis, millis_of};
 
 /// More files than this in one agent's folder are not listed.
 const MAX_FILES: usize = 100_000;
 
-/// A resume token also records how much of its file our history shows. Every method but `identify` may block.
+/// The defaults take a resume token for a `FileCursor`. Every method but `identify` may block.
 pub trait SessionFiles: Send + Sync {
-    /// The session files beneath a catalog's `sessions_root`.
-    fn list(&self, root: &Path) -> Vec<AgentFile>;
+    /// The session files beneath a catalog's `sessions_root`, which has a folder for each project.
+    fn list(&self, root: &Path) -> Vec<AgentFile> {
+        list_jsonl_files(root, 1)
+    }
 
     /// Reads what a list of sessions needs. The token that it gives has read nothing yet.
     fn summarize(&self, path: &str) -> io::Result<Summary>;
@@ -22,23 +25,47 @@ pub trait SessionFiles: Send + Sync {
     /// The file that a token stands for, so that it is not listed as another session.
     fn identify(&self, resume: &ResumeToken) -> Option<FileIdentity>;
 
+    /// Where a session file is, if it exists. A relative path is resolved only when its agent next starts.
+    fn find(&self, file: &Path) -> Option<PathBuf> {
+        (file.is_absolute() && file.exists()).then(|| file.to_owned())
+    }
+
     /// The same token for a file that has moved.
-    fn relocate(&self, resume: &ResumeToken, path: &str) -> ResumeToken;
+    fn relocate(&self, resume: &ResumeToken, path: &str) -> ResumeToken {
+        let cursor: FileCursor = FileCursor::decode(resume).unwrap_or_else(|| FileCursor::unread(path));
+        FileCursor { file: path.to_owned(), ..cursor }.token()
+    }
 
     /// Whether something other than our agent has added to the file.
-    fn has_unread(&self, resume: &ResumeToken) -> bool;
+    fn has_unread(&self, resume: &ResumeToken) -> bool {
+        let Some(FileCursor::<Object> { file, read_bytes: Some(read), .. }) = FileCursor::decode(resume)
+        else {
+            return false;
+        };
+        std::fs::metadata(file).is_ok_and(|file| file.len() > read)
+    }
 
     /// Passes on what is unread, oldest first, in batches of about a MiB. It stops when `send` returns false.
     fn read(&self, resume: &ResumeToken, send: &mut dyn FnMut(Batch) -> bool) -> io::Result<()>;
 
     /// A token with which `read` gives the whole conversation.
     fn mark_unread(&self, resume: &ResumeToken) -> ResumeToken {
-        ResumeToken(Raw::new(&resume.0.decode::<RawObject>().unwrap_or_default().with("readBytes", &0)))
+        let from_start = |cursor: FileCursor| FileCursor { read_bytes: Some(0), ..cursor }.token();
+        FileCursor::decode(resume).map_or_else(|| resume.clone(), from_start)
     }
 
     /// Our agent has ended, and all that it wrote came to us as events. A token that was not last given by a
     /// running agent or by a fork is returned as it is.
-    fn mark_read(&self, resume: &ResumeToken) -> ResumeToken;
+    fn mark_read(&self, resume: &ResumeToken) -> ResumeToken {
+        let mark = |cursor: FileCursor| {
+            let file = self.find(Path::new(&cursor.file))?;
+            let size = file.metadata().ok()?.len();
+            let found = FileCursor::in_use(&file, cursor.written || size > 0);
+            Some(FileCursor { read_bytes: Some(size), extra: cursor.extra, ..found }.token())
+        };
+        let in_use = FileCursor::decode(resume).filter(|cursor| cursor.read_bytes.is_none());
+        in_use.and_then(mark).unwrap_or_else(|| resume.clone())
+    }
 }
 
 pub struct FileIdentity {

@@ -42,6 +42,6 @@ impl Agents {
 
     /// `None` if the session has no agent, or has one that this server does not run.
     pub fn files_of(&self, record: &SessionRecord) -> Option<Arc<dyn SessionFiles>> {
-        Some(self.named(record.agent.as_ref()?).ok()?.session_files())
+        self.named(record.agent.as_ref()?).ok()?.session_files()
     }
 }

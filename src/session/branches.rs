@@ -148,7 +148,7 @@ impl Branches {
             .fork(fork)
             .await
             .map_err(|source| Error::Failed { action: "copy the conversation", source })?;
-        let files = driver.session_files();
+        let Some(files) = driver.session_files() else { return Ok(copy) };
         Ok(blocking(move || copy.map(|copy| files.mark_read(&copy))).await)
     }
 

@@ -84,7 +84,7 @@ impl Importer {
     }
 
     async fn scan(&self, driver: &Arc<dyn Driver>, root: PathBuf) -> Result<(), Error> {
-        let files = driver.session_files();
+        let Some(files) = driver.session_files() else { return Ok(()) };
         let changed = self.store.agent_files.changed(blocking(move || files.list(&root)).await).await?;
         let announce = changed.iter().filter(|(_, session)| session.is_none()).count() <= MAX_ANNOUNCED;
         for (file, session) in &changed {
@@ -118,7 +118,7 @@ impl Importer {
         file: &AgentFile,
         announce: bool,
     ) -> Result<(), Error> {
-        let (files, path) = (driver.session_files(), file.path.clone());
+        let (Some(files), path) = (driver.session_files(), file.path.clone()) else { return Ok(()) };
         let summary = match blocking(move || files.summarize(&path)).await {
             Ok(summary) => summary,
             Err(error) => {
@@ -165,7 +165,7 @@ impl Importer {
         if let Some(session) = self.sessions.find(id).await?
             && let Some(resume) = session.query(|conversation| conversation.record().resume.clone()).await?
         {
-            let resume = Some(driver.session_files().relocate(&resume, &file.path));
+            let resume = driver.session_files().map(|files| files.relocate(&resume, &file.path));
             session.change(Change::Edit(Edit::FileChanged { modified: file.modified, resume })).await?;
         }
         self.store.sessions.save(id, vec![registration]);

@@ -23,7 +23,7 @@ static CALLS: Semaphore = Semaphore::const_new(MAX_CALLS);
 /// Calls with different deadlines wait in different queues, so that no look waits for a long read.
 static QUEUES: Mutex<BTreeMap<(PathBuf, Duration), Weak<Semaphore>>> = Mutex::new(BTreeMap::new());
 
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{} did not answer within {} s. Its disk or mount may be hanging", folder.display(), waited.as_secs())]
 pub struct Unresponsive {
     folder: PathBuf,

@@ -6,12 +6,11 @@ use super::PROVIDER;
 use super::client::Agent;
 use super::history::files;
 use super::wire::{self, SlashCommand};
-use crate::agent::{Catalog, Catalogs, Mode};
+use crate::agent::shared::catalog::{self, Offer};
+use crate::agent::{Catalog, Catalogs, Error, Mode};
 use crate::opencode::ModelRef;
-use crate::opencode::catalog::{Capabilities, Command, Limit, Model, Released, Skill, Variant};
-use crate::util::read_limited;
+use crate::opencode::catalog::Model;
 
-const MAX_SKILL_BYTES: usize = 256 << 10;
 /// The id, name and description of each permission mode that a person may choose.
 const MODES: [(&str, &str, &str); 2] = [
     ("plan", "Plan", "Explores and proposes a plan, and changes nothing until you approve it"),
@@ -20,34 +19,29 @@ const MODES: [(&str, &str, &str); 2] = [
 /// The client's model picker stands in for these commands.
 pub const MODEL_COMMANDS: [&str; 2] = ["model", "effort"];
 
-/// `agent` runs in `directory`. This blocks.
-pub fn describe(agent: &Agent, directory: &Path) -> Catalogs {
+/// `agent` runs in `directory`.
+pub async fn describe(agent: &Agent, directory: &str) -> Result<Catalogs, Error> {
     let settings = agent.settings_folder();
-    let catalog_of = |with_project: bool| {
-        let mut catalog = Catalog {
-            models: models(agent),
-            modes: MODES.into_iter().map(describe_mode).collect(),
-            sessions_root: Some(files::sessions_root(&settings)),
-            ..Catalog::default()
-        };
-        for command in commands(agent) {
-            let skill = match command.source.as_str() {
-                "project" if !with_project => continue,
-                "project" => read_skill(command, &directory.join(".claude")),
-                "user" => read_skill(command, &settings),
-                _ => None,
-            };
-            match skill {
-                Some(skill) => catalog.skills.push(skill),
-                None => {
-                    let description = command.description.clone();
-                    catalog.commands.push(Command { name: command.name.clone(), description });
-                }
-            }
-        }
-        catalog
+    let common = Catalog {
+        models: models(agent),
+        modes: MODES.into_iter().map(|(id, name, description)| Mode::new(id, name, description)).collect(),
+        sessions_root: Some(files::sessions_root(&settings)),
+        ..Catalog::default()
     };
-    Catalogs { in_directory: catalog_of(true), anywhere: catalog_of(false) }
+    // The agent lists skills among its commands, so a skill is told by its file.
+    let offer = |command: &SlashCommand| {
+        let in_project = command.source == "project";
+        let folder = if in_project {
+            Some(Path::new(directory).join(".claude"))
+        } else {
+            (command.source == "user").then(|| settings.clone())
+        };
+        let skill_file = folder.map(|folder| folder.join("skills").join(&command.name).join("SKILL.md"));
+        let (name, description) = (command.name.clone(), command.description.clone());
+        Offer { name, description, skill_file, is_command: true, in_project }
+    };
+    let offers = commands(agent).map(offer).collect();
+    catalog::with_offers(common, offers, directory).await
 }
 
 /// The slash commands that are meant for people.
@@ -81,37 +75,7 @@ fn models(agent: &Agent) -> Vec<Model> {
     models
 }
 
-/// The agent's list has no prices and no limits. Zero is OpenCode's value for a limit that is not known.
 fn describe_model(model: &wire::Model) -> Model {
-    let input = vec!["text".to_owned(), "image".to_owned()];
-    Model {
-        id: model.value.clone(),
-        model_id: model.value.clone(),
-        provider: PROVIDER.to_owned(),
-        name: model.display_name.clone().unwrap_or_else(|| model.value.clone()),
-        capabilities: Capabilities { tools: true, input, output: vec!["text".to_owned()] },
-        variants: model.supported_effort_levels.iter().map(|id| Variant { id: id.clone() }).collect(),
-        time: Released { released: 0 },
-        cost: Vec::new(),
-        status: "active".to_owned(),
-        enabled: true,
-        limit: Limit { context: 0, output: 0 },
-    }
-}
-
-fn describe_mode((id, name, description): (&str, &str, &str)) -> Mode {
-    Mode { id: id.to_owned(), name: name.to_owned(), description: description.to_owned() }
-}
-
-/// The agent lists skills among its commands, so a skill is told by its file.
-fn read_skill(command: &SlashCommand, settings: &Path) -> Option<Skill> {
-    let path = settings.join("skills").join(&command.name).join("SKILL.md");
-    let content = read_limited(&path, MAX_SKILL_BYTES).ok()?;
-    Some(Skill {
-        id: command.name.clone(),
-        name: command.name.clone(),
-        description: command.description.clone(),
-        path: path.to_string_lossy().into_owned(),
-        content: String::from_utf8_lossy(&content).into_owned(),
-    })
+    let efforts = model.supported_effort_levels.clone();
+    catalog::model(PROVIDER, model.value.clone(), model.display_name.clone(), None, efforts)
 }

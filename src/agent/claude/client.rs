@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 
 use super::wire::{Frame, Greeting, Response};
 use crate::agent::shared::process::{AgentProcess, Output, Program};
-use crate::agent::shared::replies::{self, Replies};
+use crate::agent::shared::rpc::{Incoming, Router, Rpc};
+use crate::agent::shared::version;
 use crate::agent::{Error, Image};
 use crate::opencode::ModelRef;
 use crate::process::Process;
@@ -81,12 +82,25 @@ impl Message {
 /// Dropping it ends the agent.
 pub struct Agent {
     process: AgentProcess,
-    replies: Replies<Response>,
+    rpc: Rpc<Response>,
     /// As it was when the agent became ready.
     pub greeting: Greeting,
     pub version: String,
     /// The full name of the model that it started with.
     pub first_model: Option<String>,
+}
+
+impl Incoming for Frame {
+    type Reply = Response;
+
+    fn route(self, router: &mut Router<Self::Reply>) -> Option<Self> {
+        match self {
+            Self::ControlResponse { response } => router.resolve(&response.request_id.clone(), response),
+            Self::Unknown => router.count_unknown(),
+            frame => return Some(frame),
+        }
+        None
+    }
 }
 
 impl Agent {
@@ -96,28 +110,9 @@ impl Agent {
         command.env("CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS", "1");
         // A fork or a revert reads the session file, so a turn must be in it by the time that turn ends.
         command.env("CLAUDE_CODE_EAGER_FLUSH", "1");
-        let (replies, router) = replies::channel();
-        let mut unknown = 0u64;
-        let route = move |frame| match frame {
-            Frame::ControlResponse { response } => {
-                router.resolve(&response.request_id.clone(), response);
-                None
-            }
-            Frame::Unknown => {
-                unknown += 1;
-                tracing::trace!("skipped a frame that we do not use ({unknown} so far)");
-                None
-            }
-            frame => Some(frame),
-        };
-        let (process, output) = program.spawn(command, route)?;
-        let agent = Self {
-            process,
-            replies,
-            greeting: Greeting::default(),
-            version: String::new(),
-            first_model: None,
-        };
+        let (process, rpc, output) = program.spawn(command)?;
+        let agent =
+            Self { process, rpc, greeting: Greeting::default(), version: String::new(), first_model: None };
         program.handshake(output, agent.learn_setup()).await.map_err(|error| match error {
             Error::DidNotStart { reason, .. } if reason.contains("unknown option") => {
                 program.start_error(format!("{reason}. It may be too old. {UPDATE_ADVICE}"))
@@ -135,7 +130,11 @@ impl Agent {
         self.greeting = greeting?;
         self.first_model = settings.unwrap_or_default()["applied"]["model"].as_str().map(str::to_owned);
         let asked = version.unwrap_or_default()["version"].as_str().map(str::to_owned);
-        self.version = check_version(self.greeting.claude_code_version.clone().or(asked))?;
+        self.version = version::require(
+            self.greeting.claude_code_version.clone().or(asked).as_deref(),
+            OLDEST_VERSION,
+            UPDATE_ADVICE,
+        )?;
         Ok(self)
     }
 
@@ -185,7 +184,7 @@ impl Agent {
         if !message.starts_turn {
             frame["shouldQuery"] = false.into();
         }
-        self.write(&frame).await
+        self.rpc.write(&frame).await
     }
 
     /// Answers a request of the agent's.
@@ -194,7 +193,7 @@ impl Agent {
             Ok(response) => json!({"subtype": "success", "request_id": id, "response": response}),
             Err(error) => json!({"subtype": "error", "request_id": id, "error": error}),
         };
-        self.write(&json!({"type": "control_response", "response": response})).await
+        self.rpc.write(&json!({"type": "control_response", "response": response})).await
     }
 
     /// Switches from the `current` model, sending only what differs. The person's settings are not written.
@@ -228,50 +227,17 @@ impl Agent {
     }
 
     async fn call<T: DeserializeOwned>(&self, request: Control<'_>) -> Result<T, Error> {
-        let id = self.replies.next_id().to_string();
+        let id = self.rpc.next_id().to_string();
         let frame = json!({"type": "control_request", "request_id": id, "request": request});
-        let reply = self.replies.call(&id, CALL_TIMEOUT, self.process.write(&frame)).await?;
+        let reply = self.rpc.call(&id, &frame, CALL_TIMEOUT).await?;
         if reply.subtype != "success" {
             return Err(Error::Refused(reply.error));
         }
         T::deserialize(reply.response).map_err(|error| Error::Malformed(error.to_string()))
-    }
-
-    async fn write(&self, frame: &Value) -> Result<(), Error> {
-        let written = tokio::time::timeout(CALL_TIMEOUT, self.process.write(frame)).await;
-        written.map_err(|_| Error::Timeout(CALL_TIMEOUT))?
     }
 }
 
 /// `None` leaves the effort to the person's settings.
 fn effort_of(model: &ModelRef) -> Option<&str> {
     model.variant.as_deref().filter(|variant| *variant != "default")
-}
-
-fn check_version(version: Option<String>) -> Result<String, Error> {
-    let version = version.unwrap_or_else(|| "unknown".to_owned());
-    let numbers = version.split(['.', '-']).map_while(|number| number.parse::<u64>().ok());
-    if numbers.ge(OLDEST_VERSION) {
-        return Ok(version);
-    }
-    let [major, minor, patch] = OLDEST_VERSION;
-    Err(Error::Refused(format!(
-        "its version is {version}, and backroom needs {major}.{minor}.{patch} or later. {UPDATE_ADVICE}"
-    )))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_version_that_is_too_old_or_unknown_is_refused_with_advice() {
-        for version in ["2.1.318", "2.1.1000", "2.10.0-beta", "3.0.0"] {
-            assert_eq!(check_version(Some(version.to_owned())).as_deref(), Ok(version));
-        }
-        for version in [Some("2.1.317"), Some("2.1.99"), Some("1.9.999"), Some("next"), None] {
-            let refusal = check_version(version.map(str::to_owned)).unwrap_err().to_string();
-            assert!(refusal.ends_with("needs 2.1.318 or later. Update Claude Code with `claude update`."));
-        }
-    }
 }

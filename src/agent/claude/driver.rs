@@ -15,10 +15,11 @@ use super::todos::Todos;
 use super::wire::{Account, Frame, TurnResult};
 use super::work::ClaudeWork;
 use super::{catalog, marks};
-use crate::agent::shared::process::{Output, Program};
+use crate::agent::shared::generate;
+use crate::agent::shared::process::Program;
 use crate::agent::{
-    AgentKind, Capabilities, Catalogs, Connection, Driver, Error, Finding, Fork, GENERATE_TIMEOUT, Generate,
-    Generated, ResumeToken, SessionFiles, Start, Started,
+    AgentKind, Capabilities, Catalogs, Connection, Driver, Error, Finding, Fork, Generate, Generated,
+    ResumeToken, SessionFiles, Start, Started,
 };
 use crate::util::{blocking, spawn};
 
@@ -54,7 +55,7 @@ impl Driver for ClaudeDriver {
             None => command.arg("--session-id").arg(&new_id),
         };
         let (agent, output) = Agent::start(&self.program, command).await?;
-        let lost = earlier.filter(|earlier| earlier.written && found.is_none());
+        let lost = earlier.filter(|earlier| found.is_none());
         let (resume, todos) = match found {
             Some(file) => (Resume::in_use(&file, true), blocking(move || Todos::stored(&file)).await),
             None => {
@@ -71,7 +72,7 @@ impl Driver for ClaudeDriver {
             model: catalog::first_model(&agent),
             commands: catalog::commands(&agent).map(|command| command.name.clone()).collect(),
             process: agent.root().await.map(|process| process.identity()),
-            lost_context: lost.map(|lost| format!("its session file {} is gone", lost.file)),
+            lost_context: lost.and_then(|lost| lost.loss()),
         };
         let agent = Arc::new(agent);
         let work = ClaudeWork::new(agent.clone(), start.lister);
@@ -80,8 +81,7 @@ impl Driver for ClaudeDriver {
 
     async fn catalog(&self, directory: &str) -> Result<Catalogs, Error> {
         let agent = self.start_for_questions(directory).await?;
-        let directory = PathBuf::from(directory);
-        Ok(blocking(move || catalog::describe(&agent, &directory)).await)
+        catalog::describe(&agent, directory).await
     }
 
     /// The agent writes a fork of its own only with the fork's first turn, by which time the original may have
@@ -90,32 +90,26 @@ impl Driver for ClaudeDriver {
         let cut = fork.before.as_ref().map(Cut::decode).transpose()?;
         let Some(original) = Resume::decode(&fork.resume) else { return Ok(None) };
         let Some(file) = find_file(Some(&original)).await else {
-            let gone = Error::Refused(format!("its session file {} is gone", original.file));
-            return if original.written { Err(gone) } else { Ok(None) };
+            return original.loss().map_or(Ok(None), |loss| Err(Error::Refused(loss)));
         };
         let copy = blocking(move || files::fork(&file, cut.as_ref(), Path::new(&fork.directory))).await?;
         Ok(copy.map(|copy| Resume::in_use(&copy, true).token()))
     }
 
-    async fn generate(&self, generate: Generate) -> Result<Generated, Error> {
-        let mut command = self.program.command(&generate.directory, None)?;
+    async fn generate(&self, request: Generate) -> Result<Generated, Error> {
+        let mut command = self.program.command(&request.directory, None)?;
         command.args(WITHOUT_SESSION).args(["--tools", "", "--disable-slash-commands"]);
-        if let Some(file) = find_file(generate.context.as_ref().and_then(Resume::decode).as_ref()).await {
+        if let Some(file) = find_file(request.context.as_ref().and_then(Resume::decode).as_ref()).await {
             command.arg("--fork-session").arg("--resume").arg(file);
         }
-        let (agent, mut output) = Agent::start(&self.program, command).await?;
+        let (agent, output) = Agent::start(&self.program, command).await?;
         let prompt = async {
-            if let Some(model) = &generate.model {
+            if let Some(model) = &request.model {
                 agent.switch_model(catalog::first_model(&agent).as_ref(), model).await?;
             }
-            agent.send(&Message::new(generate.prompt)).await
+            agent.send(&Message::new(request.prompt)).await
         };
-        let exchange = async { tokio::try_join!(prompt, read_answer(&mut output)) };
-        let answer = tokio::time::timeout(GENERATE_TIMEOUT, exchange).await;
-        drop(agent);
-        output.exit().await;
-        let ((), generated) = answer.map_err(|_| Error::Timeout(GENERATE_TIMEOUT))??;
-        Ok(generated)
+        generate::generate(output, prompt, read_answer).await
     }
 
     async fn diagnose(&self, directory: &str) -> Vec<(&'static str, Finding)> {
@@ -137,8 +131,8 @@ impl Driver for ClaudeDriver {
         vec![("agent", finding)]
     }
 
-    fn session_files(&self) -> Arc<dyn SessionFiles> {
-        Arc::new(ClaudeSessionFiles)
+    fn session_files(&self) -> Option<Arc<dyn SessionFiles>> {
+        Some(Arc::new(ClaudeSessionFiles))
     }
 }
 
@@ -165,19 +159,10 @@ async fn find_file(resume: Option<&Resume>) -> Option<PathBuf> {
     blocking(move || files::find(&expected)).await
 }
 
-async fn read_answer(output: &mut Output<Frame>) -> Result<Generated, Error> {
-    loop {
-        // A resumed agent may first report the end of tasks that it no longer has.
-        if let Frame::Result(turn @ TurnResult { origin: None, .. }) =
-            output.next().await.ok_or(Error::Gone)?
-        {
-            let (tokens, cost) = (turn.usage.tokens(), turn.cost());
-            let text = turn.result.unwrap_or_else(|| turn.errors.join("\n"));
-            return if turn.is_error {
-                Err(Error::Refused(text))
-            } else {
-                Ok(Generated { text, tokens, cost })
-            };
-        }
-    }
+fn read_answer(frame: Frame) -> Option<Result<Generated, Error>> {
+    // A resumed agent may first report the end of tasks that it no longer has.
+    let Frame::Result(turn @ TurnResult { origin: None, .. }) = frame else { return None };
+    let (tokens, cost) = (turn.usage.tokens(), turn.cost());
+    let text = turn.result.unwrap_or_else(|| turn.errors.join("\n"));
+    Some(if turn.is_error { Err(Error::Refused(text)) } else { Ok(Generated { text, tokens, cost }) })
 }

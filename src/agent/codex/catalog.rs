@@ -1,17 +1,16 @@
 //! Codex's models, skills and modes, as OpenCode's. Its app server has no slash commands.
 
-use std::path::Path;
+use std::path::PathBuf;
 
 use serde::Deserialize;
 use serde_json::json;
 
 use super::client::{Client, Page};
 use super::{PROVIDER, settings};
+use crate::agent::shared::catalog::{self, Offer};
 use crate::agent::{Catalog, Catalogs, Error};
-use crate::opencode::catalog::{Capabilities, Limit, Model, Released, Skill, Variant};
-use crate::util::{blocking, read_limited};
+use crate::opencode::catalog::{Limit, Model};
 
-const MAX_SKILL_BYTES: usize = 256 << 10;
 const MAX_MODELS: usize = 1000;
 
 #[derive(Default, Deserialize)]
@@ -50,7 +49,7 @@ struct SkillList {
 struct OfferedSkill {
     name: String,
     description: Option<String>,
-    path: String,
+    path: PathBuf,
     scope: String,
     enabled: bool,
 }
@@ -76,19 +75,16 @@ pub async fn ask(client: &Client, directory: &str) -> Result<Catalogs, Error> {
         sessions_root: Some(client.home.join("sessions")),
         ..Catalog::default()
     };
-    let mut catalogs = Catalogs { in_directory: common.clone(), anywhere: common };
     let skills = skills.into_iter().flat_map(|page| page.data).flat_map(|list| list.skills);
-    Ok(blocking(move || {
-        for offered in skills.filter(|skill| skill.enabled) {
-            let Some(skill) = read_skill(&offered) else { continue };
-            if offered.scope != "repo" {
-                catalogs.anywhere.skills.push(skill.clone());
-            }
-            catalogs.in_directory.skills.push(skill);
-        }
-        catalogs
-    })
-    .await)
+    let offer = |OfferedSkill { name, description, path, scope, .. }| Offer {
+        name,
+        description,
+        skill_file: Some(path),
+        is_command: false,
+        in_project: scope == "repo",
+    };
+    let offers = skills.filter(|skill| skill.enabled).map(offer).collect();
+    catalog::with_offers(common, offers, directory).await
 }
 
 /// The model of the person's settings comes first. Codex does not list it if it is another provider's.
@@ -109,30 +105,9 @@ pub async fn models(client: &Client, directory: &str) -> Result<Vec<Model>, Erro
 
 /// Codex gives no prices, and no limits but a context that the person has set.
 fn describe_model(model: OfferedModel, context: u64) -> Model {
-    let input = model.input_modalities.unwrap_or_else(|| vec!["text".to_owned(), "image".to_owned()]);
-    let efforts = model.supported_reasoning_efforts.into_iter();
-    Model {
-        name: model.display_name.unwrap_or_else(|| model.model.clone()),
-        model_id: model.model.clone(),
-        id: model.model,
-        provider: PROVIDER.to_owned(),
-        capabilities: Capabilities { tools: true, input, output: vec!["text".to_owned()] },
-        variants: efforts.map(|effort| Variant { id: effort.reasoning_effort }).collect(),
-        time: Released { released: 0 },
-        cost: Vec::new(),
-        status: "active".to_owned(),
-        enabled: true,
-        limit: Limit { context, output: 0 },
-    }
-}
-
-fn read_skill(offered: &OfferedSkill) -> Option<Skill> {
-    let content = read_limited(Path::new(&offered.path), MAX_SKILL_BYTES).ok()?;
-    Some(Skill {
-        id: offered.name.clone(),
-        name: offered.name.clone(),
-        description: offered.description.clone(),
-        path: offered.path.clone(),
-        content: String::from_utf8_lossy(&content).into_owned(),
-    })
+    let efforts =
+        model.supported_reasoning_efforts.into_iter().map(|effort| effort.reasoning_effort).collect();
+    let described =
+        catalog::model(PROVIDER, model.model, model.display_name, model.input_modalities, efforts);
+    Model { limit: Limit { context, output: 0 }, ..described }
 }

@@ -12,12 +12,13 @@ use serde_json::{Value, json};
 use super::wire::{Frame, Problem, RequestId, Turn};
 use crate::agent::Error;
 use crate::agent::shared::process::{AgentProcess, Output, Program};
-use crate::agent::shared::replies::{self, Replies};
+use crate::agent::shared::rpc::{Incoming, Router, Rpc};
+use crate::agent::shared::version;
 use crate::json::{self, Object};
 use crate::process::Process;
 
 /// The oldest version whose methods for commands are known to work as we use them.
-const MIN_VERSION: [u64; 3] = [0, 172, 0];
+const OLDEST_VERSION: [u64; 3] = [0, 172, 0];
 pub const UPDATE_ADVICE: &str = "To install or update Codex: npm install -g @openai/codex";
 /// Opening a thread may read a long session file and start MCP servers.
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -34,7 +35,7 @@ const METHOD_NOT_FOUND: i32 = -32601;
 /// Dropping it ends Codex.
 pub struct Client {
     process: AgentProcess,
-    replies: Replies<Result<Box<RawValue>, Problem>>,
+    rpc: Rpc<Result<Box<RawValue>, Problem>>,
     pub version: String,
     /// The folder with Codex's settings and sessions.
     pub home: PathBuf,
@@ -79,29 +80,28 @@ pub struct CollaborationMode {
     pub mode: String,
 }
 
+impl Incoming for Frame {
+    type Reply = Result<Box<RawValue>, Problem>;
+
+    fn route(self, router: &mut Router<Self::Reply>) -> Option<Self> {
+        match self {
+            Self::Response { id, result } => router.resolve(&id, result),
+            Self::Unknown => router.count_unknown(),
+            frame => return Some(frame),
+        }
+        None
+    }
+}
+
 impl Client {
     /// Starts `command` as an app server, and waits until it is ready.
     pub async fn start(program: &Program, mut command: Command) -> Result<(Self, Output<Frame>), Error> {
         command.arg("app-server");
-        let (replies, router) = replies::channel();
-        let mut unknown = 0u64;
-        let route = move |frame| match frame {
-            Frame::Response { id, result } => {
-                router.resolve(&id, result);
-                None
-            }
-            Frame::Unknown => {
-                unknown += 1;
-                tracing::trace!("skipped a notification that we do not use ({unknown} so far)");
-                None
-            }
-            frame => Some(frame),
-        };
-        let (process, output) = program.spawn(command, route)?;
-        let client = Self { process, replies, version: String::new(), home: PathBuf::new() };
+        let (process, rpc, output) = program.spawn(command)?;
+        let client = Self { process, rpc, version: String::new(), home: PathBuf::new() };
         match program.handshake(output, client.initialize()).await {
             // A Codex from before the app server takes the word for a prompt, and exits for lack of a terminal.
-            Err(Error::DidNotStart { reason, .. }) => {
+            Err(Error::DidNotStart { reason, .. }) if !reason.contains(UPDATE_ADVICE) => {
                 Err(program.start_error(format!("{}. {UPDATE_ADVICE}", reason.trim_end_matches('.'))))
             }
             result => result,
@@ -122,16 +122,10 @@ impl Client {
             "capabilities": {"experimentalApi": true, "optOutNotificationMethods": UNWANTED},
         });
         let answer: Answer = self.call("initialize", params).await?;
-        self.version = answer.user_agent.split(['/', ' ']).nth(1).unwrap_or_default().to_owned();
+        self.version =
+            version::require(answer.user_agent.split(['/', ' ']).nth(1), OLDEST_VERSION, UPDATE_ADVICE)?;
         self.home = answer.codex_home;
-        if is_too_old(&self.version) {
-            let [major, minor, patch] = MIN_VERSION;
-            let version = &self.version;
-            return Err(Error::Refused(format!(
-                "it is Codex {version}, and backroom needs {major}.{minor}.{patch} or later"
-            )));
-        }
-        self.process.write(&json!({"method": "initialized"})).await?;
+        self.rpc.write(&json!({"method": "initialized"})).await?;
         Ok(self)
     }
 
@@ -144,9 +138,9 @@ impl Client {
     }
 
     pub async fn call<T: DeserializeOwned>(&self, method: &str, params: Value) -> Result<T, Error> {
-        let id = self.replies.next_id();
+        let id = self.rpc.next_id();
         let request = json!({"id": id, "method": method, "params": params});
-        let result = self.replies.call(&id.to_string(), CALL_TIMEOUT, self.process.write(&request)).await?;
+        let result = self.rpc.call(&id.to_string(), &request, CALL_TIMEOUT).await?;
         let result = result.map_err(|problem| Error::Refused(problem.message))?;
         json::decode(result.get().as_bytes()).map_err(|error| Error::Malformed(format!("{method}: {error}")))
     }
@@ -158,13 +152,13 @@ impl Client {
     }
 
     pub async fn answer(&self, id: &RequestId, result: Value) -> Result<(), Error> {
-        self.process.write(&json!({"id": id, "result": result})).await
+        self.rpc.write(&json!({"id": id, "result": result})).await
     }
 
     /// Codex would wait for ever for the answer to a request that we do not know.
     pub async fn refuse(&self, id: &RequestId, method: &str) -> Result<(), Error> {
         let error = json!({"code": METHOD_NOT_FOUND, "message": format!("backroom cannot answer {method}")});
-        self.process.write(&json!({"id": id, "error": error})).await
+        self.rpc.write(&json!({"id": id, "error": error})).await
     }
 
     /// Whether Codex has the login that its model provider needs, if it needs one.
@@ -218,26 +212,5 @@ impl Client {
         let item =
             json!({"type": "message", "role": "user", "content": [{"type": "input_text", "text": text}]});
         self.ask("thread/inject_items", json!({"threadId": thread, "items": [item]})).await
-    }
-}
-
-/// A build from source calls itself 0.0.0. It gets the benefit of the doubt, as does a version that we cannot read.
-fn is_too_old(version: &str) -> bool {
-    let numbers: Result<Vec<u64>, _> = version.split(['.', '-']).take(3).map(str::parse).collect();
-    numbers.is_ok_and(|numbers| numbers != [0, 0, 0] && numbers[..] < MIN_VERSION[..])
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn versions_are_compared_by_their_numbers() {
-        for old in ["0.99.0", "0.171.9", "0.171.0-alpha.3"] {
-            assert!(is_too_old(old), "{old}");
-        }
-        for usable in ["0.172.0", "0.177.3", "0.1000.0-alpha.1", "1.0.0", "0.0.0", "nightly", ""] {
-            assert!(!is_too_old(usable), "{usable}");
-        }
     }
 }

@@ -195,7 +195,7 @@ impl Conversation {
         settings: Settings,
     ) -> Self {
         Self {
-            threads: Threads::new(&resume.thread, &settings.model().id),
+            threads: Threads::new(&resume.extra.thread, &settings.model().id),
             client,
             work,
             directory,
@@ -228,8 +228,8 @@ impl Conversation {
         if self.threads.root.turn.is_none() {
             self.threads.root.steps.model = self.settings.model().id;
         }
-        if self.settings.used_permission_mode && !self.resume.used_permission_mode {
-            self.resume.used_permission_mode = true;
+        if self.settings.used_permission_mode && !self.resume.extra.used_permission_mode {
+            self.resume.extra.used_permission_mode = true;
             events.push(AgentEvent::ResumeChanged(self.resume.token()));
         }
         let (client, directory) = (self.client.clone(), self.directory.clone());

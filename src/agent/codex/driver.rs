@@ -5,18 +5,20 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde_json::json;
 
+use super::catalog;
 use super::client::{Client, OpenThread, UPDATE_ADVICE};
 use super::conversation::Conversation;
+use super::generate::{self, Answer};
 use super::history::replay::CodexSessionFiles;
 use super::history::resume::{self, Resume};
 use super::settings::Settings;
 use super::wire::Frame;
 use super::work::{CodexWork, Terminals};
-use super::{catalog, generate};
+use crate::agent::shared;
 use crate::agent::shared::process::{Output, Program};
 use crate::agent::{
-    AgentKind, Capabilities, Catalogs, Connection, Driver, Error, Finding, Fork, GENERATE_TIMEOUT, Generate,
-    Generated, ResumeToken, SessionFiles, Start, Started,
+    AgentKind, Capabilities, Catalogs, Connection, Driver, Error, Finding, Fork, Generate, Generated,
+    ResumeToken, SessionFiles, Start, Started,
 };
 use crate::util::spawn;
 
@@ -51,15 +53,15 @@ impl Driver for CodexDriver {
             Ok(opened)
         };
         let ((opened, resume), output) = self.program.handshake(output, open).await?;
-        let settings = Settings::new(&opened, resume.used_permission_mode);
-        let lost = earlier.filter(|earlier| earlier.written && earlier.thread != resume.thread);
+        let settings = Settings::new(&opened, resume.extra.used_permission_mode);
+        let lost = earlier.filter(|earlier| earlier.extra.thread != resume.extra.thread);
         let started = Started {
             capabilities: Capabilities { rewind: true, background: true, announces_stops: false },
             resume: Some(resume.token()),
             model: Some(settings.model()),
             commands: Vec::new(),
             process: client.root().await.map(|process| process.identity()),
-            lost_context: lost.map(|lost| format!("its session file {} is gone", lost.file)),
+            lost_context: lost.and_then(|lost| lost.loss()),
         };
         let client = Arc::new(client);
         let work = CodexWork::new(Terminals(client.clone()), start.lister);
@@ -79,7 +81,7 @@ impl Driver for CodexDriver {
         };
         // With no model, Codex would switch the copy to its default one, and compact it for that.
         let params = json!({
-            "threadId": original.thread,
+            "threadId": original.extra.thread,
             "beforeTurnId": fork.before.as_ref().map(resume::turn_of).transpose()?,
             "cwd": fork.directory,
             "model": fork.model.map(|model| model.id),
@@ -95,16 +97,14 @@ impl Driver for CodexDriver {
         Ok(Some(original.continued_in(&copy.thread).token()))
     }
 
-    async fn generate(&self, generate: Generate) -> Result<Generated, Error> {
-        let (client, mut output) = self.start_without_session(&generate.directory).await?;
-        let exchange = async {
+    async fn generate(&self, request: Generate) -> Result<Generated, Error> {
+        let (client, output) = self.start_without_session(&request.directory).await?;
+        let prompt = async {
             require_login(&client).await?;
-            generate::generate(&client, &mut output, generate).await
+            generate::prompt(&client, request).await
         };
-        let answer = tokio::time::timeout(GENERATE_TIMEOUT, exchange).await;
-        drop(client);
-        output.exit().await;
-        answer.map_err(|_| Error::Timeout(GENERATE_TIMEOUT))?
+        let mut answer = Answer::default();
+        shared::generate::generate(output, prompt, |frame| answer.read(frame)).await
     }
 
     async fn diagnose(&self, directory: &str) -> Vec<(&'static str, Finding)> {
@@ -126,8 +126,8 @@ impl Driver for CodexDriver {
         vec![("agent", finding)]
     }
 
-    fn session_files(&self) -> Arc<dyn SessionFiles> {
-        Arc::new(CodexSessionFiles)
+    fn session_files(&self) -> Option<Arc<dyn SessionFiles>> {
+        Some(Arc::new(CodexSessionFiles))
     }
 }
 
@@ -151,7 +151,7 @@ async fn open_thread(
     earlier: Option<&Resume>,
 ) -> Result<(OpenThread, Resume), Error> {
     if let Some(earlier) = earlier {
-        let params = json!({"threadId": earlier.thread, "cwd": directory, "excludeTurns": true});
+        let params = json!({"threadId": earlier.extra.thread, "cwd": directory, "excludeTurns": true});
         match client.call::<OpenThread>("thread/resume", params).await {
             Ok(opened) => {
                 let resume = earlier.continued_in(&opened.thread);
@@ -162,6 +162,6 @@ async fn open_thread(
         }
     }
     let opened: OpenThread = client.call("thread/start", json!({"cwd": directory})).await?;
-    let resume = Resume::in_use(&opened.thread);
+    let resume = Resume::of_thread(&opened.thread);
     Ok((opened, resume))
 }

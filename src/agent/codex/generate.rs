@@ -15,20 +15,10 @@ use super::history::resume::Resume;
 use super::item::{Body, Item};
 use super::steps::failure_of;
 use super::wire::{Event, Frame, TurnStatus};
-use crate::agent::shared::process::Output;
 use crate::agent::{Error, Generate, Generated};
 use crate::opencode::Tokens;
 
-pub async fn generate(
-    client: &Client,
-    output: &mut Output<Frame>,
-    generate: Generate,
-) -> Result<Generated, Error> {
-    let ((), answer) = tokio::try_join!(prompt(client, generate), read_answer(output))?;
-    Ok(answer)
-}
-
-async fn prompt(
+pub async fn prompt(
     client: &Client,
     Generate { directory, prompt, model, context }: Generate,
 ) -> Result<(), Error> {
@@ -60,7 +50,7 @@ async fn prompt(
     });
     let opened: OpenThread = match context.as_ref().and_then(Resume::decode) {
         Some(resume) if resume.written => {
-            params["threadId"] = resume.thread.into();
+            params["threadId"] = resume.extra.thread.into();
             params["excludeTurns"] = true.into();
             client.call("thread/fork", params).await?
         }
@@ -71,25 +61,33 @@ async fn prompt(
         .await
 }
 
-async fn read_answer(output: &mut Output<Frame>) -> Result<Generated, Error> {
-    let mut answer = None;
-    let mut tokens = Tokens::default();
-    loop {
-        let Frame::Event { event, .. } = output.next().await.ok_or(Error::Gone)? else { continue };
+/// What the model has said so far.
+#[derive(Default)]
+pub struct Answer {
+    text: Option<String>,
+    tokens: Tokens,
+}
+
+impl Answer {
+    /// Returns the whole answer once the turn is over.
+    pub fn read(&mut self, frame: Frame) -> Option<Result<Generated, Error>> {
+        let Frame::Event { event, .. } = frame else { return None };
         match event {
-            Event::ItemCompleted(Item { body: Body::AgentMessage { text }, .. }) => answer = Some(text),
+            Event::ItemCompleted(Item { body: Body::AgentMessage { text }, .. }) => self.text = Some(text),
             Event::ItemStarted(item) if Card::of(&item.body).is_some() => {
-                return Err(Error::Refused("the model called a tool instead of answering".to_owned()));
+                return Some(Err(Error::Refused("the model called a tool instead of answering".to_owned())));
             }
-            Event::Usage(usage) => tokens = usage.last.tokens(),
+            Event::Usage(usage) => self.tokens = usage.last.tokens(),
             Event::TurnCompleted(turn) => {
-                return match (turn.status, answer, turn.error) {
+                let Self { text, tokens } = std::mem::take(self);
+                return Some(match (turn.status, text, turn.error) {
                     (TurnStatus::Completed, Some(text), _) => Ok(Generated { text, tokens, cost: 0.0 }),
                     (_, _, Some(problem)) => Err(Error::Refused(failure_of(problem).message)),
                     _ => Err(Error::Refused("the model gave no answer".to_owned())),
-                };
+                });
             }
             _ => {}
         }
+        None
     }
 }

@@ -42,14 +42,10 @@ const PERMISSION_MODES: [PermissionMode; 3] = [
 
 /// The plan mode, and the permission modes whose profile is among the `allowed`.
 pub fn modes(allowed: &[String]) -> Vec<Mode> {
-    let mode = |id: &str, name: &str, description: &str| Mode {
-        id: id.to_owned(),
-        name: name.to_owned(),
-        description: description.to_owned(),
-    };
-    let mut modes = vec![mode(PLAN_MODE, "Plan", "Explores and proposes a plan, without carrying it out")];
+    let mut modes =
+        vec![Mode::new(PLAN_MODE, "Plan", "Explores and proposes a plan, without carrying it out")];
     for offered in PERMISSION_MODES.iter().filter(|mode| allowed.iter().any(|id| id == mode.profile)) {
-        modes.push(mode(offered.id, offered.name, offered.description));
+        modes.push(Mode::new(offered.id, offered.name, offered.description));
     }
     modes
 }

@@ -6,14 +6,13 @@ use super::client::Agent;
 use super::commands::Command;
 use super::history::files;
 use super::wire::{self, Offers, SlashCommand, State};
+use crate::agent::shared::catalog::{self, Offer};
 use crate::agent::{Catalog, Catalogs, Error};
-use crate::opencode::catalog::{self, Capabilities, Limit, Model, Price, Released, Skill, Variant};
+use crate::opencode::catalog::{Limit, Model, Price};
 use crate::opencode::{Cache, ModelRef};
-use crate::util::read_limited;
 
 /// The thinking levels of a reasoning model whose agent does not list them.
 const USUAL_LEVELS: [&str; 5] = ["off", "minimal", "low", "medium", "high"];
-const MAX_SKILL_BYTES: usize = 256 << 10;
 const SKILL_PREFIX: &str = "skill:";
 
 /// `agent` runs in `directory`.
@@ -22,24 +21,11 @@ pub async fn ask(agent: &Agent, directory: &str) -> Result<Catalogs, Error> {
     if let Some(default) = current_model(&agent.state) {
         models.sort_by_key(|model| (&model.provider, &model.id) != (&default.provider, &default.id));
     }
-    let models: Vec<_> = models.into_iter().map(describe_model).collect();
+    let models = models.into_iter().map(describe_model).collect();
     let session_file = agent.state.session_file.as_ref().map(|file| Path::new(directory).join(file));
-    let catalog_of = |commands: Vec<&SlashCommand>| {
-        let (skills, commands): (Vec<_>, Vec<_>) =
-            commands.into_iter().partition(|command| command.name.starts_with(SKILL_PREFIX));
-        Catalog {
-            models: models.clone(),
-            commands: commands.into_iter().map(describe_command).collect(),
-            skills: skills.into_iter().filter_map(read_skill).collect(),
-            modes: Vec::new(),
-            sessions_root: session_file.as_deref().and_then(files::sessions_root),
-        }
-    };
-    let is_global = |command: &&SlashCommand| command.source_info.scope != "project";
-    Ok(Catalogs {
-        in_directory: catalog_of(agent.commands.iter().collect()),
-        anywhere: catalog_of(agent.commands.iter().filter(is_global).collect()),
-    })
+    let sessions_root = session_file.as_deref().and_then(files::sessions_root);
+    let offers = agent.commands.iter().map(offer).collect();
+    catalog::with_offers(Catalog { models, sessions_root, ..Catalog::default() }, offers, directory).await
 }
 
 /// The model that the agent is set to. With none configured, pi names one "unknown".
@@ -49,21 +35,15 @@ pub fn current_model(state: &State) -> Option<ModelRef> {
     Some(ModelRef { id: model.id.clone(), provider: model.provider.clone(), variant })
 }
 
-fn describe_command(command: &SlashCommand) -> catalog::Command {
-    catalog::Command { name: command.name.clone(), description: command.description.clone() }
-}
-
-fn read_skill(command: &SlashCommand) -> Option<Skill> {
-    let name = command.name.strip_prefix(SKILL_PREFIX)?;
-    let path = &command.source_info.path;
-    let content = read_limited(Path::new(path), MAX_SKILL_BYTES).ok()?;
-    Some(Skill {
-        id: name.to_owned(),
-        name: name.to_owned(),
+fn offer(command: &SlashCommand) -> Offer {
+    let skill = command.name.strip_prefix(SKILL_PREFIX);
+    Offer {
+        name: skill.unwrap_or(&command.name).to_owned(),
         description: command.description.clone(),
-        path: path.clone(),
-        content: String::from_utf8_lossy(&content).into_owned(),
-    })
+        skill_file: skill.map(|_| command.source_info.path.clone().into()),
+        is_command: skill.is_none(),
+        in_project: command.source_info.scope == "project",
+    }
 }
 
 fn describe_model(model: wire::Model) -> Model {
@@ -74,16 +54,8 @@ fn describe_model(model: wire::Model) -> Model {
     };
     let cache = Cache { read: model.cost.cache_read, write: model.cost.cache_write };
     Model {
-        name: model.name.unwrap_or_else(|| model.id.clone()),
-        model_id: model.id.clone(),
-        id: model.id,
-        provider: model.provider,
-        capabilities: Capabilities { tools: true, input: model.input, output: vec!["text".to_owned()] },
-        variants: levels.into_iter().map(|id| Variant { id }).collect(),
-        time: Released { released: 0 },
         cost: vec![Price { input: model.cost.input, output: model.cost.output, cache }],
-        status: "active".to_owned(),
-        enabled: true,
         limit: Limit { context: model.context_window, output: model.max_tokens },
+        ..catalog::model(&model.provider, model.id, model.name, Some(model.input), levels)
     }
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::commands::{Command, DialogReply, Extension, Image, Numbered};
 use super::wire::{self, Event, Offers, Response};
 use crate::agent::shared::process::{AgentProcess, Output, Program};
-use crate::agent::shared::replies::{self, Replies};
+use crate::agent::shared::rpc::{Incoming, Router, Rpc};
 use crate::agent::{self, Error};
 use crate::json;
 use crate::opencode::ModelRef;
@@ -26,7 +26,7 @@ const TERMINAL_WIDTH: u16 = 120;
 /// Dropping it ends the agent.
 pub struct Agent {
     process: AgentProcess,
-    replies: Replies<Response>,
+    rpc: Rpc<Response>,
     pub keeper: Process,
     pub started_at: Millis,
     /// As it was when the agent became ready.
@@ -44,6 +44,24 @@ pub enum Host {
     Pi,
 }
 
+impl Incoming for Event {
+    type Reply = Response;
+
+    fn route(self, router: &mut Router<Self::Reply>) -> Option<Self> {
+        match self {
+            Self::Response(response) => {
+                // That a prompt was a command must be learned after the command's own events, so it goes with them.
+                let handled = response.is_handled().then(|| Self::Handled(response.id.clone()));
+                router.resolve(&response.id.clone(), response);
+                return handled;
+            }
+            Self::Unknown => router.count_unknown(),
+            frame => return Some(frame),
+        }
+        None
+    }
+}
+
 impl Agent {
     /// Starts `command` in RPC mode, and waits until the agent is ready.
     pub async fn start(
@@ -55,27 +73,11 @@ impl Agent {
         for variable in ["SENPI_RPC_CLIENT_CAPABILITIES", "OMO_RPC_CLIENT_CAPABILITIES"] {
             command.env(variable, CAPABILITIES[..3].join(","));
         }
-        let (replies, router) = replies::channel();
-        let mut unknown = 0u64;
-        let route = move |event| match event {
-            Event::Response(response) => {
-                // That a prompt was a command must be learned after the command's own events, so it goes with them.
-                let handled = response.is_handled().then(|| Event::Handled(response.id.clone()));
-                router.resolve(&response.id.clone(), response);
-                handled
-            }
-            Event::Unknown => {
-                unknown += 1;
-                tracing::trace!("skipped an event that we do not use ({unknown} so far)");
-                None
-            }
-            event => Some(event),
-        };
-        let (process, output) = program.spawn(command, route)?;
+        let (process, rpc, output) = program.spawn(command)?;
         let agent = Self {
             keeper: process.keeper,
             process,
-            replies,
+            rpc,
             started_at: now_millis(),
             state: wire::State::default(),
             commands: Vec::new(),
@@ -109,7 +111,7 @@ impl Agent {
     }
 
     pub async fn call<T: DeserializeOwned>(&self, command: Command<'_>) -> Result<T, Error> {
-        self.call_as(&self.replies.next_id().to_string(), command).await
+        self.call_as(&self.rpc.next_id().to_string(), command).await
     }
 
     /// A call whose answer says only yes or no.
@@ -202,17 +204,17 @@ impl Agent {
     }
 
     pub async fn answer_dialog(&self, id: &str, reply: DialogReply) -> Result<(), Error> {
-        self.process.write(&Numbered { id, command: &Command::ExtensionUiResponse(reply) }).await
+        self.rpc.write(&Numbered { id, command: &Command::ExtensionUiResponse(reply) }).await
     }
 
     /// Sends a prompt that is not in any inbox.
     pub async fn send_text(&self, text: &str) -> Result<(), Error> {
-        self.prompt(&self.replies.next_id().to_string(), text, &[]).await
+        self.prompt(&self.rpc.next_id().to_string(), text, &[]).await
     }
 
     async fn call_as<T: DeserializeOwned>(&self, id: &str, command: Command<'_>) -> Result<T, Error> {
         let numbered = Numbered { id, command: &command };
-        self.replies.call(id, command.timeout(), self.process.write(&numbered)).await?.into_result()
+        self.rpc.call(id, &numbered, command.timeout()).await?.into_result()
     }
 
     /// The entry at which the context ends.

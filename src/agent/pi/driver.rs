@@ -16,11 +16,12 @@ use super::tasks::{Listener, Tasks, isolate};
 use super::wire::{Content, Event, Message, Offers, StopReason};
 use super::work::PiWork;
 use super::{catalog, companion};
+use crate::agent::shared::generate;
 use crate::agent::shared::jsonl::unreadable;
-use crate::agent::shared::process::{Output, Program};
+use crate::agent::shared::process::Program;
 use crate::agent::{
-    AgentKind, Capabilities, Catalogs, Connection, Driver, Error, Finding, Fork, GENERATE_TIMEOUT, Generate,
-    Generated, ResumeToken, SessionFiles, Start, Started,
+    AgentKind, Capabilities, Catalogs, Connection, Driver, Error, Finding, Fork, Generate, Generated,
+    ResumeToken, SessionFiles, Start, Started,
 };
 use crate::opencode::SessionId;
 use crate::util::{blocking, spawn};
@@ -71,7 +72,7 @@ impl Driver for PiDriver {
             (agent, output) = Agent::start(&self.program, command).await?;
             resumed = true;
         }
-        let lost = earlier.filter(|earlier| earlier.written && !resumed);
+        let lost = earlier.filter(|earlier| !resumed);
         let resume = file_of(&agent, directory).map(|file| Resume::in_use(&file, resumed));
         let commands = agent.commands.iter().map(|command| command.name.clone());
         let started = Started {
@@ -84,7 +85,7 @@ impl Driver for PiDriver {
             model: catalog::current_model(&agent.state),
             commands: commands.filter(|name| !name.starts_with(COMPANION_COMMAND_PREFIX)).collect(),
             process: agent.root().await.map(|process| process.identity()),
-            lost_context: lost.map(|lost| format!("its session file {} is gone", lost.file)),
+            lost_context: lost.and_then(|lost| lost.loss()),
         };
         let tasks = Tasks::open(&agent, &start.location.directory, listener, resumed).await;
         let agent = Arc::new(agent);
@@ -116,33 +117,29 @@ impl Driver for PiDriver {
         Ok(file.map(|file| Resume::in_use(&file, true).token()))
     }
 
-    async fn generate(&self, generate: Generate) -> Result<Generated, Error> {
-        let mut command = self.program.command(&generate.directory, None)?;
+    async fn generate(&self, request: Generate) -> Result<Generated, Error> {
+        let mut command = self.program.command(&request.directory, None)?;
         command.arg("--no-tools");
-        let copy = match &generate.context {
-            Some(resume) => self.copy_file(resume, &generate.directory, None).await?,
+        let copy = match &request.context {
+            Some(resume) => self.copy_file(resume, &request.directory, None).await?,
             None => None,
         };
         match &copy {
             Some((scratch, copy)) => command.arg("--fork").arg(copy).arg("--session-dir").arg(scratch.path()),
             None => command.arg("--no-session"),
         };
-        let _settings = isolate(&self.program, &mut command, &generate.directory).await?;
-        let (agent, mut output) = Agent::start(&self.program, command).await?;
+        let _settings = isolate(&self.program, &mut command, &request.directory).await?;
+        let (agent, output) = Agent::start(&self.program, command).await?;
         let prompt = async {
-            if let Some(model) = &generate.model {
+            if let Some(model) = &request.model {
                 agent.switch_model(catalog::current_model(&agent.state).as_ref(), model).await?;
             }
             // The space keeps a prompt that starts with a slash from being run as a command.
-            let separator = if generate.prompt.starts_with('/') { " " } else { "" };
-            agent.send_text(&format!("{separator}{}", generate.prompt)).await
+            let separator = if request.prompt.starts_with('/') { " " } else { "" };
+            agent.send_text(&format!("{separator}{}", request.prompt)).await
         };
-        let exchange = async { tokio::try_join!(prompt, read_answer(&mut output)) };
-        let answer = tokio::time::timeout(GENERATE_TIMEOUT, exchange).await;
-        drop(agent);
-        output.exit().await;
-        let ((), generated) = answer.map_err(|_| Error::Timeout(GENERATE_TIMEOUT))??;
-        Ok(generated)
+        let mut last_reply = None;
+        generate::generate(output, prompt, |event| read_answer(event, &mut last_reply)).await
     }
 
     async fn diagnose(&self, directory: &str) -> Vec<(&'static str, Finding)> {
@@ -184,8 +181,8 @@ impl Driver for PiDriver {
         vec![("agent", models), ("companion", companion)]
     }
 
-    fn session_files(&self) -> Arc<dyn SessionFiles> {
-        Arc::new(PiSessionFiles)
+    fn session_files(&self) -> Option<Arc<dyn SessionFiles>> {
+        Some(Arc::new(PiSessionFiles))
     }
 }
 
@@ -247,8 +244,7 @@ impl PiDriver {
         let Some(resume) = Resume::decode(resume) else { return Ok(None) };
         let file = Path::new(directory).join(&resume.file);
         let Some(file) = find_file(Some(&file), Some(&file)).await else {
-            let gone = Error::Refused(format!("its session file {} is gone", resume.file));
-            return if resume.written { Err(gone) } else { Ok(None) };
+            return resume.loss().map_or(Ok(None), |loss| Err(Error::Refused(loss)));
         };
         let state = self.program.state.clone();
         blocking(move || {
@@ -272,24 +268,27 @@ async fn find_file(file: Option<&Path>, neighbour: Option<&Path>) -> Option<Path
 }
 
 /// The text of the last reply of the next run.
-async fn read_answer(output: &mut Output<Event>) -> Result<Generated, Error> {
-    let mut answer = Err(Error::Refused("the model gave no answer".to_owned()));
-    loop {
-        match output.next().await.ok_or(Error::Gone)? {
-            Event::MessageEnd { message: Message::Assistant(reply) } => {
-                answer = match reply.stop_reason {
-                    StopReason::Error | StopReason::Aborted => Err(Error::Refused(
-                        reply.error_message.unwrap_or_else(|| "the model failed".to_owned()),
-                    )),
-                    _ => Ok(Generated {
-                        tokens: reply.usage.tokens(),
-                        cost: reply.usage.cost.total,
-                        text: Content::Blocks(reply.content).text().into_owned(),
-                    }),
-                };
-            }
-            Event::AgentSettled => return answer,
-            _ => {}
+fn read_answer(
+    event: Event,
+    last_reply: &mut Option<Result<Generated, Error>>,
+) -> Option<Result<Generated, Error>> {
+    match event {
+        Event::MessageEnd { message: Message::Assistant(reply) } => {
+            *last_reply = Some(match reply.stop_reason {
+                StopReason::Error | StopReason::Aborted => {
+                    Err(Error::Refused(reply.error_message.unwrap_or_else(|| "the model failed".to_owned())))
+                }
+                _ => Ok(Generated {
+                    tokens: reply.usage.tokens(),
+                    cost: reply.usage.cost.total,
+                    text: Content::Blocks(reply.content).text().into_owned(),
+                }),
+            });
+            None
         }
+        Event::AgentSettled => {
+            last_reply.take().or(Some(Err(Error::Refused("the model gave no answer".to_owned()))))
+        }
+        _ => None,
     }
 }

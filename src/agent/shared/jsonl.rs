@@ -1,6 +1,8 @@
 //! Reads an agent's session file, which has one JSON value a line. These calls block.
 
-use std::io::{self, BufRead, Read};
+use std::fs::File;
+use std::io::{self, BufRead, Read, Seek, SeekFrom};
+use std::path::Path;
 
 use serde::de::IgnoredAny;
 
@@ -9,6 +11,10 @@ use crate::json;
 
 /// A longer line is skipped.
 pub const MAX_LINE_BYTES: u64 = 64 << 20;
+/// How much of a file is in memory at once, besides one long line.
+pub const BATCH_BYTES: u64 = 1 << 20;
+/// How far into a file its first prompt is looked for. It may have large attachments.
+pub const PROMPT_SEARCH_BYTES: u64 = 32 << 20;
 
 pub fn unreadable(error: io::Error) -> Error {
     Error::Refused(format!("its session file cannot be read: {error}"))
@@ -28,4 +34,17 @@ pub fn next_line(reader: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<Op
     }
     let is_complete = line.trim_ascii_end().ends_with(b"}") && json::decode::<IgnoredAny>(line).is_ok();
     Ok(is_complete.then_some(length))
+}
+
+/// The last `bytes` of a file. The first line may be cut.
+pub fn read_end(path: &Path, bytes: u64) -> io::Result<Vec<u8>> {
+    let mut file = File::open(path)?;
+    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(bytes)))?;
+    let mut end = Vec::new();
+    file.take(bytes).read_to_end(&mut end)?;
+    Ok(end)
+}
+
+pub fn mentions(line: &[u8], text: &str) -> bool {
+    memchr::memmem::find(line, text.as_bytes()).is_some()
 }

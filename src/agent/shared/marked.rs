@@ -6,6 +6,7 @@
 
 use std::time::Duration;
 
+use super::within;
 use crate::agent;
 use crate::process::{Family, STOP_GRACE, Survivors, Termination};
 use crate::work::KILL_TIMEOUT;
@@ -39,9 +40,7 @@ pub async fn stop<T>(
 ) -> Result<Stopped<T>, StopFailure> {
     // A child that has cleared its environment can be found only while its parent lives.
     let had_processes = !family.scan().await.is_empty();
-    let answer =
-        tokio::time::timeout(ASK_TIMEOUT, ask).await.unwrap_or(Err(agent::Error::Timeout(ASK_TIMEOUT)));
-    let answer = match answer {
+    let answer = match within(ASK_TIMEOUT, ask).await {
         Ok(answer) => Some(answer),
         Err(error) if had_processes => {
             tracing::warn!("the agent did not stop its work, so the processes are signalled: {error}");

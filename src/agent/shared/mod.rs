@@ -1,7 +1,20 @@
 //! What every driver needs, whichever protocol it speaks.
 
+pub mod catalog;
 pub mod connection;
+pub mod file_cursor;
+pub mod generate;
 pub mod jsonl;
 pub mod marked;
 pub mod process;
-pub mod replies;
+pub mod rpc;
+pub mod version;
+
+use std::time::Duration;
+
+use super::Error;
+
+/// Gives up a call at a deadline.
+pub async fn within<T>(timeout: Duration, call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    tokio::time::timeout(timeout, call).await.map_err(|_| Error::Timeout(timeout))?
+}

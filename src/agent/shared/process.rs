@@ -6,27 +6,24 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::Duration;
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tracing::Instrument;
 
+use super::rpc::{self, Incoming, Router, Rpc};
 use crate::agent::{AgentName, Error};
 use crate::json;
 use crate::lines::{Line, Lines};
 use crate::opencode::SessionId;
 use crate::process::{Process, Signal, children, keeper, outcome_of};
 use crate::store::StateDir;
-use crate::util::{self, blocking, blocking_if_large};
+use crate::util::{self, blocking_if_large};
 use crate::work::Outcome;
 
 /// The longest line that an agent may write. A longer one is skipped.
 const MAX_FRAME_BYTES: usize = 64 << 20;
-/// How many lines may wait to be written to an agent that does not read.
-const MAX_UNWRITTEN_LINES: usize = 64;
 /// How many frames may wait for the session. Past that, the agent's pipe fills.
 const MAX_UNREAD_FRAMES: usize = 16;
 /// How many frames are kept from before the agent is ready. Later ones are dropped.
@@ -65,13 +62,9 @@ impl Program {
         Ok(command)
     }
 
-    /// `route` sees each decoded line at once. It returns those that are not replies, to be read from the output.
-    pub fn spawn<F: DeserializeOwned + Send + 'static>(
-        &self,
-        command: Command,
-        route: impl FnMut(F) -> Option<F> + Send + 'static,
-    ) -> Result<(AgentProcess, Output<F>), Error> {
-        spawn(command, route).map_err(|error| self.start_error(error))
+    /// The output has the frames that are not replies.
+    pub fn spawn<F: Incoming>(&self, command: Command) -> Result<Spawned<F>, Error> {
+        spawn(command).map_err(|error| self.start_error(error))
     }
 
     /// Runs the first exchange with a new agent, and keeps the frames that come meanwhile. If it fails, the agent is
@@ -108,18 +101,14 @@ impl Program {
     }
 }
 
-/// The agent's input. Dropping it ends the agent.
+type Spawned<F> = (AgentProcess, Rpc<<F as Incoming>::Reply>, Output<F>);
+
+/// Dropping it ends the agent.
 pub struct AgentProcess {
     pub keeper: Process,
-    lines: mpsc::Sender<json::Object>,
 }
 
 impl AgentProcess {
-    /// The frame must be a JSON object. It may be large, so it is encoded later, off the runtime thread.
-    pub async fn write(&self, frame: &impl Serialize) -> Result<(), Error> {
-        self.lines.send(json::object(frame)).await.map_err(|_| Error::Gone)
-    }
-
     /// The agent's own process, which leads its process session.
     pub async fn root(&self) -> Option<Process> {
         self.keeper.eldest_child().await
@@ -178,36 +167,25 @@ impl<F> Output<F> {
     }
 }
 
-fn spawn<F: DeserializeOwned + Send + 'static>(
-    mut command: Command,
-    route: impl FnMut(F) -> Option<F> + Send + 'static,
-) -> io::Result<(AgentProcess, Output<F>)> {
+fn spawn<F: Incoming>(mut command: Command) -> io::Result<Spawned<F>> {
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let child = children::spawn(&mut command)?;
     let (Some(stdin), Some(stdout), Some(stderr)) = (child.stdin, child.stdout, child.stderr) else {
         unreachable!("all three streams are piped");
     };
-    let (lines, unwritten) = mpsc::channel(MAX_UNWRITTEN_LINES);
-    let process = AgentProcess { keeper: child.process, lines };
-    util::spawn(write_lines(pipe::Sender::from_owned_fd(stdin)?, unwritten));
+    let (rpc, router, unwritten) = rpc::channel();
+    let process = AgentProcess { keeper: child.process };
+    util::spawn(rpc::write_lines(pipe::Sender::from_owned_fd(stdin)?, unwritten));
     let (sender, frames) = mpsc::channel(MAX_UNREAD_FRAMES);
-    let reader = read_frames(pipe::Receiver::from_owned_fd(stdout)?, route, sender);
+    let reader = read_frames(pipe::Receiver::from_owned_fd(stdout)?, router, sender);
     let supervisor = supervise(child.process, child.exit, reader, pipe::Receiver::from_owned_fd(stderr)?);
     let supervisor = util::spawn(supervisor.in_current_span());
-    Ok((process, Output { keeper: child.process, early: VecDeque::new(), frames, supervisor }))
+    Ok((process, rpc, Output { keeper: child.process, early: VecDeque::new(), frames, supervisor }))
 }
 
-async fn write_lines(mut stdin: pipe::Sender, mut lines: mpsc::Receiver<json::Object>) {
-    // Lines for an agent that has closed its input are dropped, so its callers wait for its exit or their deadline.
-    while let Some(frame) = lines.recv().await {
-        let line = blocking(move || json::line(&frame)).await;
-        let _ = stdin.write_all(line.as_bytes()).await;
-    }
-}
-
-async fn read_frames<F: DeserializeOwned + Send + 'static>(
+async fn read_frames<F: Incoming>(
     stdout: pipe::Receiver,
-    mut route: impl FnMut(F) -> Option<F>,
+    mut router: Router<F::Reply>,
     frames: mpsc::Sender<F>,
 ) {
     let mut lines = Lines::new(stdout, MAX_FRAME_BYTES);
@@ -219,7 +197,7 @@ async fn read_frames<F: DeserializeOwned + Send + 'static>(
                 .map_err(|error| error.to_string()),
             Line::TooLong => Err(format!("it has more than {MAX_FRAME_BYTES} bytes")),
         };
-        match frame.map(&mut route) {
+        match frame.map(|frame: F| frame.route(&mut router)) {
             Ok(Some(frame)) => {
                 let _ = frames.send(frame).await;
             }

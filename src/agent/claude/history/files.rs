@@ -11,41 +11,19 @@ use std::path::{Path, PathBuf};
 
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
-use serde_with::skip_serializing_none;
 
+use crate::agent::shared::file_cursor::FileCursor;
 use crate::agent::shared::jsonl::{next_line, unreadable};
-use crate::agent::{Checkpoint, Error, ResumeToken};
+use crate::agent::{Checkpoint, Error};
 use crate::json::{self, Object, lenient};
 use crate::util::create_private_dir;
 
 /// The agent shortens a longer name for a project's folder, in a way that we cannot predict.
 const MAX_FOLDER_NAME: usize = 200;
 
-/// What our resume token holds.
-#[skip_serializing_none]
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Resume {
-    pub file: String,
-    /// The file is known to have held a message. Until then its path is only where we expect it.
-    pub written: bool,
-    /// How much of the file history shows. `None` while our own agent writes it.
-    pub read_bytes: Option<u64>,
-}
+pub type Resume = FileCursor;
 
 impl Resume {
-    pub fn in_use(file: &Path, written: bool) -> Self {
-        Self { file: file.to_string_lossy().into_owned(), written, read_bytes: None }
-    }
-
-    pub fn decode(token: &ResumeToken) -> Option<Self> {
-        token.0.decode().ok()
-    }
-
-    pub fn token(&self) -> ResumeToken {
-        ResumeToken(json::Raw::new(self))
-    }
-
     /// The agent's id for the session.
     pub fn id(&self) -> Option<&str> {
         Path::new(&self.file).file_stem()?.to_str()

@@ -1,7 +1,7 @@
 //! Reads the agent's session files as conversations. Notices in them start and end no work.
 
 use std::io::{self, Read, Seek, SeekFrom};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
@@ -9,21 +9,14 @@ use super::files::{self, Cut, Resume};
 use crate::agent::claude::steps::{self, Steps};
 use crate::agent::claude::todos::Todos;
 use crate::agent::claude::wire::{Assistant, Block, Body, User};
-use crate::agent::shared::jsonl::next_line;
-use crate::agent::{
-    Batch, Content, FileIdentity, ResumeToken, SessionFiles, StoredEntry, Summary, list_jsonl_files,
-};
+use crate::agent::shared::jsonl::{BATCH_BYTES, PROMPT_SEARCH_BYTES, mentions, next_line, read_end};
+use crate::agent::{Batch, Content, FileIdentity, ResumeToken, SessionFiles, StoredEntry, Summary};
 use crate::json::{self, lenient};
 use crate::opencode::{Attachment, FileSource, Payload};
-use crate::store::AgentFile;
 use crate::util::parse_millis;
 
-/// How much of a file is in memory at once, besides one long entry.
-const BATCH_BYTES: u64 = 1 << 20;
 /// How much of the end of a file is searched for its title, which the agent repeats there.
 const TITLE_SEARCH_BYTES: u64 = 128 << 10;
-/// How far into a file its first prompt is looked for.
-const PROMPT_SEARCH_BYTES: u64 = 32 << 20;
 /// How the messages begin that the agent writes in the person's place.
 const NOT_THE_PERSON: [&str; 5] =
     ["<system-reminder>", "<task-notification>", "<local-command-", "<bash-std", "[Request interrupted"];
@@ -76,13 +69,8 @@ struct Steer {
 pub struct ClaudeSessionFiles;
 
 impl SessionFiles for ClaudeSessionFiles {
-    /// The files of subagents lie deeper, and are not listed.
-    fn list(&self, root: &Path) -> Vec<AgentFile> {
-        list_jsonl_files(root, 1)
-    }
-
     fn summarize(&self, path: &str) -> io::Result<Summary> {
-        let resume = unread(path);
+        let resume = Resume::unread(path);
         let mut reader = files::open(Path::new(path))?.take(PROMPT_SEARCH_BYTES);
         let mut text = Vec::new();
         while next_line(&mut reader, &mut text)?.is_some() {
@@ -112,13 +100,8 @@ impl SessionFiles for ClaudeSessionFiles {
         Some(FileIdentity { id: resume.id()?.to_owned(), path: resume.file })
     }
 
-    fn relocate(&self, resume: &ResumeToken, path: &str) -> ResumeToken {
-        Resume { file: path.to_owned(), ..Resume::decode(resume).unwrap_or_else(|| unread(path)) }.token()
-    }
-
-    fn has_unread(&self, resume: &ResumeToken) -> bool {
-        let Some(Resume { file, read_bytes: Some(read), .. }) = Resume::decode(resume) else { return false };
-        std::fs::metadata(file).is_ok_and(|file| file.len() > read)
+    fn find(&self, file: &Path) -> Option<PathBuf> {
+        files::find(file)
     }
 
     fn read(&self, resume: &ResumeToken, send: &mut dyn FnMut(Batch) -> bool) -> io::Result<()> {
@@ -161,19 +144,6 @@ impl SessionFiles for ClaudeSessionFiles {
         send(Batch { entries, resume: token_at(branch.end) });
         Ok(())
     }
-
-    fn mark_read(&self, token: &ResumeToken) -> ResumeToken {
-        let Some(resume @ Resume { read_bytes: None, .. }) = Resume::decode(token) else {
-            return token.clone();
-        };
-        let Some(file) = files::find(Path::new(&resume.file)) else { return token.clone() };
-        let size = std::fs::metadata(&file).map_or(0, |file| file.len());
-        Resume { read_bytes: Some(size), ..Resume::in_use(&file, true) }.token()
-    }
-}
-
-fn unread(path: &str) -> Resume {
-    Resume { file: path.to_owned(), written: true, read_bytes: Some(0) }
 }
 
 /// What a line shows, as the agent's own terminal would show it.
@@ -260,14 +230,9 @@ fn attachment(block: Block) -> Option<Attachment> {
 
 /// The name that a person gave the session, or else the one that the agent gave it.
 fn title(path: &Path) -> io::Result<Option<String>> {
-    let mut file = std::fs::File::open(path)?;
-    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TITLE_SEARCH_BYTES)))?;
-    let mut end = Vec::new();
-    file.take(TITLE_SEARCH_BYTES).read_to_end(&mut end)?;
+    let end = read_end(path, TITLE_SEARCH_BYTES)?;
     let mut generated = None;
-    for line in
-        end.rsplit(|&byte| byte == b'\n').filter(|line| memchr::memmem::find(line, b"-title").is_some())
-    {
+    for line in end.rsplit(|&byte| byte == b'\n').filter(|line| mentions(line, "-title")) {
         match json::decode(line) {
             Ok(EntryBody::CustomTitle { custom_title }) => return Ok(Some(custom_title)),
             Ok(EntryBody::AiTitle { ai_title }) => generated = generated.or(Some(ai_title)),

@@ -17,7 +17,7 @@ use crate::agent::codex::inputs::is_note;
 use crate::agent::codex::item::{self, Body, Item, Part};
 use crate::agent::codex::steps::{Steps, failure_of};
 use crate::agent::codex::wire::PlanStep;
-use crate::agent::shared::jsonl::next_line;
+use crate::agent::shared::jsonl::{BATCH_BYTES, PROMPT_SEARCH_BYTES, next_line};
 use crate::agent::{
     Batch, Checkpoint, Content, FileIdentity, ResumeToken, SHELL_CARD, SessionFiles, StoredEntry, Summary,
     list_jsonl_files,
@@ -27,10 +27,6 @@ use crate::opencode::ModelRef;
 use crate::store::AgentFile;
 use crate::util::parse_millis;
 
-/// How much of a file is in memory at once, besides one long record.
-const BATCH_BYTES: u64 = 1 << 20;
-/// How far into a file its first prompt is looked for. It may have large attachments.
-const PROMPT_SEARCH_BYTES: u64 = 32 << 20;
 /// More calls than this that wait for their results at once are not shown.
 const MAX_OPEN_CALLS: usize = 1024;
 
@@ -55,7 +51,7 @@ impl SessionFiles for CodexSessionFiles {
         }
         let title = rollout::name(Path::new(path), &header.id).or_else(|| first_words(Path::new(path)));
         Ok(Summary {
-            resume: Resume::unread(&header.id, path).token(),
+            resume: Resume::unread_thread(&header.id, path).token(),
             id: header.id,
             directory: header.cwd,
             created: header.timestamp.as_deref().and_then(parse_millis),
@@ -64,8 +60,8 @@ impl SessionFiles for CodexSessionFiles {
     }
 
     fn identify(&self, resume: &ResumeToken) -> Option<FileIdentity> {
-        let Resume { thread, file, .. } = Resume::decode(resume)?;
-        Some(FileIdentity { path: file, id: thread })
+        let Resume { file, extra, .. } = Resume::decode(resume)?;
+        Some(FileIdentity { path: file, id: extra.thread })
     }
 
     /// A file with another name continues the thread after a revert in Codex's own terminal. All its records are new.
@@ -77,17 +73,12 @@ impl SessionFiles for CodexSessionFiles {
         Resume { file: path.to_owned(), ..resume }.token()
     }
 
-    fn has_unread(&self, resume: &ResumeToken) -> bool {
-        let Some(Resume { file, read_bytes: Some(read), .. }) = Resume::decode(resume) else { return false };
-        std::fs::metadata(file).is_ok_and(|file| file.len() > read)
-    }
-
     fn read(&self, resume: &ResumeToken, send: &mut dyn FnMut(Batch) -> bool) -> io::Result<()> {
         let Some(mut resume) = Resume::decode(resume) else { return Ok(()) };
         let Some(read_bytes) = resume.read_bytes else { return Ok(()) };
         let path = Path::new(&resume.file).to_owned();
         let mut replay = Replay::default();
-        if let Some(already_read) = resume.read_inherited_bytes {
+        if let Some(already_read) = resume.extra.read_inherited_bytes {
             let (parts, is_whole) = rollout::inherited(&path);
             if !is_whole && already_read == 0 {
                 replay.add_notice("The beginning of this conversation is in a session file that is gone");
@@ -96,7 +87,7 @@ impl SessionFiles for CodexSessionFiles {
             for (part, length) in parts {
                 let wanted =
                     replay.read(&part, already_read.saturating_sub(start), length, |entries, offset| {
-                        resume.read_inherited_bytes = Some(start.saturating_add(offset));
+                        resume.extra.read_inherited_bytes = Some(start.saturating_add(offset));
                         send(Batch { entries, resume: resume.token() })
                     })?;
                 if wanted.is_none() {
@@ -104,7 +95,7 @@ impl SessionFiles for CodexSessionFiles {
                 }
                 start = start.saturating_add(length);
             }
-            resume.read_inherited_bytes = None;
+            resume.extra.read_inherited_bytes = None;
         }
         let mut send_until = |entries, offset| {
             resume.read_bytes = Some(offset);
@@ -118,14 +109,6 @@ impl SessionFiles for CodexSessionFiles {
             send_until(replay.entries, end);
         }
         Ok(())
-    }
-
-    fn mark_read(&self, token: &ResumeToken) -> ResumeToken {
-        let Some(resume @ Resume { read_bytes: None, .. }) = Resume::decode(token) else {
-            return token.clone();
-        };
-        let size = std::fs::metadata(&resume.file).map_or(0, |file| file.len());
-        Resume { read_bytes: Some(size), written: resume.written || size > 0, ..resume }.token()
     }
 }
 

@@ -4,21 +4,19 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use crate::agent::codex::client::Thread;
-use crate::agent::{Checkpoint, Error, ResumeToken};
+use crate::agent::shared::file_cursor::FileCursor;
+use crate::agent::{Checkpoint, Error};
 use crate::json;
+
+/// Its file is the thread's newest.
+pub type Resume = FileCursor<ThreadCursor>;
 
 #[skip_serializing_none]
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Resume {
+pub struct ThreadCursor {
     pub thread: String,
-    /// The thread's newest session file.
-    pub file: String,
-    /// The thread has had a turn. Codex stores it only from then on.
-    pub written: bool,
-    /// How much of the file history shows. `None` while our own Codex writes it.
-    pub read_bytes: Option<u64>,
-    /// The same for what the file inherits from earlier files. `None` once history shows all of that.
+    /// How much history shows of what the file inherits from earlier files. `None` once history shows all of that.
     pub read_inherited_bytes: Option<u64>,
     /// Codex keeps a permission mode's sandbox over a restart, so the person's own must then be restored.
     #[serde(default)]
@@ -26,32 +24,25 @@ pub struct Resume {
 }
 
 impl Resume {
-    pub fn in_use(thread: &Thread) -> Self {
-        Self { thread: thread.id.clone(), file: thread.path.clone().unwrap_or_default(), ..Self::default() }
+    pub fn of_thread(thread: &Thread) -> Self {
+        let extra = ThreadCursor { thread: thread.id.clone(), ..ThreadCursor::default() };
+        Self { file: thread.path.clone().unwrap_or_default(), written: false, read_bytes: None, extra }
     }
 
-    pub fn unread(thread: &str, file: &str) -> Self {
-        Self {
+    pub fn unread_thread(thread: &str, file: &str) -> Self {
+        let extra = ThreadCursor {
             thread: thread.to_owned(),
-            file: file.to_owned(),
-            written: true,
-            read_bytes: Some(0),
             read_inherited_bytes: Some(0),
             used_permission_mode: false,
-        }
+        };
+        Self { extra, ..Self::unread(file) }
     }
 
-    /// The token for a thread that continues or copies this one.
+    /// The cursor for a thread that continues or copies this one.
     pub fn continued_in(&self, thread: &Thread) -> Self {
-        Self { written: true, used_permission_mode: self.used_permission_mode, ..Self::in_use(thread) }
-    }
-
-    pub fn decode(token: &ResumeToken) -> Option<Self> {
-        token.0.decode().ok()
-    }
-
-    pub fn token(&self) -> ResumeToken {
-        ResumeToken(json::Raw::new(self))
+        let mut next = Self { written: true, ..Self::of_thread(thread) };
+        next.extra.used_permission_mode = self.extra.used_permission_mode;
+        next
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
@@ -13,7 +13,7 @@ use serde::Deserialize;
 use crate::agent::codex::item::{self, Action, Body, Change, ChangeKind, Command, Item, Part, Status};
 use crate::agent::codex::wire::{Problem, ThreadUsage};
 use crate::agent::list_jsonl_files;
-use crate::agent::shared::jsonl::next_line;
+use crate::agent::shared::jsonl::{mentions, next_line, read_end};
 use crate::json::{self, Object, lenient};
 
 /// Files are in folders named for the year, the month and the day.
@@ -263,19 +263,6 @@ pub fn name(path: &Path, thread: &str) -> Option<String> {
     let named =
         candidates.filter_map(|line| json::decode::<Named>(line).ok()).find(|named| named.id == thread)?;
     Some(named.thread_name)
-}
-
-/// The last `bytes` of a file. The first line may be cut.
-pub fn read_end(path: &Path, bytes: u64) -> io::Result<Vec<u8>> {
-    let mut file = File::open(path)?;
-    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(bytes)))?;
-    let mut end = Vec::new();
-    file.take(bytes).read_to_end(&mut end)?;
-    Ok(end)
-}
-
-pub fn mentions(line: &[u8], text: &str) -> bool {
-    memchr::memmem::find(line, text.as_bytes()).is_some()
 }
 
 fn codex_home(session_file: &Path) -> Option<&Path> {

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use serde::Deserialize;
 
-use super::rollout::{self, Line, Record};
+use super::rollout::{Line, Record};
+use crate::agent::shared::jsonl::{mentions, read_end};
 use crate::json;
 
 /// How much of the end of a session file is searched. What we look for was written moments ago.
@@ -49,8 +50,8 @@ impl Report {
 
 /// The start of the output of a command that the model has just stopped waiting for.
 pub fn first_output(file: &Path, process: &str) -> Option<String> {
-    let end = rollout::read_end(file, SEARCH_BYTES).ok()?;
-    let candidates = end.split(|&byte| byte == b'\n').filter(|line| rollout::mentions(line, process));
+    let end = read_end(file, SEARCH_BYTES).ok()?;
+    let candidates = end.split(|&byte| byte == b'\n').filter(|line| mentions(line, process));
     let reports = candidates.filter_map(decode).flat_map(|record| match record {
         Record::FunctionCallOutput { output, .. } => Report::all_in(&output.into_text()),
         _ => Vec::new(),
@@ -61,10 +62,10 @@ pub fn first_output(file: &Path, process: &str) -> Option<String> {
 
 /// Whether the model's newest call that reads from this command has given its exit code, or has yet to return.
 pub fn saw_ending(file: &Path, process: &str) -> bool {
-    let Ok(end) = rollout::read_end(file, SEARCH_BYTES) else { return false };
+    let Ok(end) = read_end(file, SEARCH_BYTES) else { return false };
     let lines: Vec<_> = end.split(|&byte| byte == b'\n').collect();
     let poll_at = |(place, line): (usize, &&[u8])| {
-        if !rollout::mentions(line, "write_stdin") {
+        if !mentions(line, "write_stdin") {
             return None;
         }
         let Record::FunctionCall(call) = decode(line)? else { return None };
@@ -73,9 +74,7 @@ pub fn saw_ending(file: &Path, process: &str) -> bool {
         names_process.then_some((place, call.call_id))
     };
     let Some((place, poll)) = lines.iter().enumerate().rev().find_map(poll_at) else { return false };
-    for record in
-        lines[place..].iter().filter(|line| rollout::mentions(line, &poll)).filter_map(|line| decode(line))
-    {
+    for record in lines[place..].iter().filter(|line| mentions(line, &poll)).filter_map(|line| decode(line)) {
         if let Record::FunctionCallOutput { call_id, output } = record
             && call_id == poll
         {

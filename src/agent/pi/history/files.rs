@@ -12,42 +12,21 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use crate::agent::pi::wire::{Entry, EntryBody, Message};
+use crate::agent::shared::file_cursor::FileCursor;
 use crate::agent::shared::jsonl::{MAX_LINE_BYTES, next_line, unreadable};
-use crate::agent::{Checkpoint, Error, ResumeToken, list_jsonl_files};
+use crate::agent::{Checkpoint, Error, list_jsonl_files};
 use crate::json;
 use crate::util::Millis;
 
-/// What our resume token holds. Stored sessions have these names.
+pub type Resume = FileCursor<FirstFormat>;
+
 #[skip_serializing_none]
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Resume {
-    pub file: String,
-    /// The file is known to have existed. The agent creates it only with the first turn.
-    pub written: bool,
-    /// How much of the file history shows. `None` while our own agent writes it.
-    pub read_bytes: Option<u64>,
-    /// How many entries those bytes hold, in a file of the first format. The agent rewrites such a file when it
+pub struct FirstFormat {
+    /// How many entries history shows, in a file of the first format. The agent rewrites such a file when it
     /// opens it, which moves every entry.
     pub read_entries: Option<u64>,
-}
-
-impl Resume {
-    pub fn in_use(file: &Path, written: bool) -> Self {
-        Self { file: file.to_string_lossy().into_owned(), written, read_bytes: None, read_entries: None }
-    }
-
-    pub fn unread(file: &str) -> Self {
-        Self { file: file.to_owned(), written: true, read_bytes: Some(0), read_entries: None }
-    }
-
-    pub fn decode(token: &ResumeToken) -> Option<Self> {
-        token.0.decode().ok()
-    }
-
-    pub fn token(&self) -> ResumeToken {
-        ResumeToken(json::Raw::new(self))
-    }
 }
 
 /// What our checkpoint holds: the timestamp of the message to cut before. Events carry no entry ids.

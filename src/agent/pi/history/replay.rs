@@ -8,29 +8,20 @@ use super::files::{self, Cut, Resume};
 use crate::agent::pi::prompts::is_notice;
 use crate::agent::pi::steps::{self, Steps};
 use crate::agent::pi::wire::{Entry, EntryBody, Event, Message};
+use crate::agent::shared::jsonl::{BATCH_BYTES, PROMPT_SEARCH_BYTES, mentions};
 use crate::agent::{
     Batch, Content, FileIdentity, ResumeToken, SessionFiles, StepUpdate, StoredEntry, Summary,
-    list_jsonl_files,
 };
 use crate::json;
 use crate::opencode::{ModelRef, Payload};
-use crate::store::AgentFile;
 use crate::util::parse_millis;
 
-/// How much of a file is in memory at once, besides one long entry.
-const BATCH_BYTES: u64 = 1 << 20;
 /// How much of the end of a file is searched for its name.
 const NAME_SEARCH_BYTES: u64 = 128 << 10;
-/// How far into a file its first prompt is looked for. It may have large attachments.
-const PROMPT_SEARCH_BYTES: u64 = 32 << 20;
 
 pub struct PiSessionFiles;
 
 impl SessionFiles for PiSessionFiles {
-    fn list(&self, root: &Path) -> Vec<AgentFile> {
-        list_jsonl_files(root, 1)
-    }
-
     fn summarize(&self, path: &str) -> io::Result<Summary> {
         let header = files::header(Path::new(path))?;
         Ok(Summary {
@@ -49,22 +40,12 @@ impl SessionFiles for PiSessionFiles {
         Some(FileIdentity { path, id })
     }
 
-    fn relocate(&self, resume: &ResumeToken, path: &str) -> ResumeToken {
-        let resume = Resume::decode(resume).unwrap_or_else(|| Resume::unread(path));
-        Resume { file: path.to_owned(), ..resume }.token()
-    }
-
-    fn has_unread(&self, resume: &ResumeToken) -> bool {
-        let Some(Resume { file, read_bytes: Some(read), .. }) = Resume::decode(resume) else { return false };
-        std::fs::metadata(file).is_ok_and(|file| file.len() > read)
-    }
-
     fn read(&self, resume: &ResumeToken, send: &mut dyn FnMut(Batch) -> bool) -> io::Result<()> {
         let Some(mut resume) = Resume::decode(resume) else { return Ok(()) };
         let Some(read_bytes) = resume.read_bytes else { return Ok(()) };
         let path = Path::new(&resume.file).to_owned();
         let is_first_format = files::header(&path).is_ok_and(|header| header.version.unwrap_or(1) == 1);
-        let (from, already_shown) = match resume.read_entries {
+        let (from, already_shown) = match resume.extra.read_entries {
             Some(entries) => (0, entries),
             None => (read_bytes, 0),
         };
@@ -74,7 +55,7 @@ impl SessionFiles for PiSessionFiles {
         let mut sent_bytes = from;
         let mut batch_until = |entries, offset, count| {
             resume.read_bytes = Some(offset);
-            resume.read_entries = (is_first_format && from == 0).then_some(count);
+            resume.extra.read_entries = (is_first_format && from == 0).then_some(count);
             Batch { entries, resume: resume.token() }
         };
         let end = files::read_branch(&path, from, |entry, offset| {
@@ -96,18 +77,6 @@ impl SessionFiles for PiSessionFiles {
         }
         send(batch_until(entries, end.offset, count));
         Ok(())
-    }
-
-    fn mark_read(&self, token: &ResumeToken) -> ResumeToken {
-        let Some(resume @ Resume { read_bytes: None, .. }) = Resume::decode(token) else {
-            return token.clone();
-        };
-        // A relative path, which an earlier release stored, is resolved when the agent next starts.
-        if Path::new(&resume.file).is_relative() {
-            return token.clone();
-        }
-        let size = std::fs::metadata(&resume.file).map_or(0, |file| file.len());
-        Resume { read_bytes: Some(size), written: resume.written || size > 0, ..resume }.token()
     }
 }
 
@@ -177,7 +146,7 @@ fn title(mut file: File) -> io::Result<Option<String>> {
         file.seek(SeekFrom::Start(start))?;
         (&mut file).take(NAME_SEARCH_BYTES).read_to_end(&mut part)?;
         let candidates = part.split(|&byte| byte == b'\n');
-        for line in candidates.filter(|line| memchr::memmem::find(line, b"session_info").is_some()) {
+        for line in candidates.filter(|line| mentions(line, "session_info")) {
             if let Some(EntryBody::SessionInfo { name: given }) = decode(line) {
                 name = given;
             }

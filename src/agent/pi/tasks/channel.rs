@@ -13,17 +13,15 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use tokio::io::AsyncWriteExt;
-use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::net::unix::OwnedReadHalf;
 use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::agent::Error;
 use crate::agent::pi::commands::{Command, Numbered};
 use crate::agent::pi::wire::{Event, Response};
-use crate::agent::shared::replies::{self, Replies, ReplyRouter};
+use crate::agent::shared::rpc::{self, Incoming, Router, Rpc};
 use crate::json;
 use crate::lines::{Line, Lines};
 use crate::process::reachable_socket;
@@ -32,7 +30,6 @@ use crate::util::spawn;
 
 /// A terminal's first piece of output can have a million characters, each written as an escape.
 const MAX_LINE_BYTES: usize = 8 << 20;
-const MAX_UNWRITTEN_LINES: usize = 64;
 /// How many connections may be waiting to send their first line.
 const MAX_UNINTRODUCED: usize = 16;
 /// A process that is starting on a busy machine can be slow to send its first line.
@@ -52,16 +49,13 @@ pub struct Channel {
     /// The store that holds the subagent's session folder.
     pub(super) store: PathBuf,
     caller: Arc<Caller>,
-    router: ReplyRouter<Response>,
+    router: Router<Response>,
     lines: Lines<OwnedReadHalf>,
     _writer: AbortOnDropHandle<()>,
 }
 
 /// Makes calls over a channel. They are answered only while `Channel::next` is being called.
-pub struct Caller {
-    replies: Replies<Response>,
-    lines: mpsc::Sender<String>,
-}
+pub struct Caller(Rpc<Response>);
 
 impl Listener {
     /// Makes a socket beside the server's own.
@@ -117,15 +111,14 @@ impl Channel {
             return None;
         };
         let folder = json::decode::<Introduction>(&first).ok()?.session_folder;
-        let (replies, router) = replies::channel();
-        let (sender, unwritten) = mpsc::channel(MAX_UNWRITTEN_LINES);
+        let (rpc, router, unwritten) = rpc::channel();
         Some(Self {
             task: folder.file_name()?.to_str()?.to_owned(),
             store: folder.ancestors().nth(4)?.to_owned(),
-            caller: Arc::new(Caller { replies, lines: sender }),
+            caller: Arc::new(Caller(rpc)),
             router,
             lines,
-            _writer: AbortOnDropHandle::new(spawn(write_lines(writer, unwritten))),
+            _writer: AbortOnDropHandle::new(spawn(rpc::write_lines(writer, unwritten))),
         })
     }
 
@@ -137,9 +130,9 @@ impl Channel {
     pub async fn next(&mut self) -> Option<Event> {
         loop {
             let Line::Whole(line) = self.lines.next().await? else { continue };
-            match json::decode(&line) {
-                Ok(Event::Response(response)) => self.router.resolve(&response.id.clone(), response),
-                Ok(event) => return Some(event),
+            match json::decode(&line).map(|event: Event| event.route(&mut self.router)) {
+                Ok(Some(event)) => return Some(event),
+                Ok(None) => {}
                 Err(error) => tracing::debug!("skipped a line from the subagent {}: {error}", self.task),
             }
         }
@@ -148,15 +141,7 @@ impl Channel {
 
 impl Caller {
     pub async fn call<T: DeserializeOwned>(&self, command: Command<'_>) -> Result<T, Error> {
-        let id = self.replies.next_id().to_string();
-        let line = json::line(&Numbered { id: &id, command: &command });
-        let send = async { self.lines.send(line).await.map_err(|_| Error::Gone) };
-        self.replies.call(&id, command.timeout(), send).await?.into_result()
+        let id = self.0.next_id().to_string();
+        self.0.call(&id, &Numbered { id: &id, command: &command }, command.timeout()).await?.into_result()
     }
-}
-
-async fn write_lines(mut writer: OwnedWriteHalf, mut lines: mpsc::Receiver<String>) {
-    while let Some(line) = lines.recv().await
-        && writer.write_all(line.as_bytes()).await.is_ok()
-    {}
 }

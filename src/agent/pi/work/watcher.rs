@@ -12,6 +12,7 @@ use super::requests::{self, Peer};
 use super::scanner::{Scan, Scanner};
 use super::tracker::{Action, Presence, Tracker};
 use crate::agent::pi::wire::Event;
+use crate::agent::shared::within;
 use crate::board::{Control, TypedInput, WorkHandle, next_control};
 use crate::process::Process;
 use crate::source::Lister;
@@ -236,8 +237,7 @@ impl Watcher {
         let kind = row.known.kind();
         let timeout = if row.root.is_some() { ASK_TIMEOUT } else { KILL_TIMEOUT };
         self.replies.spawn(async move {
-            let answer = tokio::time::timeout(timeout, requests::stop(&peer, &id, kind)).await;
-            let answer = answer.unwrap_or(Err(crate::agent::Error::Timeout(timeout)));
+            let answer = within(timeout, requests::stop(&peer, &id, kind)).await;
             (id, Reply::Stopped(answer.map_err(StopError::from)))
         });
     }
