@@ -15,6 +15,7 @@ use crate::session::{self, StartError, attachments};
 use crate::source::command;
 use crate::store;
 use crate::upstream::{self, NoteError};
+use crate::util::folder::Unresponsive;
 use crate::work::StopError;
 use crate::workspace::{git, snapshots, watches};
 
@@ -96,8 +97,15 @@ impl From<session::Error> for ApiError {
             Error::Store(error) => error.into(),
             Error::Snapshot(error) => error.into(),
             Error::Board(error) => error.into(),
+            Error::Folder(error) => error.into(),
             Error::TaskEnded(_) => Self::internal(error),
         }
+    }
+}
+
+impl From<Unresponsive> for ApiError {
+    fn from(error: Unresponsive) -> Self {
+        Self::refused(error).with_code("folder-unresponsive")
     }
 }
 
@@ -166,7 +174,8 @@ impl From<command::Error> for ApiError {
             Error::Filter(_) => "bad-pattern",
             Error::Name(_) => "bad-name",
             Error::NameTaken { .. } => "name-taken",
-            Error::Folder(_) | Error::Launch(_) => "launch-failed",
+            Error::Folder(_) => "folder-unresponsive",
+            Error::Launch(_) => "launch-failed",
             Error::NoGrace(_) => "no-grace",
             Error::KeeperTooOld { .. } => "keeper-too-old",
             Error::NotRestartable(_) | Error::InvocationLost { .. } => "not-restartable",

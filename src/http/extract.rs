@@ -1,7 +1,7 @@
 //! Typed parts of a request. Each refusal names the field at fault.
 
 use std::convert::Infallible;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Component, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,8 +18,8 @@ use super::query::Query;
 use super::reply::{Answer, Json};
 use super::services::Services;
 use crate::json;
-use crate::opencode::{ApiError, Location, RequestPart};
-use crate::util::blocking_if_large;
+use crate::opencode::{ApiError, Folder, Location, RequestPart};
+use crate::util::{blocking_if_large, folder};
 
 pub const MAX_BODY_BYTES: usize = 32 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
@@ -74,23 +74,22 @@ impl FromRequestParts<Arc<Services>> for Named {
     type Rejection = Infallible;
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<Services>) -> Result<Self, Infallible> {
-        let by_query = Query::of(&parts.uri)
-            .text("location[directory]")
-            .filter(|text| !text.is_empty())
-            .map(str::to_owned);
-        let by_header = || {
-            // The header may arrive already decoded, and then a "%41" in it is part of the name.
-            let raw = parts.headers.get("x-opencode-directory")?.as_bytes();
-            let literal = String::from_utf8_lossy(raw);
-            let decoded = percent_decode(raw).decode_utf8_lossy();
-            let is_literal =
-                literal != decoded && literal.starts_with('/') && PathBuf::from(&*literal).is_dir();
-            Some(if is_literal { literal } else { decoded }.into_owned())
+        let query = Query::of(&parts.uri);
+        let by_query = query.text("location[directory]").filter(|text| !text.is_empty());
+        let named = match (by_query, parts.headers.get("x-opencode-directory")) {
+            (None, Some(header)) => directory_in_header(header.as_bytes()).await,
+            _ => by_query.unwrap_or_default().to_owned(),
         };
-        Ok(Self(Location {
-            directory: resolve(&app.directory, &by_query.or_else(by_header).unwrap_or_default()),
-        }))
+        Ok(Self(Location { directory: resolve(&app.directory, &named) }))
     }
+}
+
+/// The header may arrive already decoded, and then a "%41" in it is part of the name.
+async fn directory_in_header(raw: &[u8]) -> String {
+    let (literal, decoded) = (String::from_utf8_lossy(raw), percent_decode(raw).decode_utf8_lossy());
+    let is_literal =
+        literal != decoded && literal.starts_with('/') && folder::is_dir(&*literal).await.unwrap_or(true);
+    if is_literal { literal } else { decoded }.into_owned()
 }
 
 /// The directory that a request names, which exists.
@@ -100,12 +99,17 @@ impl FromRequestParts<Arc<Services>> for Place {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<Services>) -> Answer<Self> {
+        Ok(Self(Folder::from_request_parts(parts, app).await?.location))
+    }
+}
+
+/// The same, with its real directory.
+impl FromRequestParts<Arc<Services>> for Folder {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<Services>) -> Answer<Self> {
         let Ok(Named(location)) = Named::from_request_parts(parts, app).await;
-        if Path::new(&location.directory).is_dir() {
-            Ok(Self(location))
-        } else {
-            Err(ApiError::no_location(location))
-        }
+        location.existing().await?.ok_or_else(|| ApiError::no_location(location))
     }
 }
 

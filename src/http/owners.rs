@@ -7,18 +7,19 @@ use crate::source::Owner;
 
 /// `None` if the session is unknown. While the upstream is down, the id is taken on trust.
 pub async fn find(app: &Services, id: &SessionId) -> Answer<Option<Owner>> {
-    let owner = |location, observer| Owner { session: id.clone(), location, observer };
+    let owner = |folder, observer| Owner { session: id.clone(), folder, observer };
     let Some(mirror) = &app.mirror else {
         return Ok(app
             .sessions
             .registry
             .find(id)
             .await?
-            .map(|session| owner(Some(session.location()), session.observer())));
+            .map(|session| owner(Some(session.folder()), session.observer())));
     };
     Ok(match mirror.upstream.sessions.location(id).await {
         Ok(None) => None,
-        known => Some(owner(known.ok().flatten(), mirror.observer.clone())),
+        Ok(Some(location)) => Some(owner(Some(location.resolve_or_assume().await), mirror.observer.clone())),
+        Err(_) => Some(owner(None, mirror.observer.clone())),
     })
 }
 

@@ -5,6 +5,7 @@ mod dialog;
 mod error;
 mod event;
 mod id;
+mod location;
 mod message;
 mod session;
 mod shell;
@@ -16,6 +17,7 @@ pub use dialog::*;
 pub use error::{ApiError, RequestPart};
 pub use event::*;
 pub use id::*;
+pub use location::{Folder, Location};
 pub use message::*;
 pub use session::*;
 pub use shell::*;
@@ -23,26 +25,6 @@ pub use workspace::*;
 
 /// The version that we give OpenCode's clients. OpenChamber needs major 2 and keeps raising its floor.
 pub const VERSION: &str = concat!("2.999.0+backroom.", env!("CARGO_PKG_VERSION"));
-
-/// A project directory, spelled as the client spelled it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Location {
-    pub directory: String,
-}
-
-impl Location {
-    /// The directory with symlinks resolved. Locations are the same place when this is equal.
-    pub fn real(&self) -> String {
-        let real = std::fs::canonicalize(&self.directory).ok();
-        real.and_then(|path| path.into_os_string().into_string().ok())
-            .unwrap_or_else(|| self.directory.clone())
-    }
-
-    /// The id of the repository that holds it, or else of the directory itself.
-    pub fn project_id(&self) -> String {
-        Project::of(self).id
-    }
-}
 
 /// The answer of a session route.
 #[derive(Serialize, Deserialize)]

@@ -29,11 +29,11 @@ pub struct SessionInfo {
 }
 
 impl SessionInfo {
-    pub fn new(id: SessionId, location: Location, created: Millis) -> Self {
+    pub fn new(id: SessionId, location: Location, project: String, created: Millis) -> Self {
         Self {
             id,
             parent: None,
-            project: location.project_id(),
+            project,
             location,
             title: None,
             agent: None,

@@ -7,6 +7,7 @@ use serde_with::skip_serializing_none;
 
 use super::Location;
 use super::id::stable_hash;
+use crate::util::folder::Unresponsive;
 
 /// The limit on a file of git's that holds one path.
 const MAX_POINTER_BYTES: u64 = 8192;
@@ -113,7 +114,11 @@ pub struct Project {
 }
 
 impl Project {
-    /// Reads git's files and does not run git, so that it is cheap enough for each new session.
+    pub async fn find(location: &Location) -> Result<Self, Unresponsive> {
+        location.look(|location| Self::of(&location)).await
+    }
+
+    /// Reads git's files and does not run git, so that it is cheap enough for each new session. It blocks.
     pub fn of(location: &Location) -> Self {
         let real = PathBuf::from(location.real());
         let repository = real.ancestors().find_map(|folder| Some((folder, git_dir_of(folder)?)));

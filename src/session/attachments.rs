@@ -13,7 +13,7 @@ use super::wording::fenced;
 use crate::agent::Image;
 use crate::json::RawObject;
 use crate::opencode::{Attachment, FileSource, Payload};
-use crate::util::read_limited;
+use crate::util::{blocking, blocking_if_large, folder, read_limited};
 
 /// How much one prompt's files may hold together. Agents take a line of 16 Mi characters, and base64 adds a third.
 const MAX_ATTACHED_BYTES: usize = 10 << 20;
@@ -48,16 +48,18 @@ enum Problem {
     Unreadable { path: String, source: io::Error },
     #[error("the agent takes text, and PNG, JPEG, GIF and WebP images, but not {0}")]
     UnsupportedType(String),
+    #[error(transparent)]
+    Folder(#[from] folder::Unresponsive),
 }
 
-/// Reads the files now, so that history shows what the agent got. This blocks.
-pub fn load(named: Vec<Named>) -> Result<Vec<Attachment>, Error> {
+/// Reads the files now, so that history shows what the agent got.
+pub async fn load(named: Vec<Named>) -> Result<Vec<Attachment>, Error> {
     let mut room = MAX_ATTACHED_BYTES;
     let mut attachments = Vec::new();
     for (index, Named { uri, name, description, mention }) in named.into_iter().enumerate() {
-        let (bytes, mime, source) = fetch(uri).map_err(|problem| Error { index, problem })?;
+        let (bytes, mime, source) = fetch(uri).await.map_err(|problem| Error { index, problem })?;
         room = room.checked_sub(bytes.len()).ok_or(Error { index, problem: Problem::TooLarge })?;
-        let data = BASE64_STANDARD.encode(bytes);
+        let data = blocking_if_large(bytes.len(), || BASE64_STANDARD.encode(bytes)).await;
         attachments.push(Attachment { data, mime: mime.to_owned(), source, name, description, mention });
     }
     Ok(attachments)
@@ -89,18 +91,26 @@ pub fn for_agent(payload: &Payload) -> (String, Vec<Image>) {
     (text, images)
 }
 
-/// The content that a URI names, with its media type.
-fn fetch(uri: String) -> Result<(Vec<u8>, &'static str, FileSource), Problem> {
-    if let Ok(url) = DataUrl::process(&uri) {
-        let (bytes, _) = url.decode_to_vec()?;
-        let declared = url.mime_type();
-        let unsupported = || Problem::UnsupportedType(format!("{}/{}", declared.type_, declared.subtype));
-        let mime = media_type(&bytes).ok_or_else(unsupported)?;
-        return Ok((bytes, mime, FileSource::Inline));
-    }
-    let rest = uri.strip_prefix("file://").ok_or(Problem::UnknownScheme)?;
+/// What a URI names, with its media type.
+type Content = (Vec<u8>, &'static str, FileSource);
+
+async fn fetch(uri: String) -> Result<Content, Problem> {
+    let Some(rest) = uri.strip_prefix("file://") else { return blocking(move || decode(&uri)).await };
     let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
-    let path = percent_decode_str(path).decode_utf8_lossy().into_owned();
+    let (path, query) = (percent_decode_str(path).decode_utf8_lossy().into_owned(), query.to_owned());
+    folder::read(path.clone(), move || read(uri, path, &query)).await?
+}
+
+fn decode(uri: &str) -> Result<Content, Problem> {
+    let url = DataUrl::process(uri).map_err(|_| Problem::UnknownScheme)?;
+    let (bytes, _) = url.decode_to_vec()?;
+    let declared = url.mime_type();
+    let unsupported = || Problem::UnsupportedType(format!("{}/{}", declared.type_, declared.subtype));
+    let mime = media_type(&bytes).ok_or_else(unsupported)?;
+    Ok((bytes, mime, FileSource::Inline))
+}
+
+fn read(uri: String, path: String, query: &str) -> Result<Content, Problem> {
     if Path::new(&path).is_dir() {
         return Ok((Vec::new(), DIRECTORY, FileSource::Uri { uri }));
     }

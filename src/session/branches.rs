@@ -10,7 +10,9 @@ use super::machine::{Action, Change, Edit};
 use super::registry::Sessions;
 use crate::agent::{self, Checkpoint, ResumeToken};
 use crate::json::Raw;
-use crate::opencode::{Boundary, Fork, Location, MessageId, SessionEvent, SessionId, SessionInfo};
+use crate::opencode::{
+    Boundary, Folder, Fork, Location, MessageId, Project, SessionEvent, SessionId, SessionInfo,
+};
 use crate::store::{CutPoint, Instruction, SessionRecord, SessionWrite, Store};
 use crate::util::{blocking, now_millis};
 
@@ -55,16 +57,20 @@ impl Branches {
         // The new file must not be taken for one that the person made in the agent's own terminal.
         let _no_scan = self.importer.pause_scans().await;
         let resume = self.copy_conversation(&source, checkpoint, &source.info.location).await?;
-        let SessionInfo { title, agent, model, location, metadata, .. } = source.info.clone();
+        let SessionInfo { title, agent, model, location, project, metadata, .. } = source.info.clone();
         let info = SessionInfo {
             title: title.map(|title| format!("{title} (fork)")),
             agent,
             model,
             metadata,
             fork: Some(Fork { session: original.id().clone(), boundary: boundary.clone() }),
-            ..SessionInfo::new(SessionId::mint(), location, now_millis())
+            ..SessionInfo::new(SessionId::mint(), location, project, now_millis())
         };
-        let record = SessionRecord { agent: source.agent, resume, ..SessionRecord::new(info.clone()) };
+        let record = SessionRecord {
+            agent: source.agent,
+            resume,
+            ..SessionRecord::new(info.clone(), source.real_directory)
+        };
         let mut writes = vec![SessionWrite::CopyMessages {
             from: original.id().clone(),
             before,
@@ -109,13 +115,15 @@ impl Branches {
     }
 
     /// An agent resumes a conversation in the directory where it began, so the session gets a copy in the new one.
-    pub async fn move_to(&self, session: &SessionHandle, location: Location) -> Result<(), Error> {
+    pub async fn move_to(&self, session: &SessionHandle, folder: Folder) -> Result<(), Error> {
+        let Folder { location, real: real_directory } = folder;
         if session.location() == location {
             return Ok(());
         }
         if session.status().busy {
             return Err(Error::Busy(session.id().clone()));
         }
+        let project = Project::find(&location).await?.id;
         session.act(Action::Evict).await?;
         if matches!(session.status().agent, AgentPhase::Live { .. }) {
             return Err(Error::HasAgentWork);
@@ -126,7 +134,6 @@ impl Branches {
         let record = session.query(|conversation| conversation.record().clone()).await?;
         let _no_scan = self.importer.pause_scans().await;
         let resume = self.copy_conversation(&record, None, &location).await?;
-        let (real_directory, project) = (location.real(), location.project_id());
         session.change(Change::Edit(Edit::Move { location, real_directory, project, resume })).await
     }
 

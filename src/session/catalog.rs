@@ -11,7 +11,7 @@ use super::agents::Agents;
 use super::error::StartError;
 use crate::agent::{AgentName, Catalog, Driver};
 use crate::events::Bus;
-use crate::opencode::{Frame, Location, ModelRef, Nothing};
+use crate::opencode::{Folder, Frame, Location, ModelRef, Nothing};
 use crate::store::{SessionRecord, Store};
 use crate::util::{lock, spawn};
 
@@ -166,12 +166,12 @@ impl Probe {
         scope: Scope,
         timeout: Option<Duration>,
     ) -> Catalog {
-        let directory = location.real();
-        let stored = self.stored(&directory).await;
-        if !self.is_due(&directory, scope) {
+        let Ok(folder) = location.resolve().await else { return self.stored("").await.unwrap_or_default() };
+        let stored = self.stored(&folder.real).await;
+        if !self.is_due(&folder.real, scope) {
             return stored.unwrap_or_default();
         }
-        let probe = spawn(self.clone().probe(location.clone(), scope));
+        let probe = spawn(self.clone().probe(folder, scope));
         if let Some(stored) = stored {
             return stored;
         }
@@ -205,9 +205,9 @@ impl Probe {
         }
     }
 
-    async fn probe(self: Arc<Self>, location: Location, scope: Scope) -> Option<Catalog> {
+    async fn probe(self: Arc<Self>, folder: Folder, scope: Scope) -> Option<Catalog> {
         let _alone = self.running.lock().await;
-        let directory = location.real();
+        let Folder { location, real: directory } = folder;
         let stored = self.stored(&directory).await;
         if !self.is_due(&directory, scope) {
             return stored;

@@ -2,6 +2,7 @@
 
 use crate::agent::AgentName;
 use crate::opencode::{FormId, MessageId, PermissionId, SessionId};
+use crate::util::folder::Unresponsive;
 use crate::workspace::snapshots;
 use crate::{agent, board, store};
 
@@ -77,6 +78,8 @@ pub enum Error {
     Board(#[from] board::Error),
     #[error(transparent)]
     Snapshot(#[from] snapshots::Error),
+    #[error(transparent)]
+    Folder(#[from] Unresponsive),
     #[error("the task of session {0} has ended")]
     TaskEnded(SessionId),
 }

@@ -10,7 +10,7 @@ use super::error::Error;
 use super::machine::{Action, Change, Conversation, Input, KnownSubagents};
 use crate::agent::{self, Checkpoint, Request, WakeSources};
 use crate::board::{WorkEvent, WorkObserver};
-use crate::opencode::{Location, MessageId, SessionId};
+use crate::opencode::{Folder, Location, MessageId, SessionId};
 use crate::store::{SessionWrite, Store};
 use crate::util::{Millis, lock};
 use crate::work::Work;
@@ -71,6 +71,7 @@ pub enum Control {
 #[derive(Clone, PartialEq)]
 pub struct Status {
     pub location: Location,
+    pub real_directory: String,
     pub busy: bool,
     /// When the last run ended.
     pub last_idle: Option<Millis>,
@@ -103,6 +104,11 @@ impl SessionHandle {
 
     pub fn location(&self) -> Location {
         self.status().location
+    }
+
+    pub fn folder(&self) -> Folder {
+        let Status { location, real_directory, .. } = self.status();
+        Folder { location, real: real_directory }
     }
 
     pub async fn wait_until(&self, wanted: impl FnMut(&Status) -> bool) {

@@ -13,7 +13,7 @@ use super::machine::{Change, Edit};
 use super::registry::{Sessions, created};
 use super::transcript::title_from;
 use crate::agent::{Driver, Summary};
-use crate::opencode::{Location, SessionId, SessionInfo};
+use crate::opencode::{Location, Project, SessionId, SessionInfo};
 use crate::store::{AgentFile, SessionRecord, SessionWrite, Store};
 use crate::util::{blocking, spawn};
 
@@ -133,12 +133,17 @@ impl Importer {
         // The id follows from the file, so that servers which find it at the same time agree.
         let id = SessionId::derived(&[&summary.id, &file.path]);
         let location = Location { directory: summary.directory };
-        let mut info = SessionInfo::new(id, location, summary.created.unwrap_or(file.modified));
+        // While the folder hangs, the file stays new, and so a later scan takes it.
+        let (Ok(project), Ok(folder)) = (Project::find(&location).await, location.resolve().await) else {
+            return Ok(());
+        };
+        let mut info = SessionInfo::new(id, location, project.id, summary.created.unwrap_or(file.modified));
         info.title = summary.title.as_deref().and_then(title_from);
         info.time.updated = file.modified;
         let first_frame = announce.then(|| created(&info));
         let agent = Some(driver.program().name.clone());
-        let record = SessionRecord { agent, resume: Some(summary.resume), ..SessionRecord::new(info) };
+        let record =
+            SessionRecord { agent, resume: Some(summary.resume), ..SessionRecord::new(info, folder.real) };
         self.sessions.add(record, vec![registration], first_frame).await?;
         Ok(())
     }

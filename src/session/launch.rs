@@ -51,7 +51,8 @@ impl Launcher {
         };
         let permit = self.take_permit().await?;
         let observer = self.open.get(&info.id).expect("a session is open while its agent starts").observer();
-        let lister = Lister::new(self.board, info.id.clone(), info.location.clone(), observer);
+        let folder = info.location.resolve_or_assume().await;
+        let lister = Lister::new(self.board, info.id.clone(), folder, observer);
         let start = Start { session: info.id, location: info.location, resume: record.resume, lister };
         let connection = driver.start(start).await?;
         Ok(Launched { name: driver.program().name.clone(), connection, permit })

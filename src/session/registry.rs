@@ -18,7 +18,8 @@ use super::unconfirmed;
 use crate::agent::{AgentEvent, WakeSources};
 use crate::json::RawObject;
 use crate::opencode::{
-    Durable, EventId, Frame, Location, ModelRef, SessionData, SessionEvent, SessionId, SessionInfo, VERSION,
+    Durable, EventId, Folder, Frame, Location, ModelRef, Project, SessionData, SessionEvent, SessionId,
+    SessionInfo, VERSION,
 };
 use crate::process::{Process, children};
 use crate::store::{Claim, SessionRecord, SessionWrite, StoredSession, SubagentLink, SubagentRecord};
@@ -56,15 +57,19 @@ impl Sessions {
     }
 
     /// Creating an id that exists gives that session.
-    pub async fn create(&self, new: NewSession, location: Location) -> Result<SessionInfo, Error> {
+    pub async fn create(&self, new: NewSession, folder: Folder) -> Result<SessionInfo, Error> {
         let NewSession { id, parent, title, agent, model, metadata, .. } = new;
         if let Some(parent) = &parent {
             self.record(parent).await?;
         }
-        let fresh = SessionInfo::new(id.unwrap_or_else(SessionId::mint), location, now_millis());
+        let project = Project::find(&folder.location).await?.id;
+        let fresh =
+            SessionInfo::new(id.unwrap_or_else(SessionId::mint), folder.location, project, now_millis());
         let info = SessionInfo { parent, title, agent, model, metadata, ..fresh };
-        let record =
-            SessionRecord { titled_by_user: info.title.is_some(), ..SessionRecord::new(info.clone()) };
+        let record = SessionRecord {
+            titled_by_user: info.title.is_some(),
+            ..SessionRecord::new(info.clone(), folder.real)
+        };
         if self.add(record, Vec::new(), Some(created(&info))).await? {
             return Ok(info);
         }
@@ -152,9 +157,9 @@ impl Sessions {
     }
 
     /// Ends the agents that have nothing to do: those in one directory, or all.
-    pub async fn evict_idle(&self, location: Option<&Location>) {
+    pub async fn evict_idle(&self, folder: Option<&Folder>) {
         for session in self.all_open() {
-            if location.is_none_or(|location| session.location().real() == location.real()) {
+            if folder.is_none_or(|folder| session.folder().real == folder.real) {
                 let _ = session.act(Action::Evict).await;
             }
         }

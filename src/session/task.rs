@@ -64,6 +64,7 @@ pub fn status_of(conversation: &Conversation) -> Status {
     let info = &conversation.record().info;
     Status {
         location: info.location.clone(),
+        real_directory: conversation.record().real_directory.clone(),
         busy: conversation.is_busy(),
         last_idle: info.time.idle,
         agent,

@@ -47,7 +47,8 @@ impl Server {
 
     async fn session(&self) -> SessionHandle {
         let registry = &self.services.registry;
-        let info = registry.create(NewSession::default(), self.location.clone()).await.unwrap();
+        let info =
+            registry.create(NewSession::default(), self.location.resolve().await.unwrap()).await.unwrap();
         registry.open(&info.id).await.unwrap()
     }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::new_work;
 use crate::board::{Board, WorkEvent, WorkHandle, WorkObserver};
-use crate::opencode::{Location, SessionId};
+use crate::opencode::{Folder, SessionId};
 use crate::work::{Kind, Origin, Work};
 
 #[derive(Clone)]
@@ -13,20 +13,20 @@ pub struct Lister {
     pub board: Board,
     /// The agent's own session. It is told of its subagents' work too.
     root: SessionId,
-    location: Location,
+    pub folder: Folder,
     observer: Arc<dyn WorkObserver>,
     /// The session has been told of work for which there was no room, and nothing was listed since.
     reported_unlisted: Arc<AtomicBool>,
 }
 
 impl Lister {
-    pub fn new(board: Board, root: SessionId, location: Location, observer: Arc<dyn WorkObserver>) -> Self {
-        Self { board, root, location, observer, reported_unlisted: Arc::default() }
+    pub fn new(board: Board, root: SessionId, folder: Folder, observer: Arc<dyn WorkObserver>) -> Self {
+        Self { board, root, folder, observer, reported_unlisted: Arc::default() }
     }
 
     /// Describes work that the agent starts now, or its subagent with this id.
     pub fn describe(&self, kind: Kind, command: String, subagent: Option<&str>) -> Work {
-        let mut work = new_work(Origin::Agent { identity: None }, kind, command, self.location.clone());
+        let mut work = new_work(Origin::Agent { identity: None }, kind, command, self.folder.clone());
         work.session =
             Some(subagent.map_or_else(|| self.root.clone(), |id| SessionId::of_subagent(&self.root, id)));
         work

@@ -11,14 +11,13 @@ use std::sync::Arc;
 pub use lister::Lister;
 
 use crate::board::WorkObserver;
-use crate::opencode::{Location, SessionId, ShellId};
+use crate::opencode::{Folder, SessionId, ShellId};
 use crate::util::now_millis;
 use crate::work::{Kind, Origin, Work};
 
 /// Describes work that starts now, under a new id.
-pub fn new_work(origin: Origin, kind: Kind, command: String, location: Location) -> Work {
-    let real_directory = location.real();
-    Work::new(ShellId::mint(), origin, kind, command, location, real_directory, now_millis())
+pub fn new_work(origin: Origin, kind: Kind, command: String, folder: Folder) -> Work {
+    Work::new(ShellId::mint(), origin, kind, command, folder.location, folder.real, now_millis())
 }
 
 /// The session that a piece of work belongs to.
@@ -26,7 +25,7 @@ pub fn new_work(origin: Origin, kind: Kind, command: String, location: Location)
 pub struct Owner {
     pub session: SessionId,
     /// Not known for a session of an upstream that is down.
-    pub location: Option<Location>,
+    pub folder: Option<Folder>,
     pub observer: Arc<dyn WorkObserver>,
 }
 
@@ -34,8 +33,8 @@ impl Owner {
     /// Makes the work this session's, and lists it under the session's directory.
     pub fn take_on(self, work: &mut Work) -> Arc<dyn WorkObserver> {
         work.session = Some(self.session);
-        if let Some(location) = self.location {
-            work.real_directory = location.real();
+        if let Some(Folder { location, real }) = self.folder {
+            work.real_directory = real;
             work.location = location;
         }
         self.observer

@@ -6,7 +6,7 @@ use std::time::Duration;
 use rusqlite::Connection;
 
 use super::sql::{bodies, execute};
-use crate::opencode::Location;
+use crate::opencode::{Location, Project};
 
 /// How long a migration waits for a project's folder, which may be on a mount that hangs.
 const FOLDER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -27,7 +27,7 @@ fn repair_project_ids(db: &Connection) -> rusqlite::Result<()> {
                   WHERE directory = ?2 AND json_valid(body)";
     for directory in bodies::<String>(db, directories, [])? {
         let (location, (sender, answer)) = (Location { directory: directory.clone() }, mpsc::channel());
-        std::thread::spawn(move || sender.send(location.project_id()));
+        std::thread::spawn(move || sender.send(Project::of(&location).id));
         match answer.recv_timeout(FOLDER_TIMEOUT) {
             Ok(project) => execute(db, repair, (project, directory))?,
             Err(_) => tracing::warn!("{directory} does not answer, so its sessions keep their project id"),
@@ -148,6 +148,6 @@ mod tests {
         execute(&db, insert, [format!("{directory}/docs")]).unwrap();
         MIGRATIONS[2](&db).unwrap();
         let ids: Vec<String> = bodies(&db, "SELECT body -> '$.info.projectID' FROM sessions", []).unwrap();
-        assert_eq!(ids, [Location { directory }.project_id()]);
+        assert_eq!(ids, [Project::of(&Location { directory }).id]);
     }
 }

@@ -41,9 +41,9 @@ pub struct SessionRecord {
 }
 
 impl SessionRecord {
-    pub fn new(info: SessionInfo) -> Self {
+    pub fn new(info: SessionInfo, real_directory: String) -> Self {
         Self {
-            real_directory: info.location.real(),
+            real_directory,
             info,
             titled_by_user: false,
             seq: 0,

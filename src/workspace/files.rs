@@ -1,17 +1,21 @@
-//! Listing, opening and pruning files. These calls block.
+//! Listing, opening and pruning files. All but `stream` block.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io;
-use std::path::Path;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use futures_util::{Stream, stream};
+
 use crate::opencode::{FileEntry, FileKind};
+use crate::util::folder;
 
 /// The most entries of one folder, and the most files that a search or a list of changes looks at.
 pub const MAX_FILES: usize = 200_000;
 /// A file takes up whole blocks of this size.
 pub const BLOCK_BYTES: u64 = 4096;
+const CHUNK_BYTES: usize = 64 << 10;
 
 /// How long the files in a folder of ours are kept, and how much they may hold together.
 #[derive(Clone, Copy)]
@@ -30,9 +34,39 @@ pub fn list(folder: &Path, shown: &Path) -> io::Result<Vec<FileEntry>> {
     Ok(sorted.into_iter().map(|(kind, path)| FileEntry { path, kind }).collect())
 }
 
+/// A file that is closed off the runtime thread, since closing can hang too.
+struct OpenFile(Option<File>);
+
+impl Drop for OpenFile {
+    fn drop(&mut self) {
+        let file = self.0.take();
+        tokio::task::spawn_blocking(move || drop(file));
+    }
+}
+
+/// The size of a regular file of at most `limit` bytes, and that much of its content.
+pub async fn stream(
+    path: PathBuf,
+    limit: usize,
+) -> io::Result<(usize, impl Stream<Item = io::Result<Vec<u8>>>)> {
+    let opened = path.clone();
+    let opening = move || open(&opened, limit).map(|(file, size)| (OpenFile(Some(file)), size));
+    let (file, size) = folder::read(&path, opening).await??;
+    let next = move |(file, left): (OpenFile, usize)| {
+        let reading = folder::read(path.clone(), move || {
+            let mut chunk = Vec::with_capacity(left.min(CHUNK_BYTES));
+            let source = file.0.as_ref().expect("it is open until it is dropped");
+            let length = source.take(left.min(CHUNK_BYTES) as u64).read_to_end(&mut chunk)?;
+            Ok((length > 0).then_some((chunk, (file, left - length))))
+        });
+        async { reading.await? }
+    };
+    Ok((size, stream::try_unfold((file, size), next)))
+}
+
 /// Opens a regular file of at most `limit` bytes, and gives its size. Anything else, such as a pipe, could block a
 /// reader for ever.
-pub fn open(path: &Path, limit: usize) -> io::Result<(File, usize)> {
+fn open(path: &Path, limit: usize) -> io::Result<(File, usize)> {
     let metadata = path.metadata()?;
     if !metadata.is_file() {
         return Err(io::Error::new(io::ErrorKind::NotFound, "it is not a regular file"));

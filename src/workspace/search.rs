@@ -10,7 +10,7 @@ use nucleo_matcher::{Config, Matcher, Utf32Str};
 use super::files::MAX_FILES;
 use super::git::{self, Git};
 use crate::opencode::{FileEntry, FileKind};
-use crate::util::blocking;
+use crate::util::folder::{self, Unresponsive};
 
 /// Skipped when there is no repository to say what is ignored.
 const USUALLY_IGNORED: [&str; 2] = ["node_modules", "target"];
@@ -27,11 +27,11 @@ pub struct Search {
 
 /// The files and folders beneath `root` that match, the closest first. Submodules and nested repositories are
 /// searched too, each under its own ignore rules.
-pub async fn find(root: PathBuf, search: Search) -> Vec<FileEntry> {
+pub async fn find(root: PathBuf, search: Search) -> Result<Vec<FileEntry>, Unresponsive> {
     let git = Git::at(&root);
     let in_repository = git::is_repository(&git).await;
     let tracked = if in_repository { git::tracked_but_ignored(&git).await } else { Vec::new() };
-    blocking(move || {
+    folder::read(root.clone(), move || {
         let tracked = tracked.into_iter().map(|path| FileEntry { path, kind: FileKind::File });
         rank(walk(&root, in_repository).chain(tracked), &search)
     })

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::files;
 use super::git::{self, Detail, Git, ScratchIndex, records};
 use crate::opencode::FileChange;
-use crate::util::{blocking, create_private_dir, lock};
+use crate::util::{blocking, create_private_dir, folder, lock};
 
 /// A larger file that differs from the index is left out of a snapshot.
 const MAX_FILE_BYTES: u64 = 4 << 20;
@@ -80,7 +80,8 @@ impl Snapshots {
         let index = ScratchIndex::copy(&self.with_our_objects(Git::at(&top)).await?).await?;
         let list = ["ls-files", "-z", "--modified", "--others", "--exclude-standard", "--deduplicate"];
         let changed = index.git().run(&list).await?;
-        let (chosen, bytes) = blocking(move || within_limits(&top, &changed)).await?;
+        let measured = folder::read(top.clone(), move || within_limits(&top, &changed));
+        let (chosen, bytes) = measured.await.map_err(git::Error::from)??;
         let Self { objects, room } = self.clone();
         let _reserved = blocking(move || lock(&room).reserve(&objects, bytes)).await;
         index.update(&["--add", "--remove", "--replace", "--stdin"], chosen).await?;

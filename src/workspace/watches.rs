@@ -1,22 +1,23 @@
 //! Tells clients when a watched file, or the branch of a location, has changed.
 //!
 //! The folder of each file is watched, because editors and git replace a file by renaming another over it. Any event
-//! there wakes one thread, which compares each file with how it was last seen. So a burst of events gives few frames,
-//! and an event that the kernel drops loses nothing. The thread exists only while something is watched.
+//! there wakes one task, which compares each file with how it was last seen. So a burst of events gives few frames,
+//! and an event that the kernel drops loses nothing. The task exists only while something is watched.
 
 use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use notify::{RecommendedWatcher, RecursiveMode, Watcher};
 use serde_json::json;
+use tokio::sync::mpsc;
+use tokio::time::timeout;
 
 use crate::events::Bus;
 use crate::opencode::{Frame, Location};
-use crate::util::{lock, read_limited};
+use crate::util::{blocking, folder, lock, read_limited, spawn};
 
 /// At the limit, a new watch replaces the one that would expire first.
 const MAX_WATCHES: usize = 512;
@@ -28,10 +29,16 @@ const DEBOUNCE: Duration = Duration::from_millis(100);
 const CHECK_INTERVAL: Duration = Duration::from_secs(60);
 const CHECK_INTERVAL_WHILE_MISSING: Duration = Duration::from_secs(1);
 const MAX_HEAD_BYTES: usize = 4096;
+/// All folders share the watcher, so calls to it queue under this name and not under one of theirs.
+const WATCHER: &str = "the file watcher";
 
 #[derive(Debug, thiserror::Error)]
-#[error("The file cannot be watched: {0}")]
-pub struct Error(#[from] notify::Error);
+pub enum Error {
+    #[error("The file cannot be watched: {0}")]
+    Watcher(#[from] notify::Error),
+    #[error(transparent)]
+    Unresponsive(#[from] folder::Unresponsive),
+}
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Subject {
@@ -41,14 +48,16 @@ pub enum Subject {
     Branch,
 }
 
-/// The methods block.
+/// The location's directory, and what is watched there.
+type Key = (String, Subject);
+
+/// Whoever holds the lock may touch a folder, so the runtime thread never takes it.
 #[derive(Clone, Default)]
 pub struct Watches(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
-    /// Keyed by the location's directory and the subject.
-    watches: HashMap<(String, Subject), Watch>,
+    watches: HashMap<Key, Watch>,
     watcher: Option<RecommendedWatcher>,
 }
 
@@ -72,41 +81,65 @@ enum Observation {
 }
 
 impl Watches {
-    pub fn add(&self, bus: &Bus, location: &Location, subject: Subject, path: PathBuf) -> Result<(), Error> {
-        let mut state = lock(&self.0);
-        if state.watcher.is_none() {
-            state.watcher = Some(self.start_thread(bus.clone())?);
-        }
-        state.add((location.directory.clone(), subject), path, Instant::now())
+    /// The caller has just found `path`, so its folder answers.
+    pub async fn add(
+        &self,
+        bus: &Bus,
+        location: &Location,
+        subject: Subject,
+        path: PathBuf,
+    ) -> Result<(), Error> {
+        let (watches, bus, key) = (self.clone(), bus.clone(), (location.directory.clone(), subject));
+        let add = move || {
+            let mut state = lock(&watches.0);
+            if state.watcher.is_none() {
+                state.watcher = Some(watches.start_task(bus)?);
+            }
+            state.add(key, path, Instant::now())
+        };
+        folder::look(WATCHER, add).await?
     }
 
-    pub fn remove(&self, location: &Location, subject: Subject) {
-        lock(&self.0).remove(&(location.directory.clone(), subject));
+    pub async fn remove(&self, location: &Location, subject: Subject) -> Result<(), Error> {
+        let (state, key) = (self.0.clone(), (location.directory.clone(), subject));
+        Ok(folder::look(WATCHER, move || lock(&state).remove(&key)).await?)
     }
 
-    /// The thread ends when the watcher is dropped.
-    fn start_thread(&self, bus: Bus) -> notify::Result<RecommendedWatcher> {
-        let (wake, wakeups) = mpsc::sync_channel(1);
+    /// The task ends when the watcher is dropped.
+    fn start_task(&self, bus: Bus) -> notify::Result<RecommendedWatcher> {
+        let (wake, mut wakeups) = mpsc::channel(1);
         let watcher = notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
             // Reading a file is an event too, also when we read it ourselves.
             if !event.is_ok_and(|event| event.kind.is_access()) {
                 let _ = wake.try_send(());
             }
         })?;
-        let state = self.0.clone();
-        std::thread::Builder::new().name("watches".to_owned()).spawn(move || {
+        let watches = self.clone();
+        spawn(async move {
             let mut interval = CHECK_INTERVAL;
-            while wakeups.recv_timeout(interval) != Err(RecvTimeoutError::Disconnected) {
-                std::thread::sleep(DEBOUNCE);
-                interval = lock(&state).check(&bus, Instant::now());
+            while timeout(interval, wakeups.recv()).await != Ok(None) {
+                tokio::time::sleep(DEBOUNCE).await;
+                interval = watches.check(bus.clone()).await;
             }
-        })?;
+        });
         Ok(watcher)
+    }
+
+    /// Looks at each file without the lock, so that one which hangs holds up no other.
+    async fn check(&self, bus: Bus) -> Duration {
+        let state = self.0.clone();
+        let list = move || {
+            lock(&state).watches.iter().map(|(key, watch)| (watch.path.clone(), key.clone())).collect()
+        };
+        let look = |path: &Path, key: Key| (observe(&key.1, path), key);
+        let seen = folder::look_each(blocking(list).await, look).await.into_iter().flatten().collect();
+        let state = self.0.clone();
+        blocking(move || lock(&state).update(&bus, seen, Instant::now())).await
     }
 }
 
 impl State {
-    fn add(&mut self, key: (String, Subject), path: PathBuf, now: Instant) -> Result<(), Error> {
+    fn add(&mut self, key: Key, path: PathBuf, now: Instant) -> Result<(), Error> {
         let expires = now + LIFETIME;
         if let Some(watch) = self.watches.get_mut(&key)
             && watch.path == path
@@ -128,7 +161,7 @@ impl State {
         Ok(())
     }
 
-    fn remove(&mut self, key: &(String, Subject)) {
+    fn remove(&mut self, key: &Key) {
         let Some(removed) = self.watches.remove(key) else { return };
         let folder = folder_of(&removed.path);
         if self.watches.values().all(|watch| folder_of(&watch.path) != folder)
@@ -140,21 +173,18 @@ impl State {
     }
 
     /// Drops what has expired and announces what has changed. Returns how soon to check again.
-    fn check(&mut self, bus: &Bus, now: Instant) -> Duration {
+    fn update(&mut self, bus: &Bus, observations: Vec<(Observation, Key)>, now: Instant) -> Duration {
         let expired = self.watches.iter().filter(|(_, watch)| watch.expires <= now);
         for key in expired.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
             self.remove(&key);
         }
-        for ((directory, subject), watch) in &mut self.watches {
-            let seen = observe(subject, &watch.path);
-            if seen == watch.seen {
-                continue;
-            }
+        for (seen, key) in observations {
+            let Some(watch) = self.watches.get_mut(&key).filter(|watch| watch.seen != seen) else { continue };
             // The folder may have been replaced, and its watch lost.
             if let Some(watcher) = &mut self.watcher {
                 let _ = watcher.watch(folder_of(&watch.path), RecursiveMode::NonRecursive);
             }
-            announce(bus, &Location { directory: directory.clone() }, subject, &seen);
+            announce(bus, &Location { directory: key.0 }, &key.1, &seen);
             watch.seen = seen;
         }
         if self.watches.is_empty() {
@@ -202,7 +232,7 @@ fn announce(bus: &Bus, location: &Location, subject: &Subject, seen: &Observatio
 mod tests {
     use super::*;
 
-    fn key(number: usize) -> (String, Subject) {
+    fn key(number: usize) -> Key {
         (String::new(), Subject::File(number.to_string()))
     }
 
@@ -220,7 +250,7 @@ mod tests {
         assert!(!state.watches.contains_key(&key(0)));
 
         state.add(key(1), folder.path().join("file"), start + LIFETIME).unwrap();
-        state.check(&Bus::default(), start + LIFETIME + Duration::from_secs(3600));
+        state.update(&Bus::default(), Vec::new(), start + LIFETIME + Duration::from_secs(3600));
         assert!(state.watches.len() == 1 && state.watches.contains_key(&key(1)));
     }
 }

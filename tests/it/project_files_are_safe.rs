@@ -322,3 +322,54 @@ fn a_long_history_is_exported_whole_and_counted_once() {
     );
     assert_eq!(server.get("/api/experimental/session/stats?project=other")["steps"], 0);
 }
+
+#[test]
+#[ignore = "needs /dev/fuse, and the right to mount in a user namespace"]
+fn a_hung_mount_fails_its_own_requests_and_holds_up_nothing_else() {
+    let (server, nap) = (Home::new().serve(), Sleeper::new());
+    let path = server.home.path("mount/app");
+    std::fs::create_dir_all(&path).unwrap();
+    let hung = path.to_str().unwrap();
+    let session = text(&server.ok("POST /api/session", json!({"location": {"directory": hung}}))["id"]);
+    let run = json!({"argv": ["sh", "-c", nap.to_string()], "cwd": hung, "keep": true, "name": "web"});
+    let kept = text(&server.ok("POST /backroom/work", run.clone())["id"]);
+    nap.started();
+
+    // Nothing serves this FUSE mount, so every call beneath it hangs.
+    let mount =
+        "exec 9<>/dev/fuse; mount -i -t fuse -o fd=9,rootmode=40000,user_id=0,group_id=0 hung ../mount";
+    let prelude = format!(r#"exec unshare -rm sh -ec '{mount}; exec "$@"' - "$@""#);
+    let server = server.end_by(Signal::TERM).after(&prelude).serve();
+    let at = format!("location%5Bdirectory%5D={hung}");
+    let requests = [
+        (format!("GET /api/shell?{at}"), Value::Null),
+        (format!("POST /api/shell?{at}"), json!({"command": "true"})),
+        (format!("GET /api/location?{at}"), Value::Null),
+        (format!("GET /api/vcs/status?{at}"), Value::Null),
+        (format!("GET /api/fs/read/a.txt?{at}"), Value::Null),
+        (format!("GET /api/model?{at}"), Value::Null),
+        (format!("GET /api/session?directory={hung}"), Value::Null),
+        ("POST /api/session".to_owned(), json!({"location": {"directory": hung}})),
+        (format!("POST /api/session/{session}/shell"), json!({"command": "true"})),
+        ("POST /backroom/work".to_owned(), run),
+    ];
+    let other = std::thread::scope(|scope| {
+        for (route, body) in requests.iter().cycle().take(60) {
+            scope.spawn(|| server.ask(route, body.clone()).assert_refused(400, "did not answer"));
+        }
+        let other = server.session();
+        server.turn(&other, "hello");
+        other
+    });
+
+    assert_eq!(server.ended(&server.shell("true"))["exit"], 0);
+    assert_eq!(server.get("/api/project").as_array().unwrap().len(), 1);
+    server.get(&format!("/api/session/{session}/message"));
+    server.prompt(&session, "hello");
+    server.frame("session.execution.failed", |data| data["sessionID"] == session);
+    for path in ["/api/location", "/api/form", "/api/session", "/backroom/work?directory=."] {
+        server.get(path);
+    }
+    server.turn(&other, "again");
+    assert_eq!((server.stop(&kept).status, nap.is_alive()), (204, false));
+}

@@ -55,6 +55,7 @@ fn the_snapshot_has_running_work_by_kind_and_then_the_twenty_newest_endings() {
         json!(["exit", 3, false, null])
     );
     assert_eq!(snapshot["endings"], json!({"failed": 21, "other": 0}));
+    assert_eq!(snapshot["work"].as_array().unwrap().last().unwrap()["failed"], true);
     let all = status(&server, &format!("GET {session}?ended=0&failed=100")).json;
     assert_eq!(all["work"][23]["id"], ended[0]);
     let alias = with_token(&server, &format!("GET /antechamber/work-status/{session}")).json;

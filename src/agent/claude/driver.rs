@@ -61,7 +61,7 @@ impl Driver for ClaudeDriver {
             None => {
                 let root = files::sessions_root(&agent.settings_folder());
                 (
-                    Resume::in_use(&files::expected(&root, &start.location.real(), &new_id), false),
+                    Resume::in_use(&files::expected(&root, &start.lister.folder.real, &new_id), false),
                     Todos::default(),
                 )
             }

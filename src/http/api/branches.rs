@@ -72,7 +72,7 @@ async fn move_session(
     Json(to): Json<Destination>,
 ) -> Answer<StatusCode> {
     let session = app.sessions.registry.open(&id).await?;
-    let location = existing_directory(&session.location().directory, &to.directory, "directory")?;
-    run_to_completion(async move { app.sessions.branches.move_to(&session, location).await }).await?;
+    let folder = existing_directory(&session.location().directory, &to.directory, "directory").await?;
+    run_to_completion(async move { app.sessions.branches.move_to(&session, folder).await }).await?;
     Ok(StatusCode::NO_CONTENT)
 }

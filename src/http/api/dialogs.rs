@@ -8,11 +8,11 @@ use axum::http::StatusCode;
 use axum::routing::{get, post};
 use serde::Deserialize;
 
-use crate::http::extract::{Ids, Place};
+use crate::http::extract::Ids;
 use crate::http::reply::{Answer, Json};
 use crate::http::services::{App, Services};
 use crate::opencode::{
-    Answers, ApiError, Data, Decision, Form, FormDetail, FormId, Located, Location, PermissionId,
+    Answers, ApiError, Data, Decision, Folder, Form, FormDetail, FormId, Located, PermissionId,
     PermissionRequest, SessionId,
 };
 use crate::session::{Action, Conversation};
@@ -39,13 +39,11 @@ fn open_forms(conversation: &Conversation) -> Vec<Form> {
 
 async fn of_location<T: Send + 'static>(
     app: &Services,
-    location: Location,
+    Folder { location, real }: Folder,
     look: fn(&Conversation) -> Vec<T>,
 ) -> Answer<Json<Located<Vec<T>>>> {
-    let real = location.real();
     let mut data = Vec::new();
-    for session in app.sessions.registry.all_open().iter().filter(|session| session.location().real() == real)
-    {
+    for session in app.sessions.registry.all_open().iter().filter(|session| session.folder().real == real) {
         data.extend(session.query(look).await?);
     }
     Ok(Json(Located { location, data }))
@@ -69,11 +67,8 @@ async fn act(app: &Services, session: &SessionId, action: Action) -> Answer<Stat
     Ok(StatusCode::NO_CONTENT)
 }
 
-async fn permissions(
-    State(app): App,
-    Place(location): Place,
-) -> Answer<Json<Located<Vec<PermissionRequest>>>> {
-    of_location(&app, location, open_permissions).await
+async fn permissions(State(app): App, folder: Folder) -> Answer<Json<Located<Vec<PermissionRequest>>>> {
+    of_location(&app, folder, open_permissions).await
 }
 
 async fn session_permissions(
@@ -106,8 +101,8 @@ async fn decide(
     act(&app, &session, Action::Decide { id, decision, message }).await
 }
 
-async fn forms(State(app): App, Place(location): Place) -> Answer<Json<Located<Vec<Form>>>> {
-    of_location(&app, location, open_forms).await
+async fn forms(State(app): App, folder: Folder) -> Answer<Json<Located<Vec<Form>>>> {
+    of_location(&app, folder, open_forms).await
 }
 
 async fn session_forms(State(app): App, Ids(id): Ids<SessionId>) -> Answer<Json<Data<Vec<Form>>>> {

@@ -12,8 +12,6 @@ use axum::routing::{get, post};
 use axum::{Extension, Router};
 use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
-use tokio::io::AsyncReadExt;
-use tokio_util::io::ReaderStream;
 
 use super::workspace::{Workspace, temporary_folder};
 use crate::http::credentials::header_text;
@@ -22,13 +20,12 @@ use crate::http::query::Query;
 use crate::http::reply::{Answer, Json, run_to_completion};
 use crate::http::services::{App, Services};
 use crate::opencode::{ApiError, FileEntry, Located, Location, Project, RequestPart};
-use crate::util::blocking;
+use crate::util::folder;
 use crate::workspace::search::{self, Search};
 use crate::workspace::watches::Subject;
 use crate::workspace::{files, uploads};
 
 const MAX_FILE_BYTES: usize = 32 << 20;
-const READ_CHUNK_BYTES: usize = 64 << 10;
 /// About how much of a streamed file waits in a connection's buffers.
 const READ_BUFFER_BYTES: usize = 512 << 10;
 /// About how much a search holds when every path matches.
@@ -52,10 +49,11 @@ struct FilePath {
 
 async fn list(Place(location): Place, query: Query) -> Answer<Json<Located<Vec<FileEntry>>>> {
     let asked = query.text("path").unwrap_or_default();
-    let folder = PathBuf::from(resolve(&location.directory, asked));
-    let shown = relative(&folder, Path::new(&location.directory));
-    let data =
-        blocking(move || files::list(&folder, &shown)).await.map_err(|error| unreadable(asked, error))?;
+    let path = PathBuf::from(resolve(&location.directory, asked));
+    let shown = relative(&path, Path::new(&location.directory));
+    let data = folder::read(path.clone(), move || files::list(&path, &shown))
+        .await?
+        .map_err(|error| unreadable(asked, error))?;
     Ok(Json(Located { location, data }))
 }
 
@@ -74,7 +72,7 @@ async fn find(
     // A client drops its search at the next keystroke, but the walk goes on, and so must its permit.
     let data = run_to_completion(async move {
         let _permit = permit;
-        Answer::Ok(search::find(root, search).await)
+        search::find(root, search).await
     })
     .await?;
     Ok(Json(Located { location, data }))
@@ -87,11 +85,9 @@ async fn read(
 ) -> Answer<impl IntoResponse> {
     let path = file_inside(&location, &asked).await?;
     let permit = workspace.reserve(READ_BUFFER_BYTES).await?;
-    let (file, size) = blocking(move || files::open(&path, MAX_FILE_BYTES))
-        .await
-        .map_err(|error| unreadable(&asked, error))?;
-    let content = tokio::fs::File::from_std(file).take(size as u64);
-    let chunks = ReaderStream::with_capacity(content, READ_CHUNK_BYTES).inspect(move |_| {
+    let (size, chunks) =
+        files::stream(path, MAX_FILE_BYTES).await.map_err(|error| unreadable(&asked, error))?;
+    let chunks = chunks.inspect(move |_| {
         // The stream owns the permit until the answer has been sent.
         let _permit = &permit;
     });
@@ -113,17 +109,16 @@ async fn write(
     if !header_text(request.headers(), "content-type").is_some_and(|media| media.starts_with(BINARY)) {
         return Err(ApiError::malformed(RequestPart::Payload, format!("content-type: expected {BINARY}")));
     }
-    let permit = workspace.reserve(MAX_BODY_BYTES).await?;
+    let _permit = workspace.reserve(MAX_BODY_BYTES).await?;
     let content = read_body(request.into_body()).await?;
 
     let path = resolve(&location.directory, asked);
     let target = PathBuf::from(&path);
     let place = location.clone();
-    let saved = blocking(move || {
-        let _permit = permit;
+    let saved = folder::read(&location.directory, move || {
         uploads::save(&target, &content, Path::new(&Project::of(&place).directory), &temporary_folder(&app))
     });
-    saved.await.map_err(|error| ApiError::refused(format!("{path} cannot be written: {error}")))?;
+    saved.await?.map_err(|error| ApiError::refused(format!("{path} cannot be written: {error}")))?;
     Ok(Json(Located { location, data: FilePath { path } }))
 }
 
@@ -135,7 +130,7 @@ async fn watch(
 ) -> Answer<StatusCode> {
     let real = file_inside(&location, &path).await?;
     let subject = Subject::File(resolve(&location.directory, &path));
-    blocking(move || workspace.watches.add(&app.bus, &location, subject, real)).await?;
+    workspace.watches.add(&app.bus, &location, subject, real).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -145,7 +140,7 @@ async fn unwatch(
     Json(FilePath { path }): Json<FilePath>,
 ) -> Answer<StatusCode> {
     let subject = Subject::File(resolve(&location.directory, &path));
-    blocking(move || workspace.watches.remove(&location, subject)).await;
+    workspace.watches.remove(&location, subject).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -153,10 +148,10 @@ async fn unwatch(
 async fn file_inside(location: &Location, asked: &str) -> Answer<PathBuf> {
     let path = resolve(&location.directory, asked);
     let location = location.clone();
-    let inside = blocking(move || {
+    let inside = folder::look(path.clone(), move || {
         std::fs::canonicalize(path).ok().filter(|real| real.starts_with(location.real()) && real.is_file())
     });
-    inside.await.ok_or_else(|| ApiError::no_file(asked))
+    inside.await?.ok_or_else(|| ApiError::no_file(asked))
 }
 
 /// The way from `base` to `path`. Both are absolute and resolved.

@@ -23,7 +23,7 @@ use crate::opencode::{
 use crate::session::{Change, STOP_NOTE_KEY, SessionHandle, attachments, mark_user_command};
 use crate::source::command::{Invocation, new_command};
 use crate::store::InboxEntry;
-use crate::util::{blocking, now_millis};
+use crate::util::now_millis;
 use crate::work::{Kind, Note};
 
 pub fn routes() -> Router<Arc<Services>> {
@@ -93,9 +93,7 @@ async fn submit_prompt(
     let files = body.files.take().unwrap_or_default();
     let skills = body.skills.take().unwrap_or_default();
     let (id, mut message, starts_run) = body.into_parts(Author::User);
-    if !files.is_empty() {
-        message.payload.files = blocking(|| attachments::load(files)).await?;
-    }
+    message.payload.files = attachments::load(files).await?;
     for NamedSkill { id } in skills {
         message.payload.skills.push(find_skill(&app, session.id(), id).await?);
     }
@@ -208,7 +206,7 @@ async fn user_command(
 ) -> Answer<StatusCode> {
     let session = app.sessions.registry.open(&id).await?;
     let invocation = Invocation::in_shell(&body.command, None);
-    let mut work = new_command(Kind::Command, body.command, session.location(), None);
+    let mut work = new_command(Kind::Command, body.command, session.folder(), None);
     work.session = Some(id);
     mark_user_command(&mut work, body.id.unwrap_or_else(MessageId::mint));
     app.sessions.branches.commit_revert(&session).await?;

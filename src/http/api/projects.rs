@@ -20,7 +20,7 @@ use crate::http::query::Query;
 use crate::http::reply::{Answer, Json};
 use crate::http::services::{App, Services};
 use crate::opencode::{ApiError, Frame, Location, Nothing, Project, RequestPart, Worktree};
-use crate::util::{Millis, blocking};
+use crate::util::{Millis, folder};
 use crate::workspace::git::{self, Git};
 use crate::workspace::watches::Subject;
 
@@ -56,21 +56,13 @@ struct ProjectTime {
 
 /// Finds a location's project and watches its branch. The first time, it also announces the project.
 pub async fn load(app: &Services, workspace: &Workspace, location: &Location) -> Answer<Project> {
-    let project = blocking({
-        let bus = app.bus.clone();
-        let watches = workspace.watches.clone();
-        let location = location.clone();
-        move || {
-            let project = Project::of(&location);
-            if let Some(git_dir) = &project.git_dir
-                && let Err(error) = watches.add(&bus, &location, Subject::Branch, git_dir.join("HEAD"))
-            {
-                tracing::warn!("checkouts in {:?} will not be announced: {error}", location.directory);
-            }
-            project
-        }
-    })
-    .await;
+    let project = Project::find(location).await?;
+    if let Some(git_dir) = &project.git_dir
+        && let Err(error) =
+            workspace.watches.add(&app.bus, location, Subject::Branch, git_dir.join("HEAD")).await
+    {
+        tracing::warn!("checkouts in {:?} will not be announced: {error}", location.directory);
+    }
     if workspace.open(location)
         && let Some(info) = known_projects(app, workspace).await?.get(&project.id)
     {
@@ -99,7 +91,7 @@ async fn leave(
     Extension(workspace): Extension<Workspace>,
     Named(location): Named,
 ) -> StatusCode {
-    app.sessions.registry.evict_idle(Some(&location)).await;
+    app.sessions.registry.evict_idle(Some(&location.resolve_or_assume().await)).await;
     workspace.close(&location);
     StatusCode::NO_CONTENT
 }
@@ -163,23 +155,22 @@ fn locations_in_use(app: &Services, workspace: &Workspace) -> Vec<Location> {
     directories.into_iter().map(|directory| Location { directory }).collect()
 }
 
-/// The projects that have sessions or that a client has opened, by id.
+/// The projects that have sessions or that a client has opened, by id. One whose folder hangs is left out.
 async fn known_projects(app: &Services, workspace: &Workspace) -> Answer<IndexMap<String, ProjectInfo>> {
     let mut directories = app.store.sessions.directories(MAX_DIRECTORIES).await?;
     directories.extend(workspace.opened().into_iter().map(|(directory, time)| (directory, time, time)));
-    let projects = blocking(move || {
-        let mut projects = IndexMap::new();
-        for (directory, first_used, last_used) in directories {
-            let Project { id, canonical, git_dir, .. } = Project::of(&Location { directory });
-            let time = ProjectTime { created: first_used, updated: last_used, active: last_used };
-            let vcs = git_dir.is_some().then_some("git");
-            let info =
-                projects.entry(id.clone()).or_insert(ProjectInfo { id, canonical, vcs, time, sandboxes: [] });
-            info.time.created = info.time.created.min(first_used);
-            info.time.updated = info.time.updated.max(last_used);
-            info.time.active = info.time.updated;
-        }
-        projects
-    });
-    Ok(projects.await)
+    let folders = directories.iter().map(|(directory, ..)| (directory.into(), directory.clone())).collect();
+    let found = folder::look_each(folders, |_, directory| Project::of(&Location { directory })).await;
+    let mut projects = IndexMap::new();
+    for ((_, first_used, last_used), project) in directories.into_iter().zip(found) {
+        let Ok(Project { id, canonical, git_dir, .. }) = project else { continue };
+        let time = ProjectTime { created: first_used, updated: last_used, active: last_used };
+        let vcs = git_dir.is_some().then_some("git");
+        let info =
+            projects.entry(id.clone()).or_insert(ProjectInfo { id, canonical, vcs, time, sandboxes: [] });
+        info.time.created = info.time.created.min(first_used);
+        info.time.updated = info.time.updated.max(last_used);
+        info.time.active = info.time.updated;
+    }
+    Ok(projects)
 }

@@ -1,7 +1,6 @@
 //! Sessions and their runs.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::Arc;
 
 use axum::Router;
@@ -19,7 +18,7 @@ use crate::http::query::Query;
 use crate::http::reply::{Answer, Json, run_to_completion};
 use crate::http::services::{App, Services};
 use crate::json::{RawObject, encode_cursor};
-use crate::opencode::{ApiError, Data, Location, ModelRef, SessionId, SessionInfo};
+use crate::opencode::{ApiError, Data, Folder, Location, ModelRef, SessionId, SessionInfo};
 use crate::session::{Change, Edit, NewSession};
 use crate::store::{SessionKey, SessionQuery};
 use crate::util::spawn;
@@ -58,12 +57,10 @@ pub fn routes() -> Router<Arc<Services>> {
 }
 
 /// `path` from `base`. A refusal names `field`.
-pub fn existing_directory(base: &str, path: &str, field: &str) -> Answer<Location> {
-    let directory = resolve(base, path);
-    if !Path::new(&directory).is_dir() {
-        return Err(ApiError::refused(format!("{field}: {directory} is not a directory")));
-    }
-    Ok(Location { directory })
+pub async fn existing_directory(base: &str, path: &str, field: &str) -> Answer<Folder> {
+    let location = Location { directory: resolve(base, path) };
+    let folder = location.existing().await?;
+    folder.ok_or_else(|| ApiError::refused(format!("{field}: {} is not a directory", location.directory)))
 }
 
 async fn create(
@@ -73,8 +70,8 @@ async fn create(
 ) -> Answer<Json<Data<SessionInfo>>> {
     refuse_rules(new.permissions.as_deref())?;
     let given = new.location.take().unwrap_or(named);
-    let location = existing_directory(&app.directory, &given.directory, "location.directory")?;
-    let data = run_to_completion(async move { app.sessions.registry.create(new, location).await }).await?;
+    let folder = existing_directory(&app.directory, &given.directory, "location.directory").await?;
+    let data = run_to_completion(async move { app.sessions.registry.create(new, folder).await }).await?;
     Ok(Json(Data { data }))
 }
 
@@ -84,9 +81,12 @@ async fn list(State(app): App, query: Query) -> Answer<Json<Page<SessionInfo>>> 
     let asked = match query.cursor()? {
         Some(asked) => asked,
         None => SessionQuery {
-            real_directory: query
-                .text("directory")
-                .map(|text| Location { directory: resolve(&app.directory, text) }.real()),
+            real_directory: match query.text("directory") {
+                Some(text) => {
+                    Some(Location { directory: resolve(&app.directory, text) }.resolve().await?.real)
+                }
+                None => None,
+            },
             parent: if roots_only { None } else { query.parse("parentID")? },
             roots_only,
             search: query.parse("search")?,

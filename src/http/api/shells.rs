@@ -8,14 +8,14 @@ use axum::response::IntoResponse;
 use axum::{Router, routing};
 use serde::Deserialize;
 
-use crate::http::extract::{Ids, Named, Place, resolve};
+use crate::http::extract::{Ids, Named, resolve};
 use crate::http::owners;
 use crate::http::query::Query;
 use crate::http::reply::{Answer, EncodedJson, Json, run_to_completion};
 use crate::http::services::{App, Services};
 use crate::json;
 use crate::json::RawObject;
-use crate::opencode::{ApiError, Located, OutputPage, ShellId, ShellInfo};
+use crate::opencode::{ApiError, Folder, Located, OutputPage, ShellId, ShellInfo};
 use crate::source::command::{Invocation, Launched, new_command};
 use crate::work::{Kind, Stopper, Work};
 
@@ -39,17 +39,18 @@ pub struct NewShell {
     metadata: Option<RawObject>,
 }
 
-pub async fn list(State(app): App, Place(location): Place) -> impl IntoResponse {
-    Json(Located { data: app.board.lists.shells(location.real()), location })
+pub async fn list(State(app): App, Folder { location, real }: Folder) -> impl IntoResponse {
+    Json(Located { data: app.board.lists.shells(real), location })
 }
 
 pub async fn create(
     State(app): App,
-    Place(location): Place,
+    folder: Folder,
     Json(new): Json<NewShell>,
 ) -> Answer<Json<Located<ShellInfo>>> {
     let invocation = Invocation::in_shell(&new.command, new.timeout);
-    let mut work = new_command(Kind::Command, new.command, location.clone(), None);
+    let location = folder.location.clone();
+    let mut work = new_command(Kind::Command, new.command, folder, None);
     work.cwd = resolve(&location.directory, &new.cwd.unwrap_or_default());
     work.metadata = new.metadata.unwrap_or_default();
     if work.metadata.text().len() > MAX_METADATA_BYTES {

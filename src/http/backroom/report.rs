@@ -32,13 +32,14 @@ pub async fn receive(
         Some(session) => Some(owners::open(&app, &session).await?),
         None => None,
     };
+    let folder = location.resolve().await?;
     let mut chunks = body.into_data_stream().peekable();
     if headers.contains_key(header::EXPECT) {
         // Reading sends "100 Continue". A client that gets our answer first may never send its body.
         std::pin::Pin::new(&mut chunks).peek().await;
     }
     let lines = Lines::of_body(Body::from_stream(report::decode(chunks)), MAX_LINE_BYTES);
-    let mut replies = report::follow(app.board.clone(), app, Terms { owner, location, stoppable }, lines);
+    let mut replies = report::follow(app.board.clone(), app, Terms { owner, folder, stoppable }, lines);
     let answer = stream::poll_fn(move |context| replies.poll_recv(context));
     let answer = answer.map(|reply| Ok::<_, Infallible>(json::line(&reply)));
     Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(answer)))

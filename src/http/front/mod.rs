@@ -86,12 +86,12 @@ async fn list_shells(
     Named(location): Named,
 ) -> Answer<Json<Located<Vec<ShellInfo>>>> {
     let unmirrored = match mirror.survey(&location).await {
-        Ok(None) if !std::path::Path::new(&location.directory).is_dir() => {
+        Ok(None) if location.existing().await?.is_none() => {
             return Err(ApiError::no_location(location));
         }
         surveyed => surveyed.ok().flatten().unwrap_or_default(),
     };
-    let real = location.real();
+    let real = location.resolve_or_assume().await.real;
     let ours = app.board.running(|work| work.real_directory == real);
     let data = ours.iter().map(|work| app.board.info(work)).chain(unmirrored).collect();
     Ok(Json(Located { location, data }))

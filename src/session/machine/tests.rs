@@ -105,9 +105,9 @@ pub struct World {
 
 impl World {
     fn new() -> Self {
-        let info = SessionInfo::new(SessionId::mint(), Location { directory: "/".into() }, 0);
+        let info = SessionInfo::new(SessionId::mint(), Location { directory: "/".into() }, "root".into(), 0);
         let stored = StoredSession {
-            record: SessionRecord::new(info),
+            record: SessionRecord::new(info, "/".into()),
             inbox: Vec::new(),
             instructions: Instructions::new(),
             subagents: Vec::new(),

@@ -24,7 +24,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use crate::board::{self, Board, MAX_RUNNING, WorkEvent, WorkObserver};
-use crate::opencode::{Location, ShellId};
+use crate::opencode::{Folder, ShellId};
 use crate::process::children::{self, PASSWORD_VARIABLES, SHELL_VARIABLE};
 use crate::process::keeper::protocol::{Launch, Options, Report, Request, Spec, Status};
 use crate::process::{Signal, boot_id, keeper};
@@ -66,12 +66,11 @@ impl Drop for Restart<'_> {
 }
 
 /// Describes a command that backroom is about to start, under a new id.
-pub fn new_command(kind: Kind, command: String, location: Location, name: Option<String>) -> Work {
+pub fn new_command(kind: Kind, command: String, folder: Folder, name: Option<String>) -> Work {
     let id = ShellId::mint();
     let origin =
         Origin::Command { keeper: id.clone(), options: CommandOptions { name, ..CommandOptions::default() } };
-    let real_directory = location.real();
-    Work::new(id, origin, kind, command, location, real_directory, now_millis())
+    Work::new(id, origin, kind, command, folder.location, folder.real, now_millis())
 }
 
 impl Commands {
@@ -264,6 +263,7 @@ impl Commands {
         let invocation = Invocation::load(&store.state.invocation(id))
             .map_err(|error| Error::InvocationLost { id: id.clone(), error })?;
         let filter = command.details.monitor().and_then(|monitor| monitor.filter.clone());
+        let folder = Folder { location: command.location.clone(), real: command.real_directory.clone() };
         let name = command.options().name.clone();
         let work = Work {
             cwd: command.cwd.clone(),
@@ -275,7 +275,7 @@ impl Commands {
                 description: command.details.description.clone(),
                 ..Details::with_filter(command.kind(), filter)
             },
-            ..new_command(command.kind(), command.command.clone(), command.location.clone(), name)
+            ..new_command(command.kind(), command.command.clone(), folder, name)
         };
         // Nothing is stopped if it plainly could not be started again.
         validate(&work, &invocation).await?;

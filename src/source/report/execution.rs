@@ -7,7 +7,7 @@ use super::rejection::{MAX_LISTED, MAX_NAME_BYTES, Rejection};
 use super::wire::{Finished, Generated, Progress, Started, Telemetry};
 use crate::board::{self, Board, OWN_ENTRY_KINDS, WorkHandle, WorkObserver};
 use crate::json::{self, Object};
-use crate::opencode::Location;
+use crate::opencode::Folder;
 use crate::process::Usage;
 use crate::source::new_work;
 use crate::work::{Artifact, Change, KILL_TIMEOUT, Kind, Origin, Outcome, Products, Specifics, Work};
@@ -29,10 +29,10 @@ pub struct Execution {
 }
 
 /// The work that a start describes.
-pub fn describe(started: Started, location: Location) -> Work {
+pub fn describe(started: Started, folder: Folder) -> Work {
     let cut = |text: String| text.chars().take(MAX_PREVIEW_CHARS).collect::<String>();
     let given = |text: Option<String>| text.filter(|text| !text.is_empty()).map(cut);
-    let mut work = new_work(Origin::Reported, Kind::Reported, cut(started.code_preview), location);
+    let mut work = new_work(Origin::Reported, Kind::Reported, cut(started.code_preview), folder);
     work.cwd = given(started.scratch_dir).unwrap_or(work.cwd);
     work.shell = given(started.tool).unwrap_or_default();
     work.details.specifics =

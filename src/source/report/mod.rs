@@ -17,7 +17,7 @@ use wire::{Entry, Event, Started};
 use super::Owner;
 use crate::board::{Board, Control, MAX_RUNNING, next_control};
 use crate::lines::{BodyLines, Line};
-use crate::opencode::{Location, SessionId};
+use crate::opencode::{Folder, SessionId};
 use crate::util::spawn;
 use crate::work::Outcome;
 
@@ -31,7 +31,7 @@ const MAX_MESSAGE_BYTES: usize = 500;
 pub struct Terms {
     pub owner: Option<Owner>,
     /// Where work with no session is listed.
-    pub location: Location,
+    pub folder: Folder,
     /// The reporter reads our replies, and obeys a stop.
     pub stoppable: bool,
 }
@@ -130,7 +130,7 @@ impl<O: Owners> Report<O> {
             None | Some("") => self.terms.owner.clone(),
             Some(id) => Some(self.owner(id).await?),
         };
-        let mut work = execution::describe(started, self.terms.location.clone());
+        let mut work = execution::describe(started, self.terms.folder.clone());
         work.unstoppable = (!self.terms.stoppable).then(|| "its reporter takes no stops".to_owned());
         let observer = owner.map(|owner| owner.take_on(&mut work));
         let execution = Execution::open(self.board.clone(), work, observer).map_err(|_| Rejection::Full)?;

@@ -15,7 +15,7 @@ use tracing::Instrument;
 use crate::board::{Board, MAX_RUNNING, WorkHandle, WorkObserver};
 use crate::events::Bus;
 use crate::json::Object;
-use crate::opencode::{Location, SessionId, ShellId, ShellInfo};
+use crate::opencode::{Folder, Location, SessionId, ShellId, ShellInfo};
 use crate::upstream::{Call, Error, Event, Exit, Frames, Upstream};
 use crate::util::{lock, spawn};
 use crate::work::{Kind, Origin, Role, Work};
@@ -117,10 +117,11 @@ impl Mirror {
     /// `None` if the upstream has no such location.
     pub async fn survey(&self, location: &Location) -> Result<Option<Vec<ShellInfo>>, Error> {
         let Some(running) = self.upstream.api.shells(location).await? else { return Ok(None) };
+        let folder = location.resolve_or_assume().await;
         let mut unmirrored = Vec::new();
         for info in running {
             let recorded = matches!(self.board.find(&info.id).await, Ok(Some(_)));
-            if !recorded && !self.open(location.clone(), &info, Role::Background) {
+            if !recorded && !self.open(folder.clone(), &info, Role::Background) {
                 unmirrored.push(info);
             }
         }
@@ -152,7 +153,11 @@ impl Mirror {
         let mut awaited = Awaited::new();
         loop {
             let frame = frames.next().await?;
-            if !frame.event.is_some_and(|event| self.handle_event(event, &mut awaited)) {
+            let is_replaced = match frame.event {
+                Some(event) => self.handle_event(event, &mut awaited).await,
+                None => false,
+            };
+            if !is_replaced {
                 self.bus.relay(&frame.name, &frame.json);
             }
             if self.connected.send_replace(Some(true)) != Some(true) {
@@ -163,7 +168,7 @@ impl Mirror {
     }
 
     /// Acts on an event, and says whether the board's own frames take the place of the upstream's.
-    fn handle_event(&self, event: Event, awaited: &mut Awaited) -> bool {
+    async fn handle_event(&self, event: Event, awaited: &mut Awaited) -> bool {
         match event {
             Event::ShellCreated(location, info) => {
                 let session = session_of(&info);
@@ -171,7 +176,7 @@ impl Mirror {
                     Some(&call.session) == session.as_ref() && *command == info.command
                 };
                 let role = if awaited.iter().any(waits) { Role::Foreground } else { Role::Background };
-                return self.open(location, &info, role);
+                return self.open(location.resolve_or_assume().await, &info, role);
             }
             Event::ShellExited(exit) => {
                 let mirrored = self.board.known(&exit.id).is_some();
@@ -229,7 +234,7 @@ impl Mirror {
     }
 
     /// Says whether the shell is on the board now.
-    fn open(&self, location: Location, info: &ShellInfo, role: Role) -> bool {
+    fn open(&self, folder: Folder, info: &ShellInfo, role: Role) -> bool {
         if self.board.known(&info.id).is_some() {
             return true;
         }
@@ -245,12 +250,12 @@ impl Mirror {
             started_at: info.time.started,
             pid: info.pid,
             role,
-            ..super::new_work(Origin::Upstream, Kind::Command, info.command.clone(), location.clone())
+            ..super::new_work(Origin::Upstream, Kind::Command, info.command.clone(), folder.clone())
         };
         let observer = self.observer_of(&work);
         let Ok(work) = self.board.open(work, observer) else { return false };
         let bookmark = Bookmark::at_start(info, lock(&self.peer).on_this_machine);
-        self.follow(work, location, bookmark);
+        self.follow(work, folder.location, bookmark);
         true
     }
 

@@ -14,13 +14,14 @@ use tokio::sync::Semaphore;
 use tokio::sync::oneshot::error::TryRecvError;
 
 use crate::process::{Signal, children};
-use crate::util::spawn;
+use crate::util::{folder, spawn};
 
 const MAX_OUTPUT_BYTES: usize = 16 << 20;
 /// How much of its standard error is quoted when it fails.
 const MAX_QUOTED_BYTES: u64 = 1000;
 const TIMEOUT: Duration = Duration::from_secs(25);
-const MAX_RUNNING: usize = 8;
+/// In all folders. One folder gets only a few of these turns, so one that hangs leaves the rest to others.
+const MAX_RUNNING: usize = 16;
 /// With these, git starts no hook or daemon, and writes nothing beside a scratch index.
 const SETTINGS: [&str; 5] = [
     "core.fsmonitor=false",
@@ -42,6 +43,8 @@ pub enum Error {
     Failed { subcommand: String, status: ExitStatus, stderr: String },
     #[error("git could not be run: {0}")]
     Io(#[from] io::Error),
+    #[error(transparent)]
+    Folder(#[from] folder::Unresponsive),
     #[error("there is no default branch; give a base")]
     NoDefaultBranch,
     #[error("base: {0} has no commit in common with HEAD")]
@@ -133,7 +136,7 @@ impl Git {
         input: Stdio,
     ) -> Result<Output, Error> {
         let run = async {
-            let _permit = RUNNING.acquire().await;
+            let _permits = (folder::turn(&self.directory, TIMEOUT).await, RUNNING.acquire().await);
             let mut running = Running(children::spawn(self.command(arguments).stdin(input))?);
             let stderr = spawn(read_start(receiver(running.0.stderr.take())?));
             let mut bytes = Vec::new();
@@ -153,11 +156,13 @@ impl Git {
 
     fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new("git");
+        // Git enters the directory itself, because spawning would wait for that.
+        command.arg("-C").arg(&self.directory);
         command.args(["--no-optional-locks", "--literal-pathspecs"]);
         for setting in &self.settings {
             command.args(["-c", setting]);
         }
-        command.args(arguments).current_dir(&self.directory);
+        command.args(arguments).current_dir("/");
         // This variable would override `--unified`.
         command.env_remove("GIT_DIFF_OPTS").envs(self.environment.clone());
         command.stdout(Stdio::piped()).stderr(Stdio::piped());

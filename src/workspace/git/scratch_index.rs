@@ -9,7 +9,7 @@ use std::path::Path;
 use tempfile::TempDir;
 
 use super::command::{Error, Git, records};
-use crate::util::blocking;
+use crate::util::{blocking, folder};
 use crate::workspace::files::MAX_FILES;
 
 /// Git reads each untracked file that it compares. The smallest are taken first, up to these limits.
@@ -32,12 +32,12 @@ struct Untracked {
 impl ScratchIndex {
     pub async fn copy(git: &Git) -> Result<Self, Error> {
         let original = git.path(&["--git-path", "index"]).await?;
-        let folder = blocking(move || {
+        let folder = folder::read(git.directory(), move || {
             let folder = tempfile::tempdir()?;
             copy_with_time(&original, &folder.path().join("index"))?;
             io::Result::Ok(folder)
         })
-        .await?;
+        .await??;
         Ok(Self { git: git.with_variable("GIT_INDEX_FILE", folder.path().join("index")), _folder: folder })
     }
 
@@ -59,7 +59,8 @@ impl ScratchIndex {
         prefix.pop();
         let directory = self.git.directory().to_owned();
         let entry_start = [format!("100644 {empty_blob}\t").as_bytes(), &prefix].concat();
-        let untracked = blocking(move || divide(&directory, &listing, &entry_start)).await;
+        let untracked =
+            folder::read(self.git.directory(), move || divide(&directory, &listing, &entry_start)).await?;
         self.update(&["--index-info"], untracked.index_entries).await?;
         Ok(untracked.uncompared)
     }

@@ -1,7 +1,6 @@
 //! What the page lists: the running work of all servers, the newest endings, and the sessions that they belong to.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::path::Path;
 use std::sync::Arc;
 
 use axum::extract::State;
@@ -14,9 +13,9 @@ use crate::http::backroom::work::{project_root, running_elsewhere};
 use crate::http::query::Query;
 use crate::http::reply::{Answer, Json};
 use crate::http::services::{App, Services};
-use crate::opencode::{ApiError, SessionId};
+use crate::opencode::SessionId;
 use crate::store::{EndingCounts, EndingsQuery, SessionQuery};
-use crate::util::{Millis, now_millis, try_blocking};
+use crate::util::{Millis, folder, now_millis};
 
 /// How many of the newest sessions are searched for a running agent that has no work.
 const RECENT_SESSIONS: u32 = 50;
@@ -64,7 +63,7 @@ pub async fn overview(State(app): App, query: Query) -> Answer<Json<Overview>> {
     work.extend(elsewhere);
 
     let sessions = sessions_of(&app, &work).await?;
-    let projects = projects_of(&work).await?;
+    let projects = projects_of(&work).await;
     Ok(Json(Overview { revision, generated_at: now_millis(), work, endings, sessions, projects }))
 }
 
@@ -99,12 +98,12 @@ async fn sessions_of(app: &Services, work: &[Item]) -> Answer<BTreeMap<SessionId
     Ok(sessions)
 }
 
-async fn projects_of(work: &[Item]) -> Answer<BTreeMap<String, String>> {
+/// A directory that hangs stands for its own project.
+async fn projects_of(work: &[Item]) -> BTreeMap<String, String> {
     let directories: BTreeSet<_> = work.iter().map(|item| item.directory.clone()).collect();
-    let with_root = |directory: String| {
-        let root = project_root(Path::new(&directory)).to_string_lossy().into_owned();
-        (directory, root)
-    };
-    let look_up = move || directories.into_iter().map(with_root).collect();
-    try_blocking(look_up).await.map_err(ApiError::internal)
+    let folders = directories.iter().map(|directory| (directory.into(), ())).collect();
+    let roots = folder::look_each(folders, |folder, ()| project_root(folder).to_string_lossy().into_owned());
+    let with_root =
+        |(directory, root): (String, Result<String, _>)| (directory.clone(), root.unwrap_or(directory));
+    directories.into_iter().zip(roots.await).map(with_root).collect()
 }

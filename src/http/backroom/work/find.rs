@@ -76,15 +76,14 @@ impl Project {
             return Some(here);
         }
         let directories = named.iter().flat_map(|(_, directories)| directories);
-        let mut inside: HashSet<_> =
-            directories.filter(|directory| self.is_above(directory)).cloned().collect();
-        let root = self.root.clone();
-        let without_other_projects = move || {
-            inside.retain(|directory| project_root(Path::new(directory)) == root);
-            inside
-        };
-        let inside = folder::look(&self.root, without_other_projects).await.ok()?;
-        named.iter().find(|(_, directories)| directories.iter().any(|directory| inside.contains(directory)))
+        let beneath: HashSet<_> = directories.filter(|directory| self.is_above(directory)).collect();
+        let beneath = beneath.into_iter().map(|directory| (directory.into(), self.root.clone())).collect();
+        let if_inside =
+            |directory: &Path, root: PathBuf| (project_root(directory) == root).then(|| directory.to_owned());
+        let inside: HashSet<_> =
+            folder::look_each(beneath, if_inside).await.into_iter().flatten().flatten().collect();
+        let is_inside = |directory: &String| inside.contains(Path::new(directory));
+        named.iter().find(|(_, directories)| directories.iter().any(is_inside))
     }
 }
 

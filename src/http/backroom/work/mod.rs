@@ -100,6 +100,7 @@ pub async fn run(State(app): App, Json(run): Json<Run>) -> Answer<Json<Started>>
     let command = run.command.unwrap_or_else(|| shell_words::join(&run.argv));
     let kind = if run.monitor.is_some() { Kind::Monitor } else { Kind::Command };
     let MonitorOptions { filter, description } = run.monitor.unwrap_or_default();
+    let folder = Location { directory: resolve(&app.directory, &run.cwd) }.resolve().await?;
     let work = Work {
         session: run.session,
         role: run.role,
@@ -109,7 +110,7 @@ pub async fn run(State(app): App, Json(run): Json<Run>) -> Answer<Json<Started>>
             description,
             ..Details::with_filter(kind, filter)
         },
-        ..new_command(kind, command, Location { directory: resolve(&app.directory, &run.cwd) }, run.name)
+        ..new_command(kind, command, folder, run.name)
     };
     if let Some(session) = &work.session {
         owners::open(&app, session).await?;
