@@ -73,7 +73,7 @@ impl WorkHandle {
 
     /// Records the first process of an agent's work.
     pub fn identify(&self, process: Process) {
-        self.change(Change::Identified { pid: process.pid, identity: process.identity() });
+        self.change(Change::Identified(process.identity()));
     }
 
     /// Says where the work's processes are, so that their CPU, memory and ports can be sampled.

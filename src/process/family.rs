@@ -185,12 +185,19 @@ impl Family {
         accuracy: Accuracy,
         look: impl FnOnce(HashSet<Process>, &Table) -> T + Send + 'static,
     ) -> T {
-        let (family, since) = (self.clone(), Instant::now());
-        off_thread(move || {
-            let table = family.table(since, accuracy);
-            look(family.members(&table), &table)
-        })
-        .await
+        let family = self.clone();
+        self.look_since(Instant::now(), accuracy, move |table| look(family.members(table), table)).await
+    }
+
+    /// Gives `look` a table that has all the members and began at `since` or later, off the runtime thread.
+    pub async fn look_since<T: Send + 'static>(
+        &self,
+        since: Instant,
+        accuracy: Accuracy,
+        look: impl FnOnce(&Table) -> T + Send + 'static,
+    ) -> T {
+        let family = self.clone();
+        off_thread(move || look(&family.table(since, accuracy))).await
     }
 
     pub async fn scan(&self) -> HashSet<Process> {

@@ -43,7 +43,7 @@ pub use termination::{SHUTDOWN_GRACE, STOP_GRACE, Termination, without_shared_da
 pub use usage::{Meter, Subject, Usage};
 
 use crate::util::{Millis, blocking, now_millis};
-use crate::work::Outcome;
+use crate::work::{Outcome, ProcessIdentity};
 
 /// How many threads may list or signal processes at once.
 const MAX_SCANS: usize = 2;
@@ -104,15 +104,14 @@ impl Process {
         sys::started_at(self).unwrap_or_else(now_millis)
     }
 
-    /// A name that is safe to store, because it matches no process of another boot.
-    pub fn identity(self) -> String {
-        format!("{}/{}/{}", boot_id(), self.pid, self.start)
+    /// A name that is safe to store.
+    pub fn identity(self) -> ProcessIdentity {
+        ProcessIdentity { boot: boot_id(), pid: self.pid, start: self.start }
     }
 
-    pub fn from_identity(identity: &str) -> Option<Self> {
-        let in_this_boot = identity.strip_prefix(&boot_id())?.strip_prefix('/')?;
-        let (pid, start) = in_this_boot.split_once('/')?;
-        Some(Self { pid: pid.parse().ok()?, start: start.parse().ok()? })
+    /// `None` for a process of another boot.
+    pub fn from_identity(identity: &ProcessIdentity) -> Option<Self> {
+        (identity.boot == boot_id()).then_some(Self { pid: identity.pid, start: identity.start })
     }
 
     pub fn is_alive(self) -> bool {

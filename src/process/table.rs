@@ -182,7 +182,7 @@ impl Table {
     }
 
     /// Whether it runs, although the table may lack it: it may be newer than the table, or hidden from our user.
-    pub(super) fn is_alive(&self, process: Process) -> bool {
+    pub fn is_alive(&self, process: Process) -> bool {
         self.has(process) || self.system.is_alive(process)
     }
 

@@ -221,7 +221,7 @@ impl Sessions {
             taken = unconfirmed::find(files.clone(), resume.clone(), waiting).await;
             record.resume = Some(blocking(move || files.mark_read(&resume)).await);
         }
-        if let Some(agent) = record.agent_process.as_deref().and_then(Process::from_identity) {
+        if let Some(agent) = record.agent_process.as_ref().and_then(Process::from_identity) {
             let id = record.info.id.clone();
             spawn(async move { children::end_agent_remains(agent, &id).await });
         }

@@ -1,6 +1,7 @@
 //! Where work comes from. Each source knows its own ids, and how to stop its own work.
 
 pub mod command;
+pub mod leftover;
 mod lister;
 pub mod recovery;
 pub mod report;

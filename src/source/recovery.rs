@@ -13,6 +13,7 @@ use tokio::time::MissedTickBehavior;
 use tracing::Instrument;
 
 use super::command::Commands;
+use super::leftover;
 use super::upstream::Mirror;
 use crate::board::{Board, TakeoverRequest, WorkObserver};
 use crate::opencode::{SessionId, ShellId};
@@ -99,6 +100,10 @@ impl<S: SessionRecovery> Recovery<S> {
                     by_keeper.entry(keeper.clone()).or_default().push(work)
                 }
                 (Origin::Upstream, Some(mirror)) => mirror.adopt(work),
+                (Origin::Leftover { identity }, _) if let Some(first) = Process::from_identity(identity) => {
+                    let observer = self.observer(work.session.as_ref()).await;
+                    leftover::adopt(&self.board, work, first, observer);
+                }
                 _ => self.end_as_lost(work).await,
             }
         }

@@ -10,6 +10,7 @@ use serde_with::skip_serializing_none;
 use crate::json::Raw;
 use crate::opencode::{InboxItem, MessageId, SessionId, SessionInfo};
 use crate::util::Millis;
+use crate::work::ProcessIdentity;
 use crate::work::todo::Phase;
 
 #[skip_serializing_none]
@@ -31,7 +32,7 @@ pub struct SessionRecord {
     pub agent: Option<AgentName>,
     pub resume: Option<ResumeToken>,
     /// The identity of its latest agent's process.
-    pub agent_process: Option<String>,
+    pub agent_process: Option<ProcessIdentity>,
     #[serde(rename = "task")]
     pub subagent: Option<SubagentLink>,
     /// What the agent must be told before its next prompt.

@@ -18,7 +18,7 @@ impl ServerName {
     /// The pid, and a hash of the boot and the start time.
     pub(super) fn of(process: Process) -> Self {
         let mut hasher = DefaultHasher::new();
-        process.identity().hash(&mut hasher);
+        process.identity().to_string().hash(&mut hasher);
         Self(format!("{}-{:08x}", process.pid, hasher.finish() as u32))
     }
 

@@ -1,15 +1,12 @@
 //! All the ways in which running work can change.
 
-use super::{Details, Origin, Role, Specifics, Work};
+use super::{Details, Origin, ProcessIdentity, Role, Specifics, Work};
 
 #[derive(Clone, Debug)]
 pub enum Change {
     Pid(Option<i32>),
-    /// The first process of an agent's work was found. `identity` is its `Process::identity`.
-    Identified {
-        pid: i32,
-        identity: String,
-    },
+    /// The first process of an agent's work was found.
+    Identified(ProcessIdentity),
     Role(Role),
     /// Why it cannot be stopped, or `None` once it can.
     Unstoppable(Option<String>),
@@ -29,8 +26,8 @@ impl Work {
     pub fn apply(&mut self, change: Change) {
         match change {
             Change::Pid(pid) => self.pid = pid,
-            Change::Identified { pid, identity: found } => {
-                self.pid = Some(pid);
+            Change::Identified(found) => {
+                self.pid = Some(found.pid);
                 if let Origin::Agent { identity } = &mut self.origin {
                     *identity = Some(found);
                 }

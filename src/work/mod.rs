@@ -2,6 +2,7 @@
 
 mod change;
 mod details;
+mod identity;
 mod ledger;
 mod name;
 mod notes;
@@ -15,6 +16,7 @@ use serde_with::skip_serializing_none;
 
 pub use change::Change;
 pub use details::{Artifact, Details, Evaluation, Kind, Matching, Products, Specifics};
+pub use identity::ProcessIdentity;
 pub use ledger::{Effect, Input, KILL_TIMEOUT, Ledger, NotStopped, StopError, Stopper};
 pub use name::{InvalidName, check_name};
 pub use notes::{Note, NoteRefusal};

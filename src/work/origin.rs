@@ -5,6 +5,7 @@ use std::ops::Not;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
+use super::ProcessIdentity;
 use crate::opencode::ShellId;
 
 /// It is stored under the name of its variant, so a new variant needs no migration and none may be renamed.
@@ -14,9 +15,11 @@ use crate::opencode::ShellId;
 pub enum Origin {
     /// backroom runs it. `keeper` is the command whose keeper holds it: the work itself, unless it is a leftover.
     Command { keeper: ShellId, options: CommandOptions },
-    /// An agent runs it, and it ends with that agent. `identity` is `Process::identity` of its first process, once
+    /// An agent runs it, and it ends with that agent. `identity` is that of its first process, once
     /// that is known, so that a later server can end what a crash left.
-    Agent { identity: Option<String> },
+    Agent { identity: Option<ProcessIdentity> },
+    /// A command of an agent or of the upstream has left it running. `identity` is that of its first process.
+    Leftover { identity: ProcessIdentity },
     /// Another program runs it and reports it.
     Reported,
     /// It is a shell of the upstream OpenCode.

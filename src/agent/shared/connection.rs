@@ -10,7 +10,7 @@ use super::process::Output;
 use crate::agent::{AgentEvent, Error, Request, ResumeToken};
 use crate::opencode::ModelRef;
 use crate::util::spawn;
-use crate::work::Outcome;
+use crate::work::{Outcome, ProcessIdentity};
 
 /// How many requests may wait for the driver to take them.
 const MAX_QUEUED_REQUESTS: usize = 256;
@@ -43,7 +43,7 @@ pub struct Started {
     /// The names of the slash commands that people may use.
     pub commands: Vec<String>,
     /// The identity of its process, so that a later server can end what a crash leaves.
-    pub process: Option<String>,
+    pub process: Option<ProcessIdentity>,
     /// Why the agent could not resume the conversation, and has started an empty one.
     pub lost_context: Option<String>,
 }

@@ -12,7 +12,9 @@ use crate::board::{Control, WorkHandle};
 use crate::json;
 use crate::log::LogDir;
 use crate::opencode::{Location, ShellId, ShellInfo, ShellStatus};
-use crate::process::{Family, Process, SHUTDOWN_GRACE, STOP_GRACE, Survivors, Termination, boot_id};
+use crate::process::{
+    Evidence, Family, Keeper, Process, SHUTDOWN_GRACE, STOP_GRACE, Survivors, Termination, boot_id,
+};
 use crate::upstream::{self, Exit};
 use crate::util::{lock, sleep_until, write_atomically};
 use crate::work::{Change, KILL_TIMEOUT, Outcome};
@@ -39,6 +41,11 @@ impl Bookmark {
         let file = Path::new(&info.file);
         let trusted = on_this_machine && file.is_absolute() && file.ends_with(format!("{}.out", info.id));
         Self { file: trusted.then(|| file.to_owned()), exact: true, ..Self::default() }
+    }
+
+    /// Whether the shell's files are on this machine.
+    pub fn is_local(&self) -> bool {
+        self.file.as_deref().and_then(Path::parent).is_some_and(Path::is_dir)
     }
 
     pub fn read(log: &LogDir) -> Self {
@@ -125,7 +132,10 @@ impl Follower {
         };
         lock(&mirror.followers).remove(&self.id);
         match outcome {
-            Some(outcome) => self.output.work.end(outcome),
+            Some(outcome) => {
+                self.output.work.end(outcome);
+                mirror.sweep().await;
+            }
             None => {
                 self.output.work.log().finish();
                 self.save(true);
@@ -198,12 +208,9 @@ impl Follower {
             return;
         }
         self.output.work.change(Change::Pid(info.pid));
-        let is_upstream = |parent: Process| {
-            Some(parent.pid) == self.mirror.pid() && parent.arguments().iter().any(|word| word == "serve")
-        };
         if let Some(root) = info.pid.and_then(Process::of)
-            && root.parent().is_some_and(is_upstream)
-            && self.bookmark.file.as_deref().and_then(Path::parent).is_some_and(Path::is_dir)
+            && self.mirror.host().is_some_and(|host| root.parent() == Some(host.root))
+            && self.bookmark.is_local()
         {
             self.set_root(root);
             self.bookmark.root = Some((root, boot_id()));
@@ -212,7 +219,8 @@ impl Follower {
     }
 
     fn set_root(&mut self, root: Process) {
-        let family = Family::led_by(root);
+        let keeper = self.mirror.host().and_then(|host| host.keeper).map_or(Keeper::None, Keeper::Shared);
+        let family = Family::new(Evidence { leader: Some(root), keeper, ..Evidence::default() });
         self.output.work.locate(family.clone());
         self.family = Some(family);
     }

@@ -1,6 +1,7 @@
 //! The shells of a real OpenCode, mirrored onto the board. All its other frames go to the bus as they came.
 
 mod follower;
+mod leftovers;
 mod output;
 
 use std::collections::HashMap;
@@ -8,10 +9,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use follower::{Bookmark, Follower};
+use leftovers::UpstreamSigns;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
+use super::leftover::{Host, Leftovers};
 use crate::board::{Board, MAX_RUNNING, WorkHandle, WorkObserver};
 use crate::events::Bus;
 use crate::json::Object;
@@ -48,6 +51,8 @@ pub struct Shared {
 struct Peer {
     info: Option<Object>,
     on_this_machine: bool,
+    /// `None` unless its process is one of this machine's.
+    local: Option<(Arc<UpstreamSigns>, Leftovers)>,
 }
 
 /// The commands that tool calls are waiting for. No shell frame says whether its shell is one of them.
@@ -110,7 +115,7 @@ impl Mirror {
         let location = work.location.clone();
         let observer = self.observer_of(&work);
         let work = self.board.adopt(Work { role: Role::Background, ..work }, observer);
-        self.follow(work, location, bookmark);
+        self.follow(work, folder.location, bookmark);
     }
 
     /// Mirrors what runs at a location, and gives the shells for which the board has no room.
@@ -149,7 +154,8 @@ impl Mirror {
         let mut frames = frames?;
         let on_this_machine = self.upstream.client.address().await?.is_on_this_machine().await;
         let info = self.upstream.api.info().await?;
-        *lock(&self.peer) = Peer { info, on_this_machine };
+        let local = info.as_ref().filter(|_| on_this_machine).and_then(|info| self.find_process(info));
+        *lock(&self.peer) = Peer { info, on_this_machine, local };
         let mut awaited = Awaited::new();
         loop {
             let frame = frames.next().await?;
@@ -253,8 +259,14 @@ impl Mirror {
             ..super::new_work(Origin::Upstream, Kind::Command, info.command.clone(), folder.clone())
         };
         let observer = self.observer_of(&work);
-        let Ok(work) = self.board.open(work, observer) else { return false };
         let bookmark = Bookmark::at_start(info, lock(&self.peer).on_this_machine);
+        if let Some((signs, leftovers)) = &lock(&self.peer).local
+            && bookmark.is_local()
+        {
+            signs.remember(&work);
+            leftovers.note_activity();
+        }
+        let Ok(work) = self.board.open(work, observer) else { return false };
         self.follow(work, folder.location, bookmark);
         true
     }
@@ -270,9 +282,29 @@ impl Mirror {
         spawn(Follower::new(self.clone(), work, location, bookmark, exit).run().instrument(span));
     }
 
-    /// The upstream's pid, in its own process space.
-    fn pid(&self) -> Option<i32> {
-        lock(&self.peer).info.as_ref()?.get("pid")?.as_i64()?.try_into().ok()
+    /// Finds the upstream's process, and looks for what its shells leave running unless that is being done.
+    fn find_process(&self, info: &Object) -> Option<(Arc<UpstreamSigns>, Leftovers)> {
+        let signs =
+            Arc::new(UpstreamSigns::of(info.get("pid")?.as_i64()?.try_into().ok()?, self.supervised)?);
+        let known = lock(&self.peer).local.clone().filter(|(known, _)| known.host.root == signs.host.root);
+        Some(known.unwrap_or_else(|| {
+            let leftovers =
+                Leftovers::start(self.board.clone(), signs.host, signs.clone(), self.observer.clone());
+            (signs, leftovers)
+        }))
+    }
+
+    /// The upstream's process, if it is on this machine.
+    fn host(&self) -> Option<Host> {
+        Some(lock(&self.peer).local.as_ref()?.0.host)
+    }
+
+    /// Lists at once what a shell has left running.
+    async fn sweep(&self) {
+        let local = lock(&self.peer).local.clone();
+        if let Some((_, leftovers)) = local {
+            leftovers.sweep().await;
+        }
     }
 }
 

@@ -328,7 +328,7 @@ impl Watcher {
             Change::Described(known.details.clone()),
             Change::Unstoppable((!stoppable).then(|| reason.to_owned())),
         ];
-        changes.extend(root.map(|root| Change::Identified { pid: root.pid, identity: root.identity() }));
+        changes.extend(root.map(|root| Change::Identified(root.identity())));
         if let Some(row) = earlier {
             changes.into_iter().for_each(|change| row.work.change(change));
             if row.known.foreground && !known.foreground {
