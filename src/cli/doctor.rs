@@ -37,6 +37,7 @@ pub async fn doctor(flags: Settings) -> anyhow::Result<ExitCode> {
                 report(subject, finding)?;
             }
             report("OpenChamber", check_client(&state))?;
+            report("processes", super::trial::check().await)?;
         }
         Err(error) => report(
             "settings",

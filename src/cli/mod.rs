@@ -16,6 +16,7 @@ mod settings;
 mod setup;
 mod table;
 mod terminal;
+mod trial;
 mod upstream;
 mod views;
 mod work;
@@ -27,7 +28,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::opencode::VERSION;
-use crate::process::keeper;
+use crate::process::{complete_dock_path, keeper};
 
 /// For slow calls other than those in projects' folders.
 const MAX_BLOCKING_THREADS: usize = 512;
@@ -73,7 +74,7 @@ enum Command {
     Upgrade,
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
-    /// Print the manual page. Read it with `backroom man | man -l -`
+    /// Print the manual page. Read it with `backroom man >backroom.1; man ./backroom.1`
     Man,
     /// Print backroom's own version
     Version,
@@ -85,7 +86,8 @@ pub fn main() -> ExitCode {
     match &std::env::args_os().skip(1).collect::<Vec<OsString>>()[..] {
         [first, rest @ ..] if first == keeper::SUBCOMMAND => return keeper::main(rest),
         [first, rest @ ..] if first == demo::AGENT_SUBCOMMAND => return demo::agent::main(rest),
-        _ => {}
+        [first, rest @ ..] if first == trial::SUBCOMMAND => return trial::main(rest),
+        _ => complete_dock_path(),
     }
     run(Cli::parse()).unwrap_or_else(|error| {
         if error.downcast_ref().is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe) {

@@ -5,6 +5,7 @@
 mod attributes;
 pub mod children;
 mod descriptors;
+mod dock;
 mod family;
 pub mod keeper;
 #[cfg(test)]
@@ -31,6 +32,7 @@ use tokio::sync::Semaphore;
 
 pub use attributes::Attributes;
 pub use descriptors::{STDERR, STDIN, STDOUT, Stream, StreamKind};
+pub use dock::complete_dock_path;
 pub use family::{Ended, Evidence, Family, Keeper, Part, Survivors};
 #[cfg(test)]
 pub use made_up::MadeUp;

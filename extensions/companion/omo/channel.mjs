@@ -2,7 +2,7 @@
 import net from "node:net";
 import path from "node:path";
 import { remembered } from "../memory.mjs";
-import { reachablePath } from "../socket-path.mjs";
+import { withReachablePath } from "../socket-path.mjs";
 
 /** A request is an id and some typed input, so a longer line is not the server's. */
 const MAX_REQUEST_CHARS = 16 * 1024 * 1024;
@@ -48,7 +48,9 @@ class SocketChannel {
 
   /** @param {string} socket @param {string} sessionFolder It tells the server which subagent this is. */
   constructor(socket, sessionFolder) {
-    this.#socket = net.connect(reachablePath(socket)).setEncoding("utf8").unref();
+    this.#socket = withReachablePath(socket, (path) => net.connect(path))
+      .setEncoding("utf8")
+      .unref();
     this.#socket.on("error", () => {}).on("data", (text) => this.#receive(String(text)));
     this.#send({ sessionFolder });
   }

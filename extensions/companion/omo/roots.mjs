@@ -1,5 +1,8 @@
-// Finds a terminal session's process on Linux, for versions of senpi that do not give its pid.
+// Finds a terminal session's process, for versions of senpi that do not give its pid.
+import { execFileSync } from "node:child_process";
 import { readdirSync, readFileSync } from "node:fs";
+
+const PS_TIMEOUT_MS = 2000;
 
 /**
  * Each running session is one child of ours that leads a session on a terminal of its own, and they start in order.
@@ -14,15 +17,31 @@ export function findRoot(id, runningIds) {
 }
 
 function terminalLeaders() {
+  const leaders = process.platform === "linux" ? leadersInProc() : leadersByPs();
+  return leaders.sort((a, b) => a.start - b.start || a.pid - b.pid).map(({ pid }) => pid);
+}
+
+/** For macOS, which has no /proc. A state that has an "s" is that of a session's leader. */
+export function leadersByPs() {
+  const columns = ["pid=", "ppid=", "stat=", "tty=", "lstart="].flatMap((column) => ["-o", column]);
+  const options = /** @type {const} */ ({ encoding: "utf8", env: { LC_ALL: "C" }, timeout: PS_TIMEOUT_MS });
+  const lines = attempt(() => execFileSync("/bin/ps", ["-A", ...columns], options))?.split("\n") ?? [];
+  return lines.flatMap((line) => {
+    const [pid, parent, state, terminal, ...started] = line.trim().split(/ +/);
+    const leads = Number(parent) === process.pid && /^[^Z].*s/.test(state) && !terminal.startsWith("?");
+    return leads ? [{ pid: Number(pid), start: Date.parse(started.join(" ")) }] : [];
+  });
+}
+
+export function leadersInProc() {
   const pids = attempt(() => readdirSync("/proc"))?.map(Number) ?? [];
-  const leaders = pids.filter(Boolean).flatMap((pid) => {
+  return pids.filter(Boolean).flatMap((pid) => {
     const stat = attempt(() => readFileSync(`/proc/${pid}/stat`, "latin1")) ?? "";
     const fields = stat.slice(stat.lastIndexOf(")") + 2).split(" ");
     const [state, parent, , session, terminal] = fields;
     const leads = state !== "Z" && Number(parent) === process.pid && Number(session) === pid && terminal !== "0";
     return leads ? [{ pid, start: Number(fields[19]) }] : [];
   });
-  return leaders.sort((a, b) => a.start - b.start || a.pid - b.pid).map(({ pid }) => pid);
 }
 
 /** @template T @param {() => T} read */

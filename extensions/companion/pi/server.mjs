@@ -1,14 +1,14 @@
 // The server's work routes, over its Unix socket.
 import { once } from "node:events";
 import http from "node:http";
-import { reachablePath } from "../socket-path.mjs";
+import { withReachablePath } from "../socket-path.mjs";
 
 export class Server {
-  #socketPath;
+  #socket;
 
   /** @param {string} socket */
   constructor(socket) {
-    this.#socketPath = reachablePath(socket);
+    this.#socket = socket;
   }
 
   /** @param {string} route Under `/backroom/work`. @param {AbortSignal} [signal] @returns {Promise<any>} */
@@ -33,14 +33,9 @@ export class Server {
    */
   async #send(method, route, body, signal) {
     const headers = { "content-type": "application/json" };
-    const request = http.request({
-      socketPath: this.#socketPath,
-      method,
-      path: `/backroom/work${route}`,
-      headers,
-      agent: false,
-      signal,
-    });
+    const request = withReachablePath(this.#socket, (socketPath) =>
+      http.request({ socketPath, method, path: `/backroom/work${route}`, headers, agent: false, signal }),
+    );
     const [response] = /** @type {[http.IncomingMessage]} */ (
       await once(request.end(JSON.stringify(body)), "response")
     );

@@ -120,6 +120,12 @@ pub fn register_for_reading(descriptor: OwnedFd) -> io::Result<AsyncFd<OwnedFd>>
     Ok(unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) }?)
 }
 
+/// Changes our own environment, which children inherit. No other thread may exist yet.
+pub fn set_variable(name: &str, value: &std::ffi::OsStr) {
+    // SAFETY: with only one thread, nothing else reads the environment meanwhile.
+    unsafe { std::env::set_var(name, value) };
+}
+
 /// Has the allocator keep a little spare memory. Left alone, glibc gives back and asks again for each output page.
 pub fn keep_spare_memory() {
     #[cfg(target_env = "gnu")]
