@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use super::leftover::{Host, Leftovers, Signs, Verdict};
 use super::new_work;
 use crate::board::{Board, WorkEvent, WorkHandle, WorkObserver};
 use crate::opencode::{Folder, SessionId};
@@ -30,6 +31,16 @@ impl Lister {
         work.session =
             Some(subagent.map_or_else(|| self.root.clone(), |id| SessionId::of_subagent(&self.root, id)));
         work
+    }
+
+    /// The verdict on a process that the agent's command has left running, or that of its subagent with this id.
+    pub fn leftover(&self, subagent: Option<&str>) -> Verdict {
+        Verdict::left(self.describe(Kind::Command, String::new(), subagent))
+    }
+
+    /// Starts to list what the agent's commands leave running.
+    pub fn find_leftovers(&self, agent: Host, signs: Arc<dyn Signs>) -> Leftovers {
+        Leftovers::start(self.board.clone(), agent, signs, self.observer.clone())
     }
 
     /// Returns `None` if the board is full.

@@ -1,4 +1,5 @@
 // The companion inside OmO or senpi: events for the server, and answers to its requests.
+import { markCellWorkers } from "./cells.mjs";
 import { Terminals } from "./terminals.mjs";
 import { toolRunner } from "./tools.mjs";
 
@@ -17,6 +18,7 @@ export function joinOmo(omo, channel) {
   const emit = (name, data) => guarded(() => channel.emit(name, data));
   const runTool = toolRunner(omo);
   const terminals = new Terminals({ emit, unsentBytes: () => channel.unsentBytes() }, runTool);
+  guarded(markCellWorkers);
 
   omo.on("tool_call", (event, context) =>
     guarded(() => terminals.callStarted(event, context.sessionManager?.getSessionId())),

@@ -8,6 +8,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::marks;
 use super::wire::{Frame, Greeting, Response};
 use crate::agent::shared::process::{AgentProcess, Output, Program};
 use crate::agent::shared::rpc::{Incoming, Router, Rpc};
@@ -88,6 +89,8 @@ pub struct Agent {
     pub version: String,
     /// The full name of the model that it started with.
     pub first_model: Option<String>,
+    /// What the person's settings put in place of the variables that we gave the agent.
+    pub variables: marks::Variables,
 }
 
 impl Incoming for Frame {
@@ -110,9 +113,8 @@ impl Agent {
         command.env("CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS", "1");
         // A fork or a revert reads the session file, so a turn must be in it by the time that turn ends.
         command.env("CLAUDE_CODE_EAGER_FLUSH", "1");
-        let (process, rpc, output) = program.spawn(command)?;
-        let agent =
-            Self { process, rpc, greeting: Greeting::default(), version: String::new(), first_model: None };
+let (process, rpc, output) = program.spawn(command)?;
+let agent = Self { process, rpc, greeting: Greeting::default(), version: String::new(), first_model: None, variables: marks::Variables::default() };
         program.handshake(output, agent.learn_setup()).await.map_err(|error| match error {
             Error::DidNotStart { reason, .. } if reason.contains("unknown option") => {
                 program.start_error(format!("{reason}. It may be too old. {UPDATE_ADVICE}"))
@@ -128,7 +130,9 @@ impl Agent {
             self.call::<Value>(Control::GetBinaryVersion),
         );
         self.greeting = greeting?;
-        self.first_model = settings.unwrap_or_default()["applied"]["model"].as_str().map(str::to_owned);
+        let settings = settings.unwrap_or_default();
+        self.variables = marks::Variables::of_settings(&settings["effective"]["env"]);
+        self.first_model = settings["applied"]["model"].as_str().map(str::to_owned);
         let asked = version.unwrap_or_default()["version"].as_str().map(str::to_owned);
         self.version = version::require(
             self.greeting.claude_code_version.clone().or(asked).as_deref(),
@@ -145,10 +149,6 @@ impl Agent {
 
     pub fn keeper(&self) -> Process {
         self.process.keeper
-    }
-
-    pub async fn root(&self) -> Option<Process> {
-        self.process.root().await
     }
 
     /// The folder of the agent's settings, skills and sessions.

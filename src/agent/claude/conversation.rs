@@ -107,10 +107,8 @@ impl Protocol for Conversation {
             }
             Request::Interrupt => {
                 std::mem::take(&mut self.interrupted).cancel();
-                self.answer(
-                    reply,
-                    async move { agent.ask(Control::Interrupt { cancel_queued: true }).await },
-                );
+                let interrupt = async move { agent.ask(Control::Interrupt { cancel_queued: true }).await };
+                self.answer(reply, self.work.stop_with(None, interrupt));
             }
             Request::Compact => self.compact(reply),
             Request::Rewind(checkpoint) => {
@@ -131,7 +129,13 @@ impl Protocol for Conversation {
                 self.to_background = self.translator.steps.running_calls().cloned().collect();
                 self.answer(reply, move_to_background(agent, self.to_background.iter().cloned().collect()));
             }
-            Request::StopSubagent(id) => self.answer(reply, async move { agent.stop_task(&id).await }),
+            Request::StopSubagent(id) => {
+                let task = id.clone();
+                self.answer(
+                    reply,
+                    self.work.stop_with(Some(&id), async move { agent.stop_task(&task).await }),
+                );
+            }
             Request::FireGoal => refuse(reply, "Claude Code has no goal timer"),
             Request::NoteToSubagent { .. } | Request::SendToSubagent { .. } => {
                 refuse(

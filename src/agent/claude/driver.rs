@@ -55,7 +55,8 @@ impl Driver for ClaudeDriver {
             None => command.arg("--session-id").arg(&new_id),
         };
         let (agent, output) = Agent::start(&self.program, command).await?;
-        let lost = earlier.filter(|earlier| found.is_none());
+marks::reinstall(&agent, &self.program.state).await;
+let lost = earlier.filter(|_| found.is_none());
         let (resume, todos) = match found {
             Some(file) => (Resume::in_use(&file, true), blocking(move || Todos::stored(&file)).await),
             None => {
@@ -66,17 +67,19 @@ impl Driver for ClaudeDriver {
                 )
             }
         };
+        let host = output.host().await;
         let started = Started {
             capabilities: Capabilities { rewind: true, background: true, announces_stops: true },
             resume: Some(resume.token()),
             model: catalog::first_model(&agent),
             commands: catalog::commands(&agent).map(|command| command.name.clone()).collect(),
-            process: agent.root().await.map(|process| process.identity()),
-            lost_context: lost.and_then(|lost| lost.loss()),
+process: Some(host.root.identity()),
+lost_context: lost.and_then(|lost| lost.loss()),
         };
         let agent = Arc::new(agent);
-        let work = ClaudeWork::new(agent.clone(), start.lister);
-        Ok(Connection::open(Conversation::new(agent, work, resume, todos), output, started))
+        let work = ClaudeWork::new(agent.clone(), start.lister.clone());
+        let leftovers = start.lister.find_leftovers(host, work.signs.clone());
+        Ok(Connection::open(Conversation::new(agent, work, resume, todos), output, leftovers, started))
     }
 
     async fn catalog(&self, directory: &str) -> Result<Catalogs, Error> {

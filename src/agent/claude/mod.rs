@@ -24,7 +24,7 @@ pub mod work;
 
 pub use client::Agent;
 pub use driver::KIND;
-pub use marks::{SHELL_MARK, temporary_folder};
+pub use marks::SHELL_MARK;
 
 /// The provider of all its models, whoever serves them.
 const PROVIDER: &str = "claude-code";

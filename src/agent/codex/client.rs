@@ -133,10 +133,6 @@ impl Client {
         self.process.keeper
     }
 
-    pub async fn root(&self) -> Option<Process> {
-        self.process.root().await
-    }
-
     pub async fn call<T: DeserializeOwned>(&self, method: &str, params: Value) -> Result<T, Error> {
         let id = self.rpc.next_id();
         let request = json!({"id": id, "method": method, "params": params});

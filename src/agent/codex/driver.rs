@@ -53,20 +53,22 @@ impl Driver for CodexDriver {
             Ok(opened)
         };
         let ((opened, resume), output) = self.program.handshake(output, open).await?;
-        let settings = Settings::new(&opened, resume.extra.used_permission_mode);
-        let lost = earlier.filter(|earlier| earlier.extra.thread != resume.extra.thread);
+let settings = Settings::new(&opened, resume.extra.used_permission_mode);
+let lost = earlier.filter(|earlier| earlier.extra.thread != resume.extra.thread);
+let host = output.host().await;
         let started = Started {
             capabilities: Capabilities { rewind: true, background: true, announces_stops: false },
             resume: Some(resume.token()),
             model: Some(settings.model()),
             commands: Vec::new(),
-            process: client.root().await.map(|process| process.identity()),
-            lost_context: lost.and_then(|lost| lost.loss()),
+process: Some(host.root.identity()),
+lost_context: lost.and_then(|lost| lost.loss()),
         };
         let client = Arc::new(client);
-        let work = CodexWork::new(Terminals(client.clone()), start.lister);
+        let work = CodexWork::new(Terminals(client.clone()), start.lister.clone());
+        let leftovers = start.lister.find_leftovers(host, work.signs.clone());
         let conversation = Conversation::new(client, work, start.location.directory, resume, settings);
-        Ok(Connection::open(conversation, output, started))
+        Ok(Connection::open(conversation, output, leftovers, started))
     }
 
     async fn catalog(&self, directory: &str) -> Result<Catalogs, Error> {

@@ -106,10 +106,6 @@ impl Agent {
         Ok(self)
     }
 
-    pub async fn root(&self) -> Option<Process> {
-        self.process.root().await
-    }
-
     pub async fn call<T: DeserializeOwned>(&self, command: Command<'_>) -> Result<T, Error> {
         self.call_as(&self.rpc.next_id().to_string(), command).await
     }

@@ -72,9 +72,10 @@ impl Driver for PiDriver {
             (agent, output) = Agent::start(&self.program, command).await?;
             resumed = true;
         }
-        let lost = earlier.filter(|earlier| !resumed);
+        let lost = earlier.filter(|_| !resumed);
         let resume = file_of(&agent, directory).map(|file| Resume::in_use(&file, resumed));
         let commands = agent.commands.iter().map(|command| command.name.clone());
+        let host = output.host().await;
         let started = Started {
             capabilities: Capabilities {
                 rewind: true,
@@ -84,14 +85,15 @@ impl Driver for PiDriver {
             resume: resume.as_ref().map(Resume::token),
             model: catalog::current_model(&agent.state),
             commands: commands.filter(|name| !name.starts_with(COMPANION_COMMAND_PREFIX)).collect(),
-            process: agent.root().await.map(|process| process.identity()),
-            lost_context: lost.and_then(|lost| lost.loss()),
+process: Some(host.root.identity()),
+lost_context: lost.and_then(|lost| lost.loss()),
         };
         let tasks = Tasks::open(&agent, &start.location.directory, listener, resumed).await;
         let agent = Arc::new(agent);
-        let work = PiWork::new(agent.clone(), start.lister);
+        let work = PiWork::new(agent.clone(), start.lister.clone());
+        let leftovers = start.lister.find_leftovers(host, work.signs.clone());
         let conversation = Conversation::new(agent, work, resume, tasks);
-        Ok(Connection::open(conversation, output, started))
+        Ok(Connection::open(conversation, output, leftovers, started))
     }
 
     async fn catalog(&self, directory: &str) -> Result<Catalogs, Error> {

@@ -9,6 +9,7 @@ use tracing::Instrument;
 use super::process::Output;
 use crate::agent::{AgentEvent, Error, Request, ResumeToken};
 use crate::opencode::ModelRef;
+use crate::source::leftover::Leftovers;
 use crate::util::spawn;
 use crate::work::{Outcome, ProcessIdentity};
 
@@ -89,11 +90,16 @@ pub trait Protocol: Send + 'static {
 }
 
 impl Connection {
-    pub fn open<P: Protocol>(protocol: P, output: Output<P::Frame>, started: Started) -> Self {
+    pub fn open<P: Protocol>(
+        protocol: P,
+        output: Output<P::Frame>,
+        leftovers: Leftovers,
+        started: Started,
+    ) -> Self {
         let (requests, calls) = mpsc::channel(MAX_QUEUED_REQUESTS);
         let (batches, events) = mpsc::channel(1);
         let (stop, stop_requested) = oneshot::channel();
-        spawn(serve(protocol, output, calls, batches, stop_requested).in_current_span());
+        spawn(serve(protocol, output, leftovers, calls, batches, stop_requested).in_current_span());
         Self { requests, events, stop, started }
     }
 }
@@ -110,6 +116,7 @@ struct HeldReply {
 async fn serve<P: Protocol>(
     mut protocol: P,
     mut output: Output<P::Frame>,
+    leftovers: Leftovers,
     mut calls: mpsc::Receiver<Call>,
     batches: mpsc::Sender<Vec<AgentEvent>>,
     mut stop_requested: oneshot::Receiver<Outcome>,
@@ -122,6 +129,11 @@ async fn serve<P: Protocol>(
     let mut stopped_with = None;
     loop {
         if let Some(permit) = permit.take_if(|_| !events.is_empty()) {
+            leftovers.note_activity();
+            // The session must know of leftovers before it takes its agent for idle, or a subagent for stopped.
+            if stopped_with.is_none() && events.iter().any(ends_activity) {
+                leftovers.sweep().await;
+            }
             permit.send(std::mem::take(&mut events));
         }
         while let Some(due) = held.pop_front_if(|held| permit.is_some() && held.after_frames <= frames_read) {
@@ -155,6 +167,7 @@ async fn serve<P: Protocol>(
             outcome = &mut stop_requested, if stopped_with.is_none() => {
                 stopped_with = Some(outcome.unwrap_or(Outcome::AgentExit));
                 protocol.on_terminate();
+                leftovers.on_terminate();
                 output.terminate();
             }
         }
@@ -163,7 +176,16 @@ async fn serve<P: Protocol>(
     let exit = output.exit().await;
     let outcome = if exit.keeper_lost { Outcome::Lost } else { stopped_with.unwrap_or(Outcome::AgentExit) };
     events.push(AgentEvent::NotesLost(protocol.queued_notes()));
-    protocol.finish(outcome).await;
+    protocol.finish(outcome.clone()).await;
+    leftovers.finish(outcome).await;
     events.push(AgentEvent::Exited(exit.account));
     let _ = batches.send(events).await;
+}
+
+fn ends_activity(event: &AgentEvent) -> bool {
+    match event {
+        AgentEvent::TurnEnded(_) => true,
+        AgentEvent::Subagent(subagent) => !subagent.state.is_active(),
+        _ => false,
+    }
 }

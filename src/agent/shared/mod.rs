@@ -5,6 +5,7 @@ pub mod connection;
 pub mod file_cursor;
 pub mod generate;
 pub mod jsonl;
+pub mod leaders;
 pub mod marked;
 pub mod process;
 pub mod rpc;

@@ -18,6 +18,7 @@ use crate::json;
 use crate::lines::{Line, Lines};
 use crate::opencode::SessionId;
 use crate::process::{Process, Signal, children, keeper, outcome_of};
+use crate::source::leftover::Host;
 use crate::store::StateDir;
 use crate::util::{self, blocking_if_large};
 use crate::work::Outcome;
@@ -109,9 +110,6 @@ pub struct AgentProcess {
 }
 
 impl AgentProcess {
-    /// The agent's own process, which leads its process session.
-    pub async fn root(&self) -> Option<Process> {
-        self.keeper.eldest_child().await
     }
 }
 
@@ -145,6 +143,12 @@ impl<F> Output<F> {
             Some(frame) => Some(frame),
             None => self.frames.recv().await,
         }
+    }
+
+    /// The agent's process, and its keeper.
+    pub async fn host(&self) -> Host {
+        // An agent that has died already leaves nothing to find.
+        Host { root: self.keeper.eldest_child().await.unwrap_or(self.keeper), keeper: Some(self.keeper) }
     }
 
     pub fn unread_frames(&self) -> usize {

@@ -14,7 +14,7 @@ use super::monitor::{Matches, Monitor};
 use crate::board::{Board, Control, InputError, TypedInput, WorkHandle, WorkObserver, next_control};
 use crate::opencode::ShellId;
 use crate::process::keeper::protocol::{Home, Leftover, MAX_UNREAD_INPUT, Report, Request, Row, Status};
-use crate::process::{SHUTDOWN_GRACE, boot_id, children};
+use crate::process::{SHUTDOWN_GRACE, STOP_GRACE, Survivors, boot_id, children};
 use crate::store::Store;
 use crate::util::{now_millis, sleep_until, spawn};
 use crate::work::{Change, CommandOptions, Details, Ending, Kind, Origin, Outcome, Role, Work};
@@ -142,6 +142,7 @@ impl KeeperClient {
         let mut unanswered = Unanswered::new();
         let mut probe_at = (!self.stopping.is_empty()).then(Instant::now);
         let mut probe_answered = true;
+        let mut last_stop_at = Instant::now();
         // An earlier connection may have been lost with these on their way.
         for (id, outcome) in &self.stopping {
             connection.send(&self.stop_request(id, outcome.clone()));
@@ -171,6 +172,7 @@ impl KeeperClient {
                             if let ControlFlow::Break(parting) = self.stop(id, outcome, &mut connection) {
                                 return parting;
                             }
+                            last_stop_at = Instant::now();
                             probe_at.get_or_insert(Instant::now() + SHUTDOWN_GRACE);
                         }
                         Control::Input(input) => pass_input(input, &mut connection, &mut unanswered),
@@ -180,6 +182,9 @@ impl KeeperClient {
                     if self.stopping.is_empty() {
                         probe_at = None;
                     } else if probe_answered {
+                        if last_stop_at.elapsed() >= STOP_GRACE {
+                            self.fail_hopeless_stops().await;
+                        }
                         self.resume_keeper();
                         connection.send(&Request::Input { text: String::new(), close: false });
                         unanswered.push_back(None);
@@ -197,6 +202,17 @@ impl KeeperClient {
             }
         }
         Parting::Disconnected
+    }
+
+    /// Fails each stop that has left only other users' processes. The keeper goes on waiting for those.
+    async fn fail_hopeless_stops(&self) {
+        for (id, work) in self.running.iter().filter(|(id, _)| self.stopping.contains_key(id)) {
+            if let Some(family) = self.context.board.lists.family(id)
+                && let Some(survivors) = Survivors::of_other_users(&family.scan().await)
+            {
+                work.stop_failed(survivors);
+            }
+        }
     }
 
     fn resume_keeper(&self) {

@@ -29,6 +29,8 @@ pub struct Stray<'a> {
     pub process: Process,
     pub table: &'a Table,
     pub in_agents_session: bool,
+    /// The agent's process and its descendants.
+    pub beneath_agent: &'a HashSet<Process>,
 }
 
 pub enum Verdict {
@@ -95,8 +97,8 @@ impl Search {
                 continue;
             }
             let in_agents_session = table.session(first) == table.session(self.root);
-            let Verdict::Left(work) = self.signs.judge(&Stray { process: first, table, in_agents_session })
-            else {
+            let stray = Stray { process: first, table, in_agents_session, beneath_agent: &beneath };
+            let Verdict::Left(work) = self.signs.judge(&stray) else {
                 continue;
             };
             let family = Family::new(Evidence { leader: Some(first), keeper, ..Evidence::default() });

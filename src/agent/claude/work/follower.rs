@@ -9,9 +9,10 @@ use tokio::time::{sleep, timeout};
 
 use super::ending::Ending;
 use super::output::{OutputFile, Progress};
-use super::shells::Shells;
+use super::shells;
 use crate::agent;
 use crate::agent::claude::Agent;
+use crate::agent::shared::leaders::Leaders;
 use crate::agent::shared::marked;
 use crate::board::{Control, WorkHandle};
 use crate::process::{Family, Process};
@@ -39,7 +40,7 @@ pub struct Follower {
     pub task_id: String,
     pub command: String,
     pub agent: Arc<Agent>,
-    pub shells: Arc<Shells>,
+    pub leaders: Arc<Leaders>,
     pub output: OutputFile,
     pub work: WorkHandle,
     pub reports: watch::Receiver<Reports>,
@@ -54,7 +55,7 @@ impl Follower {
         let ended_at = now_millis();
         self.work.mark_over();
         if let Some(shell) = self.shell() {
-            self.shells.release(shell).await;
+            self.leaders.release(shell).await;
         }
         self.finish_log().await;
         self.work.end_at(outcome, ended_at);
@@ -149,7 +150,7 @@ impl Follower {
         if self.family.is_some() || self.ending().is_some() {
             return;
         }
-        self.family = self.shells.claim(&self.command, self.output.stream()).await;
+        self.family = shells::claim(&self.leaders, &self.command, self.output.stream()).await;
         if let (Some(family), Some(shell)) = (&self.family, self.shell()) {
             self.work.locate(family.clone());
             self.work.identify(shell);

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
@@ -31,15 +31,16 @@ static FINAL_TRAILER: LazyLock<Regex> = LazyLock::new(|| {
 /// Where an agent's output files can be: `<root>/<a project>/<a session id>/tasks`.
 #[derive(Clone)]
 pub struct TaskFolders {
-    root: PathBuf,
+    roots: Vec<PathBuf>,
     /// The newest is last. The first is always kept, since the agent may go on using its folder.
     sessions: Vec<String>,
 }
 
 impl TaskFolders {
-    pub fn new(temporary_folder: &Path) -> Self {
+    pub fn new(temporary_folders: &[PathBuf]) -> Self {
         let user = rustix::process::getuid().as_raw();
-        Self { root: temporary_folder.join(format!("claude-{user}")), sessions: Vec::new() }
+        let roots = temporary_folders.iter().map(|folder| folder.join(format!("claude-{user}"))).collect();
+        Self { roots, sessions: Vec::new() }
     }
 
     pub fn add_session(&mut self, id: &str) {
@@ -56,7 +57,7 @@ impl TaskFolders {
     fn open(&self, name: &str) -> Option<File> {
         let mut options = File::options();
         options.read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
-        for project in std::fs::read_dir(&self.root).ok()?.flatten() {
+        for project in self.roots.iter().flat_map(std::fs::read_dir).flatten().flatten() {
             for session in self.sessions.iter().rev() {
                 let path = project.path().join(session).join("tasks").join(name);
                 if let Ok(file) = options.open(&path) {
@@ -230,7 +231,7 @@ mod tests {
     impl Task {
         fn new() -> Self {
             let scratch = tempfile::tempdir().unwrap();
-            let mut folders = TaskFolders::new(scratch.path());
+            let mut folders = TaskFolders::new(&[scratch.path().into()]);
             folders.add_session("first");
             folders.add_session("cleared");
             let tasks = folders.root.join("-project/first/tasks");

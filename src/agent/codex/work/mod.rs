@@ -5,20 +5,24 @@
 
 mod commands;
 mod output;
+mod processes;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use output::{Entry, Output};
+use processes::{CodexSigns, Processes};
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
 pub use self::commands::*;
+use crate::agent::shared::leaders::Leaders;
 use crate::agent::shared::marked::{self, StopFailure, Stopped};
 use crate::board::{Control, WorkHandle, next_control};
-use crate::process::{Evidence, Family, Keeper, Mark, Process};
+use crate::process::Process;
 use crate::source::Lister;
 use crate::util::sleep_until;
 use crate::work::{Change, Kind, Outcome, Role};
@@ -31,6 +35,8 @@ const MAX_COMMANDS: usize = 4096;
 pub struct CodexWork {
     lister: Lister,
     terminals: Terminals,
+    leaders: Arc<Leaders>,
+    pub signs: Arc<CodexSigns>,
     commands: HashMap<CommandId, Command>,
     /// The commands that have run, and for which the board had room.
     handles: HashMap<CommandId, WorkHandle>,
@@ -41,6 +47,7 @@ pub struct CodexWork {
 
 struct Command {
     start: CommandStart,
+    processes: Processes,
     /// `None` while it waits for approval.
     output: Option<Output>,
     in_background: bool,
@@ -81,7 +88,18 @@ enum Finished {
 impl CodexWork {
     pub fn new(terminals: Terminals, lister: Lister) -> Self {
         let (commands, handles) = Default::default();
-        Self { lister, terminals, commands, handles, jobs: JoinSet::new(), terminating: false }
+        let leaders = Arc::new(Leaders::new(terminals.keeper()));
+        let signs = Arc::new(CodexSigns::new(lister.clone()));
+        Self {
+            lister,
+            terminals,
+            leaders,
+            signs,
+            commands,
+            handles,
+            jobs: JoinSet::new(),
+            terminating: false,
+        }
     }
 
     pub fn learn(&mut self, news: Vec<CommandNews>) {
@@ -99,9 +117,13 @@ impl CodexWork {
     fn observe(&mut self, id: &CommandId, event: CommandEvent) {
         match event {
             CommandEvent::Started(start) => {
+                if start.in_subagent {
+                    self.signs.note_subagent(&id.thread);
+                }
                 let is_running = start.process.is_some();
                 if self.commands.len() < MAX_COMMANDS && !self.commands.contains_key(id) {
-                    self.commands.insert(id.clone(), Command::new(start));
+                    let processes = Processes::new(self.leaders.keeper, id, &start.command);
+                    self.commands.insert(id.clone(), Command::new(start, processes));
                 }
                 if is_running {
                     self.list(id);
@@ -127,7 +149,9 @@ impl CodexWork {
             self.show_in_background(&id);
             let Some(command) = self.commands.get_mut(&id) else { continue };
             command.in_background = true;
-            let job = look_up(self.terminals.clone(), id.clone(), command.start.process.clone());
+            let (terminals, leaders, known) =
+                (self.terminals.clone(), self.leaders.clone(), command.start.process.clone());
+            let job = look_up(terminals, leaders, id.clone(), command.processes.clone(), known);
             self.spawn(id, job);
         }
     }
@@ -187,7 +211,8 @@ impl CodexWork {
 
     /// The command is running. It is put on the board unless it is there.
     fn list(&mut self, id: &CommandId) {
-        let Some(Command { start, output: output @ None, in_background, .. }) = self.commands.get_mut(id)
+        let Some(Command { start, processes, output: output @ None, in_background, .. }) =
+            self.commands.get_mut(id)
         else {
             return;
         };
@@ -198,7 +223,7 @@ impl CodexWork {
         work.shell.clone_from(&start.shell);
         work.cwd = start.cwd.clone().unwrap_or(work.cwd);
         if let Some(handle) = self.lister.open(work) {
-            handle.locate(family(&self.terminals, id));
+            handle.locate(processes.family.clone());
             self.handles.insert(id.clone(), handle);
         }
         if *in_background {
@@ -244,7 +269,7 @@ impl CodexWork {
         let Some(command @ Command { state: State::Running, .. }) = self.commands.get_mut(id) else { return };
         command.state = State::Stopping(outcome);
         let (terminals, target, known) = (self.terminals.clone(), id.clone(), command.start.process.clone());
-        let family = family(&terminals, id);
+        let (processes, leaders) = (command.processes.clone(), self.leaders.clone());
         let terminate = async move {
             let process = if known.is_some() { known } else { terminals.find(&target).await? };
             match process {
@@ -252,7 +277,10 @@ impl CodexWork {
                 None => Ok(false),
             }
         };
-        self.spawn(id.clone(), async move { Finished::Stopped(marked::stop(family, terminate).await) });
+        self.spawn(id.clone(), async move {
+            processes.find_leader(&leaders).await;
+            Finished::Stopped(marked::stop(processes.family, terminate).await)
+        });
     }
 
     fn on_ended(&mut self, id: &CommandId, exit: Option<i32>) {
@@ -279,7 +307,7 @@ impl CodexWork {
             // Codex has killed it, and has missed any child that had detached.
             (Outcome::Agent, _) => {
                 command.state = State::Ending;
-                let family = family(&terminals, id);
+                let family = command.processes.family.clone();
                 self.spawn(id.clone(), async move {
                     if let Err(survivors) = marked::end_remaining(family).await {
                         tracing::warn!("Codex ended a command, but {survivors}");
@@ -388,9 +416,10 @@ impl CodexWork {
 }
 
 impl Command {
-    fn new(start: CommandStart) -> Self {
+    fn new(start: CommandStart, processes: Processes) -> Self {
         Self {
             start,
+            processes,
             output: None,
             in_background: false,
             reported: None,
@@ -407,15 +436,16 @@ impl Command {
     }
 }
 
-fn family(terminals: &Terminals, id: &CommandId) -> Family {
-    let marks = vec![Mark::new("CODEX_THREAD_ID", &id.thread), Mark::new("CODEX_TOOL_CALL_ID", &id.item)];
-    Family::new(Evidence { keeper: Keeper::Shared(terminals.keeper()), marks, ..Evidence::default() })
-}
-
 /// Finds what Codex does not report of a command that has gone to the background.
-async fn look_up(terminals: Terminals, id: CommandId, known: Option<String>) -> Finished {
-    let leader = Process::eldest(family(&terminals, &id).scan().await);
+async fn look_up(
+    terminals: Terminals,
+    leaders: Arc<Leaders>,
+    id: CommandId,
+    processes: Processes,
+    known: Option<String>,
+) -> Finished {
     let process = if known.is_some() { known } else { terminals.find(&id).await.unwrap_or_default() };
+    let leader = processes.find_leader(&leaders).await;
     let first_output = match &process {
         Some(process) => terminals.first_output(&id.thread, process).await,
         None => None,

@@ -7,6 +7,7 @@
 mod facts;
 #[cfg(fuzzing)]
 pub mod fuzz;
+mod leftovers;
 mod manifest;
 mod notices;
 pub mod parser;
@@ -22,6 +23,7 @@ pub mod window;
 use std::path::Path;
 use std::sync::Arc;
 
+use leftovers::PiSigns;
 use manifest::{Manifest, Role};
 use requests::Peer;
 use subagents::SubagentWatchers;
@@ -33,13 +35,15 @@ use crate::source::Lister;
 use crate::work::Outcome;
 
 pub struct PiWork {
+    pub signs: Arc<PiSigns>,
     own: Watcher,
     subagents: SubagentWatchers,
 }
 
 impl PiWork {
     pub fn new(agent: Arc<Agent>, lister: Lister) -> Self {
-        let context = Context { lister, keeper: agent.keeper };
+        let signs = Arc::new(PiSigns::new(lister.clone()));
+        let context = Context { lister, keeper: agent.keeper, cells: signs.cells.clone() };
         let manifest = match (&agent.state.session_file, &agent.state.session_id) {
             (Some(file), Some(id)) if agent.companion != Some(Host::Pi) => {
                 Manifest::beside(Path::new(file), id, agent.started_at, Role::Supplement)
@@ -47,6 +51,7 @@ impl PiWork {
             _ => None,
         };
         Self {
+            signs,
             subagents: SubagentWatchers::new(context.clone(), agent.started_at),
             own: Watcher::new(context, None, Peer::Agent(agent), manifest),
         }
@@ -59,6 +64,11 @@ impl PiWork {
 
     /// Lists the work of the subagent with this id too. It may be called again for the same subagent.
     pub fn watch_subagent(&mut self, id: &str, access: WorkAccess) {
+        let session = match &access {
+            WorkAccess::Manifest(file) => Some(file.session_id.clone()),
+            WorkAccess::Channel(_) => None,
+        };
+        self.signs.note_subagent(id, session);
         self.subagents.watch(id, access);
     }
 

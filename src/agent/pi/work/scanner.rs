@@ -9,7 +9,7 @@ use tokio::task::JoinHandle;
 
 use super::facts::NativeId;
 use super::tracker::Presence;
-use crate::process::{Accuracy, Family, Process, STOP_GRACE, Table, Termination, sampler};
+use crate::process::{Accuracy, Evidence, Family, Keeper, Process, STOP_GRACE, Table, Termination, sampler};
 use crate::util::sleep_until;
 use crate::work::KILL_TIMEOUT;
 
@@ -65,7 +65,11 @@ impl Scanner {
     }
 
     pub fn watch(&mut self, id: NativeId, root: Process) -> Family {
-        let family = Family::led_by(root);
+        let family = Family::new(Evidence {
+            leader: Some(root),
+            keeper: Keeper::Shared(self.keeper),
+            ..Evidence::default()
+        });
         self.requests.push((id, Request::Watch(Tree { root, family: family.clone(), stop: None })));
         self.scan_by(Instant::now() + FIRST_SCAN_DELAY);
         family

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use tokio::task::JoinSet;
+use tokio_util::task::task_tracker::{TaskTracker, TaskTrackerToken};
 
 use super::facts::{Fact, Feed, NativeId, Observation};
 use super::manifest::Manifest;
@@ -13,7 +14,7 @@ use super::scanner::{Scan, Scanner};
 use super::tracker::{Action, Presence, Tracker};
 use crate::agent::pi::wire::Event;
 use crate::agent::shared::within;
-use crate::board::{Control, TypedInput, WorkHandle, next_control};
+use crate::board::{Control, MAX_RUNNING, TypedInput, WorkHandle, next_control};
 use crate::process::Process;
 use crate::source::Lister;
 use crate::util::{Millis, now_millis, sleep_until, spawn};
@@ -30,6 +31,8 @@ pub struct Context {
     pub lister: Lister,
     /// The agent's keeper. Only a process beneath it is taken for work.
     pub keeper: Process,
+    /// Each eval cell holds a token while it runs.
+    pub cells: TaskTracker,
 }
 
 pub struct Watcher {
@@ -41,6 +44,8 @@ pub struct Watcher {
     manifest: Option<Manifest>,
     tracker: Tracker,
     rows: HashMap<NativeId, Row>,
+    /// The calls of `eval` that have no result yet. A cell gets a row only once it detaches.
+    cell_calls: HashMap<String, TaskTrackerToken>,
     replies: JoinSet<(NativeId, Reply)>,
     scanner: Scanner,
     /// Stops that wait for a scan, since descendants are easiest to find while their parents still live.
@@ -59,6 +64,7 @@ struct Row {
     /// For work with no known process: when to stop believing that the agent is ending it.
     give_up_stop_at: Option<Instant>,
     needed_kill: bool,
+    _cell: Option<TaskTrackerToken>,
 }
 
 struct WaitingStop {
@@ -91,6 +97,7 @@ impl Watcher {
             parser: Parser::default(),
             manifest,
             rows: HashMap::new(),
+            cell_calls: HashMap::new(),
             replies: JoinSet::new(),
             waiting_stops: Vec::new(),
         }
@@ -111,7 +118,16 @@ impl Watcher {
     pub async fn hear(&mut self, event: &Event) {
         match event {
             Event::AgentStart => self.tracker.set_busy(true),
-            Event::AgentSettled => self.tracker.set_busy(false),
+            Event::AgentSettled => {
+                self.tracker.set_busy(false);
+                self.cell_calls.clear();
+            }
+            Event::ToolExecutionStart { tool_call_id, tool_name, .. }
+                if tool_name == "eval" && self.cell_calls.len() < MAX_RUNNING =>
+            {
+                self.cell_calls.insert(tool_call_id.clone(), self.context.cells.token());
+            }
+            Event::ToolExecutionEnd { tool_call_id, .. } => drop(self.cell_calls.remove(tool_call_id)),
             _ => {}
         }
         let facts = self.parser.facts(event);
@@ -338,7 +354,7 @@ impl Watcher {
             let mut work = self.new_work(&known);
             changes.into_iter().for_each(|change| work.apply(change));
             let Some(work) = self.context.lister.open(work) else { return };
-            self.rows.insert(known.id.clone(), Row::new(work, known.clone()));
+            self.rows.insert(known.id.clone(), Row::new(work, known.clone(), &self.context.cells));
         }
         let row = self.rows.get_mut(&known.id).expect("the row was found or inserted above");
         if let Some(root) = found_root {
@@ -369,8 +385,9 @@ impl AsMut<WorkHandle> for Row {
 }
 
 impl Row {
-    fn new(work: WorkHandle, known: Observation) -> Self {
+    fn new(work: WorkHandle, known: Observation, cells: &TaskTracker) -> Self {
         Self {
+            _cell: (known.kind() == Kind::Eval).then(|| cells.token()),
             work,
             known,
             root: None,
