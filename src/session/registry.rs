@@ -237,11 +237,20 @@ impl ChildSessions for Sessions {
             parent: Some(subagent.parent.clone()),
             title: Some(subagent.title.clone()),
             agent: Some(subagent.kind.clone()),
-            ..SessionInfo::new(subagent.session.clone(), of_root.info.location, now_millis())
+            ..SessionInfo::new(
+                subagent.session.clone(),
+                of_root.info.location,
+                of_root.info.project,
+                now_millis(),
+            )
         };
         let first_frame = created(&info);
         let link = SubagentLink { root: root.clone(), id: subagent.id.clone() };
-        let record = SessionRecord { agent: of_root.agent, subagent: Some(link), ..SessionRecord::new(info) };
+        let record = SessionRecord {
+            agent: of_root.agent,
+            subagent: Some(link),
+            ..SessionRecord::new(info, of_root.real_directory)
+        };
         self.add(record, Vec::new(), Some(first_frame)).await.map(drop)
     }
 

@@ -113,8 +113,15 @@ impl Agent {
         command.env("CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS", "1");
         // A fork or a revert reads the session file, so a turn must be in it by the time that turn ends.
         command.env("CLAUDE_CODE_EAGER_FLUSH", "1");
-let (process, rpc, output) = program.spawn(command)?;
-let agent = Self { process, rpc, greeting: Greeting::default(), version: String::new(), first_model: None, variables: marks::Variables::default() };
+        let (process, rpc, output) = program.spawn(command)?;
+        let agent = Self {
+            process,
+            rpc,
+            greeting: Greeting::default(),
+            version: String::new(),
+            first_model: None,
+            variables: marks::Variables::default(),
+        };
         program.handshake(output, agent.learn_setup()).await.map_err(|error| match error {
             Error::DidNotStart { reason, .. } if reason.contains("unknown option") => {
                 program.start_error(format!("{reason}. It may be too old. {UPDATE_ADVICE}"))

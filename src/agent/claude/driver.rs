@@ -55,8 +55,8 @@ impl Driver for ClaudeDriver {
             None => command.arg("--session-id").arg(&new_id),
         };
         let (agent, output) = Agent::start(&self.program, command).await?;
-marks::reinstall(&agent, &self.program.state).await;
-let lost = earlier.filter(|_| found.is_none());
+        marks::reinstall(&agent, &self.program.state).await;
+        let lost = earlier.filter(|_| found.is_none());
         let (resume, todos) = match found {
             Some(file) => (Resume::in_use(&file, true), blocking(move || Todos::stored(&file)).await),
             None => {
@@ -73,8 +73,8 @@ let lost = earlier.filter(|_| found.is_none());
             resume: Some(resume.token()),
             model: catalog::first_model(&agent),
             commands: catalog::commands(&agent).map(|command| command.name.clone()).collect(),
-process: Some(host.root.identity()),
-lost_context: lost.and_then(|lost| lost.loss()),
+            process: Some(host.root.identity()),
+            lost_context: lost.and_then(|lost| lost.loss()),
         };
         let agent = Arc::new(agent);
         let work = ClaudeWork::new(agent.clone(), start.lister.clone());

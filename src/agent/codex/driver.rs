@@ -53,16 +53,16 @@ impl Driver for CodexDriver {
             Ok(opened)
         };
         let ((opened, resume), output) = self.program.handshake(output, open).await?;
-let settings = Settings::new(&opened, resume.extra.used_permission_mode);
-let lost = earlier.filter(|earlier| earlier.extra.thread != resume.extra.thread);
-let host = output.host().await;
+        let settings = Settings::new(&opened, resume.extra.used_permission_mode);
+        let lost = earlier.filter(|earlier| earlier.extra.thread != resume.extra.thread);
+        let host = output.host().await;
         let started = Started {
             capabilities: Capabilities { rewind: true, background: true, announces_stops: false },
             resume: Some(resume.token()),
             model: Some(settings.model()),
             commands: Vec::new(),
-process: Some(host.root.identity()),
-lost_context: lost.and_then(|lost| lost.loss()),
+            process: Some(host.root.identity()),
+            lost_context: lost.and_then(|lost| lost.loss()),
         };
         let client = Arc::new(client);
         let work = CodexWork::new(Terminals(client.clone()), start.lister.clone());

@@ -85,8 +85,8 @@ impl Driver for PiDriver {
             resume: resume.as_ref().map(Resume::token),
             model: catalog::current_model(&agent.state),
             commands: commands.filter(|name| !name.starts_with(COMPANION_COMMAND_PREFIX)).collect(),
-process: Some(host.root.identity()),
-lost_context: lost.and_then(|lost| lost.loss()),
+            process: Some(host.root.identity()),
+            lost_context: lost.and_then(|lost| lost.loss()),
         };
         let tasks = Tasks::open(&agent, &start.location.directory, listener, resumed).await;
         let agent = Arc::new(agent);

@@ -109,10 +109,6 @@ pub struct AgentProcess {
     pub keeper: Process,
 }
 
-impl AgentProcess {
-    }
-}
-
 impl Drop for AgentProcess {
     fn drop(&mut self) {
         terminate(self.keeper);

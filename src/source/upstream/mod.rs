@@ -115,7 +115,7 @@ impl Mirror {
         let location = work.location.clone();
         let observer = self.observer_of(&work);
         let work = self.board.adopt(Work { role: Role::Background, ..work }, observer);
-        self.follow(work, folder.location, bookmark);
+        self.follow(work, location, bookmark);
     }
 
     /// Mirrors what runs at a location, and gives the shells for which the board has no room.

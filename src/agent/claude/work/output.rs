@@ -234,7 +234,7 @@ mod tests {
             let mut folders = TaskFolders::new(&[scratch.path().into()]);
             folders.add_session("first");
             folders.add_session("cleared");
-            let tasks = folders.root.join("-project/first/tasks");
+            let tasks = folders.roots[0].join("-project/first/tasks");
             std::fs::create_dir_all(&tasks).unwrap();
             let log_dir = LogDir::new(scratch.path().join("log"));
             Self {

@@ -5,8 +5,9 @@
 
 use std::path::Path;
 
-use super::rollout::{self, Line, Record, StoredItem};
+use super::rollout::{Line, Record, StoredItem};
 use crate::agent::codex::item::{Body, Item};
+use crate::agent::shared::jsonl;
 use crate::json;
 
 /// How much of the end of a session file is searched. That has room for a message with its images.
@@ -14,7 +15,7 @@ const SEARCH_BYTES: u64 = 32 << 20;
 
 /// Takes the id and the text of each message that seems to wait, and returns the ids of those that entered `turn`.
 pub fn find(file: &Path, turn: &str, waiting: &[(String, String)]) -> Vec<String> {
-    let end = rollout::read_end(file, SEARCH_BYTES).unwrap_or_default();
+    let end = jsonl::read_end(file, SEARCH_BYTES).unwrap_or_default();
     let lines = end.rsplit(|&byte| byte == b'\n');
     let records = lines.filter_map(|line| json::decode::<Line>(line).ok()?.into_record());
     let mut entered = Vec::new();
