@@ -23,7 +23,7 @@ use crate::store::SessionQuery;
 use crate::work::Outcome;
 
 pub use crate::agent::codex::fuzz::{frames as codex_frames, session_file as codex_session_file};
-pub use crate::agent::pi::work::fuzz::manifest as omo_manifest;
+pub use crate::agent::pi::work::fuzz::manifest as pi_manifest;
 pub use crate::process::terminal::fuzz::output as terminal_output;
 
 /// Takes the input's first bytes as numbers from 1 to 256, which choose sizes and limits.

@@ -1,6 +1,7 @@
 //! Small helpers that every layer uses.
 
 pub mod folder;
+mod jobs;
 
 use std::any::Any;
 use std::fs::{DirBuilder, OpenOptions};
@@ -11,6 +12,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use futures_util::FutureExt;
+pub use jobs::Jobs;
 use tokio::task::{JoinError, JoinHandle};
 
 /// Copying, encoding or decoding more than this could hold up the runtime thread for over a few milliseconds.
@@ -50,10 +52,15 @@ pub async fn try_blocking<T: Send + 'static>(
 
 /// Like `try_blocking`, but a panic in the call is passed on to the caller.
 pub async fn blocking<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'static) -> T {
-    match try_blocking(call).await.map_err(JoinError::try_into_panic) {
+    result_of(try_blocking(call).await).await
+}
+
+/// The result of a task that nobody aborts. Its panic is passed on to the caller.
+pub async fn result_of<T>(joined: Result<T, JoinError>) -> T {
+    match joined.map_err(JoinError::try_into_panic) {
         Ok(value) => value,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // The call is cancelled only when the runtime shuts down, which also drops the caller.
+        // The task is cancelled only when the runtime shuts down, which also drops the caller.
         Err(Err(_)) => std::future::pending().await,
     }
 }

@@ -45,6 +45,19 @@ pub enum Request {
     },
 }
 
+impl Request {
+    /// What to tell a person whose agent has no way to do this.
+    pub fn refusal(&self, agent: &str) -> String {
+        match self {
+            Self::FireGoal => format!("{agent} has no goal timer"),
+            Self::NoteToSubagent { .. } | Self::SendToSubagent { .. } => {
+                format!("{agent} takes no messages for a subagent. Ask the main agent to pass it on")
+            }
+            _ => format!("{agent} cannot do this"),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Prompt {
     pub id: MessageId,

@@ -220,21 +220,34 @@ pub enum Content {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Failure {
     #[serde(rename = "type")]
-    pub kind: String,
+    pub kind: FailureKind,
     pub message: String,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum FailureKind {
+    /// Clients draw this kind as an interruption, and not as an error.
+    Aborted,
+    Agent,
+    AgentExit,
+    Compaction,
+    Provider,
+    Subagent,
+    Tool,
+    UpstreamExit,
+}
+
 impl Failure {
-    pub fn new(kind: &str, message: impl ToString) -> Self {
-        Self { kind: kind.to_owned(), message: message.to_string() }
+    pub fn new(kind: FailureKind, message: impl ToString) -> Self {
+        Self { kind, message: message.to_string() }
     }
 
-    /// Clients draw this kind as an interruption, and not as an error.
     pub fn aborted(message: impl ToString) -> Self {
-        Self::new("aborted", message)
+        Self::new(FailureKind::Aborted, message)
     }
 
     pub fn is_aborted(&self) -> bool {
-        self.kind == "aborted"
+        self.kind == FailureKind::Aborted
     }
 }

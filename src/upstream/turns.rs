@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::Api;
 use crate::events::Bus;
-use crate::opencode::{Durable, Failure, Frame, SessionId};
+use crate::opencode::{Durable, Failure, FailureKind, Frame, SessionId};
 use crate::util::lock;
 
 const MAX_RUNNING_TURNS: usize = 10_000;
@@ -78,7 +78,7 @@ impl Turns {
 
     fn fail_all(&self, bus: &Bus, cause: &str) {
         for (session, seq) in lock(&self.seen).running.drain() {
-            let error = Failure::new("upstream-exit", format!("The turn was cut off. {cause}"));
+            let error = Failure::new(FailureKind::UpstreamExit, format!("The turn was cut off. {cause}"));
             let data = json!({"sessionID": session, "error": error});
             // Clients drop an ending whose `seq` does not rise. The next turn starts later than this, after its prompt.
             let durable = Some(Durable { session: &session, seq: seq.saturating_add(1), version: 1 });

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::marks;
-use super::wire::{Frame, Greeting, Response};
-use crate::agent::shared::process::{AgentProcess, Output, Program};
+use super::wire::{ClaudeFrame, Greeting, Response};
+use crate::agent::shared::process::{AgentOutput, AgentProcess, Program};
 use crate::agent::shared::rpc::{Incoming, Router, Rpc};
 use crate::agent::shared::version;
 use crate::agent::{Error, Image};
@@ -93,7 +93,7 @@ pub struct Agent {
     pub variables: marks::Variables,
 }
 
-impl Incoming for Frame {
+impl Incoming for ClaudeFrame {
     type Reply = Response;
 
     fn route(self, router: &mut Router<Self::Reply>) -> Option<Self> {
@@ -108,7 +108,10 @@ impl Incoming for Frame {
 
 impl Agent {
     /// Starts `command` on the stream-JSON protocol, and waits until the agent is ready.
-    pub async fn start(program: &Program, mut command: Command) -> Result<(Self, Output<Frame>), Error> {
+    pub async fn start(
+        program: &Program,
+        mut command: Command,
+    ) -> Result<(Self, AgentOutput<ClaudeFrame>), Error> {
         command.args(ARGUMENTS.split_whitespace());
         command.env("CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS", "1");
         // A fork or a revert reads the session file, so a turn must be in it by the time that turn ends.

@@ -3,10 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
-use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::client::{Agent, Control, Message};
@@ -14,20 +12,21 @@ use super::history::files::{self, Cut, Resume};
 use super::todos::Todos;
 use super::translator::Translator;
 use super::wake_sources::WakeSourceTracker;
-use super::wire::{AgentRequest, Frame, Greeting, Lifecycle, System, ToolRequest};
+use super::wire::{AgentRequest, ClaudeFrame, Greeting, Lifecycle, System, ToolRequest};
 use super::work::ClaudeWork;
 use super::{catalog, dialogs};
+use crate::agent::shared::COMPACTION_TIMEOUT;
+use crate::agent::shared::calls::{Calls, refuse};
 use crate::agent::shared::connection::{Call, Protocol, Reply};
 use crate::agent::{AgentEvent, Checkpoint, Content, Error, Prompt, Request};
 use crate::opencode::{MessageId, ModelRef};
-use crate::util::{blocking, sleep_until};
+use crate::util::blocking;
 use crate::work::Outcome;
 
-const COMPACTION_TIMEOUT: Duration = Duration::from_secs(600);
 /// How many of the agent's requests may wait for a person. More are refused.
 const MAX_OPEN_REQUESTS: usize = 256;
 
-pub struct Conversation {
+pub struct ClaudeConversation {
     agent: Arc<Agent>,
     work: ClaudeWork,
     translator: Translator,
@@ -46,13 +45,12 @@ pub struct Conversation {
     compaction: Option<RequestedCompaction>,
     /// The next interrupt cancels it.
     interrupted: CancellationToken,
-    calls: JoinSet<Finished>,
+    calls: Calls<Finished>,
 }
 
 struct RequestedCompaction {
     uuid: String,
     reply: Reply,
-    deadline: Instant,
 }
 
 /// The result of a call that runs beside the connection's loop.
@@ -71,18 +69,20 @@ enum Finished {
     },
     Timers(Greeting),
     SessionFile(PathBuf),
-    /// The call needs nothing more.
-    Other,
+    /// The compaction that was asked for has not ended in time.
+    CompactionOverdue,
 }
 
-impl Protocol for Conversation {
-    type Frame = Frame;
+impl Protocol for ClaudeConversation {
+    type Frame = ClaudeFrame;
 
-    fn on_frame(&mut self, frame: Frame, events: &mut Vec<AgentEvent>) {
+    fn on_frame(&mut self, frame: ClaudeFrame, events: &mut Vec<AgentEvent>) {
         self.work.observe(&frame);
         match frame {
-            Frame::ControlRequest { request_id, request } => self.on_request(request_id, request, events),
-            Frame::ControlCancelRequest { request_id } => {
+            ClaudeFrame::ControlRequest { request_id, request } => {
+                self.on_request(request_id, request, events)
+            }
+            ClaudeFrame::ControlCancelRequest { request_id } => {
                 self.requests.remove(&request_id);
                 events.push(AgentEvent::AskWithdrawn(request_id));
             }
@@ -99,60 +99,52 @@ impl Protocol for Conversation {
             Request::Prompt(prompt) => self.prompt(prompt, reply),
             Request::Note(text) => {
                 let note = self.remember(Message { starts_turn: false, ..Message::new(text) });
-                self.answer(reply, async move { agent.send(&note).await });
+                self.calls.answer(reply, async move { agent.send(&note).await });
             }
             Request::Wake(text) => {
                 let news = self.remember(Message::new(text));
-                self.answer(reply, async move { agent.send(&news).await });
+                self.calls.answer(reply, async move { agent.send(&news).await });
             }
             Request::Interrupt => {
                 std::mem::take(&mut self.interrupted).cancel();
                 let interrupt = async move { agent.ask(Control::Interrupt { cancel_queued: true }).await };
-                self.answer(reply, self.work.stop_with(None, interrupt));
+                self.calls.answer(reply, self.work.stop_with(None, interrupt));
             }
             Request::Compact => self.compact(reply),
             Request::Rewind(checkpoint) => {
                 self.translator.forget_last_reply();
-                self.answer(reply, rewind(agent, self.resume.file.clone().into(), checkpoint));
+                self.calls.answer(reply, rewind(agent, self.resume.file.clone().into(), checkpoint));
             }
             Request::Answer { id, answer } => match self.requests.remove(&id) {
                 Some(request) => {
                     let response = dialogs::response(request, answer);
-                    self.answer(reply, async move { agent.respond(&id, Ok(response)).await });
+                    self.calls.answer(reply, async move { agent.respond(&id, Ok(response)).await });
                 }
                 None => refuse(reply, "Claude Code no longer waits for this answer"),
             },
             Request::Rename(title) => {
-                self.answer(reply, async move { agent.ask(Control::RenameSession { title: &title }).await });
+                self.calls
+                    .answer(reply, async move { agent.ask(Control::RenameSession { title: &title }).await });
             }
             Request::MoveToBackground => {
                 self.to_background = self.translator.steps.running_calls().cloned().collect();
-                self.answer(reply, move_to_background(agent, self.to_background.iter().cloned().collect()));
+                self.calls
+                    .answer(reply, move_to_background(agent, self.to_background.iter().cloned().collect()));
             }
             Request::StopSubagent(id) => {
                 let task = id.clone();
-                self.answer(
+                self.calls.answer(
                     reply,
                     self.work.stop_with(Some(&id), async move { agent.stop_task(&task).await }),
                 );
             }
-            Request::FireGoal => refuse(reply, "Claude Code has no goal timer"),
-            Request::NoteToSubagent { .. } | Request::SendToSubagent { .. } => {
-                refuse(
-                    reply,
-                    "Claude Code takes no messages for a subagent. Ask the main agent to pass it on",
-                );
-            }
+            request => refuse(reply, request.refusal("Claude Code")),
         }
     }
 
     async fn step(&mut self, events: &mut Vec<AgentEvent>) {
-        tokio::select! {
-            Some(Ok(finished)) = self.calls.join_next() => self.on_finished(finished, events),
-            () = sleep_until(self.compaction.as_ref().map(|compaction| compaction.deadline)) => {
-                self.end_compaction(Some(Error::Timeout(COMPACTION_TIMEOUT)));
-            }
-        }
+        let finished = self.calls.next().await;
+        self.on_finished(finished, events);
     }
 
     fn on_terminate(&mut self) {
@@ -168,7 +160,7 @@ impl Protocol for Conversation {
     }
 }
 
-impl Conversation {
+impl ClaudeConversation {
     pub fn new(agent: Arc<Agent>, work: ClaudeWork, resume: Resume, todos: Todos) -> Self {
         let model = catalog::first_model(&agent);
         let mut translator = Translator::default();
@@ -187,7 +179,7 @@ impl Conversation {
             to_background: HashSet::new(),
             compaction: None,
             interrupted: CancellationToken::new(),
-            calls: JoinSet::new(),
+            calls: Calls::default(),
         };
         // A resumed session may have its timers back.
         if !conversation.agent.greeting.work_in_flight.session_cron_list.is_empty() {
@@ -197,39 +189,37 @@ impl Conversation {
     }
 
     /// Does what a frame calls for, apart from showing it.
-    fn observe(&mut self, frame: &Frame, events: &mut Vec<AgentEvent>) {
+    fn observe(&mut self, frame: &ClaudeFrame, events: &mut Vec<AgentEvent>) {
         match frame {
-            Frame::Assistant(frame) => self.wake_sources.observe_reply(&frame.message),
-            Frame::CommandLifecycle { command_uuid, state } => self.on_lifecycle(command_uuid, *state),
+            ClaudeFrame::Assistant(frame) => self.wake_sources.observe_reply(&frame.message),
+            ClaudeFrame::CommandLifecycle { command_uuid, state } => self.on_lifecycle(command_uuid, *state),
             // `/clear` starts a conversation under a new id.
-            Frame::System(System::Init { session_id }) if self.resume.id() != Some(session_id) => {
+            ClaudeFrame::System(System::Init { session_id }) if self.resume.id() != Some(session_id) => {
                 self.resume = Resume::in_use(&files::beside(Path::new(&self.resume.file), session_id), false);
                 self.translator.steps.todos = Todos::default();
                 self.translator.forget_last_reply();
                 events.push(AgentEvent::ResumeChanged(self.resume.token()));
             }
-            Frame::System(System::Status(status)) => {
+            ClaudeFrame::System(System::Status(status)) => {
                 if let Some(mode) = &status.permission_mode {
                     self.on_mode(mode, events);
                 }
             }
-            Frame::System(System::TaskStarted(task)) => {
+            ClaudeFrame::System(System::TaskStarted(task)) => {
                 if let Some(call) = task.tool_use_id.as_ref().and_then(|call| self.to_background.take(call)) {
-                    self.run_unanswered(move_to_background(self.agent.clone(), vec![call]));
+                    self.calls.tell(move_to_background(self.agent.clone(), vec![call]));
                 }
             }
-            Frame::System(System::BackgroundTasksChanged { tasks }) => {
+            ClaudeFrame::System(System::BackgroundTasksChanged { tasks }) => {
                 events.extend(self.wake_sources.set_tasks(tasks))
             }
-            Frame::Result(_) => {
+            ClaudeFrame::Result(_) => {
                 if self.wake_sources.take_need_for_timers() {
                     self.ask_for_timers();
                 }
                 if !self.resume.written {
                     let expected = PathBuf::from(&self.resume.file);
-                    self.calls.spawn(blocking(move || {
-                        files::find(&expected).map_or(Finished::Other, Finished::SessionFile)
-                    }));
+                    self.calls.run(blocking(move || files::find(&expected).map(Finished::SessionFile)));
                 }
             }
             _ => {}
@@ -246,12 +236,12 @@ impl Conversation {
         {
             let note = self.remember(Message { starts_turn: false, ..Message::new(text) });
             let agent = self.agent.clone();
-            self.run_unanswered(async move { agent.send(&note).await });
+            self.calls.tell(async move { agent.send(&note).await });
         }
         if state != Lifecycle::Started
             && self.compaction.as_ref().is_some_and(|compaction| compaction.uuid == uuid)
         {
-            self.end_compaction(None);
+            self.end_compaction();
         }
     }
 
@@ -281,16 +271,14 @@ impl Conversation {
             }
             _ => {
                 let agent = self.agent.clone();
-                self.run_unanswered(
-                    async move { agent.respond(&id, Err("backroom cannot answer this")).await },
-                );
+                self.calls.tell(async move { agent.respond(&id, Err("backroom cannot answer this")).await });
             }
         }
     }
 
     fn prompt(&mut self, Prompt { id, text, images, model, mode }: Prompt, reply: Reply) {
         if let Some(mode) = mode.as_deref().filter(|mode| !catalog::is_mode(mode)) {
-            return refuse(reply, &format!("Claude Code has no mode called {mode}"));
+            return refuse(reply, format!("Claude Code has no mode called {mode}"));
         }
         let earlier_model = self.model.clone();
         if let Some(model) = &model {
@@ -308,7 +296,7 @@ impl Conversation {
         self.translator.expect_prompt(message.uuid.clone(), id.clone());
         let agent = self.agent.clone();
         let interrupted = self.interrupted.clone();
-        self.calls.spawn(async move {
+        self.calls.run(async move {
             let prepare = async {
                 if let Some(model) = &model {
                     agent.switch_model(earlier_model.as_ref(), model).await?;
@@ -320,16 +308,16 @@ impl Conversation {
             };
             let sent = match prepare.await {
                 Ok(()) if interrupted.is_cancelled() => {
-                    return Finished::PromptHeldBack { uuid: message.uuid, id, reply };
+                    return Some(Finished::PromptHeldBack { uuid: message.uuid, id, reply });
                 }
                 Ok(()) => agent.send(&message).await,
                 Err(error) => Err(error),
             };
             if let Err(error) = sent {
-                return Finished::PromptFailed { uuid: message.uuid, error, earlier_mode, reply };
+                return Some(Finished::PromptFailed { uuid: message.uuid, error, earlier_mode, reply });
             }
             let _ = reply.send(Ok(()));
-            Finished::Other
+            None
         });
     }
 
@@ -347,6 +335,7 @@ impl Conversation {
                 self.mode = earlier_mode;
                 let _ = reply.send(Err(error));
             }
+            Finished::CompactionOverdue => self.end_compaction(),
             Finished::Timers(greeting) => {
                 events.extend(self.wake_sources.set_timers(&greeting.work_in_flight.session_cron_list));
             }
@@ -357,7 +346,6 @@ impl Conversation {
                     events.push(AgentEvent::ResumeChanged(self.resume.token()));
                 }
             }
-            Finished::Other => {}
         }
     }
 
@@ -366,24 +354,24 @@ impl Conversation {
             return refuse(reply, "Claude Code is already compacting the conversation");
         }
         let command = Message::new("/compact".to_owned());
-        let deadline = Instant::now() + COMPACTION_TIMEOUT;
-        self.compaction = Some(RequestedCompaction { uuid: command.uuid.clone(), reply, deadline });
+        let reply = self.calls.await_frame(reply, COMPACTION_TIMEOUT, Finished::CompactionOverdue);
+        self.compaction = Some(RequestedCompaction { uuid: command.uuid.clone(), reply });
         self.translator.expect_compaction();
         let agent = self.agent.clone();
-        self.run_unanswered(async move { agent.send(&command).await });
+        self.calls.tell(async move { agent.send(&command).await });
     }
 
-    fn end_compaction(&mut self, error: Option<Error>) {
+    fn end_compaction(&mut self) {
         let result =
             self.translator.take_compaction_result().map_err(|failure| Error::Refused(failure.message));
         if let Some(compaction) = self.compaction.take() {
-            let _ = compaction.reply.send(error.map_or(result, Err));
+            let _ = compaction.reply.send(result);
         }
     }
 
     fn ask_for_timers(&mut self) {
         let agent = self.agent.clone();
-        self.calls.spawn(async move { agent.initialize().await.map_or(Finished::Other, Finished::Timers) });
+        self.calls.run(async move { agent.initialize().await.ok().map(Finished::Timers) });
     }
 
     /// Keeps a note's text until it has entered the context.
@@ -391,27 +379,6 @@ impl Conversation {
         self.notes.insert(note.uuid.clone(), note.text.clone());
         note
     }
-
-    fn answer(&mut self, reply: Reply, call: impl Future<Output = Result<(), Error>> + Send + 'static) {
-        self.run_unanswered(async move {
-            let _ = reply.send(call.await);
-            Ok(())
-        });
-    }
-
-    /// Runs a call that no request waits for.
-    fn run_unanswered(&mut self, call: impl Future<Output = Result<(), Error>> + Send + 'static) {
-        self.calls.spawn(async move {
-            if let Err(error) = call.await {
-                tracing::warn!("a call to the agent failed: {error}");
-            }
-            Finished::Other
-        });
-    }
-}
-
-fn refuse(reply: Reply, reason: &str) {
-    let _ = reply.send(Err(Error::Refused(reason.to_owned())));
 }
 
 async fn move_to_background(agent: Arc<Agent>, calls: Vec<String>) -> Result<(), Error> {

@@ -7,12 +7,12 @@ use async_trait::async_trait;
 use uuid::Uuid;
 
 use super::client::{Agent, Message};
-use super::conversation::Conversation;
+use super::conversation::ClaudeConversation;
 use super::history::files::{self, Cut, Resume};
 use super::history::replay::ClaudeSessionFiles;
 use super::steps::LOGIN_ADVICE;
 use super::todos::Todos;
-use super::wire::{Account, Frame, TurnResult};
+use super::wire::{Account, ClaudeFrame, TurnResult};
 use super::work::ClaudeWork;
 use super::{catalog, marks};
 use crate::agent::shared::generate;
@@ -79,7 +79,7 @@ impl Driver for ClaudeDriver {
         let agent = Arc::new(agent);
         let work = ClaudeWork::new(agent.clone(), start.lister.clone());
         let leftovers = start.lister.find_leftovers(host, work.signs.clone());
-        Ok(Connection::open(Conversation::new(agent, work, resume, todos), output, leftovers, started))
+        Ok(Connection::open(ClaudeConversation::new(agent, work, resume, todos), output, leftovers, started))
     }
 
     async fn catalog(&self, directory: &str) -> Result<Catalogs, Error> {
@@ -162,9 +162,9 @@ async fn find_file(resume: Option<&Resume>) -> Option<PathBuf> {
     blocking(move || files::find(&expected)).await
 }
 
-fn read_answer(frame: Frame) -> Option<Result<Generated, Error>> {
+fn read_answer(frame: ClaudeFrame) -> Option<Result<Generated, Error>> {
     // A resumed agent may first report the end of tasks that it no longer has.
-    let Frame::Result(turn @ TurnResult { origin: None, .. }) = frame else { return None };
+    let ClaudeFrame::Result(turn @ TurnResult { origin: None, .. }) = frame else { return None };
     let (tokens, cost) = (turn.usage.tokens(), turn.cost());
     let text = turn.result.unwrap_or_else(|| turn.errors.join("\n"));
     Some(if turn.is_error { Err(Error::Refused(text)) } else { Ok(Generated { text, tokens, cost }) })

@@ -33,12 +33,12 @@ const PROVIDER: &str = "claude-code";
 #[cfg(any(test, fuzzing))]
 pub fn decode_anything(bytes: &[u8]) -> Vec<super::AgentEvent> {
     let mut translator = translator::Translator::default();
-    let mut stored_steps = steps::Steps::default();
+    let mut stored_steps = steps::ClaudeSteps::default();
     let mut events = Vec::new();
     for line in bytes.split(|&byte| byte == b'\n') {
         let _ = history::replay::replay_line(line, &mut stored_steps);
         match crate::json::decode(line) {
-            Ok(wire::Frame::ControlRequest {
+            Ok(wire::ClaudeFrame::ControlRequest {
                 request_id,
                 request: Some(wire::AgentRequest::CanUseTool(request)),
             }) => {

@@ -11,13 +11,13 @@ use super::wire::{Assistant, Block, Delta, Reply, StreamEvent, Usage, User};
 use super::{PROVIDER, tools};
 use crate::agent::{Content, StepUpdate, TextKind, ToolResult};
 use crate::json::{self, Object};
-use crate::opencode::{Failure, Finish};
+use crate::opencode::{Failure, FailureKind, Finish};
 use crate::work::todo::Phase;
 
 pub const LOGIN_ADVICE: &str = "Run `claude` in a terminal, and use /login.";
 
 #[derive(Default)]
-pub struct Steps {
+pub struct ClaudeSteps {
     /// The name to show for the model. Without one, each reply gives its own.
     pub model: Option<String>,
     /// In US dollars. The agent gives a cost only for a whole turn, so the next step to end takes all of it.
@@ -45,7 +45,7 @@ struct Call {
     input: Object,
 }
 
-impl Steps {
+impl ClaudeSteps {
     /// The ids of the calls that are running.
     pub fn running_calls(&self) -> impl Iterator<Item = &String> {
         self.calls.keys()
@@ -215,9 +215,12 @@ impl Step {
 pub fn model_failure(error: &str, text: &str) -> Failure {
     // The agent's own advice is /login, which works only in its terminal.
     if error == "authentication_failed" {
-        return Failure::new("provider", format!("Claude Code could not log in ({text}). {LOGIN_ADVICE}"));
+        return Failure::new(
+            FailureKind::Provider,
+            format!("Claude Code could not log in ({text}). {LOGIN_ADVICE}"),
+        );
     }
-    Failure::new("provider", text)
+    Failure::new(FailureKind::Provider, text)
 }
 
 /// A row for one of the agent's own messages.

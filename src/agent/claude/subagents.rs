@@ -2,29 +2,30 @@
 
 use std::collections::HashMap;
 
-use super::steps::Steps;
+use super::steps::ClaudeSteps;
 use super::wire::{TaskEnded, TaskStarted, TaskStatus};
+use crate::agent::shared::task_id::TaskId;
 use crate::agent::{AgentEvent, Content, MAX_FOLLOWED_SUBAGENTS, Subagent, SubagentState};
 use crate::opencode::Payload;
 
-/// By task id. One that has ended is forgotten: if the agent continues it, it starts again under the same id.
+/// One that has ended is forgotten: if the agent continues it, it starts again under the same id.
 #[derive(Default)]
-pub struct Subagents(HashMap<String, Running>);
+pub struct ClaudeSubagents(HashMap<TaskId, Running>);
 
 struct Running {
     state: Subagent,
-    steps: Steps,
+    steps: ClaudeSteps,
 }
 
-impl Subagents {
+impl ClaudeSubagents {
     pub fn start(&mut self, task: TaskStarted, events: &mut Vec<AgentEvent>) {
         if self.0.len() >= MAX_FOLLOWED_SUBAGENTS || self.0.contains_key(&task.task_id) {
             return;
         }
         let id = task.task_id;
         let state = Subagent {
-            id: id.clone(),
-            parent: task.parent_task_id,
+            id: id.to_string(),
+            parent: task.parent_task_id.as_deref().map(str::to_owned),
             call: task.tool_use_id,
             title: task.description,
             kind: task.subagent_type.unwrap_or_else(|| "general-purpose".to_owned()),
@@ -39,9 +40,9 @@ impl Subagents {
         if let Some(text) = task.prompt {
             let content =
                 Content::Prompt { payload: Payload { text, ..Payload::default() }, checkpoint: None };
-            events.push(AgentEvent::SubagentContent { id: id.clone(), content });
+            events.push(AgentEvent::SubagentContent { id: id.to_string(), content });
         }
-        self.0.insert(id, Running { state, steps: Steps::default() });
+        self.0.insert(id, Running { state, steps: ClaudeSteps::default() });
     }
 
     /// Adds to a subagent's conversation.
@@ -49,7 +50,7 @@ impl Subagents {
         &mut self,
         id: &str,
         events: &mut Vec<AgentEvent>,
-        add: impl FnOnce(&mut Steps, &mut Vec<Content>),
+        add: impl FnOnce(&mut ClaudeSteps, &mut Vec<Content>),
     ) {
         let Some(running) = self.0.get_mut(id) else { return };
         let mut shown = Vec::new();
@@ -68,7 +69,11 @@ impl Subagents {
 
     pub fn end(&mut self, ending: TaskEnded, events: &mut Vec<AgentEvent>) {
         let was_stopped = ending.status == TaskStatus::Stopped;
-        self.show(&ending.task_id, events, if was_stopped { Steps::interrupt } else { Steps::close });
+        self.show(
+            &ending.task_id,
+            events,
+            if was_stopped { ClaudeSteps::interrupt } else { ClaudeSteps::close },
+        );
         let Some(running) = self.0.remove(&ending.task_id) else { return };
         let (state, result) = match ending.status {
             TaskStatus::Completed => (SubagentState::Completed, Some(ending.summary)),

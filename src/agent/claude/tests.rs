@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::history::files::{self, Cut};
 use super::history::replay::ClaudeSessionFiles;
 use super::translator::Translator;
-use super::wire::{AgentRequest, Frame, ToolRequest};
+use super::wire::{AgentRequest, ClaudeFrame, ToolRequest};
 use super::{decode_anything, dialogs};
 use crate::agent::{AgentEvent, Answer, Content, Question, SessionFiles, StepUpdate, TurnEnding};
 use crate::json;
@@ -23,7 +23,7 @@ fn uuid_of(prompt: u8) -> String {
     format!("{prompt}0000000-0000-4000-8000-000000000000")
 }
 
-fn frames(recording: &str) -> impl Iterator<Item = Frame> {
+fn frames(recording: &str) -> impl Iterator<Item = ClaudeFrame> {
     recording.lines().map(|line| json::decode(line.as_bytes()).unwrap())
 }
 
@@ -67,7 +67,7 @@ fn describe(content: &Content) -> Option<String> {
         }
         Content::Step(StepUpdate::ToolStarted { card, .. }) => format!("card: {card}"),
         Content::Step(StepUpdate::ToolEnded { .. }) => "result".to_owned(),
-        Content::Step(StepUpdate::Failed(failure)) => format!("step failed: {}", failure.kind),
+        Content::Step(StepUpdate::Failed(failure)) => format!("step failed: {:?}", failure.kind),
         Content::CompactionEnded(Ok(_)) => "compacted".to_owned(),
         Content::Checkpoint(_) => "checkpoint".to_owned(),
         Content::Title(title) => format!("title: {title}"),
@@ -87,8 +87,8 @@ fn steps(events: &[AgentEvent]) -> impl Iterator<Item = &StepUpdate> {
 fn each_turn_ends_as_it_did_and_a_note_makes_none() {
     let expected = [
         ["turn", "accepted msg_1", "Reasoning: Let me see.", "Answer: Hello there.", "Completed"].as_slice(),
-        &["turn", "accepted msg_2", "step failed: provider", "turn failed: API Error: 400 scripted refusal"],
-        &["turn", "accepted msg_3", "returned msg_4", "step failed: aborted", "Interrupted"],
+        &["turn", "accepted msg_2", "step failed: Provider", "turn failed: API Error: 400 scripted refusal"],
+        &["turn", "accepted msg_3", "returned msg_4", "step failed: Aborted", "Interrupted"],
         &["turn", "accepted msg_5", "compacted", "Completed"],
     ];
     assert_eq!(outline(&translate(TURNS)), expected.concat());
@@ -154,7 +154,7 @@ fn an_unknown_frame_or_block_costs_only_itself_and_an_unknown_tool_gets_a_card()
 
 fn edit_request() -> ToolRequest {
     let request = frames(TOOLS).find_map(|frame| match frame {
-        Frame::ControlRequest { request: Some(AgentRequest::CanUseTool(request)), .. } => Some(request),
+        ClaudeFrame::ControlRequest { request: Some(AgentRequest::CanUseTool(request)), .. } => Some(request),
         _ => None,
     });
     request.unwrap()

@@ -7,16 +7,16 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use super::history::files::Cut;
-use super::steps::{self, Steps};
-use super::subagents::Subagents;
-use super::wire::{Assistant, Frame, Lifecycle, Status, System, TaskType, TurnResult, User};
+use super::steps::{self, ClaudeSteps};
+use super::subagents::ClaudeSubagents;
+use super::wire::{Assistant, ClaudeFrame, Lifecycle, Status, System, TaskType, TurnResult, User};
 use crate::agent::{AgentEvent, Content, TurnEnding};
-use crate::opencode::{Failure, MessageId};
+use crate::opencode::{Failure, FailureKind, MessageId};
 
 #[derive(Default)]
 pub struct Translator {
-    pub steps: Steps,
-    subagents: Subagents,
+    pub steps: ClaudeSteps,
+    subagents: ClaudeSubagents,
     /// Our prompts that have not entered the context, by the uuid that we gave each.
     prompts: HashMap<String, MessageId>,
     in_turn: bool,
@@ -61,29 +61,32 @@ impl Translator {
         self.last_reply = None;
     }
 
-    pub fn translate(&mut self, frame: Frame, events: &mut Vec<AgentEvent>) {
+    pub fn translate(&mut self, frame: ClaudeFrame, events: &mut Vec<AgentEvent>) {
         match frame {
-            Frame::StreamEvent { event, agent_id: None } if self.in_turn => {
+            ClaudeFrame::StreamEvent { event, agent_id: None } if self.in_turn => {
                 self.show(events, |steps, shown| steps.stream(event, shown));
             }
-            Frame::Assistant(frame) => match frame.agent_id.clone() {
+            ClaudeFrame::Assistant(frame) => match frame.agent_id.clone() {
                 Some(id) => self.subagents.show(&id, events, |steps, shown| steps.assistant(frame, shown)),
                 None => self.on_assistant(frame, events),
             },
-            Frame::User(frame) => match frame.agent_id.clone() {
+            ClaudeFrame::User(frame) => match frame.agent_id.clone() {
                 Some(id) => self.subagents.show(&id, events, |steps, shown| steps.tool_results(frame, shown)),
                 None => self.on_user(frame, events),
             },
-            Frame::CommandLifecycle { command_uuid, state: Lifecycle::Started | Lifecycle::Completed } => {
+            ClaudeFrame::CommandLifecycle {
+                command_uuid,
+                state: Lifecycle::Started | Lifecycle::Completed,
+            } => {
                 self.accept(&command_uuid, events);
             }
-            Frame::CommandLifecycle { command_uuid, state: Lifecycle::Cancelled } => {
+            ClaudeFrame::CommandLifecycle { command_uuid, state: Lifecycle::Cancelled } => {
                 events.extend(self.prompts.remove(&command_uuid).map(AgentEvent::Returned));
             }
-            Frame::System(frame) => self.on_system(frame, events),
+            ClaudeFrame::System(frame) => self.on_system(frame, events),
             // A notice that needed no turn has its own result, which may come just after a prompt is taken up.
-            Frame::Result(TurnResult { num_turns: 0, origin: Some(_), .. }) => {}
-            Frame::Result(result) => self.end_turn(result, events),
+            ClaudeFrame::Result(TurnResult { num_turns: 0, origin: Some(_), .. }) => {}
+            ClaudeFrame::Result(result) => self.end_turn(result, events),
             _ => {}
         }
     }
@@ -160,7 +163,7 @@ impl Translator {
         if !std::mem::replace(&mut self.in_turn, true) {
             events.push(AgentEvent::TurnStarted);
         }
-        self.show(events, Steps::close);
+        self.show(events, ClaudeSteps::close);
         events.push(AgentEvent::Accepted { id, checkpoint: Some(Cut::Before(uuid.to_owned()).checkpoint()) });
     }
 
@@ -183,15 +186,15 @@ impl Translator {
         }
         let model_failure = self.failure.take();
         let ending = if result.terminal_reason.is_some_and(|reason| reason.starts_with("aborted")) {
-            self.show(events, Steps::interrupt);
+            self.show(events, ClaudeSteps::interrupt);
             TurnEnding::Interrupted
         } else if result.is_error {
             let reason = result.result.unwrap_or_else(|| result.errors.join("\n"));
-            TurnEnding::Failed(model_failure.unwrap_or_else(|| Failure::new("provider", reason)))
+            TurnEnding::Failed(model_failure.unwrap_or_else(|| Failure::new(FailureKind::Provider, reason)))
         } else {
             TurnEnding::Completed
         };
-        self.show(events, Steps::close);
+        self.show(events, ClaudeSteps::close);
         events.push(AgentEvent::TurnEnded(ending));
     }
 
@@ -204,7 +207,7 @@ impl Translator {
         if !manual {
             self.begin_own_turn(events);
         }
-        self.show(events, Steps::close);
+        self.show(events, ClaudeSteps::close);
         events.push(AgentEvent::Content(Content::CompactionStarted { manual }));
     }
 
@@ -218,7 +221,7 @@ impl Translator {
         events.push(AgentEvent::Content(Content::CompactionEnded(summary)));
     }
 
-    fn show(&mut self, events: &mut Vec<AgentEvent>, add: impl FnOnce(&mut Steps, &mut Vec<Content>)) {
+    fn show(&mut self, events: &mut Vec<AgentEvent>, add: impl FnOnce(&mut ClaudeSteps, &mut Vec<Content>)) {
         let mut shown = Vec::new();
         add(&mut self.steps, &mut shown);
         events.extend(shown.into_iter().map(AgentEvent::Content));
@@ -226,5 +229,5 @@ impl Translator {
 }
 
 fn compaction_failure(reason: &str) -> Failure {
-    Failure::new("compaction", reason)
+    Failure::new(FailureKind::Compaction, reason)
 }

@@ -5,12 +5,13 @@ use std::collections::HashMap;
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::agent::shared::task_id::TaskId;
 use crate::json::{Object, lenient};
 use crate::opencode::{Cache, Tokens};
 
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
-pub enum Frame {
+pub enum ClaudeFrame {
     StreamEvent {
         event: StreamEvent,
         agent_id: Option<String>,
@@ -292,11 +293,11 @@ pub enum System {
     },
     TaskStarted(TaskStarted),
     TaskUpdated {
-        task_id: String,
+        task_id: TaskId,
         patch: TaskPatch,
     },
     TaskProgress {
-        task_id: String,
+        task_id: TaskId,
         description: String,
     },
     TaskNotification(TaskEnded),
@@ -332,7 +333,7 @@ pub enum TaskType {
 
 #[derive(Deserialize)]
 pub struct TaskStarted {
-    pub task_id: String,
+    pub task_id: TaskId,
     #[serde(default)]
     pub task_type: TaskType,
     pub tool_use_id: Option<String>,
@@ -340,7 +341,7 @@ pub struct TaskStarted {
     pub description: String,
     pub is_backgrounded: Option<bool>,
     /// The subagent that started it.
-    pub parent_task_id: Option<String>,
+    pub parent_task_id: Option<TaskId>,
     pub subagent_type: Option<String>,
     pub prompt: Option<String>,
 }
@@ -352,7 +353,7 @@ pub struct TaskPatch {
 
 #[derive(Deserialize)]
 pub struct TaskEnded {
-    pub task_id: String,
+    pub task_id: TaskId,
     pub status: TaskStatus,
     #[serde(default)]
     pub summary: String,
@@ -369,6 +370,7 @@ pub enum TaskStatus {
 
 #[derive(Deserialize)]
 pub struct ListedTask {
+    /// A task of a type that we do not know may have any id.
     pub task_id: String,
     #[serde(default)]
     pub task_type: TaskType,

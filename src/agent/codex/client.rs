@@ -9,9 +9,9 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::wire::{Frame, Problem, RequestId, Turn};
+use super::wire::{CodexFrame, Problem, RequestId, Turn};
 use crate::agent::Error;
-use crate::agent::shared::process::{AgentProcess, Output, Program};
+use crate::agent::shared::process::{AgentOutput, AgentProcess, Program};
 use crate::agent::shared::rpc::{Incoming, Router, Rpc};
 use crate::agent::shared::version;
 use crate::json::{self, Object};
@@ -80,7 +80,7 @@ pub struct CollaborationMode {
     pub mode: String,
 }
 
-impl Incoming for Frame {
+impl Incoming for CodexFrame {
     type Reply = Result<Box<RawValue>, Problem>;
 
     fn route(self, router: &mut Router<Self::Reply>) -> Option<Self> {
@@ -95,7 +95,10 @@ impl Incoming for Frame {
 
 impl Client {
     /// Starts `command` as an app server, and waits until it is ready.
-    pub async fn start(program: &Program, mut command: Command) -> Result<(Self, Output<Frame>), Error> {
+    pub async fn start(
+        program: &Program,
+        mut command: Command,
+    ) -> Result<(Self, AgentOutput<CodexFrame>), Error> {
         command.arg("app-server");
         let (process, rpc, output) = program.spawn(command)?;
         let client = Self { process, rpc, version: String::new(), home: PathBuf::new() };

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tokio::task::JoinSet;
 
 use super::asked::Asked;
 use super::client::Client;
@@ -15,14 +14,16 @@ use super::inputs::{InputKind, Inputs};
 use super::settings::Settings;
 use super::thread::{Interrupt, Milestone};
 use super::threads::Threads;
-use super::wire::{Event, Frame, ServerRequest};
+use super::wire::{CodexFrame, Event, ServerRequest};
 use super::work::CodexWork;
+use crate::agent::shared::COMPACTION_TIMEOUT;
+use crate::agent::shared::calls::{Calls, refuse};
 use crate::agent::shared::connection::{Call, Protocol, Reply};
 use crate::agent::{
     AgentEvent, Checkpoint, Content, Error, Image, Prompt, Request, SubagentState, TurnEnding,
 };
 use crate::json::Object;
-use crate::opencode::{Failure, Payload};
+use crate::opencode::{Failure, FailureKind, Payload};
 use crate::util::blocking;
 use crate::work::Outcome;
 
@@ -32,7 +33,7 @@ const MOVED_TO_BACKGROUND: &str = "<system-reminder>The user did not abort your 
     you were waiting for to the background, where they are still running. You will be told when each one ends. \
     Carry on without waiting for them.</system-reminder>";
 
-pub struct Conversation {
+pub struct CodexConversation {
     client: Arc<Client>,
     work: CodexWork,
     directory: String,
@@ -49,7 +50,7 @@ pub struct Conversation {
     compaction: Option<Reply>,
     /// These wait for the end of the turn that we have interrupted.
     interrupts: Vec<Reply>,
-    calls: JoinSet<Finished>,
+    calls: Calls<Finished>,
 }
 
 /// The result of a call that runs beside the connection's loop.
@@ -70,15 +71,15 @@ enum Finished {
         file: Result<Option<String>, Error>,
         reply: Reply,
     },
-    /// The call has answered its request itself.
-    Other,
+    /// The compaction that was asked for has not ended in time.
+    CompactionOverdue,
 }
 
-impl Protocol for Conversation {
-    type Frame = Frame;
+impl Protocol for CodexConversation {
+    type Frame = CodexFrame;
 
-    async fn before_frame(&mut self, frame: &Frame) {
-        if let Frame::Event { thread, event: Event::TurnCompleted(turn), .. } = frame
+    async fn before_frame(&mut self, frame: &CodexFrame) {
+        if let CodexFrame::Event { thread, event: Event::TurnCompleted(turn), .. } = frame
             && *thread == self.threads.root.id
             && let waiting = self.inputs.waiting()
             && !waiting.is_empty()
@@ -89,19 +90,16 @@ impl Protocol for Conversation {
         }
     }
 
-    fn on_frame(&mut self, frame: Frame, events: &mut Vec<AgentEvent>) {
+    fn on_frame(&mut self, frame: CodexFrame, events: &mut Vec<AgentEvent>) {
         match frame {
-            Frame::Request { id, request: ServerRequest::Unsupported(method) } => {
+            CodexFrame::Request { id, request: ServerRequest::Unsupported(method) } => {
                 tracing::warn!("refused Codex's request {method}, which we do not know");
                 let client = self.client.clone();
-                self.calls.spawn(async move {
-                    let _ = client.refuse(&id, &method).await;
-                    Finished::Other
-                });
+                self.calls.tell(async move { client.refuse(&id, &method).await });
             }
-            Frame::Request { id, request } => self.asked.open(id, request, &mut self.threads, events),
-            Frame::Event { event: Event::RequestResolved(id), .. } => self.asked.withdraw(&id, events),
-            Frame::Event { thread, turn, event } => {
+            CodexFrame::Request { id, request } => self.asked.open(id, request, &mut self.threads, events),
+            CodexFrame::Event { event: Event::RequestResolved(id), .. } => self.asked.withdraw(&id, events),
+            CodexFrame::Event { thread, turn, event } => {
                 let mut commands = Vec::new();
                 let milestone = self.threads.on_event(&thread, turn.as_deref(), event, &mut commands, events);
                 self.work.learn(commands);
@@ -113,7 +111,7 @@ impl Protocol for Conversation {
                     _ => {}
                 }
             }
-            Frame::Response { .. } | Frame::Unknown => {}
+            CodexFrame::Response { .. } | CodexFrame::Unknown => {}
         }
     }
 
@@ -128,13 +126,14 @@ impl Protocol for Conversation {
             Request::MoveToBackground if self.work.has_foreground(&thread) => {
                 self.interrupt(Interrupt::MoveToBackground, reply);
             }
-            Request::MoveToBackground => self.answer(reply, async { Ok(()) }),
+            Request::MoveToBackground => self.calls.answer(reply, async { Ok(()) }),
             Request::Compact => {
-                self.compaction = Some(reply);
+                self.compaction =
+                    Some(self.calls.await_frame(reply, COMPACTION_TIMEOUT, Finished::CompactionOverdue));
                 self.threads.root.steps.manual_compaction = true;
-                self.calls.spawn(async move {
+                self.calls.run(async move {
                     let started = client.ask("thread/compact/start", json!({"threadId": thread})).await;
-                    started.map_or_else(Finished::CompactionRefused, |()| Finished::Other)
+                    started.err().map(Finished::CompactionRefused)
                 });
             }
             Request::Rewind(checkpoint) => self.rewind(checkpoint, reply),
@@ -143,33 +142,33 @@ impl Protocol for Conversation {
                 let response = self.asked.answer(&id, answer, &mut self.threads, &mut commands, events);
                 self.work.learn(commands);
                 match response {
-                    Some(response) => self.answer(reply, async move { response.send(&client).await }),
+                    Some(response) => self.calls.answer(reply, async move { response.send(&client).await }),
                     None => refuse(reply, "Codex no longer waits for this answer"),
                 }
             }
             Request::Rename(name) => {
                 let params = json!({"threadId": thread, "name": name});
-                self.answer(reply, async move { client.ask("thread/name/set", params).await });
+                self.calls.answer(reply, async move { client.ask("thread/name/set", params).await });
             }
-            Request::FireGoal => refuse(reply, "Codex has no goal timer"),
             Request::StopSubagent(id) => self.stop_subagent(&id, reply),
             Request::NoteToSubagent { id, text } => {
-                self.answer(reply, async move { client.inject(&id, &text).await })
+                self.calls.answer(reply, async move { client.inject(&id, &text).await })
             }
             Request::SendToSubagent { id, .. } if self.threads.subagents.state(&id).is_none() => {
                 refuse(reply, "The Codex that started this subagent has ended");
             }
             Request::SendToSubagent { id, text } => {
                 let params = json!({"threadId": id, "input": [text_input(&text)]});
-                self.answer(reply, async move { client.ask("turn/start", params).await });
+                self.calls.answer(reply, async move { client.ask("turn/start", params).await });
             }
+            request => refuse(reply, request.refusal("Codex")),
         }
     }
 
     async fn step(&mut self, events: &mut Vec<AgentEvent>) {
         tokio::select! {
             () = self.work.step() => {}
-            Some(Ok(finished)) = self.calls.join_next() => self.on_finished(finished, events),
+            finished = self.calls.next() => self.on_finished(finished, events),
         }
     }
 
@@ -186,7 +185,7 @@ impl Protocol for Conversation {
     }
 }
 
-impl Conversation {
+impl CodexConversation {
     pub fn new(
         client: Arc<Client>,
         work: CodexWork,
@@ -207,15 +206,8 @@ impl Conversation {
             asked: Asked::default(),
             compaction: None,
             interrupts: Vec::new(),
-            calls: JoinSet::new(),
+            calls: Calls::default(),
         }
-    }
-
-    fn answer(&mut self, reply: Reply, call: impl Future<Output = Result<(), Error>> + Send + 'static) {
-        self.calls.spawn(async move {
-            let _ = reply.send(call.await);
-            Finished::Other
-        });
     }
 
     fn prompt(
@@ -256,7 +248,7 @@ impl Conversation {
         }
         let client_id = self.inputs.add(kind, text, self.threads.root.turn.is_none());
         let (client, thread) = (self.client.clone(), self.threads.root.id.clone());
-        self.calls.spawn(async move {
+        self.calls.run(async move {
             let start = async { client.start_turn(&thread, &client_id, input, settings.await?).await };
             let turn = start.await.map(Some);
             Finished::Sent { client_id, turn, reply }
@@ -268,7 +260,7 @@ impl Conversation {
         let client_id = self.inputs.add(InputKind::Note, text.clone(), false);
         let (client, thread) = (self.client.clone(), self.threads.root.id.clone());
         let running = self.threads.root.turn.clone();
-        self.calls.spawn(async move {
+        self.calls.run(async move {
             let turn = match running {
                 Some(turn) if client.steer(&thread, &turn, &client_id, text_input(&text)).await.is_ok() => {
                     Ok(Some(turn))
@@ -312,11 +304,10 @@ impl Conversation {
         let Some(thread) = self.threads.get(id) else { return };
         let (Some(turn), Some(_)) = (thread.turn.clone(), thread.interrupt) else { return };
         let (client, thread) = (self.client.clone(), id.to_owned());
-        self.calls.spawn(async move {
-            match client.ask("turn/interrupt", json!({"threadId": thread, "turnId": turn})).await {
-                Ok(()) => Finished::Other,
-                Err(error) => Finished::InterruptFailed { thread, turn, error },
-            }
+        self.calls.run(async move {
+            let error =
+                client.ask("turn/interrupt", json!({"threadId": thread, "turnId": turn})).await.err()?;
+            Some(Finished::InterruptFailed { thread, turn, error })
         });
     }
 
@@ -327,7 +318,7 @@ impl Conversation {
             return refuse(reply, reason);
         }
         let (client, thread) = (self.client.clone(), self.threads.root.id.clone());
-        self.calls.spawn(async move {
+        self.calls.run(async move {
             let revert = async { client.revert(&thread, &resume::turn_of(&checkpoint)?).await };
             Finished::Reverted { file: revert.await, reply }
         });
@@ -395,12 +386,12 @@ impl Conversation {
     fn answer_interrupts(&mut self) {
         let gone = self.work.abandoned_are_gone(&self.threads.root.id);
         let replies = std::mem::take(&mut self.interrupts);
-        self.calls.spawn(async move {
+        self.calls.tell(async move {
             gone.await;
             for reply in replies {
                 let _ = reply.send(Ok(()));
             }
-            Finished::Other
+            Ok(())
         });
     }
 
@@ -424,7 +415,10 @@ impl Conversation {
                     self.settings.mark_uncertain();
                     // The turn that was to follow a move to the background has not started.
                     if starts_turn && reply.is_none() {
-                        events.push(AgentEvent::TurnEnded(TurnEnding::Failed(Failure::new("agent", error))));
+                        events.push(AgentEvent::TurnEnded(TurnEnding::Failed(Failure::new(
+                            FailureKind::Agent,
+                            error,
+                        ))));
                     }
                 }
                 send_reply(reply, turn.map(drop));
@@ -444,6 +438,11 @@ impl Conversation {
                 }
             }
             Finished::CompactionRefused(error) => self.end_compaction(Err(error)),
+            Finished::CompactionOverdue => {
+                self.end_compaction(Err(Error::Timeout(COMPACTION_TIMEOUT)));
+                self.threads.root.interrupt = Some(Interrupt::Stop);
+                self.send_interrupt(&self.threads.root.id.clone());
+            }
             Finished::Reverted { file, reply } => {
                 self.settings.mark_uncertain();
                 if let Ok(Some(file)) = &file {
@@ -452,7 +451,6 @@ impl Conversation {
                 }
                 let _ = reply.send(file.map(drop));
             }
-            Finished::Other => {}
         }
         // An interrupt that waited for a turn which never started must not hit a later one.
         if self.threads.root.turn.is_none() && !self.inputs.any_starts_turn() && self.compaction.is_none() {
@@ -463,10 +461,6 @@ impl Conversation {
 
 fn text_input(text: &str) -> Value {
     json!({"type": "text", "text": text})
-}
-
-fn refuse(reply: Reply, reason: &str) {
-    let _ = reply.send(Err(Error::Refused(reason.to_owned())));
 }
 
 fn send_reply(reply: Option<Reply>, result: Result<(), Error>) {

@@ -7,15 +7,15 @@ use serde_json::json;
 
 use super::catalog;
 use super::client::{Client, OpenThread, UPDATE_ADVICE};
-use super::conversation::Conversation;
+use super::conversation::CodexConversation;
 use super::generate::{self, Answer};
 use super::history::replay::CodexSessionFiles;
 use super::history::resume::{self, Resume};
 use super::settings::Settings;
-use super::wire::Frame;
+use super::wire::CodexFrame;
 use super::work::{CodexWork, Terminals};
 use crate::agent::shared;
-use crate::agent::shared::process::{Output, Program};
+use crate::agent::shared::process::{AgentOutput, Program};
 use crate::agent::{
     AgentKind, Capabilities, Catalogs, Connection, Driver, Error, Finding, Fork, Generate, Generated,
     ResumeToken, SessionFiles, Start, Started,
@@ -67,7 +67,7 @@ impl Driver for CodexDriver {
         let client = Arc::new(client);
         let work = CodexWork::new(Terminals(client.clone()), start.lister.clone());
         let leftovers = start.lister.find_leftovers(host, work.signs.clone());
-        let conversation = Conversation::new(client, work, start.location.directory, resume, settings);
+        let conversation = CodexConversation::new(client, work, start.location.directory, resume, settings);
         Ok(Connection::open(conversation, output, leftovers, started))
     }
 
@@ -134,7 +134,10 @@ impl Driver for CodexDriver {
 }
 
 impl CodexDriver {
-    async fn start_without_session(&self, directory: &str) -> Result<(Client, Output<Frame>), Error> {
+    async fn start_without_session(
+        &self,
+        directory: &str,
+    ) -> Result<(Client, AgentOutput<CodexFrame>), Error> {
         Client::start(&self.program, self.program.command(directory, None)?).await
     }
 }

@@ -7,7 +7,7 @@ use super::dialogs;
 use super::history::replay::Replay;
 use super::thread::Milestone;
 use super::threads::Threads;
-use super::wire::Frame;
+use super::wire::CodexFrame;
 use super::work::CommandNews;
 use crate::agent::{AgentEvent, Answer, Content, StepUpdate};
 use crate::json;
@@ -70,7 +70,7 @@ pub(super) struct Playback {
 impl Playback {
     pub fn add_line(&mut self, line: &[u8]) {
         match json::decode(line) {
-            Ok(Frame::Event { thread, turn, event }) => {
+            Ok(CodexFrame::Event { thread, turn, event }) => {
                 let threads = self.threads.get_or_insert_with(|| Threads::new(&thread, "model"));
                 let milestone =
                     threads.on_event(&thread, turn.as_deref(), event, &mut self.commands, &mut self.events);
@@ -80,13 +80,13 @@ impl Playback {
                     self.events.push(AgentEvent::TurnEnded(ending));
                 }
             }
-            Ok(Frame::Request { id, request }) => {
+            Ok(CodexFrame::Request { id, request }) => {
                 dialogs::result(&request, &Answer::Permission { decision: Decision::Always, message: None });
                 if let Some(threads) = &mut self.threads {
                     self.asked.open(id, request, threads, &mut self.events);
                 }
             }
-            Ok(Frame::Response { .. } | Frame::Unknown) | Err(_) => {}
+            Ok(CodexFrame::Response { .. } | CodexFrame::Unknown) | Err(_) => {}
         }
     }
 }

@@ -14,7 +14,7 @@ use super::client::{Client, OpenThread};
 use super::history::resume::Resume;
 use super::item::{Body, Item};
 use super::steps::failure_of;
-use super::wire::{Event, Frame, TurnStatus};
+use super::wire::{CodexFrame, Event, TurnStatus};
 use crate::agent::{Error, Generate, Generated};
 use crate::opencode::Tokens;
 
@@ -70,8 +70,8 @@ pub struct Answer {
 
 impl Answer {
     /// Returns the whole answer once the turn is over.
-    pub fn read(&mut self, frame: Frame) -> Option<Result<Generated, Error>> {
-        let Frame::Event { event, .. } = frame else { return None };
+    pub fn read(&mut self, frame: CodexFrame) -> Option<Result<Generated, Error>> {
+        let CodexFrame::Event { event, .. } = frame else { return None };
         match event {
             Event::ItemCompleted(Item { body: Body::AgentMessage { text }, .. }) => self.text = Some(text),
             Event::ItemStarted(item) if Card::of(&item.body).is_some() => {

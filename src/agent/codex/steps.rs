@@ -12,7 +12,7 @@ use super::item::{Body, Item};
 use super::wire::{Delta, PlanStep, Problem, ThreadUsage, Typed, Usage};
 use crate::agent::{Content, StepUpdate, TextKind, ToolResult};
 use crate::json::Object;
-use crate::opencode::{Failure, Finish, Tokens};
+use crate::opencode::{Failure, FailureKind, Finish, Tokens};
 use crate::util::tail;
 use crate::work::todo::{Phase, Task, TaskStatus};
 
@@ -24,7 +24,7 @@ const NO_SUMMARY: &str = "Codex has summarized the conversation for its model. I
 
 /// The methods collect what there is to show, and `take` hands it over.
 #[derive(Default)]
-pub struct Steps {
+pub struct CodexSteps {
     pub model: String,
     /// The next compaction was asked for by a person.
     pub manual_compaction: bool,
@@ -54,7 +54,7 @@ struct OpenCard {
     deltas: usize,
 }
 
-impl Steps {
+impl CodexSteps {
     pub fn new(model: &str) -> Self {
         Self { model: model.to_owned(), ..Self::default() }
     }
@@ -282,5 +282,5 @@ pub fn failure_of(Problem { mut message, additional_details, codex_error_info }:
     if codex_error_info == "unauthorized" {
         message = format!("{message} (To log in again, run `codex login` in a terminal.)");
     }
-    Failure::new("provider", message)
+    Failure::new(FailureKind::Provider, message)
 }

@@ -11,7 +11,7 @@ use crate::agent::{AgentEvent, Content, MAX_FOLLOWED_SUBAGENTS, Subagent, Subage
 const MAX_RESULT_BYTES: usize = 16 << 10;
 
 #[derive(Default)]
-pub struct Subagents {
+pub struct CodexSubagents {
     known: IndexMap<String, Known>,
     /// The thread that last began to start a subagent. That subagent's turn can be reported before its id is.
     spawning: Option<String>,
@@ -23,7 +23,7 @@ struct Known {
     last_answer: Option<String>,
 }
 
-impl Subagents {
+impl CodexSubagents {
     pub fn thread(&mut self, id: &str) -> Option<&mut Thread> {
         Some(&mut self.known.get_mut(id)?.thread)
     }

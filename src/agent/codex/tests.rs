@@ -9,7 +9,7 @@ use super::fuzz::{self, Playback};
 use super::history::replay::CodexSessionFiles;
 use super::history::tool_results;
 use super::thread::Interrupt;
-use super::wire::Frame;
+use super::wire::CodexFrame;
 use super::work::{CommandEvent, CommandId, CommandNews};
 use crate::agent::{
     AgentEvent, Answer, Batch, Content, MAX_FOLLOWED_SUBAGENTS, Question, ResumeToken, SessionFiles,
@@ -46,7 +46,7 @@ fn describe(content: &Content) -> Option<String> {
         Content::Step(StepUpdate::ToolEnded { result, .. }) if result.failed => {
             format!("failed: {}", result.text)
         }
-        Content::Step(StepUpdate::Failed(failure)) => format!("failure: {}", failure.kind),
+        Content::Step(StepUpdate::Failed(failure)) => format!("failure: {:?}", failure.kind),
         Content::Todos(phases) => format!("todo: {}", phases[0].tasks[0].content),
         Content::Notice { title, .. } => format!("notice: {title}"),
         _ => return None,
@@ -112,7 +112,7 @@ fn a_conversation_has_its_texts_cards_and_endings() {
         "card: shell",
         done,
         done,
-        "failure: provider",
+        "failure: Provider",
     ];
     assert_eq!(shown(&events), expected);
     let Some(AgentEvent::TurnEnded(TurnEnding::Failed(failure))) = events.last() else {
@@ -188,7 +188,7 @@ fn an_interrupt_stops_the_foreground_command_unless_it_is_a_move_to_the_backgrou
 
     let (calls, shown) = play_with(Interrupt::Stop, &lines);
     assert_eq!(calls, ["started: sleep 60", "stopped"]);
-    assert_eq!(shown, ["card: shell", "failure: aborted"]);
+    assert_eq!(shown, ["card: shell", "failure: Aborted"]);
 
     let start = lines.remove(lines.iter().position(|line| line.contains("commandExecution")).unwrap());
     lines.push(start);
@@ -259,7 +259,9 @@ fn an_unknown_frame_or_item_costs_only_itself() {
 }
 
 fn result_of(line: &str, answer: Answer) -> Value {
-    let Frame::Request { request, .. } = json::decode(line.as_bytes()).unwrap() else { panic!("{line}") };
+    let CodexFrame::Request { request, .. } = json::decode(line.as_bytes()).unwrap() else {
+        panic!("{line}")
+    };
     dialogs::result(&request, &answer)
 }
 
@@ -378,7 +380,7 @@ fn a_session_file_of_either_format_shows_each_call_once_and_none_of_our_notes() 
             done,
             done,
             "> FAIL",
-            "failure: provider",
+            "failure: Provider",
         ];
         assert_eq!(read(&mut resume), expected);
         assert!(!CodexSessionFiles.has_unread(&resume) && read(&mut resume).is_empty());

@@ -1,7 +1,7 @@
 //! The state of one thread. It makes no calls and has no clock.
 
 use super::item::{self, Body, Command, Item, split_shell};
-use super::steps::{Steps, failure_of};
+use super::steps::{CodexSteps, failure_of};
 use super::wire::{Event, Problem, Turn, TurnStatus};
 use super::work::{CommandEvent, CommandId, CommandNews, CommandStart};
 use crate::agent::{Content, TextKind, TurnEnding};
@@ -9,7 +9,7 @@ use crate::opencode::Payload;
 
 pub struct Thread {
     pub id: String,
-    pub steps: Steps,
+    pub steps: CodexSteps,
     /// The id of the turn that is running.
     pub turn: Option<String>,
     /// Why we are interrupting that turn, or the one that is about to start.
@@ -44,7 +44,7 @@ pub enum Milestone {
 
 impl Thread {
     pub fn new(id: &str, model: &str, is_subagent: bool) -> Self {
-        let steps = Steps::new(model);
+        let steps = CodexSteps::new(model);
         Self { id: id.to_owned(), steps, turn: None, interrupt: None, is_subagent, stopped_turn: None }
     }
 

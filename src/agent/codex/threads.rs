@@ -1,6 +1,6 @@
 //! The state of a session's thread and of its subagents' threads. It makes no calls and has no clock.
 
-use super::subagents::Subagents;
+use super::subagents::CodexSubagents;
 use super::thread::{Milestone, Thread};
 use super::wire::Event;
 use super::work::CommandNews;
@@ -8,12 +8,12 @@ use crate::agent::AgentEvent;
 
 pub struct Threads {
     pub root: Thread,
-    pub subagents: Subagents,
+    pub subagents: CodexSubagents,
 }
 
 impl Threads {
     pub fn new(id: &str, model: &str) -> Self {
-        Self { root: Thread::new(id, model, false), subagents: Subagents::default() }
+        Self { root: Thread::new(id, model, false), subagents: CodexSubagents::default() }
     }
 
     pub fn get(&mut self, id: &str) -> Option<&mut Thread> {

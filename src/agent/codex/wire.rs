@@ -13,7 +13,7 @@ use crate::opencode::{Cache, Tokens};
 
 #[derive(Debug, Deserialize)]
 #[serde(from = "Envelope")]
-pub enum Frame {
+pub enum CodexFrame {
     /// The answer to a call of ours: its result, or Codex's reason for refusing it.
     Response {
         id: String,
@@ -52,7 +52,7 @@ struct Envelope {
     error: Option<Problem>,
 }
 
-impl From<Envelope> for Frame {
+impl From<Envelope> for CodexFrame {
     fn from(Envelope { id, method, params, result, error }: Envelope) -> Self {
         let params = params.as_deref().unwrap_or(RawValue::NULL);
         match (id, method) {
@@ -98,7 +98,7 @@ pub enum Event {
     Warning(String),
 }
 
-fn decode_notification(method: &str, params: &RawValue) -> Option<Frame> {
+fn decode_notification(method: &str, params: &RawValue) -> Option<CodexFrame> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Params {
@@ -132,7 +132,7 @@ fn decode_notification(method: &str, params: &RawValue) -> Option<Frame> {
         "warning" => Event::Warning(common.message?),
         _ => return None,
     };
-    Some(Frame::Event { thread: common.thread_id, turn: common.turn_id, event })
+    Some(CodexFrame::Event { thread: common.thread_id, turn: common.turn_id, event })
 }
 
 #[derive(Debug, Deserialize)]

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::commands::{Command, DialogReply, Extension, Image, Numbered};
 use super::wire::{self, Event, Offers, Response};
-use crate::agent::shared::process::{AgentProcess, Output, Program};
+use crate::agent::shared::process::{AgentOutput, AgentProcess, Program};
 use crate::agent::shared::rpc::{Incoming, Router, Rpc};
 use crate::agent::{self, Error};
 use crate::json;
@@ -27,19 +27,18 @@ const TERMINAL_WIDTH: u16 = 120;
 pub struct Agent {
     process: AgentProcess,
     rpc: Rpc<Response>,
-    pub keeper: Process,
     pub started_at: Millis,
     /// As it was when the agent became ready.
     pub state: wire::State,
     pub commands: Vec<wire::SlashCommand>,
     /// Which side of the companion is running, if any.
-    pub companion: Option<Host>,
+    pub companion: Option<CompanionHost>,
     /// It has the `eval_cells.*` commands.
     pub eval_cells: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Host {
+pub enum CompanionHost {
     Omo,
     Pi,
 }
@@ -67,7 +66,7 @@ impl Agent {
     pub async fn start(
         program: &Program,
         mut command: ProcessCommand,
-    ) -> Result<(Self, Output<Event>), Error> {
+    ) -> Result<(Self, AgentOutput<Event>), Error> {
         command.args(["--mode", "rpc"]);
         // Under OmO, the OMO_ twin of a variable wins.
         for variable in ["SENPI_RPC_CLIENT_CAPABILITIES", "OMO_RPC_CLIENT_CAPABILITIES"] {
@@ -75,7 +74,6 @@ impl Agent {
         }
         let (process, rpc, output) = program.spawn(command)?;
         let agent = Self {
-            keeper: process.keeper,
             process,
             rpc,
             started_at: now_millis(),
@@ -99,11 +97,15 @@ impl Agent {
         self.eval_cells = protocol.unwrap_or_default().capabilities.iter().any(|name| name == "eval_cells");
         self.commands = commands.unwrap_or_default().commands;
         if hello.is_ok() {
-            self.companion = Some(Host::Omo);
+            self.companion = Some(CompanionHost::Omo);
         } else if self.commands.iter().any(|command| command.name == MESSAGE_COMMAND) {
-            self.companion = Some(Host::Pi);
+            self.companion = Some(CompanionHost::Pi);
         }
         Ok(self)
+    }
+
+    pub fn keeper(&self) -> Process {
+        self.process.keeper
     }
 
     pub async fn call<T: DeserializeOwned>(&self, command: Command<'_>) -> Result<T, Error> {
@@ -172,7 +174,7 @@ impl Agent {
 
     /// Puts a note in the agent's context, ahead of any later notice of its own. It starts no turn.
     pub async fn note(&self, text: &str) -> Result<(), Error> {
-        if self.companion == Some(Host::Pi) {
+        if self.companion == Some(CompanionHost::Pi) {
             return self.message_through_companion(text, false).await;
         }
         let native = Command::SendCustomMessage {
@@ -194,7 +196,7 @@ impl Agent {
     /// Gives the agent news, and starts a turn if it is idle.
     pub async fn wake(&self, text: &str) -> Result<(), Error> {
         match self.companion {
-            Some(Host::Pi) => self.message_through_companion(text, true).await,
+            Some(CompanionHost::Pi) => self.message_through_companion(text, true).await,
             _ => self.send_text(text).await,
         }
     }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::Deserialize;
-use tokio::task::JoinSet;
 
 use super::catalog::current_model;
 use super::client::Agent;
@@ -13,15 +12,16 @@ use super::commands::{Command, Extension};
 use super::dialogs::Dialogs;
 use super::history::files::{self, Cut, Resume};
 use super::prompts::{Echo, Prompts};
-use super::steps::Steps;
+use super::steps::PiSteps;
 use super::tasks::{self, Tasks};
 use super::wake_sources::WakeSourceTracker;
 use super::wire::{self, Dialog, Event, Message, Method, State};
 use super::work::PiWork;
+use crate::agent::shared::calls::{Calls, refuse};
 use crate::agent::shared::connection::{Call, Protocol, Reply};
 use crate::agent::{AgentEvent, Checkpoint, Content, Error, Prompt, Request};
 use crate::opencode::{MessageId, ModelRef, Payload};
-use crate::util::{Millis, blocking, sleep_until, spawn};
+use crate::util::{Millis, blocking, sleep_until};
 use crate::work::Outcome;
 
 /// How long after a prompt we ask an agent that has started no run whether it means to.
@@ -30,7 +30,7 @@ const RUN_TIMEOUT: Duration = Duration::from_secs(2);
 const CONTINUE: &str =
     "<system-reminder>The user interrupted you. Their next message follows.</system-reminder>";
 
-pub struct Conversation {
+pub struct PiConversation {
     agent: Arc<Agent>,
     work: PiWork,
     resume: Option<Resume>,
@@ -38,11 +38,11 @@ pub struct Conversation {
     model: Option<ModelRef>,
     run: Run,
     prompts: Prompts,
-    steps: Steps,
+    steps: PiSteps,
     dialogs: Dialogs,
     wake_sources: WakeSourceTracker,
     tasks: Tasks,
-    calls: JoinSet<Finished>,
+    calls: Calls<Finished>,
     /// The slash command whose output is being shown.
     running_command: Option<MessageId>,
     /// When to ask the agent whether the waiting prompts will run.
@@ -77,11 +77,9 @@ enum Finished {
     QueueCleared(Result<(), Error>),
     /// The call has answered its request itself, and may have changed a subagent.
     TaskRequest,
-    /// The call has answered its request itself.
-    Other,
 }
 
-impl Protocol for Conversation {
+impl Protocol for PiConversation {
     type Frame = Event;
 
     async fn before_frame(&mut self, event: &Event) {
@@ -126,45 +124,46 @@ impl Protocol for Conversation {
             Request::Prompt(prompt) => self.prompt(prompt, reply),
             Request::Note(text) => {
                 self.prompts.add_note(&text);
-                self.answer(reply, async move { agent.note(&text).await });
+                self.calls.answer(reply, async move { agent.note(&text).await });
             }
             Request::Wake(text) => {
                 self.prompts.add_note(&text);
-                self.answer(reply, async move { agent.wake(&text).await });
+                self.calls.answer(reply, async move { agent.wake(&text).await });
             }
             Request::Interrupt => {
                 if self.run != Run::Idle {
                     self.run = Run::Aborting;
                 }
-                self.answer(reply, async move { agent.ask(Command::Abort).await });
+                self.calls.answer(reply, async move { agent.ask(Command::Abort).await });
             }
-            Request::Compact => self.answer(reply, async move { agent.ask(Command::Compact).await }),
+            Request::Compact => self.calls.answer(reply, async move { agent.ask(Command::Compact).await }),
             Request::Rewind(checkpoint) => {
                 let file = self.resume.as_ref().map(|resume| resume.file.clone()).unwrap_or_default();
-                self.answer(reply, rewind(agent, file.into(), checkpoint));
+                self.calls.answer(reply, rewind(agent, file.into(), checkpoint));
             }
             Request::Answer { id, answer } => {
                 let answer = self.dialogs.reply(&id, answer);
-                self.answer(reply, async move { agent.answer_dialog(&id, answer).await });
+                self.calls.answer(reply, async move { agent.answer_dialog(&id, answer).await });
             }
             Request::Rename(name) => {
-                self.answer(reply, async move { agent.ask(Command::SetSessionName { name: &name }).await });
+                self.calls
+                    .answer(reply, async move { agent.ask(Command::SetSessionName { name: &name }).await });
             }
             // pi's commands run in backroom, so the session moves them itself.
-            Request::MoveToBackground => self.answer(reply, async { Ok(()) }),
-            Request::FireGoal => self.answer(reply, fire_goal(agent)),
+            Request::MoveToBackground => self.calls.answer(reply, async { Ok(()) }),
+            Request::FireGoal => self.calls.answer(reply, fire_goal(agent)),
             // OmO would end a finished one's process, and leave what its work has detached.
-            Request::StopSubagent(id) if self.tasks.has_ended(&id) => self.answer(reply, async { Ok(()) }),
+            Request::StopSubagent(id) if self.tasks.has_ended(&id) => {
+                self.calls.answer(reply, async { Ok(()) })
+            }
             Request::StopSubagent(id) => {
                 self.answer_about_task(reply, async move { tasks::cancel(&agent, &id).await });
-            }
-            // A message could start a new turn of a subagent that has just ended.
-            Request::NoteToSubagent { .. } => {
-                let _ = reply.send(Err(Error::Refused("OmO takes no notes for a subagent".to_owned())));
             }
             Request::SendToSubagent { id, text } => {
                 self.answer_about_task(reply, async move { tasks::send(&agent, &id, &text).await });
             }
+            // A note to a subagent that has just ended could start a new turn of it.
+            request => refuse(reply, request.refusal("This agent")),
         }
     }
 
@@ -172,7 +171,7 @@ impl Protocol for Conversation {
         tokio::select! {
             () = self.work.step() => {}
             () = self.tasks.step() => self.report_subagents(events),
-            Some(Ok(finished)) = self.calls.join_next() => self.on_finished(finished, events),
+            finished = self.calls.next() => self.on_finished(finished, events),
             () = sleep_until(self.probe_at) => self.probe(),
         }
     }
@@ -187,7 +186,7 @@ impl Protocol for Conversation {
     }
 }
 
-impl Conversation {
+impl PiConversation {
     pub fn new(agent: Arc<Agent>, work: PiWork, resume: Option<Resume>, tasks: Tasks) -> Self {
         Self {
             model: current_model(&agent.state),
@@ -197,21 +196,14 @@ impl Conversation {
             resume,
             run: Run::Idle,
             prompts: Prompts::default(),
-            steps: Steps::default(),
+            steps: PiSteps::default(),
             dialogs: Dialogs::default(),
             wake_sources: WakeSourceTracker::default(),
-            calls: JoinSet::new(),
+            calls: Calls::default(),
             running_command: None,
             probe_at: None,
             frames: 0,
         }
-    }
-
-    fn answer(&mut self, reply: Reply, call: impl Future<Output = Result<(), Error>> + Send + 'static) {
-        self.calls.spawn(async move {
-            let _ = reply.send(call.await);
-            Finished::Other
-        });
     }
 
     fn answer_about_task(
@@ -219,7 +211,7 @@ impl Conversation {
         reply: Reply,
         call: impl Future<Output = Result<(), Error>> + Send + 'static,
     ) {
-        self.calls.spawn(async move {
+        self.calls.run(async move {
             let _ = reply.send(call.await);
             Finished::TaskRequest
         });
@@ -236,7 +228,7 @@ impl Conversation {
         let is_new = self.prompts.add(&id, text.clone());
         let needs_run = self.run == Run::Idle;
         let (agent, current) = (self.agent.clone(), self.model.clone());
-        self.calls.spawn(async move {
+        self.calls.run(async move {
             let send = async {
                 if let Some(model) = &model {
                     agent.switch_model(current.as_ref(), model).await?;
@@ -279,7 +271,6 @@ impl Conversation {
                 events.extend(self.prompts.strand_waiting().into_iter().map(AgentEvent::Returned));
             }
             Finished::TaskRequest => self.tasks.refresh(),
-            Finished::Other => {}
         }
     }
 
@@ -288,7 +279,7 @@ impl Conversation {
         self.probe_at = None;
         if self.prompts.any_waiting() {
             let (agent, frames) = (self.agent.clone(), self.frames);
-            self.calls.spawn(async move {
+            self.calls.run(async move {
                 let state = agent.call::<State>(Command::GetState).await;
                 Finished::Probe {
                     frames,
@@ -302,7 +293,7 @@ impl Conversation {
         // The agent keeps its queue through an abort, and would deliver it after the person's next prompt.
         if std::mem::replace(&mut self.run, Run::Idle) == Run::Aborting && self.prompts.any_waiting() {
             self.probe_at = None;
-            self.calls.spawn(clear_queue(self.agent.clone(), self.prompts.waiting_notes()));
+            self.calls.run(clear_queue(self.agent.clone(), self.prompts.waiting_notes()));
         }
         if let Some(resume) = &mut self.resume
             && !resume.written
@@ -346,7 +337,7 @@ impl Conversation {
     fn on_dialog(&mut self, dialog: Dialog, events: &mut Vec<AgentEvent>) {
         if let Some(feedback) = self.dialogs.take_feedback(&dialog) {
             let agent = self.agent.clone();
-            spawn(async move { agent.answer_dialog(&dialog.id, feedback).await });
+            self.calls.tell(async move { agent.answer_dialog(&dialog.id, feedback).await });
             return;
         }
         match dialog.method {

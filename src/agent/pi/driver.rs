@@ -7,9 +7,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tempfile::TempDir;
 
-use super::client::{Agent, COMPANION_COMMAND_PREFIX, Host};
+use super::client::{Agent, COMPANION_COMMAND_PREFIX, CompanionHost};
 use super::commands::Command;
-use super::conversation::Conversation;
+use super::conversation::PiConversation;
 use super::history::files::{self, Cut, Resume};
 use super::history::replay::PiSessionFiles;
 use super::tasks::{Listener, Tasks, isolate};
@@ -79,7 +79,7 @@ impl Driver for PiDriver {
         let started = Started {
             capabilities: Capabilities {
                 rewind: true,
-                background: agent.companion == Some(Host::Pi),
+                background: agent.companion == Some(CompanionHost::Pi),
                 announces_stops: false,
             },
             resume: resume.as_ref().map(Resume::token),
@@ -92,7 +92,7 @@ impl Driver for PiDriver {
         let agent = Arc::new(agent);
         let work = PiWork::new(agent.clone(), start.lister.clone());
         let leftovers = start.lister.find_leftovers(host, work.signs.clone());
-        let conversation = Conversation::new(agent, work, resume, tasks);
+        let conversation = PiConversation::new(agent, work, resume, tasks);
         Ok(Connection::open(conversation, output, leftovers, started))
     }
 
@@ -170,8 +170,10 @@ impl Driver for PiDriver {
             count => Finding::Fine(format!("{name} starts; models: {count}")),
         };
         let companion = match agent.companion {
-            Some(Host::Omo) => Finding::Fine("it is loaded, for live output and Stop".to_owned()),
-            Some(Host::Pi) => Finding::Fine("it is loaded, and gives pi background tools".to_owned()),
+            Some(CompanionHost::Omo) => Finding::Fine("it is loaded, for live output and Stop".to_owned()),
+            Some(CompanionHost::Pi) => {
+                Finding::Fine("it is loaded, and gives pi background tools".to_owned())
+            }
             None if self.program.companion_socket.is_none() => {
                 Finding::Note("it is turned off, so some work has no live output and no Stop".to_owned())
             }

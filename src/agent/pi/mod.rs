@@ -20,7 +20,7 @@ mod wake_sources;
 pub mod wire;
 pub mod work;
 
-pub use client::{Agent, Host};
+pub use client::{Agent, CompanionHost};
 pub use commands::{Command, Extension};
 pub use driver::KIND;
 #[cfg(fuzzing)]

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::tools;
 use super::wire::{self, Block, Delta, Entry, EntryBody, Event, Message, Reply, StopReason, ToolCall};
 use crate::agent::{Content, StepUpdate, TextKind, ToolResult, TurnEnding};
-use crate::opencode::{Failure, Finish};
+use crate::opencode::{Failure, FailureKind, Finish};
 use crate::util::tail;
 
 /// How much of a running tool's output its card shows.
@@ -17,7 +17,7 @@ const LIVE_OUTPUT_BYTES: usize = 16 << 10;
 const MONITOR_NOTICE: &str = "senpi-monitor:notification";
 
 #[derive(Default)]
-pub struct Steps {
+pub struct PiSteps {
     /// A reply has started, and is not complete yet.
     in_reply: bool,
     /// The tool calls of the current step, by id.
@@ -26,7 +26,7 @@ pub struct Steps {
     setback: Option<TurnEnding>,
 }
 
-impl Steps {
+impl PiSteps {
     pub fn take_ending(&mut self) -> TurnEnding {
         self.setback.take().unwrap_or(TurnEnding::Completed)
     }
@@ -64,7 +64,7 @@ impl Steps {
             Event::CompactionEnd { result: Some(result), .. } => Content::CompactionEnded(Ok(result.summary)),
             Event::CompactionEnd { error_message, .. } => {
                 let reason = error_message.as_deref().unwrap_or("It was cancelled");
-                Content::CompactionEnded(Err(Failure::new("compaction", reason)))
+                Content::CompactionEnded(Err(Failure::new(FailureKind::Compaction, reason)))
             }
             Event::EntryAppended { entry: Entry { body: EntryBody::Custom { custom_type, data }, .. } }
                 if custom_type == "senpi.todo-state" =>
@@ -150,8 +150,10 @@ fn conclude(reply: &Reply) -> (StepUpdate, Option<TurnEnding>) {
             return (StepUpdate::Failed(failure), Some(TurnEnding::Interrupted));
         }
         StopReason::Error => {
-            let failure =
-                Failure::new("provider", reply.error_message.as_deref().unwrap_or("The model failed"));
+            let failure = Failure::new(
+                FailureKind::Provider,
+                reply.error_message.as_deref().unwrap_or("The model failed"),
+            );
             return (StepUpdate::Failed(failure.clone()), Some(TurnEnding::Failed(failure)));
         }
     };

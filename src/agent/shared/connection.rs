@@ -3,14 +3,13 @@
 use std::collections::VecDeque;
 
 use tokio::sync::{mpsc, oneshot};
-use tokio::task::JoinSet;
 use tracing::Instrument;
 
-use super::process::Output;
+use super::process::AgentOutput;
 use crate::agent::{AgentEvent, Error, Request, ResumeToken};
 use crate::opencode::ModelRef;
 use crate::source::leftover::Leftovers;
-use crate::util::spawn;
+use crate::util::{Jobs, spawn};
 use crate::work::{Outcome, ProcessIdentity};
 
 /// How many requests may wait for the driver to take them.
@@ -30,7 +29,8 @@ pub struct Call {
     pub reply: Reply,
 }
 
-/// The session gets it after the events of all frames that had come by then. Dropping it unanswered means `Error::Gone`, so do that only when the agent is ending.
+/// The session gets it after the events of all frames that had come by then. Dropping it unanswered means
+/// `Error::Gone`, so do that only when the agent is ending.
 pub type Reply = oneshot::Sender<Result<(), Error>>;
 
 /// What is known of an agent once it is ready.
@@ -92,7 +92,7 @@ pub trait Protocol: Send + 'static {
 impl Connection {
     pub fn open<P: Protocol>(
         protocol: P,
-        output: Output<P::Frame>,
+        output: AgentOutput<P::Frame>,
         leftovers: Leftovers,
         started: Started,
     ) -> Self {
@@ -115,7 +115,7 @@ struct HeldReply {
 /// session cannot keep up, and keeps the board's events about work in order with the agent's own.
 async fn serve<P: Protocol>(
     mut protocol: P,
-    mut output: Output<P::Frame>,
+    mut output: AgentOutput<P::Frame>,
     leftovers: Leftovers,
     mut calls: mpsc::Receiver<Call>,
     batches: mpsc::Sender<Vec<AgentEvent>>,
@@ -124,7 +124,7 @@ async fn serve<P: Protocol>(
     let mut events = Vec::new();
     let mut permit: Option<mpsc::Permit<_>> = None;
     let mut frames_read = 0;
-    let mut unanswered = JoinSet::new();
+    let mut unanswered = Jobs::default();
     let mut held = VecDeque::<HeldReply>::new();
     let mut stopped_with = None;
     loop {
@@ -160,7 +160,7 @@ async fn serve<P: Protocol>(
                 protocol.on_call(Call { request, reply: protocols_reply }, &mut events);
                 unanswered.spawn(async move { (reply, result.await.unwrap_or(Err(Error::Gone))) });
             }
-            Some(Ok((reply, result))) = unanswered.join_next() => {
+            (reply, result) = unanswered.next() => {
                 held.push_back(HeldReply { after_frames: frames_read + output.unread_frames(), reply, result });
             }
             () = protocol.step(&mut events) => {}

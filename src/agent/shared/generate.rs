@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::process::Output;
+use super::process::AgentOutput;
 use super::within;
 use crate::agent::{Error, Generated};
 
@@ -11,7 +11,7 @@ const GENERATE_TIMEOUT: Duration = Duration::from_secs(180);
 
 /// Runs `prompt`, and gives `read` each frame until it has the answer. The agent is gone when this returns.
 pub async fn generate<F>(
-    mut output: Output<F>,
+    mut output: AgentOutput<F>,
     prompt: impl Future<Output = Result<(), Error>>,
     mut read: impl FnMut(F) -> Option<Result<Generated, Error>>,
 ) -> Result<Generated, Error> {

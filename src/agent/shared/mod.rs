@@ -1,5 +1,6 @@
 //! What every driver needs, whichever protocol it speaks.
 
+pub mod calls;
 pub mod catalog;
 pub mod connection;
 pub mod file_cursor;
@@ -9,11 +10,15 @@ pub mod leaders;
 pub mod marked;
 pub mod process;
 pub mod rpc;
+pub mod task_id;
 pub mod version;
 
 use std::time::Duration;
 
 use super::Error;
+
+/// How long an agent may take for a compaction that a person has asked for.
+pub const COMPACTION_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// Gives up a call at a deadline.
 pub async fn within<T>(timeout: Duration, call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {

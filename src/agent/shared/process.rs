@@ -72,9 +72,9 @@ impl Program {
     /// ended, and the error has what the agent wrote to its standard error.
     pub async fn handshake<F, T>(
         &self,
-        mut output: Output<F>,
+        mut output: AgentOutput<F>,
         exchange: impl Future<Output = Result<T, Error>>,
-    ) -> Result<(T, Output<F>), Error> {
+    ) -> Result<(T, AgentOutput<F>), Error> {
         let mut exchange = std::pin::pin!(exchange);
         let result = loop {
             tokio::select! {
@@ -102,7 +102,7 @@ impl Program {
     }
 }
 
-type Spawned<F> = (AgentProcess, Rpc<<F as Incoming>::Reply>, Output<F>);
+type Spawned<F> = (AgentProcess, Rpc<<F as Incoming>::Reply>, AgentOutput<F>);
 
 /// Dropping it ends the agent.
 pub struct AgentProcess {
@@ -116,7 +116,7 @@ impl Drop for AgentProcess {
 }
 
 /// The agent's frames, and then its exit.
-pub struct Output<F> {
+pub struct AgentOutput<F> {
     keeper: Process,
     early: VecDeque<F>,
     frames: mpsc::Receiver<F>,
@@ -132,7 +132,7 @@ pub struct Exit {
     pub stderr: String,
 }
 
-impl<F> Output<F> {
+impl<F> AgentOutput<F> {
     /// It is safe to cancel.
     pub async fn next(&mut self) -> Option<F> {
         match self.early.pop_front() {
@@ -180,7 +180,7 @@ fn spawn<F: Incoming>(mut command: Command) -> io::Result<Spawned<F>> {
     let reader = read_frames(pipe::Receiver::from_owned_fd(stdout)?, router, sender);
     let supervisor = supervise(child.process, child.exit, reader, pipe::Receiver::from_owned_fd(stderr)?);
     let supervisor = util::spawn(supervisor.in_current_span());
-    Ok((process, rpc, Output { keeper: child.process, early: VecDeque::new(), frames, supervisor }))
+    Ok((process, rpc, AgentOutput { keeper: child.process, early: VecDeque::new(), frames, supervisor }))
 }
 
 async fn read_frames<F: Incoming>(

@@ -8,7 +8,7 @@ use super::lifecycle::{AgentState, LiveAgent, Purpose};
 use super::wakeups::Report;
 use super::{edits, notes};
 use crate::agent::{self, AgentEvent, AgentName, Answer, Content, Request, Started, Subagent};
-use crate::opencode::{Author, Failure};
+use crate::opencode::{Author, Failure, FailureKind};
 use crate::session::error::StartError;
 use crate::session::wording;
 use crate::work::Outcome;
@@ -89,7 +89,7 @@ impl Conversation {
 
     fn on_start_failed(&mut self, error: StartError) {
         self.agent.state = AgentState::Dormant;
-        let failure = Failure::new("agent", &error);
+        let failure = Failure::new(FailureKind::Agent, &error);
         if self.is_busy() {
             self.transcript.start_run();
             self.delivery.inbox.fail_compactions(&mut self.transcript, &failure);
@@ -107,10 +107,10 @@ impl Conversation {
         // An agent that was evicted had no run. Messages that have come since wait for the next agent.
         if has_died {
             self.delivery.inbox.give_up_on_fatal_message(&mut self.transcript);
-            self.end_everything(Failure::new("agent-exit", format!("The agent {account}")));
+            self.end_everything(Failure::new(FailureKind::AgentExit, format!("The agent {account}")));
         } else if self.run.turn().is_interrupting() {
             let (title, text) = wording::interrupt_ignored();
-            self.let_go_of_agent(&Failure::new("agent-exit", &title));
+            self.let_go_of_agent(&Failure::new(FailureKind::AgentExit, &title));
             self.transcript.post_notice(title, text);
             // The person has already said whether the waiting messages go on.
             self.run.fail(&mut self.transcript, Failure::aborted("Interrupted"));

@@ -52,7 +52,7 @@ use super::error::{Error, StartError};
 use super::transcript::Transcript;
 use super::wording;
 use crate::agent::{self, Request};
-use crate::opencode::{Author, EventId, Failure, InboxItem, MessageId, SessionEvent};
+use crate::opencode::{Author, EventId, Failure, FailureKind, InboxItem, MessageId, SessionEvent};
 use crate::store::{InboxEntry, Instructions, SessionRecord, SessionWrite, StoredSession};
 use crate::work::{Origin, Outcome, Work};
 
@@ -230,7 +230,8 @@ impl Conversation {
     }
 
     fn on_opened(&mut self, abandoned: bool) {
-        let failure = Failure::new("agent-exit", "The server ended during this turn, and the agent with it");
+        let failure =
+            Failure::new(FailureKind::AgentExit, "The server ended during this turn, and the agent with it");
         if abandoned || self.record().running || self.subagents().any_active() {
             self.end_everything(failure.clone());
             // The record has what was learned of the dead server's agent.
@@ -330,7 +331,7 @@ impl Conversation {
                 }
             }
             Action::Shutdown => {
-                let failure = Failure::new("agent-exit", "The agent was shut down with the server");
+                let failure = Failure::new(FailureKind::AgentExit, "The agent was shut down with the server");
                 self.close(StartError::ShuttingDown, failure, Outcome::Shutdown);
             }
         }

@@ -8,7 +8,7 @@ use super::io::Now;
 use super::lifecycle::{Lifecycle, Purpose};
 use super::turn::Turn;
 use crate::agent::{self, Content, Request, TurnEnding};
-use crate::opencode::{CompactionReason, Failure, MessageId};
+use crate::opencode::{CompactionReason, Failure, FailureKind, MessageId};
 use crate::session::transcript::{Steps, Transcript};
 use crate::work::{KILL_TIMEOUT, Outcome};
 
@@ -139,14 +139,14 @@ impl Run {
 
     pub fn on_prompt_refused(&mut self, transcript: &mut Transcript, error: &agent::Error) {
         match &mut self.turn {
-            Turn::Prompting { failure } => *failure = Some(Failure::new("agent", error)),
+            Turn::Prompting { failure } => *failure = Some(Failure::new(FailureKind::Agent, error)),
             _ => transcript.post_notice("The agent refused a message".to_owned(), error.to_string()),
         }
     }
 
     pub fn on_compacted(&mut self, transcript: &mut Transcript, result: Result<(), agent::Error>) {
         if let (Turn::Compacting, Err(error)) = (&self.turn, result) {
-            self.end(transcript, Some(Failure::new("compaction", error)));
+            self.end(transcript, Some(Failure::new(FailureKind::Compaction, error)));
         }
     }
 
@@ -182,7 +182,7 @@ impl Run {
         }
         transcript.end_compaction(Err(failure
             .clone()
-            .unwrap_or_else(|| Failure::new("compaction", "It did not finish"))));
+            .unwrap_or_else(|| Failure::new(FailureKind::Compaction, "It did not finish"))));
         self.steps.end(transcript);
         transcript.end_run(failure);
         self.turn = Turn::Idle;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::io::{ChildInput, ChildUpdate};
 use super::known_subagents::KnownSubagents;
 use crate::agent::{Content, Subagent, SubagentState};
-use crate::opencode::{Author, Failure, MessageId, Payload, SessionId};
+use crate::opencode::{Author, Failure, FailureKind, MessageId, Payload, SessionId};
 use crate::session::transcript::{Steps, SubagentCard, Transcript};
 use crate::session::wording;
 use crate::store::{SessionWrite, SubagentRecord};
@@ -236,9 +236,10 @@ fn child_inputs(report: Subagent, is_repeat: bool) -> impl Iterator<Item = Child
         SubagentState::Paused => finished(None, None),
         SubagentState::Completed => finished(None, result),
         SubagentState::Cancelled => finished(Some(Failure::aborted("Cancelled")), None),
-        SubagentState::Failed => {
-            finished(Some(Failure::new("subagent", result.as_deref().unwrap_or("It failed"))), None)
-        }
+        SubagentState::Failed => finished(
+            Some(Failure::new(FailureKind::Subagent, result.as_deref().unwrap_or("It failed"))),
+            None,
+        ),
     };
     let has_run = !is_repeat && state != SubagentState::Paused;
     [has_run.then_some(running), transcript.map(ChildInput::File), ending].into_iter().flatten()

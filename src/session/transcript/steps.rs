@@ -8,7 +8,7 @@ use crate::agent::{StepUpdate, TextKind, ToolResult};
 use crate::json::{self, Object};
 use crate::opencode::catalog::AGENT_ID;
 use crate::opencode::{
-    CardState, Content, Failure, Finish, ModelRef, Prose, Retry, SessionEvent, StepEvent, Tokens,
+    CardState, Content, Failure, FailureKind, Finish, ModelRef, Prose, Retry, SessionEvent, StepEvent, Tokens,
 };
 
 /// What is known of the open assistant message besides its content.
@@ -82,7 +82,7 @@ impl Steps {
             StepUpdate::RetryScheduled { attempt, delay, error } => {
                 if let Some(message) = transcript.failed_step().cloned() {
                     let at = transcript.now().saturating_add(delay.as_millis().try_into().unwrap_or(0));
-                    let retry = Retry { attempt, at, error: Failure::new("provider", error) };
+                    let retry = Retry { attempt, at, error: Failure::new(FailureKind::Provider, error) };
                     transcript.emit(SessionEvent::Step { message, event: StepEvent::RetryScheduled(retry) });
                 }
             }
@@ -196,7 +196,8 @@ impl Steps {
         }
         let ToolResult { text, failed, mut metadata, input } = result;
         if failed || self.links.get(&id).is_some_and(Link::has_failed) {
-            let failure = if interrupted { Failure::aborted(text) } else { Failure::new("tool", text) };
+            let failure =
+                if interrupted { Failure::aborted(text) } else { Failure::new(FailureKind::Tool, text) };
             return self.fail_card(transcript, id, failure);
         }
         if let Some(link) = self.links.remove(&id) {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use super::files::{self, Cut, Resume};
-use crate::agent::claude::steps::{self, Steps};
+use crate::agent::claude::steps::{self, ClaudeSteps};
 use crate::agent::claude::todos::Todos;
 use crate::agent::claude::wire::{Assistant, Block, Body, User};
 use crate::agent::shared::jsonl::{BATCH_BYTES, PROMPT_SEARCH_BYTES, mentions, next_line, read_end};
@@ -112,7 +112,7 @@ impl SessionFiles for ClaudeSessionFiles {
         let token_at = |offset| Resume { read_bytes: Some(offset), ..resume.clone() }.token();
         let mut reader = files::open(path)?;
         let branch = files::branch(&mut reader, from)?;
-        let mut steps = Steps::default();
+        let mut steps = ClaudeSteps::default();
         if from > 0 {
             steps.todos = Todos::stored(path);
         }
@@ -147,7 +147,7 @@ impl SessionFiles for ClaudeSessionFiles {
 }
 
 /// What a line shows, as the agent's own terminal would show it.
-pub fn replay_line(line: &[u8], steps: &mut Steps) -> Result<Vec<StoredEntry>, json::Error> {
+pub fn replay_line(line: &[u8], steps: &mut ClaudeSteps) -> Result<Vec<StoredEntry>, json::Error> {
     let entry: Entry = json::decode(line)?;
     let mut shown = Vec::new();
     match entry.body {
@@ -177,7 +177,7 @@ pub fn replay_line(line: &[u8], steps: &mut Steps) -> Result<Vec<StoredEntry>, j
     Ok(shown.into_iter().map(|content| StoredEntry { time, content }).collect())
 }
 
-fn replay_prompt(body: Body, uuid: Option<String>, steps: &mut Steps, shown: &mut Vec<Content>) {
+fn replay_prompt(body: Body, uuid: Option<String>, steps: &mut ClaudeSteps, shown: &mut Vec<Content>) {
     steps.close(shown);
     let checkpoint = uuid.map(|uuid| Cut::Before(uuid).checkpoint());
     if let Some(text) = own_words(&body) {

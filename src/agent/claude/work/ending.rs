@@ -78,8 +78,11 @@ mod tests {
 
     #[test]
     fn a_monitor_that_is_stopped_just_before_our_deadline_has_timed_out() {
-        let notice =
-            TaskEnded { task_id: "b1".to_owned(), status: TaskStatus::Stopped, summary: String::new() };
+        let notice = TaskEnded {
+            task_id: "b1".to_owned().try_into().unwrap(),
+            status: TaskStatus::Stopped,
+            summary: String::new(),
+        };
         let outcome_at = |now| Ending::of_notice(&notice, Some(5000), now).outcome;
         assert_eq!([2000, 4950, 5050].map(outcome_at), [Outcome::Agent, Outcome::Timeout, Outcome::Timeout]);
     }
@@ -109,7 +112,11 @@ mod tests {
                 Outcome::Timeout,
             ),
         ] {
-            let notice = TaskEnded { task_id: "b1".to_owned(), status, summary: summary.to_owned() };
+            let notice = TaskEnded {
+                task_id: "b1".to_owned().try_into().unwrap(),
+                status,
+                summary: summary.to_owned(),
+            };
             assert_eq!(Ending::of_notice(&notice, None, 0).outcome, outcome, "{summary}");
         }
         let of_result = |text, is_error, structured| Ending::of_result(text, is_error, &structured).outcome;

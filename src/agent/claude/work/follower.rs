@@ -14,6 +14,7 @@ use crate::agent;
 use crate::agent::claude::Agent;
 use crate::agent::shared::leaders::Leaders;
 use crate::agent::shared::marked;
+use crate::agent::shared::task_id::TaskId;
 use crate::board::{Control, WorkHandle};
 use crate::process::{Family, Process};
 use crate::util::now_millis;
@@ -37,7 +38,7 @@ pub struct Reports {
 }
 
 pub struct Follower {
-    pub task_id: String,
+    pub task_id: TaskId,
     pub command: String,
     pub agent: Arc<Agent>,
     pub leaders: Arc<Leaders>,

@@ -21,21 +21,21 @@ use leftovers::ClaudeSigns;
 use output::{OutputFile, TaskFolders};
 use serde::Deserialize;
 use tokio::sync::watch;
-use tokio::task::JoinSet;
 use tracing::Instrument;
 
 use crate::agent::Error;
 use crate::agent::claude::Agent;
 use crate::agent::claude::wire::{
-    Assistant, Block, Frame, System, TaskEnded, TaskStarted, TaskStatus, TaskType, User,
+    Assistant, Block, ClaudeFrame, System, TaskEnded, TaskStarted, TaskStatus, TaskType, User,
 };
 use crate::agent::shared::leaders::Leaders;
 use crate::agent::shared::marked;
+use crate::agent::shared::task_id::TaskId;
 use crate::json::lenient;
 use crate::opencode::ShellId;
 use crate::process::Family;
 use crate::source::Lister;
-use crate::util::{Millis, now_millis};
+use crate::util::{Jobs, Millis, now_millis};
 use crate::work::{Kind, Matching, Outcome, Role, Specifics, Work};
 
 /// How many tool calls and subagents are remembered. Past that, the oldest are forgotten.
@@ -49,10 +49,9 @@ pub struct ClaudeWork {
     pub signs: Arc<ClaudeSigns>,
     /// The calls of `Bash` and `Monitor` that have no result yet, by id. No event of a task has its command.
     calls: IndexMap<String, Call>,
-    subagents: IndexMap<String, Subagent>,
-    /// By task id.
-    tasks: HashMap<String, Task>,
-    followers: JoinSet<()>,
+    subagents: IndexMap<TaskId, Subagent>,
+    tasks: HashMap<TaskId, Task>,
+    followers: Jobs<()>,
     terminating: bool,
 }
 
@@ -75,7 +74,7 @@ struct Call {
 }
 
 struct Subagent {
-    parent: Option<String>,
+    parent: Option<TaskId>,
     /// Its parent's turn waits for it, and so a stop of the parent stops it too.
     in_foreground: bool,
 }
@@ -100,18 +99,18 @@ impl ClaudeWork {
             calls: IndexMap::new(),
             subagents: IndexMap::new(),
             tasks: HashMap::new(),
-            followers: JoinSet::new(),
+            followers: Jobs::default(),
             terminating: false,
         }
     }
 
-    pub fn observe(&mut self, frame: &Frame) {
+    pub fn observe(&mut self, frame: &ClaudeFrame) {
         match frame {
             _ if self.terminating => {}
-            Frame::Assistant(frame) => self.remember_calls(frame),
-            Frame::User(frame) => self.on_results(frame),
-            Frame::System(System::Init { session_id }) => self.folders.add_session(session_id),
-            Frame::System(System::TaskStarted(task)) => match task.task_type {
+            ClaudeFrame::Assistant(frame) => self.remember_calls(frame),
+            ClaudeFrame::User(frame) => self.on_results(frame),
+            ClaudeFrame::System(System::Init { session_id }) => self.folders.add_session(session_id),
+            ClaudeFrame::System(System::TaskStarted(task)) => match task.task_type {
                 TaskType::Shell => self.start(task),
                 TaskType::Subagent => {
                     let (parent, in_foreground) =
@@ -121,7 +120,9 @@ impl ClaudeWork {
                 }
                 TaskType::Other => {}
             },
-            Frame::System(System::TaskUpdated { task_id, patch }) if patch.is_backgrounded == Some(true) => {
+            ClaudeFrame::System(System::TaskUpdated { task_id, patch })
+                if patch.is_backgrounded == Some(true) =>
+            {
                 if let Some(subagent) = self.subagents.get_mut(task_id) {
                     subagent.in_foreground = false;
                 }
@@ -131,7 +132,7 @@ impl ClaudeWork {
                     self.lister.board.release_as(&task.work, Role::Background);
                 }
             }
-            Frame::System(System::TaskNotification(notice)) => self.on_notice(notice),
+            ClaudeFrame::System(System::TaskNotification(notice)) => self.on_notice(notice),
             _ => {}
         }
     }
@@ -185,11 +186,11 @@ impl ClaudeWork {
     }
 
     /// The agent is gone, and so is all that it started.
-    pub async fn finish(mut self, outcome: Outcome) {
+    pub async fn finish(self, outcome: Outcome) {
         for task in self.tasks.values() {
             task.reports.send_modify(|reports| reports.agent_gone = Some(outcome.clone()));
         }
-        while self.followers.join_next().await.is_some() {}
+        self.followers.finish().await;
     }
 
     fn remember_calls(&mut self, frame: &Assistant) {
@@ -233,7 +234,7 @@ impl ClaudeWork {
     }
 
     fn start(&mut self, started: &TaskStarted) {
-        while self.followers.try_join_next().is_some() {}
+        self.followers.reap();
         self.tasks.retain(|_, task| !task.reports.is_closed());
         if self.tasks.contains_key(&started.task_id) {
             return;

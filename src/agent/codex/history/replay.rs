@@ -15,7 +15,7 @@ use crate::agent::codex::PROVIDER;
 use crate::agent::codex::cards::{self, Card};
 use crate::agent::codex::inputs::is_note;
 use crate::agent::codex::item::{self, Body, Item, Part};
-use crate::agent::codex::steps::{Steps, failure_of};
+use crate::agent::codex::steps::{CodexSteps, failure_of};
 use crate::agent::codex::wire::PlanStep;
 use crate::agent::shared::jsonl::{BATCH_BYTES, PROMPT_SEARCH_BYTES, next_line};
 use crate::agent::{
@@ -135,7 +135,7 @@ fn first_words(path: &Path) -> Option<String> {
 pub struct Replay {
     pub entries: Vec<StoredEntry>,
     skipped: usize,
-    steps: Steps,
+    steps: CodexSteps,
     model: Option<ModelRef>,
     turn: Option<String>,
     checkpoint: Option<Checkpoint>,

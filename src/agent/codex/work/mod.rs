@@ -13,10 +13,9 @@ use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
-use output::{Entry, Output};
+use output::{CommandOutput, Entry};
 use processes::{CodexSigns, Processes};
 use tokio::sync::oneshot;
-use tokio::task::JoinSet;
 
 pub use self::commands::*;
 use crate::agent::shared::leaders::Leaders;
@@ -24,7 +23,7 @@ use crate::agent::shared::marked::{self, StopFailure, Stopped};
 use crate::board::{Control, WorkHandle, next_control};
 use crate::process::Process;
 use crate::source::Lister;
-use crate::util::sleep_until;
+use crate::util::{Jobs, sleep_until};
 use crate::work::{Change, Kind, Outcome, Role};
 
 /// How long we wait for Codex to report the end of a command whose processes are gone.
@@ -40,7 +39,7 @@ pub struct CodexWork {
     commands: HashMap<CommandId, Command>,
     /// The commands that have run, and for which the board had room.
     handles: HashMap<CommandId, WorkHandle>,
-    jobs: JoinSet<(CommandId, Finished)>,
+    jobs: Jobs<(CommandId, Finished)>,
     /// We are ending Codex.
     terminating: bool,
 }
@@ -49,7 +48,7 @@ struct Command {
     start: CommandStart,
     processes: Processes,
     /// `None` while it waits for approval.
-    output: Option<Output>,
+    output: Option<CommandOutput>,
     in_background: bool,
     /// Its exit code, once Codex has reported its end.
     reported: Option<Outcome>,
@@ -97,7 +96,7 @@ impl CodexWork {
             signs,
             commands,
             handles,
-            jobs: JoinSet::new(),
+            jobs: Jobs::default(),
             terminating: false,
         }
     }
@@ -145,7 +144,7 @@ impl CodexWork {
 
     fn release(&mut self, thread: &str) {
         for id in self.foreground(thread) {
-            self.change_output(&id, Output::release);
+            self.change_output(&id, CommandOutput::release);
             self.show_in_background(&id);
             let Some(command) = self.commands.get_mut(&id) else { continue };
             command.in_background = true;
@@ -187,7 +186,7 @@ impl CodexWork {
                     self.stop(&id, outcome);
                 }
             }
-            Some(Ok((id, finished))) = self.jobs.join_next() => self.on_finished(&id, finished),
+            (id, finished) = self.jobs.next() => self.on_finished(&id, finished),
             () = sleep_until(deadline) => self.on_deadline(),
         }
     }
@@ -216,7 +215,7 @@ impl CodexWork {
         else {
             return;
         };
-        *output = Some(Output::new(Instant::now()));
+        *output = Some(CommandOutput::new(Instant::now()));
         let subagent = start.in_subagent.then_some(id.thread.as_str());
         let mut work = self.lister.describe(Kind::Terminal, start.command.clone(), subagent);
         work.role = Role::Foreground;
@@ -246,7 +245,7 @@ impl CodexWork {
         self.commands.iter().filter(is_foreground).map(|(id, _)| id.clone()).collect()
     }
 
-    fn change_output(&mut self, id: &CommandId, change: impl FnOnce(&mut Output)) {
+    fn change_output(&mut self, id: &CommandId, change: impl FnOnce(&mut CommandOutput)) {
         let Some(Command { output: Some(output), reported: None, .. }) = self.commands.get_mut(id) else {
             return;
         };
@@ -387,7 +386,7 @@ impl CodexWork {
         for id in Vec::from_iter(due.map(|(id, _)| id.clone())) {
             match self.commands[&id].state {
                 State::Stopped { .. } => self.end_stopped(&id),
-                _ => self.change_output(&id, Output::stop_holding),
+                _ => self.change_output(&id, CommandOutput::stop_holding),
             }
         }
     }
@@ -407,7 +406,7 @@ impl CodexWork {
     }
 
     fn end(&mut self, id: &CommandId, outcome: Outcome) {
-        self.change_output(id, Output::close);
+        self.change_output(id, CommandOutput::close);
         if let Some(handle) = self.handles.remove(id) {
             handle.end(outcome);
         }

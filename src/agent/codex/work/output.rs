@@ -23,7 +23,7 @@ pub enum Entry {
     Remark(String),
 }
 
-pub struct Output {
+pub struct CommandOutput {
     /// The output as far as we know it, in its true order. It stops growing a little past `MAX_WHOLE_BYTES`.
     known: String,
     known_bytes: usize,
@@ -45,7 +45,7 @@ enum Start {
     Known,
 }
 
-impl Output {
+impl CommandOutput {
     pub fn new(now: Instant) -> Self {
         Self {
             known: String::new(),
@@ -226,8 +226,8 @@ fn split_at_omission(whole: &str) -> Option<(&str, usize, &str)> {
 mod tests {
     use super::*;
 
-    fn with_deltas(deltas: &[&str]) -> Output {
-        let mut output = Output::new(Instant::now());
+    fn with_deltas(deltas: &[&str]) -> CommandOutput {
+        let mut output = CommandOutput::new(Instant::now());
         for delta in deltas {
             output.add(delta);
         }
@@ -235,7 +235,7 @@ mod tests {
     }
 
     /// The log, with each remark in brackets.
-    fn log(mut output: Output) -> String {
+    fn log(mut output: CommandOutput) -> String {
         let text = |entry| match entry {
             Entry::Output(text) => text,
             Entry::Remark(remark) => format!("[{remark}]"),

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::files::{self, Cut, Resume};
 use crate::agent::pi::prompts::is_notice;
-use crate::agent::pi::steps::{self, Steps};
+use crate::agent::pi::steps::{self, PiSteps};
 use crate::agent::pi::wire::{Entry, EntryBody, Event, Message};
 use crate::agent::shared::jsonl::{BATCH_BYTES, PROMPT_SEARCH_BYTES, mentions};
 use crate::agent::{
@@ -49,7 +49,7 @@ impl SessionFiles for PiSessionFiles {
             Some(entries) => (0, entries),
             None => (read_bytes, 0),
         };
-        let mut steps = Steps::default();
+        let mut steps = PiSteps::default();
         let mut entries = Vec::new();
         let mut count = 0;
         let mut sent_bytes = from;
@@ -81,7 +81,7 @@ impl SessionFiles for PiSessionFiles {
 }
 
 /// What an entry shows, as the agent's own terminal would show it.
-fn replay(entry: Entry, steps: &mut Steps) -> Vec<Content> {
+fn replay(entry: Entry, steps: &mut PiSteps) -> Vec<Content> {
     let time = entry.time();
     match entry.body {
         EntryBody::Message { message: Message::User { content, timestamp } } => {

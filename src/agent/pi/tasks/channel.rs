@@ -15,7 +15,6 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::net::unix::OwnedReadHalf;
 use tokio::net::{UnixListener, UnixStream};
-use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::agent::Error;
@@ -26,7 +25,7 @@ use crate::json;
 use crate::lines::{Line, Lines};
 use crate::process::reachable_socket;
 use crate::store::SUBAGENT_SOCKET_EXTENSION;
-use crate::util::spawn;
+use crate::util::{Jobs, spawn};
 
 /// A terminal's first piece of output can have a million characters, each written as an escape.
 const MAX_LINE_BYTES: usize = 8 << 20;
@@ -41,7 +40,7 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 pub struct Listener {
     path: PathBuf,
     socket: UnixListener,
-    introductions: JoinSet<Option<Channel>>,
+    introductions: Jobs<Option<Channel>>,
 }
 
 pub struct Channel {
@@ -64,7 +63,7 @@ impl Listener {
         let number = COUNT.fetch_add(1, Ordering::Relaxed);
         let path = server_socket.with_extension(format!("{number}.{SUBAGENT_SOCKET_EXTENSION}"));
         let socket = reachable_socket(&path, |path| UnixListener::bind(path))?;
-        let listener = Self { path, socket, introductions: JoinSet::new() };
+        let listener = Self { path, socket, introductions: Jobs::default() };
         std::fs::set_permissions(&listener.path, Permissions::from_mode(0o600))?;
         Ok(listener)
     }
@@ -77,12 +76,12 @@ impl Listener {
     pub async fn next(&mut self) -> Channel {
         loop {
             tokio::select! {
-                accepted = self.socket.accept(), if self.introductions.len() < MAX_UNINTRODUCED => match accepted {
-                    Ok((stream, _)) => drop(self.introductions.spawn(Channel::open(stream))),
+                accepted = self.socket.accept(), if self.introductions.count() < MAX_UNINTRODUCED => match accepted {
+                    Ok((stream, _)) => self.introductions.spawn(Channel::open(stream)),
                     Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
                 },
-                Some(opened) = self.introductions.join_next() => {
-                    if let Ok(Some(channel)) = opened {
+                opened = self.introductions.next() => {
+                    if let Some(channel) = opened {
                         return channel;
                     }
                 }

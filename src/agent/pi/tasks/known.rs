@@ -11,12 +11,13 @@ use super::SessionFile;
 use super::records::Record;
 use super::task::Task;
 use crate::agent::pi::history::files::Resume;
+use crate::agent::shared::task_id::TaskId;
 use crate::agent::{MAX_FOLLOWED_SUBAGENTS, Subagent, SubagentState};
 
 #[derive(Default)]
 pub struct KnownTasks {
     /// A parent comes before its children.
-    tasks: IndexMap<String, Known>,
+    tasks: IndexMap<TaskId, Known>,
     /// By the id of the task that waits.
     dependencies: HashMap<String, Vec<String>>,
 }
@@ -105,7 +106,7 @@ impl KnownTasks {
 
     pub fn take_dependencies(&mut self, dependencies: HashMap<String, Vec<String>>) {
         for (id, known) in &mut self.tasks {
-            known.changed |= dependencies.get(id) != self.dependencies.get(id);
+            known.changed |= dependencies.get(&**id) != self.dependencies.get(&**id);
         }
         self.dependencies = dependencies;
     }
@@ -127,7 +128,7 @@ impl KnownTasks {
         wanted
     }
 
-    pub fn end_search(&mut self, records: Vec<Record>, mut transcripts: HashMap<String, String>) {
+    pub fn end_search(&mut self, records: Vec<Record>, mut transcripts: HashMap<TaskId, String>) {
         for record in records {
             let Some(known) = self.entry(&record.task.task_id) else { continue };
             if !known.in_snapshot {
@@ -156,17 +157,17 @@ impl KnownTasks {
         let by_session: HashMap<_, _> = self
             .tasks
             .iter()
-            .filter_map(|(id, known)| Some((known.session_id()?.to_owned(), id.clone())))
+            .filter_map(|(id, known)| Some((known.session_id()?.to_owned(), id.to_string())))
             .collect();
         let mut changes = Vec::new();
         for (id, known) in self.tasks.iter_mut().filter(|(_, known)| known.is_due()) {
             let placement = known.record.as_ref().map(|record| &record.placement);
             let parent = placement.and_then(|placement| by_session.get(&placement.parent_session_id));
             let subagent =
-                known.subagent(parent.cloned(), self.dependencies.get(id).cloned().unwrap_or_default());
+                known.subagent(parent.cloned(), self.dependencies.get(&**id).cloned().unwrap_or_default());
             let is_on_host = placement.is_some_and(|placement| placement.host_session.is_some());
             changes.push(Change {
-                id: id.clone(),
+                id: id.to_string(),
                 subagent: (known.reported.as_ref() != Some(&subagent)).then(|| subagent.clone()),
                 file: known.file(),
                 is_child_process: known.task.has_own_process() && !is_on_host,
@@ -178,13 +179,13 @@ impl KnownTasks {
     }
 
     /// A new task may take the place of the oldest that has ended. `None` if there is no room for it.
-    fn entry(&mut self, id: &str) -> Option<&mut Known> {
+    fn entry(&mut self, id: &TaskId) -> Option<&mut Known> {
         if self.tasks.len() >= MAX_FOLLOWED_SUBAGENTS && !self.tasks.contains_key(id) {
             let is_over =
                 |known: &Known| known.task.state().has_ended() && !known.changed && !known.in_snapshot;
             self.tasks.shift_remove_index(self.tasks.values().position(is_over)?);
         }
-        Some(self.tasks.entry(id.to_owned()).or_default())
+        Some(self.tasks.entry(id.clone()).or_default())
     }
 }
 
@@ -224,10 +225,10 @@ impl Known {
         let titles = [&task.description, &called_as.flatten(), &task.task_summary, &task.name];
         let state = task.state();
         Subagent {
-            id: task.task_id.clone(),
+            id: task.task_id.to_string(),
             parent,
             call,
-            title: titles.into_iter().flatten().next().unwrap_or(&task.task_id).clone(),
+            title: titles.into_iter().flatten().next().map_or(&*task.task_id, String::as_str).to_owned(),
             kind: task.agent_type.as_deref().or(task.category.as_deref()).unwrap_or("subagent").to_owned(),
             state,
             result: task.final_response.clone().or_else(|| task.error_message.clone()),

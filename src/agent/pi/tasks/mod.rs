@@ -29,7 +29,7 @@ use scans::Scans;
 use serde_json::Value;
 use task::Task;
 
-use super::client::{Agent, Host};
+use super::client::{Agent, CompanionHost};
 use super::commands::{Command, Extension};
 use super::wire::Event;
 use crate::agent::AgentEvent;
@@ -80,12 +80,12 @@ impl Tasks {
             known: KnownTasks::default(),
             calls: Calls::default(),
             scans: Scans::new(records),
-            listener: listener.filter(|_| agent.companion == Some(Host::Omo)),
+            listener: listener.filter(|_| agent.companion == Some(CompanionHost::Omo)),
             waiting_channels: Vec::new(),
             named_stores: IndexSet::new(),
             has_news: false,
         };
-        if resumed && agent.companion != Some(Host::Pi) {
+        if resumed && agent.companion != Some(CompanionHost::Pi) {
             let _ = tokio::time::timeout(FIRST_SCAN_TIMEOUT, tasks.read_earlier(agent)).await;
         }
         tasks

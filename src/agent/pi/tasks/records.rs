@@ -10,6 +10,7 @@ use super::places;
 use super::task::{Placement, Task};
 use crate::agent::MAX_FOLLOWED_SUBAGENTS;
 use crate::agent::pi::history::files;
+use crate::agent::shared::task_id::TaskId;
 use crate::process::Process;
 use crate::util::{Millis, millis_of, now_millis, parse_millis};
 
@@ -48,8 +49,7 @@ pub struct Search {
 pub struct Found {
     /// Those that may have changed since the last scan. A parent comes before its children.
     pub records: Vec<Record>,
-    /// By the id of each task.
-    pub transcripts: HashMap<String, String>,
+    pub transcripts: HashMap<TaskId, String>,
 }
 
 impl Record {
@@ -151,7 +151,7 @@ fn suspend_if_abandoned(record: &mut Record) {
 
 /// File names start with their time, so the greatest is the newest.
 fn find_transcript(store: &Path, task: &Task) -> Option<String> {
-    let id = &task.task_id;
+    let id: &str = &task.task_id;
     let ending =
         task.child_session_id.as_ref().map_or(".jsonl".to_owned(), |child| format!("_{child}.jsonl"));
     places::entries(&store.join(format!("children/{id}/sessions/{id}")))

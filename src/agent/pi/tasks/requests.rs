@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use crate::agent::Error;
-use crate::agent::pi::{Agent, Command, Extension, Host};
+use crate::agent::pi::{Agent, Command, CompanionHost, Extension};
 
 /// The answers that mean that a request was carried out. Any other is a refusal.
 const SEND_SUCCESSES: [&str; 3] = ["steered", "revived", "queued"];
@@ -32,7 +32,7 @@ async fn request(
         reason: Option<String>,
     }
     let Answer { kind, reason } = match agent.call(Command::ExtensionRequest(native)).await {
-        Err(Error::Refused(_)) if agent.companion == Some(Host::Omo) => {
+        Err(Error::Refused(_)) if agent.companion == Some(CompanionHost::Omo) => {
             agent.call(Command::ExtensionRequest(by_tool)).await?
         }
         answer => answer?,

@@ -4,15 +4,15 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::agent::SubagentState;
+use crate::agent::shared::task_id::TaskId;
 use crate::json::lenient;
 
-const MAX_ID_BYTES: usize = 128;
 const MAX_LABEL_BYTES: usize = 1 << 10;
 const MAX_RESULT_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Default, PartialEq, Deserialize)]
 pub struct Task {
-    pub task_id: String,
+    pub task_id: TaskId,
     pub status: String,
     pub residency_state: Option<String>,
     pub execution_mode: Option<String>,
@@ -63,13 +63,9 @@ pub struct HostSession {
 }
 
 impl Task {
-    /// `None` if it has an unexpected shape. Long texts are cut. The id is safe to use in a path.
+    /// `None` if it has an unexpected shape. Long texts are cut.
     pub fn read(value: &Value) -> Option<Self> {
         let mut task = Self::deserialize(value).ok()?;
-        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
-        if !(1..=MAX_ID_BYTES).contains(&task.task_id.len()) || !task.task_id.bytes().all(is_plain) {
-            return None;
-        }
         let labels = [
             &mut task.name,
             &mut task.description,

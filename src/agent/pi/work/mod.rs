@@ -30,7 +30,7 @@ use subagents::SubagentWatchers;
 use watcher::{Context, Watcher};
 
 use crate::agent::pi::wire::Event;
-use crate::agent::pi::{Agent, Host, WorkAccess};
+use crate::agent::pi::{Agent, CompanionHost, WorkAccess};
 use crate::source::Lister;
 use crate::work::Outcome;
 
@@ -43,9 +43,9 @@ pub struct PiWork {
 impl PiWork {
     pub fn new(agent: Arc<Agent>, lister: Lister) -> Self {
         let signs = Arc::new(PiSigns::new(lister.clone()));
-        let context = Context { lister, keeper: agent.keeper, cells: signs.cells.clone() };
+        let context = Context { lister, keeper: agent.keeper(), cells: signs.cells.clone() };
         let manifest = match (&agent.state.session_file, &agent.state.session_id) {
-            (Some(file), Some(id)) if agent.companion != Some(Host::Pi) => {
+            (Some(file), Some(id)) if agent.companion != Some(CompanionHost::Pi) => {
                 Manifest::beside(Path::new(file), id, agent.started_at, Role::Supplement)
             }
             _ => None,

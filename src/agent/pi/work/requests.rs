@@ -8,7 +8,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use super::facts::{Fact, Feed};
 use super::notices;
 use super::parser::{Cell, EvalDetails};
-use crate::agent::pi::{Agent, Caller, Command, Error, Extension, Host};
+use crate::agent::pi::{Agent, Caller, Command, CompanionHost, Error, Extension};
 use crate::board::InputError;
 use crate::work::{Kind, Outcome};
 
@@ -24,7 +24,7 @@ pub enum Peer {
 impl Peer {
     pub fn has_companion(&self) -> bool {
         match self {
-            Self::Agent(agent) => agent.companion == Some(Host::Omo),
+            Self::Agent(agent) => agent.companion == Some(CompanionHost::Omo),
             Self::Companion(_) => true,
             Self::OutOfReach => false,
         }

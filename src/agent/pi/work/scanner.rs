@@ -10,7 +10,7 @@ use tokio::task::JoinHandle;
 use super::facts::NativeId;
 use super::tracker::Presence;
 use crate::process::{Accuracy, Evidence, Family, Keeper, Process, STOP_GRACE, Table, Termination, sampler};
-use crate::util::sleep_until;
+use crate::util::{result_of, sleep_until};
 use crate::work::KILL_TIMEOUT;
 
 /// The pause between scans while nothing is being stopped.
@@ -100,8 +100,7 @@ impl Scanner {
             self.start();
         }
         let running = self.running.as_mut().expect("a scan was started above");
-        // A scan fails only when the runtime is shutting down.
-        let Ok((trees, scan)) = running.await else { return std::future::pending().await };
+        let (trees, scan) = result_of(running.await).await;
         self.running = None;
         self.trees = trees;
         let is_stopping =

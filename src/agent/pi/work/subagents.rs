@@ -4,14 +4,12 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use tokio::sync::watch;
-use tokio::task::JoinSet;
-use tracing::Instrument;
 
 use super::manifest::{Manifest, Role};
 use super::requests::Peer;
 use super::watcher::{Context, Watcher};
 use crate::agent::pi::{Channel, SessionFile, WorkAccess};
-use crate::util::Millis;
+use crate::util::{Jobs, Millis};
 use crate::work::Outcome;
 
 /// How many subagents' processes are listened to at once. A further one finds its channel closed.
@@ -23,8 +21,8 @@ type AgentEnding = watch::Receiver<Option<Outcome>>;
 pub struct SubagentWatchers {
     context: Context,
     agent_started_at: Millis,
-    by_channel: JoinSet<()>,
-    by_manifest: JoinSet<()>,
+    by_channel: Jobs<()>,
+    by_manifest: Jobs<()>,
     /// Whether each subagent that is watched by its manifest can start more work.
     loaded: HashMap<String, watch::Sender<bool>>,
     ending: watch::Sender<Option<Outcome>>,
@@ -35,8 +33,8 @@ impl SubagentWatchers {
         Self {
             context,
             agent_started_at,
-            by_channel: JoinSet::new(),
-            by_manifest: JoinSet::new(),
+            by_channel: Jobs::default(),
+            by_manifest: Jobs::default(),
             loaded: HashMap::new(),
             ending: watch::Sender::new(None),
         }
@@ -50,21 +48,21 @@ impl SubagentWatchers {
     }
 
     /// The agent is gone, and so is all that it started.
-    pub async fn finish(mut self, outcome: &Outcome) {
+    pub async fn finish(self, outcome: &Outcome) {
         self.ending.send_replace(Some(outcome.clone()));
-        while self.by_channel.join_next().await.is_some() {}
-        while self.by_manifest.join_next().await.is_some() {}
+        self.by_channel.finish().await;
+        self.by_manifest.finish().await;
     }
 
     fn watch_channel(&mut self, id: &str, channel: Channel) {
-        while self.by_channel.try_join_next().is_some() {}
-        if self.by_channel.len() >= MAX_CHANNELS {
+        self.by_channel.reap();
+        if self.by_channel.count() >= MAX_CHANNELS {
             return tracing::warn!(
                 "the work of the subagent {id} is not listed: {MAX_CHANNELS} are being watched"
             );
         }
         let watcher = self.watcher(id, Peer::Companion(channel.caller()), None);
-        self.by_channel.spawn(follow_channel(watcher, channel, self.ending.subscribe()).in_current_span());
+        self.by_channel.spawn(follow_channel(watcher, channel, self.ending.subscribe()));
     }
 
     fn watch_manifest(&mut self, id: &str, file: &SessionFile) {
@@ -80,8 +78,7 @@ impl SubagentWatchers {
             let watcher = self.watcher(id, Peer::OutOfReach, manifest);
             let (sender, loaded) = watch::channel(true);
             self.loaded.insert(id.to_owned(), sender);
-            self.by_manifest
-                .spawn(follow_manifest(watcher, loaded, self.ending.subscribe()).in_current_span());
+            self.by_manifest.spawn(follow_manifest(watcher, loaded, self.ending.subscribe()));
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use tokio::task::JoinSet;
+use futures_util::FutureExt;
 use tokio_util::task::task_tracker::{TaskTracker, TaskTrackerToken};
 
 use super::facts::{Fact, Feed, NativeId, Observation};
@@ -17,7 +17,7 @@ use crate::agent::shared::within;
 use crate::board::{Control, MAX_RUNNING, TypedInput, WorkHandle, next_control};
 use crate::process::Process;
 use crate::source::Lister;
-use crate::util::{Millis, now_millis, sleep_until, spawn};
+use crate::util::{Jobs, Millis, now_millis, sleep_until, spawn};
 use crate::work::{Change, KILL_TIMEOUT, Kind, Outcome, Role, Work};
 
 /// How often to peek at output.
@@ -46,7 +46,7 @@ pub struct Watcher {
     rows: HashMap<NativeId, Row>,
     /// The calls of `eval` that have no result yet. A cell gets a row only once it detaches.
     cell_calls: HashMap<String, TaskTrackerToken>,
-    replies: JoinSet<(NativeId, Reply)>,
+    replies: Jobs<(NativeId, Reply)>,
     scanner: Scanner,
     /// Stops that wait for a scan, since descendants are easiest to find while their parents still live.
     waiting_stops: Vec<WaitingStop>,
@@ -98,7 +98,7 @@ impl Watcher {
             manifest,
             rows: HashMap::new(),
             cell_calls: HashMap::new(),
-            replies: JoinSet::new(),
+            replies: Jobs::default(),
             waiting_stops: Vec::new(),
         }
     }
@@ -162,7 +162,7 @@ impl Watcher {
                 self.apply_actions();
             }
             (id, control) = next_control(&mut self.rows) => self.handle_control(id, control),
-            Some(Ok((id, reply))) = self.replies.join_next() => self.take_replies(&id, reply),
+            (id, reply) = self.replies.next() => self.take_replies(&id, reply),
             scan = self.scanner.next() => self.take_scan(scan),
             () = sleep_until(deadline) => self.tick(),
         }
@@ -261,7 +261,7 @@ impl Watcher {
     /// Takes a reply, and all others that are ready.
     fn take_replies(&mut self, id: &str, reply: Reply) {
         self.take_reply(id, reply);
-        while let Some(Ok((id, reply))) = self.replies.try_join_next() {
+        while let Some((id, reply)) = self.replies.next().now_or_never() {
             self.take_reply(&id, reply);
         }
         self.apply_actions();
