@@ -31,13 +31,13 @@ class Connection {
 
   /** A link's key comes with the page once, and is then kept for reloads and other tabs. */
   #claimKey() {
-    const { key = "" } = document.documentElement.dataset;
+    const { key = "", issuer } = document.documentElement.dataset;
     // The address may hold a spent ticket.
     history.replaceState(null, "", new URL(`${location.pathname}${location.hash}`, document.URL));
     try {
-      if (key) localStorage.setItem("backroom", JSON.stringify({ run: this.run, key }));
+      if (key) localStorage.setItem("backroom", JSON.stringify({ issuer, key }));
       const kept = JSON.parse(localStorage.getItem("backroom") ?? "{}");
-      return kept.run === this.run ? String(kept.key) : "";
+      return kept.issuer === issuer ? String(kept.key) : "";
     } catch {
       return key;
     }

@@ -23,6 +23,8 @@ pub struct Item {
     pub directory: String,
     pub status: ShellStatus,
     pub stoppable: bool,
+    /// A stop is under way. Only lists give it.
+    pub stopping: Option<bool>,
     pub pid: Option<i32>,
     pub started_at: Millis,
     pub ended_at: Option<Millis>,
@@ -33,6 +35,8 @@ pub struct Item {
     pub last_output_at: Option<Millis>,
     /// The URL of the server that runs it, if that is another live server.
     pub server: Option<String>,
+    /// Its server did not answer, so this is only what was last stored.
+    pub server_silent: Option<bool>,
     #[serde(flatten)]
     pub options: CommandOptions,
     #[serde(flatten)]
@@ -93,6 +97,7 @@ impl Item {
             directory: work.location.directory.clone(),
             status: work.status(),
             stoppable: is_stoppable(work),
+            stopping: None,
             pid: work.pid,
             started_at: work.started_at,
             ended_at: work.ending.as_ref().map(|ending| ending.at),
@@ -102,6 +107,7 @@ impl Item {
             failed: work.outcome().map(Outcome::is_failure),
             last_output_at: None,
             server: None,
+            server_silent: None,
             options: work.options().clone(),
             details,
             usage: Usage::default(),

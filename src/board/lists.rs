@@ -93,7 +93,8 @@ impl Lists {
             if work.details.takes_input != Some(true) {
                 usage.waiting_for_input = None;
             }
-            items.push(Item { usage, last_output_at, ..Item::of(&work) });
+            let stopping = self.runner.is_stopping(&work.id).then_some(true);
+            items.push(Item { usage, last_output_at, stopping, ..Item::of(&work) });
         }
         items
     }

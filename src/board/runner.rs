@@ -95,6 +95,10 @@ impl Runner {
         self.state().ledger.get(id).cloned()
     }
 
+    pub fn is_stopping(&self, id: &ShellId) -> bool {
+        self.state().ledger.is_stopping(id)
+    }
+
     pub fn stop_note(&self, id: &ShellId) -> Option<Note> {
         self.state().ledger.stop_note(id).cloned()
     }

@@ -16,14 +16,14 @@ use tokio::time::timeout;
 use tokio_util::sync::DropGuard;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::background::{Lifetime, take_place_of_background_server};
+use super::background::{self, Lifetime, SignedIn, take_place_of_background_server};
 use super::password::{given_password, secret};
 use super::settings::Settings;
 use super::upstream::Front;
 use crate::agent;
 use crate::board::{Board, WorkObserver};
 use crate::events::Bus;
-use crate::http::{self, Changes, Credentials, Services};
+use crate::http::{self, Changes, Credentials, Passes, Services};
 use crate::opencode::SessionId;
 use crate::process::{children, keep_spare_memory, reachable_socket};
 use crate::session::{Agents, SessionServices, Sessions};
@@ -65,6 +65,12 @@ pub struct Server {
     _board_open: DropGuard,
 }
 
+enum Standing {
+    Background,
+    /// With the pages of the background server whose place it has taken.
+    Foreground(Option<SignedIn>),
+}
+
 pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     let given = given_password();
     let mut server = Server::start(&settings.complete()?, given.clone().unwrap_or_else(secret)).await?;
@@ -87,9 +93,9 @@ pub async fn serve_in_background(settings: Settings) -> anyhow::Result<()> {
     if !state.run().servers().is_empty() {
         return Ok(());
     }
-    let lifetime = Lifetime::new(settings.agent_limits().idle);
-    let listener = listen(&settings).await?;
-    let mut server = Server::assemble(&settings, secret(), listener, starting_alone, Some(lifetime)).await?;
+    let listener = background::listen(&state).await?;
+    let mut server =
+        Server::assemble(&settings, secret(), listener, starting_alone, Standing::Background).await?;
     let result = server.run().await;
     server.shut_down().await;
     result
@@ -103,8 +109,8 @@ impl Server {
         let listener = listen(settings).await?;
         let state = settings.state()?;
         let starting_alone = lock_for_start(&state).await?;
-        take_place_of_background_server(&state).await;
-        Self::assemble(settings, password, listener, starting_alone, None).await
+        let signed_in = take_place_of_background_server(&state).await;
+        Self::assemble(settings, password, listener, starting_alone, Standing::Foreground(signed_in)).await
     }
 
     async fn assemble(
@@ -112,8 +118,14 @@ impl Server {
         password: String,
         (listener, url): (TcpListener, String),
         starting_alone: File,
-        lifetime: Option<Lifetime>,
+        standing: Standing,
     ) -> anyhow::Result<Self> {
+        let (is_background, signed_in) = match standing {
+            Standing::Background => (true, None),
+            Standing::Foreground(signed_in) => (false, signed_in),
+        };
+        let passes = Arc::new(Passes::new(signed_in.as_ref().map(|pages| pages.secrets.clone())));
+        let lifetime = is_background.then(|| Lifetime::new(settings.agent_limits().idle, passes.clone()));
         let stop_signals = [
             signal(SignalKind::terminate())?,
             signal(SignalKind::interrupt())?,
@@ -161,7 +173,7 @@ impl Server {
             sessions: sessions.clone(),
             mirror,
             store: store.clone(),
-            credentials: Credentials::new(password.clone(), token),
+            credentials: Credentials::new(password.clone(), token, passes),
             cors_origins: settings.cors.clone(),
             url: url.clone(),
             directory: std::env::current_dir().unwrap_or_else(|_| "/".into()).to_string_lossy().into_owned(),
@@ -170,7 +182,10 @@ impl Server {
         let mut local_router = changes.track(router.clone());
         if let Some(lifetime) = &lifetime {
             router = lifetime.track(local_router);
-            local_router = lifetime.with_handover(router.clone());
+            local_router = lifetime.with_handover(router.clone(), listener.local_addr()?.port());
+        }
+        if let Some(signed_in) = signed_in {
+            spawn(signed_in.serve(router.clone()));
         }
         spawn(http::serve_tcp(listener, router));
         let local_task = AbortOnDropHandle::new(spawn(http::serve_unix(local, local_router.clone())));

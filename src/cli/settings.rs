@@ -174,10 +174,10 @@ impl Settings {
         self.keep_work == Some(true)
     }
 
-    /// The settings of a background server: no agent, and a port on loopback that no `serve` wants.
+    /// The settings of a background server: no agent, and no other site's pages.
     pub fn for_background(self) -> Self {
-        let fixed = Self { port: Some(0), no_agent: Some(true), ..Self::default() };
-        Self { hostname: None, cors: Vec::new(), ..fixed.or(self) }
+        let fixed = Self { no_agent: Some(true), ..Self::default() };
+        Self { cors: Vec::new(), ..fixed.or(self) }
     }
 
     /// The settings of the demo: its own agent and state, and a free port.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use clap::Subcommand;
-use include_dir::{Dir, File, include_dir};
+use include_dir::{Dir, include_dir};
 use serde::Deserialize;
 use zip::ZipWriter;
 use zip::write::SimpleFileOptions;
@@ -17,6 +17,8 @@ use super::table::{complain, printable};
 use crate::json;
 
 static EXTENSION: Dir = include_dir!("$CARGO_MANIFEST_DIR/extensions/work-status");
+/// The extension has its own copy of these, in `view/`.
+static SHARED_FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/extensions/view");
 const MANIFEST: &str = "package.json";
 
 #[derive(Subcommand)]
@@ -80,8 +82,11 @@ pub fn write_extension(out: &Path) -> anyhow::Result<()> {
 }
 
 /// The files that OpenChamber needs. The manifest is first, so that a half-written folder is known to be ours.
-fn extension_files() -> impl Iterator<Item = &'static File<'static>> {
-    EXTENSION.get_file(MANIFEST).into_iter().chain(EXTENSION.dirs().flat_map(Dir::files))
+fn extension_files() -> impl Iterator<Item = (PathBuf, &'static [u8])> {
+    let own = EXTENSION.get_file(MANIFEST).into_iter().chain(EXTENSION.dirs().flat_map(Dir::files));
+    let shared = SHARED_FILES.files().filter(|file| file.path().extension().is_some_and(|kind| kind != "ts"));
+    own.map(|file| (file.path().to_owned(), file.contents()))
+        .chain(shared.map(|file| (Path::new("view").join(file.path()), file.contents())))
 }
 
 fn write_folder(folder: &Path) -> anyhow::Result<()> {
@@ -89,8 +94,8 @@ fn write_folder(folder: &Path) -> anyhow::Result<()> {
     let our_name = EXTENSION.get_file(MANIFEST).and_then(|manifest| package_name(manifest.contents()));
     let is_ours = fs::read(folder.join(MANIFEST)).is_ok_and(|manifest| package_name(&manifest) == our_name);
     ensure!(is_empty || is_ours, "the folder holds something else. Name a new or an empty one");
-    for file in extension_files() {
-        write(&folder.join(file.path()), file.contents())?;
+    for (path, content) in extension_files() {
+        write(&folder.join(path), content)?;
     }
     Ok(())
 }
@@ -106,9 +111,9 @@ fn package_name(manifest: &[u8]) -> Option<String> {
 fn write_zip(out: &Path) -> anyhow::Result<()> {
     // A writer that can seek puts the sizes in each header. OpenChamber refuses data descriptors.
     let mut archive = ZipWriter::new(io::Cursor::new(Vec::new()));
-    for file in extension_files() {
-        archive.start_file(file.path().to_string_lossy(), SimpleFileOptions::default())?;
-        archive.write_all(file.contents())?;
+    for (path, content) in extension_files() {
+        archive.start_file(path.to_string_lossy(), SimpleFileOptions::default())?;
+        archive.write_all(content)?;
     }
     Ok(write(out, archive.finish()?.get_ref())?)
 }

@@ -1,5 +1,7 @@
 //! The password and the run token, and which requests each one admits.
 
+use std::sync::Arc;
+
 use axum::extract::Request;
 use axum::http::HeaderMap;
 use base64::Engine;
@@ -14,12 +16,12 @@ const TOKEN_PREFIXES: [&str; 2] = ["/backroom/work-status/", "/antechamber/work-
 pub struct Credentials {
     password: String,
     token: String,
-    pub(super) passes: Passes,
+    pub(super) passes: Arc<Passes>,
 }
 
 impl Credentials {
-    pub fn new(password: String, token: String) -> Self {
-        Self { password, token, passes: Passes::new() }
+    pub fn new(password: String, token: String, passes: Arc<Passes>) -> Self {
+        Self { password, token, passes }
     }
 
     pub(super) fn admit(&self, request: &Request) -> bool {

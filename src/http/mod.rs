@@ -28,6 +28,7 @@ use axum::middleware::{from_fn, from_fn_with_state};
 pub use changes::Changes;
 pub use credentials::Credentials;
 pub use listen::{serve_tcp, serve_unix};
+pub use passes::{Passes, Secrets};
 pub use services::Services;
 use tower_http::cors::{AllowHeaders, AllowMethods, CorsLayer};
 

@@ -1,5 +1,6 @@
 //! Lists the ended work of the `work` table.
 
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -12,14 +13,18 @@ use crate::util::Millis;
 use crate::work::{Outcome, Work};
 
 /// What a filter is matched against. The page matches running work against the same fields.
-const SEARCHED_TEXT: &str = "concat_ws(' ', id, body ->> 'command', body ->> '$.location.directory', \
+const SEARCHED_TEXT: &str = "concat_ws(' ', body ->> 'command', body ->> '$.location.directory', \
     body ->> '$.origin.options.name', body ->> '$.details.description')";
+/// A shorter word could be the end of an id by chance.
+const MIN_ID_SUFFIX_CHARS: usize = 6;
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct EndingsQuery {
     /// Only the work of these sessions.
     pub sessions: Option<Vec<SessionId>>,
-    /// Only work that contains each word of this, in any case.
+    /// Only the work of these directories.
+    pub directories: Option<HashSet<String>>,
+    /// Only work that contains each word of this in any case, or whose id the word stands for.
     pub filter: String,
     pub limit: usize,
     /// If given, failures have this limit to themselves and do not count toward `limit`.
@@ -27,10 +32,27 @@ pub struct EndingsQuery {
 }
 
 /// How many endings match, whether or not they are listed.
-#[derive(Default, Serialize)]
+#[derive(Clone, Copy, Default, Serialize)]
 pub struct EndingCounts {
     pub failed: usize,
     pub other: usize,
+}
+
+impl EndingCounts {
+    pub fn sum(by_directory: &BTreeMap<String, Self>) -> Self {
+        let counts = || by_directory.values();
+        Self { failed: counts().map(|one| one.failed).sum(), other: counts().map(|one| one.other).sum() }
+    }
+
+    fn add(&mut self, failed: bool) {
+        *if failed { &mut self.failed } else { &mut self.other } += 1;
+    }
+}
+
+/// An id is random, so only its start or its end means it. Both are in lower case.
+fn stands_for_id(word: &str, id: &str) -> bool {
+    (word.starts_with("sh_") && id.starts_with(word))
+        || (word.len() >= MIN_ID_SUFFIX_CHARS && id.ends_with(word))
 }
 
 #[derive(Clone)]
@@ -65,8 +87,11 @@ impl Endings {
     }
 
     /// The newest endings of background work that match, newest first. Failures can be counted apart, so that newer
-    /// successes cannot push a failure out of the list.
-    pub async fn matching(&self, query: EndingsQuery) -> Result<(Vec<Work>, EndingCounts), Error> {
+    /// successes cannot push a failure out of the list. The counts are by directory.
+    pub async fn matching(
+        &self,
+        query: EndingsQuery,
+    ) -> Result<(Vec<Work>, BTreeMap<String, EndingCounts>), Error> {
         let words: Vec<_> = query.filter.split_whitespace().map(str::to_lowercase).collect();
         let text = if words.is_empty() { "''" } else { SEARCHED_TEXT };
         let among = if query.sessions.is_some() {
@@ -75,7 +100,7 @@ impl Endings {
             "?1 = 'null'"
         };
         let scan = format!(
-            "SELECT rowid, body -> '$.ending.outcome', {text} FROM work
+            "SELECT rowid, body -> '$.ending.outcome', {text}, id, body ->> '$.location.directory' FROM work
              WHERE {among} AND ended_at IS NOT NULL AND NOT foreground AND json_valid(body)
              ORDER BY ended_at DESC, id DESC"
         );
@@ -84,10 +109,15 @@ impl Endings {
                 let mut statement = db.prepare_cached(&scan)?;
                 let mut rows = statement.query([json::encode(&query.sessions)])?;
                 let mut counts = EndingCounts::default();
+                let mut by_directory = BTreeMap::<_, EndingCounts>::new();
                 let mut listed: Vec<i64> = Vec::new();
                 while let Some(row) = rows.next()? {
                     let text = row.get::<_, String>(2)?.to_lowercase();
-                    if !words.iter().all(|word| text.contains(word)) {
+                    let id = row.get::<_, String>(3)?.to_lowercase();
+                    let directory: String = row.get(4).unwrap_or_default();
+                    if !words.iter().all(|word| text.contains(word) || stands_for_id(word, &id))
+                        || query.directories.as_ref().is_some_and(|wanted| !wanted.contains(&directory))
+                    {
                         continue;
                     }
                     let failed = row.get(1).ok().is_none_or(|Body(outcome)| Outcome::is_failure(&outcome));
@@ -99,15 +129,12 @@ impl Endings {
                     if has_room {
                         listed.push(row.get(0)?);
                     }
-                    if failed {
-                        counts.failed += 1;
-                    } else {
-                        counts.other += 1;
-                    }
+                    counts.add(failed);
+                    by_directory.entry(directory).or_default().add(failed);
                 }
                 let sql = "SELECT body FROM json_each(?) AS listed JOIN work ON work.rowid = listed.value
                        ORDER BY listed.key";
-                Ok((bodies(db, sql, [json::encode(&listed)])?, counts))
+                Ok((bodies(db, sql, [json::encode(&listed)])?, by_directory))
             })
             .await
     }

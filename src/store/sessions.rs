@@ -160,6 +160,13 @@ impl SessionTable {
         self.0.read(move |db| bodies(db, sql, [&*id])).await
     }
 
+    /// The server that last claimed it, and has not let it go.
+    pub async fn owner(&self, id: &SessionId) -> Result<Option<ServerName>, Error> {
+        let sql = "SELECT json_quote(owner) FROM sessions WHERE id = ? AND owner IS NOT NULL";
+        let id = id.clone();
+        self.0.read(move |db| Ok(bodies(db, sql, [&*id])?.pop())).await
+    }
+
     /// Makes this server the session's one writer, unless another living server is.
     pub async fn claim(&self, id: &SessionId) -> Result<Claim, Error> {
         // Looking needs no write, so an unknown session is reported as such on a full disk too.

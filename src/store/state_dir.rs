@@ -70,6 +70,11 @@ impl StateDir {
         Home(self.keepers().join(&**id))
     }
 
+    /// Holds the port that the last background server had.
+    pub fn background_port(&self) -> PathBuf {
+        self.0.join("background-port")
+    }
+
     pub fn companions(&self) -> PathBuf {
         self.0.join("companion")
     }

@@ -141,6 +141,10 @@ impl Ledger {
         self.running.remove(id);
     }
 
+    pub fn is_stopping(&self, id: &ShellId) -> bool {
+        self.running.get(id).is_some_and(|entry| entry.stop.is_some())
+    }
+
     /// The client's note for the stop that is under way.
     pub fn stop_note(&self, id: &ShellId) -> Option<&Note> {
         self.running.get(id)?.stop.as_ref()?.note.as_ref()

@@ -169,9 +169,16 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    /// Work has failed unless it exited with 0 or was stopped.
+    /// Work has failed unless it exited with 0, was stopped, or was interrupted as by Ctrl-C.
     pub fn is_failure(&self) -> bool {
-        !matches!(self, Self::Exit(0) | Self::User | Self::Agent | Self::AgentExit | Self::Shutdown)
+        /// What a shell, and many a program, exits with after SIGINT.
+        const INTERRUPTED: i32 = 130;
+        match self {
+            Self::Exit(code) => !matches!(*code, 0 | INTERRUPTED),
+            Self::Signal(name) => name != "SIGINT",
+            Self::Timeout | Self::Lost => true,
+            Self::User | Self::Agent | Self::AgentExit | Self::Shutdown => false,
+        }
     }
 
     /// The name that the API uses.

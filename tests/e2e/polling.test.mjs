@@ -10,7 +10,7 @@ test("a feed slows down when idle, hidden or failing, and keeps its last answer"
   const setTimeout = (resume, pause) => paused({ resume, pause });
   const scope = vm.createContext({ document, setTimeout, clearTimeout() {}, queueMicrotask, performance });
   for (const name of ["format", "polling", "state"]) {
-    vm.runInContext(fs.readFileSync(new URL(`../../extensions/work-status/view/${name}.js`, import.meta.url)), scope);
+    vm.runInContext(fs.readFileSync(new URL(`../../extensions/view/${name}.js`, import.meta.url)), scope);
   }
   let feed;
   let resume = () => {

@@ -174,8 +174,12 @@ fn open_hands_the_link_to_the_browser_or_says_why_not() {
 #[test]
 fn the_extension_is_written_whole_and_over_nothing_but_itself() {
     let home = Home::new();
-    let mut source = files(&Path::new(env!("CARGO_MANIFEST_DIR")).join("extensions/work-status"));
-    source.remove("types.d.ts");
+    let extensions = Path::new(env!("CARGO_MANIFEST_DIR")).join("extensions");
+    let mut source = files(&extensions.join("work-status"));
+    source.extend(
+        files(&extensions.join("view")).into_iter().map(|(name, text)| (format!("view/{name}"), text)),
+    );
+    source.retain(|name, _| name != "view/types.d.ts" && name != "tsconfig.json");
     for _ in 0..2 {
         let ran = home.cli(&["extension", "--out", "new/folder"]);
         assert_eq!(Path::new(ran.stdout.trim()), home.path("project/new/folder"));

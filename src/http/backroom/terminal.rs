@@ -11,14 +11,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::http::errors::terminal_error;
 use crate::http::extract::Ids;
+use crate::http::query::Query;
 use crate::http::reply::{Answer, Json};
 use crate::http::services::{App, Services};
 use crate::opencode::{ApiError, ShellId};
-use crate::process::terminal::{Client, Keys, Snapshot, TerminalError};
+use crate::process::terminal::{Client, Keys, StyledSnapshot, TerminalError};
 use crate::util::try_blocking;
 use crate::work::Kind;
 
 const KEEPER_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a request for the next screen is held while the screen stays as it is.
+const CHANGE_TIMEOUT: Duration = Duration::from_secs(8);
 
 pub fn routes() -> Router<Arc<Services>> {
     Router::new()
@@ -61,21 +64,28 @@ pub async fn input(State(app): App, Ids(id): Ids<ShellId>, Json(typed): Json<Typ
     Ok(StatusCode::NO_CONTENT)
 }
 
-pub async fn screen(State(app): App, Ids(id): Ids<ShellId>) -> Answer<Json<Snapshot>> {
-    Ok(Json(with_terminal(&app, &id, Client::snapshot).await?))
+/// With `after`, it answers as soon as the screen has another revision. A viewer that asks again at once gets each
+/// change as it happens, and a slow one gets the newest screen, where a stream would have queued the older ones.
+pub async fn screen(State(app): App, Ids(id): Ids<ShellId>, query: Query) -> Answer<Json<StyledSnapshot>> {
+    if let Some(revision) = query.count("after")? {
+        let client = with_terminal(&app, &id, Ok).await?;
+        // Whatever ends the wait, the snapshot says how things are.
+        let _ = tokio::time::timeout(CHANGE_TIMEOUT, client.changed(revision)).await;
+    }
+    Ok(Json(with_terminal(&app, &id, Client::styled_snapshot).await?))
 }
 
 /// Talks to the keeper of a command that runs on a terminal, off the runtime thread.
 async fn with_terminal<T: Send + 'static>(
     app: &Services,
     id: &ShellId,
-    ask: impl FnOnce(&mut Client) -> Result<T, TerminalError> + Send + 'static,
+    ask: impl FnOnce(Client) -> Result<T, TerminalError> + Send + 'static,
 ) -> Answer<T> {
     let failed = |error| terminal_error(id, &error);
     if app.board.get(id).await?.ending.is_some() {
         return Err(failed(TerminalError::Ended));
     }
     let socket = app.store.state.keeper(id).terminal_socket();
-    let answer = try_blocking(move || ask(&mut Client::connect(&socket, KEEPER_TIMEOUT)?));
+    let answer = try_blocking(move || ask(Client::connect(&socket, KEEPER_TIMEOUT)?));
     answer.await.map_err(ApiError::internal)?.map_err(failed)
 }

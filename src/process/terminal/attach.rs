@@ -93,7 +93,7 @@ impl Client {
                     Frame::Bytes(output) => display.write(&output)?,
                     Frame::Message(Reply::Ended(outcome)) => return Ok(AttachEnd::Ended(outcome)),
                     Frame::Message(Reply::Refused(reason)) => return Ok(AttachEnd::Refused(reason)),
-                    Frame::Message(Reply::Snapshot(_) | Reply::Done) | Frame::Unknown => {}
+                    Frame::Message(_) | Frame::Unknown => {}
                 }
             }
         }

@@ -1,4 +1,4 @@
-//! A client of a keeper's terminal socket. Every call blocks, for a bounded time.
+//! A client of a keeper's terminal socket. Every call but `changed` blocks, for a bounded time.
 
 use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use socket2::{Domain, SockAddr, Socket, Type};
 
+use super::screen::Screen;
 use super::wire::{Channel, Frame, Reply, Request};
-use super::{Keys, Snapshot};
+use super::{Keys, Snapshot, StyledSnapshot};
 use crate::process::reachable_socket;
 
 /// Each message completes a sentence about the work.
@@ -54,16 +55,44 @@ impl Client {
 
     pub fn snapshot(&mut self) -> Result<Snapshot, TerminalError> {
         match self.ask(&Request::Snapshot)? {
-            Reply::Snapshot(snapshot) => Ok(snapshot),
-            _ => Err(TerminalError::Unreachable(ErrorKind::InvalidData.into())),
+            Frame::Message(Reply::Snapshot(snapshot)) => Ok(snapshot),
+            _ => Err(unexpected()),
         }
     }
 
-    pub fn press(&mut self, keys: Keys) -> Result<(), TerminalError> {
+    pub fn styled_snapshot(mut self) -> Result<StyledSnapshot, TerminalError> {
+        match self.ask(&Request::StyledSnapshot) {
+            Ok(Frame::Message(Reply::StyledSnapshot(snapshot))) => Ok(snapshot),
+            Ok(_) => Err(unexpected()),
+            // A keeper that has too many clients has hung up, and its reason is the better one.
+            Err(refusal @ TerminalError::Refused(_)) => self.styled_from_paint().map_err(|_| refusal),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// A keeper from an earlier version gives styles only to a client that attaches. A window of the screen's own size
+    /// changes nothing for the command.
+    fn styled_from_paint(mut self) -> Result<StyledSnapshot, TerminalError> {
+        let plain = self.snapshot()?;
+        let Frame::Bytes(paint) = self.ask(&Request::Attach(plain.size))? else { return Err(unexpected()) };
+        let mut screen = Screen::new(plain.size);
+        screen.add_control(&paint);
+        Ok(StyledSnapshot::new(plain, screen.render(), None))
+    }
+
+    /// Waits until the screen is no longer at this revision, or the keeper has something else to say or is gone.
+    pub async fn changed(mut self, revision: u64) -> io::Result<()> {
+        self.0.set_nonblocking()?;
+        self.0.queue_message(&Request::AwaitChange(revision));
+        self.0.flush()?;
+        tokio::net::UnixStream::from_std(self.0.into_stream())?.readable().await
+    }
+
+    pub fn press(mut self, keys: Keys) -> Result<(), TerminalError> {
         self.ask(&Request::Keys(keys)).map(drop)
     }
 
-    fn ask(&mut self, request: &Request) -> Result<Reply, TerminalError> {
+    fn ask(&mut self, request: &Request) -> Result<Frame<Reply>, TerminalError> {
         self.0.queue_message(request);
         // If the keeper has hung up, its reason or the end of the stream is read next.
         let _ = self.0.flush();
@@ -71,11 +100,15 @@ impl Client {
             match self.0.next_frame() {
                 Some(Frame::Message(Reply::Refused(reason))) => return Err(TerminalError::Refused(reason)),
                 Some(Frame::Message(Reply::Ended(_))) => return Err(TerminalError::Ended),
-                Some(Frame::Message(reply)) => return Ok(reply),
-                Some(Frame::Bytes(_) | Frame::Unknown) => {}
+                Some(Frame::Unknown) => {}
+                Some(frame) => return Ok(frame),
                 None if self.0.receive()? => {}
                 None => return Err(TerminalError::Stalled),
             }
         }
     }
+}
+
+fn unexpected() -> TerminalError {
+    TerminalError::Unreachable(ErrorKind::InvalidData.into())
 }

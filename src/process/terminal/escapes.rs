@@ -99,6 +99,11 @@ fn split(bytes: &[u8], mut emit: impl FnMut(Piece<'_>)) -> &[u8] {
     &bytes[end..]
 }
 
+/// The length of the whole escape sequence that `bytes` starts with, if it starts with one.
+pub fn sequence_length(bytes: &[u8]) -> Option<usize> {
+    bytes.starts_with(&[ESC]).then(|| read_sequence(bytes)).flatten().map(|(length, _)| length)
+}
+
 /// The length and kind of the sequence that `bytes` starts with, or `None` if it has not ended.
 fn read_sequence(bytes: &[u8]) -> Option<(usize, Kind)> {
     match *bytes.get(1)? {

@@ -11,7 +11,7 @@ use super::WindowSize;
 use super::escapes::{Piece, Splitter};
 use super::pty::Pty;
 use super::screen::Screen;
-use super::wire::{Channel, Cursor, Frame, Reply, Request, Snapshot};
+use super::wire::{Channel, Cursor, Frame, Reply, Request, Snapshot, StyledSnapshot};
 use crate::process::poll::{Poll, Ready, Signals, Token};
 use crate::process::streams::{Input, InputError, Output};
 use crate::process::{Stream, reachable_socket, sys};
@@ -33,6 +33,8 @@ pub struct Host {
     listener: UnixListener,
     clients: Vec<Connection>,
     last_output_at: Instant,
+    /// Counts the outputs and the changes of size.
+    revision: u64,
 }
 
 struct Connection {
@@ -41,6 +43,8 @@ struct Connection {
     window: Option<WindowSize>,
     /// It gets no output until its screen has been painted.
     needs_paint: bool,
+    /// It waits for the screen to change from this revision.
+    seen_revision: Option<u64>,
     closed: bool,
 }
 
@@ -65,6 +69,7 @@ impl Host {
             listener,
             clients: Vec::new(),
             last_output_at: Instant::now(),
+            revision: 0,
         })
     }
 
@@ -103,6 +108,7 @@ impl Host {
             return;
         }
         self.last_output_at = Instant::now();
+        self.revision += 1;
         let is_watched = self.clients.iter().any(Connection::is_watching);
         let mut shown = Vec::new();
         self.splitter.push(output, |piece| {
@@ -158,6 +164,9 @@ impl Host {
             if client.needs_paint && client.channel.unsent_bytes() == 0 {
                 client.paint(&mut self.screen);
             }
+            if client.seen_revision.take_if(|seen| *seen != self.revision).is_some() {
+                client.reply(&Reply::Done);
+            }
         }
     }
 
@@ -167,7 +176,8 @@ impl Host {
         if channel.set_nonblocking().is_err() {
             return;
         }
-        let mut client = Connection { channel, window: None, needs_paint: false, closed: false };
+        let mut client =
+            Connection { channel, window: None, needs_paint: false, seen_revision: None, closed: false };
         if self.clients.len() < MAX_CLIENTS {
             self.clients.push(client);
         } else {
@@ -193,6 +203,18 @@ impl Host {
                     continue;
                 }
                 Frame::Message(Request::Snapshot) => Reply::Snapshot(self.snapshot()),
+                Frame::Message(Request::StyledSnapshot) => {
+                    let plain = self.snapshot();
+                    Reply::StyledSnapshot(StyledSnapshot::new(
+                        plain,
+                        self.screen.render(),
+                        Some(self.revision),
+                    ))
+                }
+                Frame::Message(Request::AwaitChange(seen)) => {
+                    self.clients[index].seen_revision = Some(seen);
+                    continue;
+                }
                 Frame::Message(Request::Keys(keys)) => {
                     let code = keys.code(self.screen.render().application_cursor());
                     match input.offer(code.as_bytes(), false) {
@@ -216,6 +238,7 @@ impl Host {
             return;
         }
         self.screen.resize(size);
+        self.revision += 1;
         for client in &mut self.clients {
             // A larger window would go on showing what lies outside the new size.
             client.needs_paint |= client.window.is_some_and(|window| window != size);

@@ -13,7 +13,8 @@ pub struct Keys {
 pub enum BadKeys {
     #[error(
         "{0:?} is not a key. Keys are enter, tab, shift-tab, escape, backspace, space, up, down, left, right, \
-         home, end, page-up, page-down, insert, delete, f1 to f12, ctrl-LETTER, alt-CHARACTER and single characters"
+         home, end, page-up, page-down, insert, delete, f1 to f12, ctrl-LETTER, alt-CHARACTER, \
+         an arrow, home or end after shift-, alt- or ctrl-, and single characters"
     )]
     Unknown(String),
     #[error("At most {MAX_KEYS} keys can be sent at once")]
@@ -77,6 +78,9 @@ fn fixed_code(name: &str) -> Option<String> {
         "page-up" => "\x1b[5~",
         "page-down" => "\x1b[6~",
         other => {
+            if let Some(code) = modified_cursor_code(other) {
+                return Some(code);
+            }
             if let Some(character) = other.strip_prefix("ctrl-") {
                 return control_code(character.parse().ok()?).map(String::from);
             }
@@ -88,6 +92,17 @@ fn fixed_code(name: &str) -> Option<String> {
         }
     };
     Some(code.to_owned())
+}
+
+fn modified_cursor_code(name: &str) -> Option<String> {
+    let (modifier, key) = name.split_once('-')?;
+    let number = match modifier {
+        "shift" => 2,
+        "alt" => 3,
+        "ctrl" => 5,
+        _ => return None,
+    };
+    Some(format!("\x1b[1;{number}{}", cursor_key(key)?))
 }
 
 fn control_code(character: char) -> Option<char> {
@@ -103,11 +118,12 @@ mod tests {
 
     #[test]
     fn names_become_the_codes_of_an_xterm() {
-        let keys =
-            Keys::parse(&["Ctrl-C", "up", "Q", "alt-B", "f5", "ctrl-]", "é", "enter"].map(String::from))
-                .unwrap();
-        assert_eq!(keys.code(false), "\x03\x1b[AQ\x1bB\x1b[15~\x1dé\r");
-        assert_eq!(keys.code(true), "\x03\x1bOAQ\x1bB\x1b[15~\x1dé\r");
+        let keys = Keys::parse(
+            &["Ctrl-C", "up", "Q", "alt-B", "f5", "ctrl-]", "é", "ctrl-left", "enter"].map(String::from),
+        )
+        .unwrap();
+        assert_eq!(keys.code(false), "\x03\x1b[AQ\x1bB\x1b[15~\x1dé\x1b[1;5D\r");
+        assert_eq!(keys.code(true), "\x03\x1bOAQ\x1bB\x1b[15~\x1dé\x1b[1;5D\r");
     }
 
     #[test]

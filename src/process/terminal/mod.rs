@@ -13,9 +13,11 @@ mod escapes;
 pub mod fuzz;
 mod host;
 mod keys;
+mod line_drawing;
 mod own;
 mod pty;
 mod screen;
+mod spans;
 mod wire;
 
 pub use attach::{AttachEnd, DETACH_KEY};
@@ -24,4 +26,4 @@ pub(super) use host::Host;
 pub use keys::{BadKeys, Keys};
 pub use own::OwnTerminal;
 pub use pty::WindowSize;
-pub use wire::Snapshot;
+pub use wire::{Snapshot, StyledSnapshot};

@@ -7,6 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::WindowSize;
 use super::escapes::{Query, styles_backwards};
+use super::line_drawing::LineDrawing;
 
 /// A longer backlog is cut or rendered.
 const MAX_BACKLOG_BYTES: usize = 64 << 10;
@@ -28,11 +29,19 @@ pub struct Screen {
     text_start: usize,
     /// The last sequence that set the scroll region, which the emulator cannot report.
     scroll_region: Vec<u8>,
+    line_drawing: LineDrawing,
 }
 
 impl Screen {
     pub fn new(size: WindowSize) -> Self {
-        Self { size, emulator: None, backlog: Vec::new(), text_start: 0, scroll_region: Vec::new() }
+        Self {
+            size,
+            emulator: None,
+            backlog: Vec::new(),
+            text_start: 0,
+            scroll_region: Vec::new(),
+            line_drawing: LineDrawing::default(),
+        }
     }
 
     pub fn size(&self) -> WindowSize {
@@ -40,7 +49,7 @@ impl Screen {
     }
 
     pub fn add_text(&mut self, text: &[u8]) {
-        self.backlog.extend_from_slice(text);
+        self.backlog.extend_from_slice(&self.line_drawing.translate(text));
         if self.backlog.len() > MAX_BACKLOG_BYTES {
             self.cut_unseen_lines();
             if self.backlog.len() > MAX_BACKLOG_BYTES / 2 {
@@ -57,6 +66,7 @@ impl Screen {
             b"\x1bc" | b"\x1b[?1049h" | b"\x1b[?1049l" => self.scroll_region.clear(),
             _ => {}
         }
+        self.line_drawing.see_control(sequence);
         self.backlog.extend_from_slice(sequence);
         self.text_start = self.backlog.len();
         if self.backlog.len() > MAX_BACKLOG_BYTES {
@@ -200,6 +210,14 @@ mod tests {
             original.process(later.as_bytes());
             assert_eq!(painted.screen().state_formatted(), original.screen().state_formatted());
         }
+    }
+
+    #[test]
+    fn a_box_of_curses_is_drawn_with_lines() {
+        let mut screen = Screen::new(SIZE);
+        write(&mut screen, "\x1b(0\x1b[0mlq\x1b[2bk\r\nx\x1b(B\x1b[mlqk\x1b(0");
+        write(&mut screen, "x\x1b(B");
+        assert_eq!(screen.render().contents(), "┌───┐\n│lqk│");
     }
 
     proptest! {

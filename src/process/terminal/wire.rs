@@ -12,6 +12,7 @@ use rustix::event::PollFlags;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::spans::{Span, lines_of};
 use super::{Keys, WindowSize};
 use crate::json;
 use crate::process::streams::should_retry;
@@ -31,13 +32,17 @@ pub enum Request {
     Attach(WindowSize),
     Snapshot,
     Keys(Keys),
+    StyledSnapshot,
+    /// Is answered with `Done` as soon as the screen's revision is not this one.
+    AwaitChange(u64),
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Reply {
     Snapshot(Snapshot),
-    /// The keys were taken.
+    StyledSnapshot(StyledSnapshot),
+    /// The keys were taken, or the screen has changed.
     Done,
     Refused(String),
     /// The last frame that an attached client gets.
@@ -61,6 +66,26 @@ pub struct Snapshot {
     pub secret: bool,
     /// The time since the command last printed.
     pub quiet_millis: u64,
+}
+
+/// A snapshot with all that it takes to draw the screen, and to type into it.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StyledSnapshot {
+    #[serde(flatten)]
+    plain: Snapshot,
+    lines: Vec<Vec<Span>>,
+    /// The program wants to be told where a paste starts and ends.
+    bracketed_paste: bool,
+    /// Rises when the screen may have changed. A keeper that cannot await a change gives none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    revision: Option<u64>,
+}
+
+impl StyledSnapshot {
+    pub(super) fn new(plain: Snapshot, screen: &vt100::Screen, revision: Option<u64>) -> Self {
+        Self { plain, lines: lines_of(screen), bracketed_paste: screen.bracketed_paste(), revision }
+    }
 }
 
 /// Rows and columns count from 0.
@@ -88,6 +113,10 @@ pub struct Channel {
 impl Channel {
     pub fn new(stream: UnixStream) -> Self {
         Self { stream, received: Vec::new(), unsent: VecDeque::new() }
+    }
+
+    pub fn into_stream(self) -> UnixStream {
+        self.stream
     }
 
     pub fn set_nonblocking(&self) -> io::Result<()> {

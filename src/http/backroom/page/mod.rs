@@ -2,7 +2,9 @@
 
 mod changes;
 mod overview;
+mod projects;
 mod relay;
+mod sessions;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -23,7 +25,7 @@ use crate::http::services::{App, Services};
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
     img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
-static SHARED_FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/extensions/work-status/view");
+static SHARED_FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/extensions/view");
 static PAGE_FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/extensions/status-page");
 
 pub fn routes() -> Router<Arc<Services>> {
@@ -35,6 +37,8 @@ pub fn routes() -> Router<Arc<Services>> {
         .route("/backroom/link", post(link))
         .route("/backroom/page/overview", get(overview::overview))
         .route("/backroom/page/changes", get(changes::changes))
+        .route(sessions::LIVE_PATH, get(sessions::live))
+        .route("/backroom/page/sessions/{session}/goal/fire", post(relay::fire_goal))
         .route("/backroom/page/stop", post(relay::stop_several))
         .route("/backroom/page/relay/{id}/{action}", get(relay::relay).post(relay::relay))
 }
@@ -53,12 +57,15 @@ async fn document(State(app): App, ticket: Option<Extension<SpentTicket>>) -> im
     let passes = &app.credentials.passes;
     // A browser keeps one set of cookies for all ports of a host, so the name has the port.
     let port = app.url.rsplit(':').next().unwrap_or_default();
-    let cookie = format!("backroom-{port}={}; Path={PAGE}; HttpOnly; SameSite=Lax", passes.cookie);
-    let key = if ticket.is_some() { &*passes.key } else { "" };
+    let cookie = format!("backroom-{port}={}; Path={PAGE}; HttpOnly; SameSite=Lax", passes.secrets.cookie);
+    let key = if ticket.is_some() { &*passes.secrets.key } else { "" };
     (
         headers("text/html; charset=utf-8"),
         ticket.map(|_| [(header::SET_COOKIE, cookie)]),
-        join_files("html").replace("{run}", &passes.run).replace("{key}", key),
+        join_files("html")
+            .replace("{run}", &passes.run)
+            .replace("{issuer}", &passes.secrets.issuer)
+            .replace("{key}", key),
     )
 }
 

@@ -1,9 +1,10 @@
-//! Lets the page act on the work of every live server, by passing a request on to the server that runs the work.
+//! Lets the page act on the work and the sessions of every live server, by passing a request on to the one that has them.
 
 use std::time::Duration;
 
 use axum::body::{Body, Bytes};
 use axum::extract::{Request, State};
+use axum::http::request::Builder;
 use axum::http::{Method, StatusCode, header};
 use axum::response::IntoResponse;
 use futures_util::future::join_all;
@@ -14,11 +15,11 @@ use crate::http::peers;
 use crate::http::reply::{Answer, Json};
 use crate::http::services::{App, Services};
 use crate::json;
-use crate::opencode::{ApiError, ShellId};
+use crate::opencode::{ApiError, SessionId, ShellId};
+use crate::store::ServerName;
 
 /// Longer than a stop takes with the usual grace period. The work's own grace period is added to it.
 const RELAY_TIMEOUT: Duration = Duration::from_secs(12);
-const MAX_ANSWER_BYTES: usize = 4 << 20;
 const MAX_STOPS: usize = 100;
 
 /// The routes under `/backroom/work/{id}/` that only the work's own server can answer.
@@ -42,74 +43,106 @@ impl Action {
     }
 }
 
+/// The status and the body that the other server answered with.
+type Relayed = (StatusCode, Bytes);
+
 pub async fn relay(
     State(app): App,
     Ids((id, action)): Ids<(ShellId, Action)>,
     request: Request,
 ) -> Answer<impl IntoResponse> {
-    let (status, body) = ask_owner(&app, &id, request.method().clone(), action, request.into_body()).await?;
-    Ok((status, [(header::CONTENT_TYPE, "application/json")], body))
+    ask_about_work(&app, &id, request.method().clone(), action, request.into_body()).await.map(as_json)
+}
+
+pub async fn fire_goal(State(app): App, Ids(session): Ids<SessionId>) -> Answer<impl IntoResponse> {
+    ask_about_session(&app, &session, "goal/fire").await.map(as_json)
+}
+
+fn as_json((status, body): Relayed) -> impl IntoResponse {
+    (status, [(header::CONTENT_TYPE, "application/json")], body)
 }
 
 #[derive(Deserialize)]
 pub struct Stops {
     ids: Vec<ShellId>,
+    #[serde(default)]
+    subagents: Vec<SessionId>,
 }
 
 #[derive(Serialize)]
 pub struct FailedStop {
-    id: ShellId,
+    id: String,
     message: String,
 }
 
 /// Stops all at once, which a browser's six connections could not. It answers with the stops that failed.
 pub async fn stop_several(State(app): App, Json(stops): Json<Stops>) -> Answer<Json<Vec<FailedStop>>> {
-    if stops.ids.len() > MAX_STOPS {
-        return Err(ApiError::refused(format!("ids: one request may stop at most {MAX_STOPS}")));
+    if stops.ids.len() + stops.subagents.len() > MAX_STOPS {
+        return Err(ApiError::refused(format!("One request may stop at most {MAX_STOPS}")));
     }
-    let failures = join_all(stops.ids.into_iter().map(|id| try_stop(&app, id))).await;
-    Ok(Json(failures.into_iter().flatten().collect()))
+    let stop_work = async |id: &ShellId| {
+        failure(id, ask_about_work(&app, id, Method::POST, Action::Stop, "{}".into()).await)
+    };
+    let stop_subagent = async |child: &SessionId| failure(child, ask_to_stop_subagent(&app, child).await);
+    let (of_work, of_subagents) = tokio::join!(
+        join_all(stops.ids.iter().map(stop_work)),
+        join_all(stops.subagents.iter().map(stop_subagent))
+    );
+    Ok(Json(of_work.into_iter().chain(of_subagents).flatten().collect()))
 }
 
-async fn try_stop(app: &Services, id: ShellId) -> Option<FailedStop> {
+fn failure(id: &str, answer: Answer<Relayed>) -> Option<FailedStop> {
     #[derive(Deserialize)]
     struct Refusal {
         message: String,
     }
-    let message = match ask_owner(app, &id, Method::POST, Action::Stop, "{}".into()).await {
+    let message = match answer {
         Ok((status, _)) if status.is_success() => return None,
         Ok((status, body)) => json::decode(&body).map_or(status.to_string(), |Refusal { message }| message),
         Err(error) => error.to_string(),
     };
-    Some(FailedStop { id, message })
+    Some(FailedStop { id: id.to_owned(), message })
 }
 
-/// Work that has ended, or whose server is dead, is ours to answer for.
-async fn ask_owner(
+async fn ask_to_stop_subagent(app: &Services, child: &SessionId) -> Answer<Relayed> {
+    let link = app.store.sessions.get(child).await?.and_then(|record| record.subagent);
+    let root = link.as_ref().map_or(child, |link| &link.root);
+    ask_about_session(app, root, &format!("subagents/{child}/stop")).await
+}
+
+async fn ask_about_session(app: &Services, session: &SessionId, route: &str) -> Answer<Relayed> {
+    let request = Request::post(format!("/backroom/work-status/{session}/{route}"));
+    let owner = app.store.sessions.owner(session).await?;
+    ask_owner(app, owner, request, Body::empty(), RELAY_TIMEOUT).await.ok_or_else(|| silent(session))
+}
+
+async fn ask_about_work(
     app: &Services,
     id: &ShellId,
     method: Method,
     action: Action,
     body: Body,
-) -> Answer<(StatusCode, Bytes)> {
+) -> Answer<Relayed> {
     let (work, owner) = app.store.work.get(id).await?.ok_or_else(|| ApiError::no_shell(id))?;
-    let state = &app.store.state;
-    let server = owner.as_ref().filter(|owner| state.run().is_alive(owner)).unwrap_or(app.store.server());
-    let request = Request::builder()
-        .method(method)
-        .uri(format!("/backroom/work/{id}/{}", action.route()))
-        .header(header::HOST, "localhost")
-        .header(header::CONTENT_TYPE, "application/json")
-        .body(body)
-        .map_err(ApiError::internal)?;
-    let exchange = async {
-        let stream = peers::connect(&state.run().socket(server)).ok()?;
-        let (head, body) = peers::exchange(stream, request).await.ok()?.into_parts();
-        let body = axum::body::to_bytes(Body::new(body), MAX_ANSWER_BYTES).await.ok()?;
-        Some((head.status, body))
-    };
+    let request = Request::builder().method(method).uri(format!("/backroom/work/{id}/{}", action.route()));
     let timeout = RELAY_TIMEOUT + Duration::from_millis(work.options().grace_millis.unwrap_or(0));
-    tokio::time::timeout(timeout, exchange).await.ok().flatten().ok_or_else(|| {
-        ApiError::unavailable(format!("The server that runs {id} does not answer")).with_code("server-silent")
-    })
+    ask_owner(app, owner, request, body, timeout).await.ok_or_else(|| silent(id))
+}
+
+/// What has no owner, or a dead one, is ours to answer for.
+async fn ask_owner(
+    app: &Services,
+    owner: Option<ServerName>,
+    request: Builder,
+    body: Body,
+    timeout: Duration,
+) -> Option<Relayed> {
+    let run = app.store.state.run();
+    let server = owner.as_ref().filter(|owner| run.is_alive(owner)).unwrap_or(app.store.server());
+    let request = request.header(header::CONTENT_TYPE, "application/json");
+    tokio::time::timeout(timeout, peers::ask(&run.socket(server), request, body)).await.ok()?
+}
+
+fn silent(id: &str) -> ApiError {
+    ApiError::unavailable(format!("The server that runs {id} does not answer")).with_code("server-silent")
 }

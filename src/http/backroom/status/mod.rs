@@ -89,10 +89,9 @@ impl Plans {
 pub fn endings_query(query: &Query, default_limit: u64) -> Answer<EndingsQuery> {
     let bounded = |count: u64| count.min(MAX_ENDINGS) as usize;
     Ok(EndingsQuery {
-        sessions: None,
-        filter: String::new(),
         limit: bounded(query.count("ended")?.unwrap_or(default_limit)),
         failed_limit: query.count("failed")?.map(bounded),
+        ..EndingsQuery::default()
     })
 }
 
@@ -119,7 +118,7 @@ async fn snapshot(State(app): App, Ids(session): Ids<SessionId>, query: Query) -
         eval_cells: of_kind(Kind::Eval),
         background: of_kind(Kind::Terminal),
         work,
-        endings,
+        endings: EndingCounts::sum(&endings),
     }))
 }
 
@@ -135,9 +134,13 @@ async fn item(State(app): App, Ids((session, id)): Ids<(SessionId, ShellId)>) ->
     Ok(Json(app.board.item(&work)))
 }
 
-async fn screen(State(app): App, Ids((session, id)): Ids<(SessionId, ShellId)>) -> Answer<impl IntoResponse> {
+async fn screen(
+    State(app): App,
+    Ids((session, id)): Ids<(SessionId, ShellId)>,
+    query: Query,
+) -> Answer<impl IntoResponse> {
     work_within(&app, &session, &id).await?;
-    terminal::screen(State(app), Ids(id)).await
+    terminal::screen(State(app), Ids(id), query).await
 }
 
 async fn output(

@@ -1,14 +1,10 @@
 //! `GET /backroom/work`: running work, of this server or of all, and pages of endings.
 
 use std::collections::{HashMap, HashSet};
-use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
-use std::time::Duration;
 
-use axum::body::Body;
 use axum::extract::State;
-use axum::http::{Request, header};
 use futures_util::future::join_all;
 use serde::Deserialize;
 
@@ -18,14 +14,10 @@ use crate::http::peers;
 use crate::http::query::Query;
 use crate::http::reply::{Answer, Json};
 use crate::http::services::{App, Services};
-use crate::json;
 use crate::opencode::{Location, SessionId, ShellId};
 use crate::util::{Millis, folder};
 
 const MAX_LISTED_ENDINGS: u64 = 10_000;
-/// How long another server has to list its work. After that, the database's records stand in.
-const PEER_TIMEOUT: Duration = Duration::from_secs(2);
-const MAX_PEER_ANSWER_BYTES: usize = 64 << 20;
 
 #[derive(Deserialize, PartialEq)]
 #[serde(rename_all = "lowercase")]
@@ -107,32 +99,20 @@ async fn name_subagents(app: &Services, items: &mut [Item]) -> Answer<()> {
 
 /// The running work of all other servers. That of a dead or silent server is listed without its usage.
 pub async fn running_elsewhere(app: &Services) -> Answer<Vec<Item>> {
-    let state = &app.store.state;
-    let mut servers = state.run().servers();
-    servers.retain(|server| server.name != *app.store.server());
-    let sockets: Vec<_> = servers.iter().map(|server| state.run().socket(&server.name)).collect();
-    let answers =
-        join_all(sockets.iter().map(|socket| tokio::time::timeout(PEER_TIMEOUT, ask(socket)))).await;
-
     let mut items = Vec::new();
     let mut answered = vec![app.store.server().clone()];
-    for (server, answer) in servers.iter().zip(answers) {
-        if let Ok(Some(listed)) = answer {
+    let mut silent = HashMap::new();
+    for (server, answer) in peers::ask_others::<Vec<Item>>(&app.store, "/backroom/work").await {
+        if let Some(listed) = answer {
             items.extend(listed.into_iter().map(|item| Item { server: Some(server.url.clone()), ..item }));
-            answered.push(server.name.clone());
+            answered.push(server.name);
+        } else {
+            silent.insert(server.name, server.url);
         }
     }
     for (work, owner) in app.store.work.running_except(&answered).await? {
-        let url = servers.iter().find(|server| server.name == owner).map(|server| server.url.clone());
-        items.push(Item { server: url, ..app.board.item(&work) });
+        let server = silent.get(&owner).cloned();
+        items.push(Item { server, server_silent: Some(true), ..app.board.item(&work) });
     }
     Ok(items)
-}
-
-async fn ask(socket: &Path) -> Option<Vec<Item>> {
-    let request =
-        Request::get("/backroom/work").header(header::HOST, "localhost").body(Body::empty()).ok()?;
-    let response = peers::exchange(peers::connect(socket).ok()?, request).await.ok()?;
-    let body = axum::body::to_bytes(Body::new(response.into_body()), MAX_PEER_ANSWER_BYTES).await.ok()?;
-    json::decode(&body).ok()
 }
