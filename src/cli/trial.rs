@@ -9,7 +9,6 @@ use std::process::{Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::client::Client;
@@ -98,7 +97,7 @@ async fn try_promises(client: &Client, folder: &Path) -> anyhow::Result<Vec<&'st
         tokio::time::sleep(LOOK_INTERVAL).await;
     };
     let daemon = read_daemon(folder).context("its detached child did not start")?;
-    let stopped = client.post::<IgnoredAny>(&format!("/backroom/work/{id}/stop"), &()).await;
+    let stopped = client.delete(&format!("/api/shell/{id}")).await;
     shortfalls.extend(failed([
         (stopped.is_ok(), "Stop failed"),
         (!root.is_alive(), "the command outlived Stop"),

@@ -83,11 +83,22 @@ fn doctor_names_each_fault_with_its_fix() {
     home.cli(&["setup"]);
     let ran = home.cli(&["doctor"]);
     assert!(
-        ran.code == 0 && ran.stdout.lines().filter(|line| line.starts_with("ok ")).count() == 4,
+        ran.code == 0 && ran.stdout.lines().filter(|line| line.starts_with("ok ")).count() == 5,
         "{ran:?}"
     );
     fs::write(home.state("backroom.db"), "not a database ".repeat(100)).unwrap();
     assert!(home.cli(&["doctor"]).stdout.starts_with("FAIL state"));
+}
+
+#[test]
+fn doctor_tries_the_promises_and_leaves_nothing_behind() {
+    let home = Home::new();
+    fs::create_dir(home.path("tmp")).unwrap();
+    let ran = home.clone().with("TMPDIR", home.path("tmp").to_str().unwrap()).cli(&["doctor", "--no-agent"]);
+    let verdict = ran.stdout.lines().last().unwrap();
+    assert!(verdict.starts_with("ok   processes") && verdict.contains("detached child"), "{ran:?}");
+    assert_eq!((ran.code, fs::read_dir(home.path("tmp")).unwrap().count()), (0, 0));
+    assert_eq!(home.cli(&["ps", "--all", "--json"]).stdout.trim(), "[]");
 }
 
 #[test]
