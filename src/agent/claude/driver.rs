@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use uuid::Uuid;
 
-use super::client::{Agent, Message};
+use super::client::{Agent, Control, Message};
 use super::conversation::ClaudeConversation;
 use super::history::files::{self, Cut, Resume};
 use super::history::replay::ClaudeSessionFiles;
@@ -55,7 +55,14 @@ impl Driver for ClaudeDriver {
             None => command.arg("--session-id").arg(&new_id),
         };
         let (agent, output) = Agent::start(&self.program, command).await?;
-        marks::reinstall(&agent, &self.program.state).await;
+        // These hold for this process of the agent only, and are written nowhere.
+        if let Some(settings) = agent.variables.settings_that_restore_marks(&self.program.state)
+            && let Err(error) = agent.ask(Control::ApplyFlagSettings { settings }).await
+        {
+            tracing::warn!(
+                "the agent's commands have no mark, so what they detach gets its own row: {error}"
+            );
+        }
         let lost = earlier.filter(|_| found.is_none());
         let (resume, todos) = match found {
             Some(file) => (Resume::in_use(&file, true), blocking(move || Todos::stored(&file)).await),

@@ -6,7 +6,6 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use super::client::{Agent, Control};
 use crate::store::StateDir;
 use crate::util::{create_private_dir, write_atomically};
 
@@ -36,6 +35,14 @@ impl Variables {
         Self { env_file: value_of(ENV_FILE_VARIABLE), temporary_folder: value_of(TEMPORARY_FOLDER_VARIABLE) }
     }
 
+    /// If the person's settings have put their own file in place of our script, these settings put the script back,
+    /// and have it run their file.
+    pub fn settings_that_restore_marks(&self, state: &StateDir) -> Option<Value> {
+        let theirs = self.env_file.as_ref().filter(|file| !file.ends_with(SCRIPT_NAME))?;
+        let script = state.path().join(SCRIPT_NAME);
+        Some(json!({"env": {ENV_FILE_VARIABLE: script.to_string_lossy(), THEIR_FILE_VARIABLE: theirs}}))
+    }
+
     /// The folders beneath which the agent may keep its commands' output. It ignores one that a project names.
     pub fn temporary_folders(&self) -> Vec<PathBuf> {
         let chosen = |folder: &String| if folder.is_empty() { std::env::temp_dir() } else { folder.into() };
@@ -62,19 +69,4 @@ pub fn install(command: &mut Command, state: &StateDir) -> io::Result<()> {
     }
     command.env(ENV_FILE_VARIABLE, script).env(TEMPORARY_FOLDER_VARIABLE, temporary_folder());
     Ok(())
-}
-
-/// If the person's settings have put their own file in place of our script, this puts the script back, and has it
-/// run their file. That holds for this process of the agent only, and writes no settings.
-pub async fn reinstall(agent: &Agent, state: &StateDir) {
-    let Some(theirs) = agent.variables.env_file.as_ref().filter(|file| !file.ends_with(SCRIPT_NAME)) else {
-        return;
-    };
-    let script = state.path().join(SCRIPT_NAME);
-    let settings = json!({"env": {ENV_FILE_VARIABLE: script.to_string_lossy(), THEIR_FILE_VARIABLE: theirs}});
-    if let Err(error) = agent.ask(Control::ApplyFlagSettings { settings }).await {
-        tracing::warn!(
-            "what the agent's commands detach will be listed on its own, since they have no mark: {error}"
-        );
-    }
 }
