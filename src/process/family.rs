@@ -25,7 +25,7 @@ use serde::{Deserialize, Serialize};
 use super::descriptors::{STDERR, STDOUT};
 use super::marks::KEEPER_VARIABLE;
 use super::sampler::{self, Accuracy};
-use super::{Mark, Process, Stream, Table, Termination, off_thread, own_pid, sys};
+use super::{Mark, Process, STOP_GRACE, Stream, Table, Termination, off_thread, own_pid, sys};
 use crate::util::lock;
 
 /// How long a member that has ended is remembered. One listing can miss the child that it forked last.
@@ -204,10 +204,13 @@ impl Family {
         self.look(Accuracy::Exact, |members, _| members).await
     }
 
-    /// Waits for someone else to end the members. The caller sets the deadline.
+    /// Waits until the members have ended by themselves, or someone else has ended them.
     pub async fn gone(&self) {
+        let started = Instant::now();
         while !self.scan().await.is_empty() {
-            tokio::time::sleep(Termination::INTERVAL).await;
+            // What has outlasted a grace period will not go soon.
+            let pause = if started.elapsed() < STOP_GRACE { Termination::INTERVAL } else { sampler::TICK };
+            tokio::time::sleep(pause).await;
         }
     }
 

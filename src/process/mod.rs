@@ -147,6 +147,15 @@ impl Process {
         Self::of(sys::stat(self.pid).filter(|stat| stat.process == self)?.parent)
     }
 
+    /// Whether it descends from this keeper, even if it has been orphaned. Only its ancestors are read.
+    pub fn is_held_by(self, keeper: Self) -> bool {
+        let Mark { name, value } = Mark::of_keeper(keeper);
+        let mark = format!("{name}={value}");
+        let is_marked = |process: Self| !sys::HAS_SUBREAPER && sys::environment(process.pid).contains(&mark);
+        let mut lineage = std::iter::successors(Some(self), |process| process.parent());
+        self != keeper && lineage.any(|process| process == keeper || is_marked(process))
+    }
+
     pub async fn eldest_child(self) -> Option<Self> {
         let since = Instant::now();
         off_thread(move || sampler::around(self.pid, since, Accuracy::Exact).children(self.pid).min()).await

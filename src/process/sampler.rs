@@ -91,12 +91,17 @@ pub async fn tick<T: Send + 'static>(look: impl FnOnce(&Table) -> T + Send + 'st
     look_since(next_tick().await, Accuracy::ForWatching, look).await
 }
 
-/// Waits for the next tick, and returns its time. All watchers wake together, so one listing serves them all.
+/// Waits for the next tick, and returns its time.
 pub async fn next_tick() -> Instant {
-    static FIRST: LazyLock<Instant> = LazyLock::new(Instant::now);
-    let at = *FIRST + TICK * (FIRST.elapsed().div_duration_f64(TICK) as u32 + 1);
+    let at = next_tick_at();
     tokio::time::sleep_until(at.into()).await;
     at
+}
+
+/// All watchers wake together, so one listing serves them all.
+pub fn next_tick_at() -> Instant {
+    static FIRST: LazyLock<Instant> = LazyLock::new(Instant::now);
+    *FIRST + TICK * (FIRST.elapsed().div_duration_f64(TICK) as u32 + 1)
 }
 
 impl Sampler {

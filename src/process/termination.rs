@@ -42,7 +42,7 @@ impl Termination {
     }
 
     /// The failure to report once the grace period is over, if only other users' processes are left.
-    pub(super) fn out_of_reach(&self, members: &HashSet<Process>) -> Option<Survivors> {
+    pub fn out_of_reach(&self, members: &HashSet<Process>) -> Option<Survivors> {
         self.needed_kill.then(|| Survivors::of_other_users(members)).flatten()
     }
 

@@ -4,7 +4,7 @@ import { randomInt } from "node:crypto";
 import fs from "node:fs";
 import { test } from "node:test";
 import { call, context, send } from "./lib/conversation.mjs";
-import { alive, assert, BINARY, check, pidsOf, sleeper, until } from "./lib/harness.mjs";
+import { alive, assert, check, OPENCODE, pidsOf, sleeper, until } from "./lib/harness.mjs";
 
 const FOREGROUND = {
   claude: (command) => call("Bash", { command }),
@@ -82,6 +82,14 @@ for (const agent of ["claude", "senpi", "upstream"]) {
   });
 }
 
+check("`stop --all` right after a turn ends the servers that it left", claude, async (s) => {
+  const programs = [server(s), server(s)];
+  await s.turn(await s.session(), FOREGROUND.claude(`${programs[0]} & nohup ${programs[1]} & sleep 0.5`));
+  assert.deepEqual(programs.filter(alive), programs);
+  assert.equal((await s.cli("stop", "--all")).code, 0);
+  assert.deepEqual(programs.filter(alive), []);
+});
+
 const hasty = { ...claude, env: { BACKROOM_IDLE_SECONDS: "1" } };
 check("a leftover keeps its agent from being ended as idle, and an MCP server has no row", hasty, async (s) => {
   const helper = `${process.execPath} ${import.meta.dirname}/lib/mcp-server.mjs ${randomInt(1e9)}`;
@@ -124,6 +132,20 @@ check("a leftover of an upstream outlives our server, and the next one lists it"
   await s.shows(id, "still here");
   await stop(s, id);
   assert.ok(!alive(program));
+});
+
+check("a leftover of an upstream that we started ends with our server", { agent: "upstream" }, async (s) => {
+  const program = server(s);
+  await s.stop();
+  s.args = ["--upstream-command", OPENCODE];
+  await s.start();
+  await s.turn(await s.session(), FOREGROUND.upstream(detach(program)));
+  const { id } = await rowOf(s, program);
+  await s.stop();
+  await until("the leftover to end", () => !alive(program));
+  s.args = ["--no-agent"];
+  await s.start();
+  assert.equal(await causeOf(s, id), "shutdown");
 });
 
 const cells = {
@@ -195,29 +217,36 @@ check("Stop reaches through the person's wrapper, variables file and temporary f
   }
 });
 
-// Without CAP_KILL, root is refused like anyone else when it signals another user's process.
-if (process.getuid() !== 0) test("another user's process is never taken for gone", { skip: "it needs root" });
-else {
-  check("another user's process is never taken for gone", claude, async (s) => {
-    write(s, "powerless", `#!/bin/sh\nexec setpriv --bounding-set=-kill "${BINARY}" "$@"\n`);
-    await s.stop();
-    s.binary = `${s.home}/powerless`;
-    await s.start();
-    const naps = [sleeper(), sleeper(), sleeper()];
-    const [own, task, left] = naps.map((nap) => `setpriv --reuid=65534 ${nap}`);
-    const session = await s.session();
-    await s.shell(own);
-    await s.turn(session, `${BACKGROUND.claude(task)}\n${FOREGROUND.claude(`${left} & sleep 0.5`)}`);
-    await until("all three", () => naps.every(alive));
-    const ids = [(await s.created(own)).id, (await s.created(task)).id, (await rowOf(s, naps[2])).id];
-    try {
-      for (const { status, text } of await Promise.all(ids.map((id) => s.request("DELETE", `/api/shell/${id}`)))) {
-        assert.ok(status >= 400 && /belongs to another user/.test(text), text);
-      }
-      assert.equal((await running(s)).length, 3);
-    } finally {
-      for (const pid of naps.flatMap(pidsOf)) process.kill(pid);
+for (const agent of Object.keys(BACKGROUND)) {
+  const name = `${agent}: another user's process is never taken for gone`;
+  if (process.getuid() !== 0) test(name, { skip: "it needs root" });
+  else check(name, { agent }, (s, { upstream }) => checkOtherUser(agent, s, upstream));
+}
+
+async function checkOtherUser(agent, s, upstream) {
+  // Without CAP_KILL, root is refused like anyone else when it signals another user's process.
+  for (const [index, server] of [upstream, s].filter(Boolean).entries()) {
+    write(s, `powerless-${index}`, `#!/bin/sh\nexec setpriv --bounding-set=-kill "${server.binary}" "$@"\n`);
+    await server.stop();
+    server.binary = `${s.home}/powerless-${index}`;
+    if (server === s && upstream) s.args = ["--upstream", upstream.url];
+    await server.start({ subscribe: server === s });
+  }
+  const naps = [sleeper(), sleeper(), sleeper()];
+  const [own, task, left] = naps.map((nap) => `setpriv --reuid=65534 ${nap}`);
+  const session = await s.session();
+  await s.cli("run", own);
+  await s.turn(session, BACKGROUND[agent](task));
+  await s.turn(session, FOREGROUND[agent](`setsid ${left} >/dev/null 2>&1 & sleep 1.5`));
+  await until("all three", () => naps.every(alive));
+  const ids = [(await s.created(own)).id, (await s.created(task)).id, (await rowOf(s, naps[2])).id];
+  try {
+    for (const { status, text } of await Promise.all(ids.map((id) => s.request("DELETE", `/api/shell/${id}`)))) {
+      assert.ok(status >= 400 && /belongs to another user/.test(text), text);
     }
-    await Promise.all(ids.map((id) => s.ended(id)));
-  });
+    assert.deepEqual((await running(s)).map((row) => row.id).sort(), ids.toSorted());
+  } finally {
+    for (const pid of naps.flatMap(pidsOf)) process.kill(pid);
+  }
+  await Promise.all(ids.map((id) => s.ended(id)));
 }

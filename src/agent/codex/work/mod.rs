@@ -52,6 +52,8 @@ struct Command {
     in_background: bool,
     /// Its exit code, once Codex has reported its end.
     reported: Option<Outcome>,
+    /// Some of its processes have outlived that report and a stop, and a job waits for them.
+    has_survivors: bool,
     state: State,
     /// Dropping these tells those who wait that the command is gone, or could not be stopped.
     waiters: Vec<oneshot::Sender<()>>,
@@ -308,8 +310,9 @@ impl CodexWork {
                 command.state = State::Ending;
                 let family = command.processes.family.clone();
                 self.spawn(id.clone(), async move {
-                    if let Err(survivors) = marked::end_remaining(family).await {
+                    if let Err(survivors) = marked::end_remaining(family.clone()).await {
                         tracing::warn!("Codex ended a command, but {survivors}");
+                        family.gone().await;
                     }
                     Finished::Ended { model_knows: false }
                 });
@@ -363,9 +366,7 @@ impl CodexWork {
                         if let Some(handle) = handle {
                             handle.stop_failed(failure);
                         }
-                        if let Some(outcome) = command.reported.clone() {
-                            self.end(id, outcome);
-                        }
+                        self.await_survivors(id);
                     }
                 }
             }
@@ -377,6 +378,21 @@ impl CodexWork {
                 self.end(id, outcome);
             }
         }
+    }
+
+    /// After a failed stop, Codex's report of the end does not count until the processes are gone.
+    fn await_survivors(&mut self, id: &CommandId) {
+        let Some(Command { reported: Some(_), has_survivors: has_survivors @ false, processes, .. }) =
+            self.commands.get_mut(id)
+        else {
+            return;
+        };
+        *has_survivors = true;
+        let family = processes.family.clone();
+        self.spawn(id.clone(), async move {
+            family.gone().await;
+            Finished::Ended { model_knows: false }
+        });
     }
 
     fn on_deadline(&mut self) {
@@ -422,6 +438,7 @@ impl Command {
             output: None,
             in_background: false,
             reported: None,
+            has_survivors: false,
             state: State::Running,
             waiters: Vec::new(),
         }

@@ -9,12 +9,12 @@ use tokio::task::JoinHandle;
 
 use super::facts::NativeId;
 use super::tracker::Presence;
-use crate::process::{Accuracy, Evidence, Family, Keeper, Process, STOP_GRACE, Table, Termination, sampler};
+use crate::process::{
+    Accuracy, Evidence, Family, Keeper, Process, STOP_GRACE, Survivors, Table, Termination, sampler,
+};
 use crate::util::{result_of, sleep_until};
 use crate::work::KILL_TIMEOUT;
 
-/// The pause between scans while nothing is being stopped.
-const IDLE_INTERVAL: Duration = Duration::from_secs(1);
 /// How soon new work is first scanned, so that children which detach early are seen.
 const FIRST_SCAN_DELAY: Duration = Duration::from_millis(500);
 
@@ -23,7 +23,10 @@ pub struct Scanner {
     /// These are with the scan while one is running.
     trees: HashMap<NativeId, Tree>,
     requests: Vec<(NativeId, Request)>,
+    /// When an exact scan is due.
     scan_at: Option<Instant>,
+    /// Without one, work is watched at the sampler's next tick.
+    tick_at: Option<Instant>,
     running: Option<JoinHandle<(HashMap<NativeId, Tree>, Scan)>>,
 }
 
@@ -50,18 +53,25 @@ pub struct Found {
     pub id: NativeId,
     pub presence: Presence,
     pub needed_kill: bool,
+    /// Why its stop cannot succeed.
+    pub survivors: Option<Survivors>,
 }
 
 impl Scanner {
     pub fn new(keeper: Process) -> Self {
-        Self { keeper, trees: HashMap::new(), requests: Vec::new(), scan_at: None, running: None }
+        Self {
+            keeper,
+            trees: HashMap::new(),
+            requests: Vec::new(),
+            scan_at: None,
+            tick_at: None,
+            running: None,
+        }
     }
 
-    /// The living process with this pid, if it is beneath the agent's keeper. It reads only that process's ancestors.
+    /// The living process with this pid, if the agent's keeper holds it.
     pub fn find(&self, pid: i32) -> Option<Process> {
-        let process = Process::of(pid).filter(|process| process.is_alive())?;
-        let mut ancestors = std::iter::successors(process.parent(), |ancestor| ancestor.parent());
-        ancestors.any(|ancestor| ancestor == self.keeper).then_some(process)
+        Process::of(pid).filter(|process| process.is_alive() && process.is_held_by(self.keeper))
     }
 
     pub fn watch(&mut self, id: NativeId, root: Process) -> Family {
@@ -84,7 +94,7 @@ impl Scanner {
 
     pub fn forget(&mut self, id: NativeId) {
         self.requests.push((id, Request::Forget));
-        self.scan_by(Instant::now() + IDLE_INTERVAL);
+        self.tick_at.get_or_insert_with(sampler::next_tick_at);
     }
 
     pub fn scan_now(&mut self) {
@@ -94,8 +104,9 @@ impl Scanner {
     /// Waits for the next scan to finish. It is safe to cancel.
     pub async fn next(&mut self) -> Scan {
         if self.running.is_none() {
-            if self.scan_at.is_none_or(|at| at > Instant::now()) {
-                sleep_until(self.scan_at).await;
+            let due_at = self.scan_at.into_iter().chain(self.tick_at).min();
+            if due_at.is_none_or(|at| at > Instant::now()) {
+                sleep_until(due_at).await;
             }
             self.start();
         }
@@ -108,7 +119,7 @@ impl Scanner {
         if self.trees.values().any(is_stopping) {
             self.scan_by(Instant::now() + Termination::INTERVAL);
         } else if !self.trees.is_empty() {
-            self.scan_by(Instant::now() + IDLE_INTERVAL);
+            self.tick_at = Some(sampler::next_tick_at());
         }
         scan
     }
@@ -118,7 +129,10 @@ impl Scanner {
     }
 
     fn start(&mut self) {
-        self.scan_at = None;
+        let (started_at, accuracy) = match (self.scan_at.take(), self.tick_at.take()) {
+            (None, Some(tick)) => (tick, Accuracy::ForWatching),
+            _ => (Instant::now(), Accuracy::Exact),
+        };
         let mut trees = std::mem::take(&mut self.trees);
         for (id, request) in self.requests.drain(..) {
             match request {
@@ -132,9 +146,8 @@ impl Scanner {
             }
         }
         let keeper = self.keeper.pid;
-        let started_at = Instant::now();
         self.running = Some(tokio::task::spawn_blocking(move || {
-            let table = sampler::around(keeper, started_at, Accuracy::Exact);
+            let table = sampler::around(keeper, started_at, accuracy);
             let found = trees.iter_mut().map(|(id, tree)| tree.scan(id, &table)).collect();
             (trees, Scan { started_at, found })
         }));
@@ -161,11 +174,12 @@ impl Tree {
         } else {
             Presence::DescendantsOnly
         };
-        let mut needed_kill = false;
+        let (mut needed_kill, mut survivors) = (false, None);
         if let Some((termination, _)) = &mut self.stop {
             termination.step(&members, table);
             needed_kill = termination.needed_kill();
+            survivors = termination.out_of_reach(&members);
         }
-        Found { id: id.clone(), presence, needed_kill }
+        Found { id: id.clone(), presence, needed_kill, survivors }
     }
 }

@@ -215,6 +215,9 @@ impl Watcher {
         for found in scan.found {
             if let Some(row) = self.rows.get_mut(&found.id) {
                 row.needed_kill = found.needed_kill;
+                if let Some(survivors) = found.survivors {
+                    row.work.stop_failed(survivors);
+                }
                 self.tracker.set_presence(&found.id, found.presence);
             }
         }
