@@ -1,6 +1,8 @@
 // The companion's tap, in this process, on a stand-in for a current senpi.
+import { spawn } from "node:child_process";
 import { test } from "node:test";
 import companion from "../../extensions/companion/index.mjs";
+import { leadersByPs, leadersInProc } from "../../extensions/companion/omo/roots.mjs";
 import { assert, until } from "./lib/harness.mjs";
 import { scriptedSenpi } from "./lib/scripted-senpi.mjs";
 
@@ -50,4 +52,12 @@ test("a terminal that no call started is found through an inactive tool, in the 
   const { command, tapped } = await first("started");
   assert.deepEqual([command, tapped], ["echo ours; read line", true]);
   assert.equal((await first("output")).text, "ours\n");
+});
+
+test("`ps` finds the leader of a terminal as /proc does, and no other child", async (context) => {
+  const parent = spawn("script", ["-qc", "exec sleep 120", "/dev/null"]);
+  context.after(() => parent.kill("SIGKILL"));
+  const leader = await until("the leader", () => leadersInProc(parent.pid)[0]);
+  const [{ pid, start }, ...others] = leadersByPs(parent.pid);
+  assert.deepEqual([pid, Number.isFinite(start), others, leadersByPs(process.pid)], [leader.pid, true, [], []]);
 });

@@ -9,6 +9,7 @@ fn bytes_written(server: &Server) -> usize {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "it counts written bytes in /proc")]
 fn a_step_with_many_results_and_a_long_inbox_cost_at_most_five_bytes_for_each() {
     let server = Home::new().serve();
     let session = server.session();

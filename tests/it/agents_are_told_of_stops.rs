@@ -50,7 +50,7 @@ fn each_kind_is_listed_once_with_a_card_and_ends_once_with_a_completion() {
 fn a_stop_reaches_detached_descendants_and_the_note_comes_first() {
     for server in both_ways() {
         let (session, root, detached) = (server.session(), Sleeper::new(), Sleeper::new());
-        server.turn(&session, &format!("terminal setsid {detached} & {root}"));
+        server.turn(&session, &format!("terminal {SETSID} {detached} & {root}"));
         let id = server.created(&root);
         root.started();
         detached.started();
@@ -67,7 +67,7 @@ fn a_stop_reaches_detached_descendants_and_the_note_comes_first() {
         until_true("the agent's own notice", || kinds_heard(&server, &session).last().unwrap() == "notice");
         assert_eq!(kinds_heard(&server, &session)[..2], ["prompt", "note"]);
         assert!(
-            matches!(&notes(&server, &session)[..], [note] if note.contains(&format!("setsid {detached} & {root}")))
+            matches!(&notes(&server, &session)[..], [note] if note.contains(&format!("{SETSID} {detached} & {root}")))
         );
         let frames = server.frames();
         let place = |wanted: &dyn Fn(&Value) -> bool| frames.iter().position(wanted).unwrap();
@@ -76,6 +76,18 @@ fn a_stop_reaches_detached_descendants_and_the_note_comes_first() {
         };
         assert!(place(&delivered) < place(&|frame| frame["type"] == "shell.exited"));
     }
+}
+
+#[test]
+fn what_a_terminal_leaves_running_has_a_row_with_a_log_and_a_stop() {
+    let (server, nap) = (Home::new().serve(), Sleeper::new());
+    let session = server.session();
+    server.turn(&session, &format!("terminal (echo ready; exec {SETSID} {nap}) >server.log 2>&1 & sleep 1"));
+    let row = server.frame("shell.created", |data| data["info"]["command"] == nap.to_string());
+    let id = text(&row["info"]["id"]);
+    server.shows(&id, "ready\n");
+    assert_eq!((server.stop(&id).status, nap.is_alive()), (204, false));
+    assert!(matches!(&notes(&server, &session)[..], [note] if note.contains(&nap.to_string())));
 }
 
 #[test]
@@ -139,8 +151,8 @@ fn when_the_agent_dies_its_work_ends_but_shared_daemons_live() {
     let (server, nap, detached, shared) =
         (Home::new().serve(), Sleeper::new(), Sleeper::new(), Sleeper::new());
     let session = server.session();
-    let daemon = format!("(setsid sh -c '{shared}; :' --internal-rpc-host-supervisor &)");
-    server.turn(&session, &format!("terminal (setsid {detached} &); {daemon}; {nap}"));
+    let daemon = format!("({SETSID} sh -c '{shared}; :' --internal-rpc-host-supervisor &)");
+    server.turn(&session, &format!("terminal ({SETSID} {detached} &); {daemon}; {nap}"));
     let (id, _, shared_pid) = (server.created(&nap), (nap.started(), detached.started()), shared.started());
     server.turn(&session, "crash out of memory");
     assert_eq!(server.cause(&id), "agent-exit");

@@ -13,7 +13,7 @@ fn stubborn_tree() -> (String, [Sleeper; 4]) {
     let [orphan, session, group, plain] = &naps;
     (
         format!(
-            "trap '' TERM; (setsid env -i {orphan} &); setsid {session} & (set -m; {group} & wait) & {plain}"
+            "trap '' TERM; ({SETSID} env -i {orphan} &); {SETSID} {session} & (set -m; {group} & wait) & {plain}"
         ),
         naps,
     )
@@ -72,9 +72,7 @@ fn the_next_server_adopts_a_command_with_its_output_and_exit_code() {
     let unseen_keeper = parent_of(server.info(&unseen)["pid"].as_i64().unwrap() as i32);
     let home = server.end_by(Signal::KILL);
     fs::write(home.path("project/a"), "").unwrap();
-    until_true("a keeper to finish", || {
-        fs::read(format!("/proc/{unseen_keeper}/cmdline")).unwrap_or_default().is_empty()
-    });
+    until_true("a keeper to finish", || command_line(unseen_keeper).is_empty());
 
     let server = home.serve();
     assert_eq!((server.cause(&unseen), server.output(&unseen)), ("exit".into(), "alone\n".into()));
@@ -136,7 +134,7 @@ fn a_keeper_killed_along_with_its_server_leaves_nothing_that_can_be_identified()
 #[test]
 fn a_detached_process_is_found_by_its_mark_when_server_keeper_and_parent_are_gone() {
     let (server, detached, nap) = (Home::new().serve(), Sleeper::new(), Sleeper::new());
-    let id = server.shell(&format!("(setsid {detached} &); exec {nap}"));
+    let id = server.shell(&format!("({SETSID} {detached} &); exec {nap}"));
     detached.started();
     let (keeper, home) = (parent_of(nap.started()), server.end_by(Signal::KILL));
     kill(keeper, Signal::KILL);
@@ -204,7 +202,7 @@ fn what_a_command_leaves_behind_gets_rows_of_its_own() {
     let server = Home::new().serve();
     let (session, dev, daemon) = (server.session(), Sleeper::new(), Sleeper::new());
     let command = format!(
-        "(until [ -e go ]; do sleep 0.02; done; echo late; exec {dev}) & setsid {daemon} & echo early"
+        "(until [ -e go ]; do sleep 0.02; done; echo late; exec {dev}) & {SETSID} {daemon} & echo early"
     );
     let id = text(
         &server.ok("POST /api/shell", json!({"command": command, "metadata": {"sessionID": session}}))["id"],

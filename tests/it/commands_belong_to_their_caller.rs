@@ -7,7 +7,9 @@ use std::os::unix::ffi::OsStrExt;
 
 use crate::support::*;
 
-const ATTRIBUTES: &str = "echo $(umask) $(ulimit -Sn) $(ulimit -Hn) $(ulimit -t) $(nice)";
+fn print_attributes() -> String {
+    format!("echo $(umask) $(ulimit -Sn) $(ulimit -Hn) $(ulimit -t) $({PRINT_NICENESS})")
+}
 
 fn in_folder(home: &Home, folder: &str) -> Home {
     fs::create_dir_all(home.path(folder)).unwrap();
@@ -103,7 +105,7 @@ fn a_command_and_its_restart_have_the_callers_umask_limits_and_niceness() {
     let prelude = "umask 027; ulimit -n 300; ulimit -Sn 200; ulimit -t 900; set -- nice -n 19 \"$@\"";
     let caller = server.home.clone().after(prelude);
     for terminal in [&[][..], &["--tty"]] {
-        let first = caller.run(&[terminal, &[ATTRIBUTES]].concat());
+        let first = caller.run(&[terminal, &[&print_attributes()]].concat());
         server.ended(&first);
         let second = server.home.cli(&["restart", &first]).stdout.trim().to_owned();
         server.ended(&second);
@@ -121,7 +123,7 @@ fn the_call_that_starts_the_background_server_gives_its_own_limit_on_descriptors
 fn what_a_command_cannot_be_given_is_said() {
     let server = Home::new().after("ulimit -n 300; set -- nice -n 19 \"$@\"").serve();
     let caller = server.home.clone().after("umask 077; ulimit -n 400");
-    let mut run = caller.command(&["run", "--name", "web", "--wait", ATTRIBUTES]);
+    let mut run = caller.command(&["run", "--name", "web", "--wait", &print_attributes()]);
     let output = run.env("LATIN", OsStr::from_bytes(b"caf\xe9")).output().unwrap();
     let [printed, said] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     assert!(said.contains("the variable LATIN is not UTF-8"), "{said}");

@@ -12,9 +12,12 @@ use crate::support::*;
 
 const MIB: usize = 1 << 20;
 
-/// Checks the most memory that the process has had, apart from the program's own code.
+/// Checks the most memory that the process has had, apart from the program's own code. Only Linux records it.
 #[track_caller]
 fn assert_peak_under(pid: i32, mebibytes: usize) {
+    if !cfg!(target_os = "linux") {
+        return;
+    }
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
     let kibibytes = |field| {
         let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB")).unwrap();

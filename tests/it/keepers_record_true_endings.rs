@@ -102,7 +102,7 @@ fn a_leftover_ends_with_its_own_exit_code_and_not_with_that_of_the_last_process(
 #[test]
 fn a_leftover_whose_parent_took_its_exit_code_is_lost() {
     let nap = Sleeper::new();
-    let parent = format!("exec setsid sh -c 'echo >detached; {nap}; :'");
+    let parent = format!("exec {SETSID} sh -c 'echo >detached; {nap}; :'");
     let script = format!("( ({}; exit 5) & {parent} ) & {}", after("end"), after("detached"));
     let mut keeper = Keeper::start(&script, json!({}));
     keeper.ended(0);

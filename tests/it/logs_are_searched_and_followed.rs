@@ -155,7 +155,6 @@ fn wait_returns_on_a_line_or_a_prompt_and_tells_an_ending_from_a_timeout() {
 }
 
 #[test]
-#[cfg(target_os = "linux")]
 fn wait_returns_on_a_port_only_if_the_work_itself_listens_there() {
     let server = Home::new().serve();
     let listener = server.shell(&format!("'{BINARY}' serve --port 0 --no-agent --state-dir other"));

@@ -24,5 +24,6 @@ mod terminals_take_input;
 mod the_page_is_guarded;
 mod the_proxy_is_transparent;
 mod the_server_starts_safely;
+mod what_macos_lacks_is_made_up_for;
 mod work_status_is_current;
 mod work_survives_crashes;

@@ -23,7 +23,7 @@ fn a_read_stays_inside_the_location_and_takes_only_regular_files() {
     let server = Home::new().serve();
     sh(
         &server,
-        "echo '\"inside\"' > 'a b.json'; echo 1 > ../secret; ln -s ../secret link; mkfifo pipe; truncate -s 33M big",
+        "echo '\"inside\"' > 'a b.json'; echo 1 > ../secret; ln -s ../secret link; mkfifo pipe; dd if=/dev/null of=big bs=1024k seek=33 2>/dev/null",
     );
     assert_eq!(server.get("/api/fs/read/a%20b.json"), "inside");
     for path in ["..%2Fsecret", "link", "pipe", "missing"] {
@@ -89,7 +89,7 @@ fn a_file_that_was_only_touched_shifts_no_patch_and_the_repository_is_not_writte
     sh(
         &server,
         "git init -qb main; echo a > a; echo b > b; git add .; git commit -qm one
-        git config diff.autoRefreshIndex false; touch -d yesterday a; echo more >> b; echo c > c; git init -q nested",
+        git config diff.autoRefreshIndex false; touch -t 202001010000 a; echo more >> b; echo c > c; git init -q nested",
     );
     let fingerprint = "find .git -type f | sort | xargs cksum";
     sh(&server, &format!("{fingerprint} > ../before"));
@@ -142,9 +142,10 @@ fn large_files_keep_their_counts_and_leave_room_for_the_patches_of_small_changes
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "it reads the peak of memory in /proc")]
 fn reads_that_nobody_takes_hold_little_memory() {
     let server = Home::new().serve();
-    sh(&server, "truncate -s 30M large");
+    sh(&server, "dd if=/dev/null of=large bs=1024k seek=30 2>/dev/null");
     let start_read = |_| {
         let mut stream = TcpStream::connect(server.url.strip_prefix("http://").unwrap()).unwrap();
         write!(stream, "GET /api/fs/read/large HTTP/1.1\r\nauthorization: {BASIC}\r\n\r\n").unwrap();
@@ -284,7 +285,7 @@ fn a_turns_changes_are_only_its_own_and_the_repository_is_not_written() {
     server.frame("session.text.delta", |_| true);
     sh(
         &server,
-        "echo 31 >> counted; echo after > loose; rm gone; echo x > ignored.log; truncate -s 5M large",
+        "echo 31 >> counted; echo after > loose; rm gone; echo x > ignored.log; dd if=/dev/null of=large bs=1024k seek=5 2>/dev/null",
     );
     server.ok(&format!("POST /api/session/{session}/interrupt"), Value::Null);
 

@@ -55,7 +55,7 @@ fn unread_input_has_a_limit() {
 fn signs_of_life_cover_the_whole_tree() {
     let server = Home::new().serve();
     let inner = format!("OPENCODE_PASSWORD=x '{BINARY}' serve --port 0 --no-agent --state-dir inner");
-    let id = server.shell(&format!("(setsid env {inner} &); while :; do :; done"));
+    let id = server.shell(&format!("({SETSID} env {inner} &); while :; do :; done"));
     server.shows(&id, "\n");
     let port: u64 = server.output(&id).trim().rsplit(':').next().unwrap().parse().unwrap();
     let item = until("CPU use", || {

@@ -17,29 +17,33 @@ export function findRoot(id, runningIds) {
 }
 
 function terminalLeaders() {
-  const leaders = process.platform === "linux" ? leadersInProc() : leadersByPs();
+  const leaders = process.platform === "linux" ? leadersInProc(process.pid) : leadersByPs(process.pid);
   return leaders.sort((a, b) => a.start - b.start || a.pid - b.pid).map(({ pid }) => pid);
 }
 
-/** For macOS, which has no /proc. A state that has an "s" is that of a session's leader. */
-export function leadersByPs() {
+/**
+ * For macOS, which has no /proc. A state that has an "s" is that of a session's leader.
+ * @param {number} parentPid
+ */
+export function leadersByPs(parentPid) {
   const columns = ["pid=", "ppid=", "stat=", "tty=", "lstart="].flatMap((column) => ["-o", column]);
   const options = /** @type {const} */ ({ encoding: "utf8", env: { LC_ALL: "C" }, timeout: PS_TIMEOUT_MS });
   const lines = attempt(() => execFileSync("/bin/ps", ["-A", ...columns], options))?.split("\n") ?? [];
   return lines.flatMap((line) => {
     const [pid, parent, state, terminal, ...started] = line.trim().split(/ +/);
-    const leads = Number(parent) === process.pid && /^[^Z].*s/.test(state) && !terminal.startsWith("?");
+    const leads = Number(parent) === parentPid && /^[^Z].*s/.test(state) && !terminal.startsWith("?");
     return leads ? [{ pid: Number(pid), start: Date.parse(started.join(" ")) }] : [];
   });
 }
 
-export function leadersInProc() {
+/** @param {number} parentPid */
+export function leadersInProc(parentPid) {
   const pids = attempt(() => readdirSync("/proc"))?.map(Number) ?? [];
   return pids.filter(Boolean).flatMap((pid) => {
     const stat = attempt(() => readFileSync(`/proc/${pid}/stat`, "latin1")) ?? "";
     const fields = stat.slice(stat.lastIndexOf(")") + 2).split(" ");
     const [state, parent, , session, terminal] = fields;
-    const leads = state !== "Z" && Number(parent) === process.pid && Number(session) === pid && terminal !== "0";
+    const leads = state !== "Z" && Number(parent) === parentPid && Number(session) === pid && terminal !== "0";
     return leads ? [{ pid, start: Number(fields[19]) }] : [];
   });
 }

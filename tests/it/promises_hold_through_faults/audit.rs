@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::fs;
 
 use super::history::Recording;
-use super::processes::pids;
 use super::world::World;
 use crate::support::*;
 
@@ -98,7 +97,7 @@ fn check_leaks(server: Server) {
         fs::read(format!("/proc/{pid}/environ"))
             .is_ok_and(|all| String::from_utf8_lossy(&all).contains(&ours))
     };
-    until_true("every process to end", || !pids().any(|pid| is_ours(&pid)));
+    until_true("every process to end", || !pids().iter().any(is_ours));
     let home = home.serve().end_by(Signal::TERM);
     for folder in ["run", "keepers"] {
         let left: Vec<_> =

@@ -12,7 +12,7 @@ use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 
 use super::history::{Checkpoint, Recording};
-use super::processes::{Suspended, agents_of, children, command_line};
+use super::processes::{Suspended, agents_of, children};
 use super::world::{Job, Script, World};
 use crate::support::*;
 

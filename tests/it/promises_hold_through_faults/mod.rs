@@ -57,6 +57,7 @@ impl Drop for EndOfRun<'_> {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "it looks for leaks in /proc")]
 fn every_promise_holds_through_a_run_of_faults() {
     let small_disk = setting("FAULT_SMALL_DISK", 0) == 1;
     if !small_disk {

@@ -1,19 +1,9 @@
 //! Finds and suspends the processes that the run has started.
 
-use std::fs;
-
 use crate::support::*;
 
-pub fn command_line(pid: i32) -> String {
-    String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default()).into_owned()
-}
-
-pub fn pids() -> impl Iterator<Item = i32> {
-    fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-}
-
 pub fn children(of: i32) -> Vec<i32> {
-    pids().filter(|&pid| try_parent_of(pid) == Some(of)).collect()
+    pids().into_iter().filter(|&pid| try_parent_of(pid) == Some(of)).collect()
 }
 
 pub fn keeper_of(pid: i32) -> Option<i32> {

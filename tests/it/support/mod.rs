@@ -1,5 +1,7 @@
 //! Runs the built binary in a scratch home, with its own scripted agent, and talks to it over HTTP.
 
+mod processes;
+
 use std::fs;
 use std::io::{BufRead, BufReader, Read};
 use std::path::PathBuf;
@@ -8,6 +10,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+pub use processes::*;
 use rustix::process::Pid;
 pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
@@ -58,12 +61,7 @@ impl Sleeper {
     }
 
     pub fn pid(&self) -> Option<i32> {
-        let wanted = self.0.replace(' ', "\0") + "\0";
-        let mut pids = fs::read_dir("/proc")
-            .unwrap()
-            .flatten()
-            .filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-        pids.find(|pid| fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|line| line == wanted.as_bytes()))
+        pid_running(&self.0)
     }
 
     pub fn is_alive(&self) -> bool {
@@ -80,16 +78,6 @@ impl std::fmt::Display for Sleeper {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.0)
     }
-}
-
-pub fn try_parent_of(pid: i32) -> Option<i32> {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    stat.rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()
-}
-
-#[track_caller]
-pub fn parent_of(pid: i32) -> i32 {
-    try_parent_of(pid).unwrap()
 }
 
 /// A home directory, and the environment of all that runs in it.
