@@ -10,9 +10,10 @@ import * as proxy from "./proxy.mjs";
 import { printTable } from "./report.mjs";
 import * as stalls from "./stalls.mjs";
 import * as terminal from "./terminal.mjs";
+import * as watching from "./watching.mjs";
 
 const wanted = new RegExp(process.argv[2] ?? "", "i");
-for (const { tables } of [opencode, stalls, commandLine, terminal, logs, agents, proxy, growth]) {
+for (const { tables } of [opencode, stalls, commandLine, terminal, logs, watching, agents, proxy, growth]) {
   for (const table of tables) await printTable(table, wanted);
 }
 process.exit();
