@@ -119,6 +119,15 @@ pub fn read_limited(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// Text as any editor saves it: UTF-8, or UTF-16 with a byte-order mark, and with any line ending.
+pub fn decode_text(bytes: &[u8]) -> io::Result<String> {
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if is_malformed {
+        return Err(io::Error::other(format!("it is not valid {}: save it as UTF-8", encoding.name())));
+    }
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+}
+
 /// Replaces a private file in one step: a reader sees the old content or the new.
 pub fn write_atomically(path: &Path, content: &[u8]) -> io::Result<()> {
     let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;

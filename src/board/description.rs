@@ -7,7 +7,7 @@ use crate::log::LogDir;
 use crate::opencode::{SessionId, ShellId, ShellInfo, ShellStatus, ShellTime};
 use crate::process::Usage;
 use crate::util::Millis;
-use crate::work::{CommandOptions, Details, Kind, Outcome, Specifics, Work};
+use crate::work::{CommandOptions, Details, Kind, Outcome, RestartPolicy, SeriesEnd, Specifics, Work};
 
 /// A row of the work-status snapshot and of `backroom ps`. What we do not know is left out.
 #[skip_serializing_none]
@@ -40,9 +40,25 @@ pub struct Item {
     #[serde(flatten)]
     pub options: CommandOptions,
     #[serde(flatten)]
+    pub service: ServiceFields,
+    #[serde(flatten)]
     pub details: Details,
     #[serde(flatten)]
     pub usage: Usage,
+}
+
+/// The place of a piece of work among the runs of its service.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ServiceFields {
+    pub procfile: Option<String>,
+    pub assigned_port: Option<u16>,
+    pub restart: Option<RestartPolicy>,
+    pub restarts: Option<u32>,
+    pub restart_at: Option<Millis>,
+    pub restart_error: Option<String>,
+    pub replaced_by: Option<ShellId>,
 }
 
 /// `metadata.backroom`
@@ -104,13 +120,32 @@ impl Item {
             exit: work.exit(),
             signal: work.signal(),
             cause: work.outcome().map(|outcome| outcome.cause().to_owned()),
-            failed: work.outcome().map(Outcome::is_failure),
+            failed: work.ending.is_some().then(|| work.has_failed()),
             last_output_at: None,
             server: None,
             server_silent: None,
             options: work.options().clone(),
+            service: ServiceFields::of(work),
             details,
             usage: Usage::default(),
+        }
+    }
+}
+
+impl ServiceFields {
+    fn of(work: &Work) -> Self {
+        let series = work.service.series.as_ref();
+        Self {
+            procfile: work.service.procfile.clone(),
+            assigned_port: work.service.port,
+            restart: series.map(|series| series.policy),
+            restarts: series.map(|series| series.restarts).filter(|&restarts| restarts > 0),
+            restart_at: work.restart_at(),
+            restart_error: match series.and_then(|series| series.end.as_ref()) {
+                Some(SeriesEnd::Abandoned(reason)) => Some(reason.clone()),
+                Some(SeriesEnd::Stopped) | None => None,
+            },
+            replaced_by: work.service.replaced_by.clone(),
         }
     }
 }

@@ -12,6 +12,7 @@ mod lists;
 mod observer;
 mod retention;
 mod runner;
+mod series;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -27,7 +28,7 @@ pub use observer::{WorkEvent, WorkObserver};
 pub use retention::Retention;
 use runner::Runner;
 use tokio::sync::mpsc::error::TrySendError;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{broadcast, mpsc, oneshot, watch};
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -95,6 +96,11 @@ impl Board {
 
     pub fn revision(&self) -> watch::Receiver<u64> {
         self.runner.revision()
+    }
+
+    /// The work that ends in this server from now on.
+    pub fn endings(&self) -> broadcast::Receiver<Arc<Work>> {
+        self.runner.endings()
     }
 
     pub fn log_bytes(&self) -> u64 {
@@ -209,8 +215,8 @@ impl Board {
         self.runner.stop_note(id)
     }
 
-    /// Returns once the work and its descendants are gone. The stop goes on if the caller gives up.
-    pub async fn stop(&self, id: &ShellId, by: Stopper) -> Result<(), Error> {
+    /// Like `stop`, but a series of restarts goes on. The stop goes on if the caller gives up.
+    pub async fn stop_run(&self, id: &ShellId, by: Stopper) -> Result<(), Error> {
         self.ensure_ours(id).await?;
         if self.known(id).is_some_and(|work| work.ending.is_some()) {
             // Its `shell.exited` may still be waiting for the session.

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot::error::TryRecvError;
-use tokio::sync::{Notify, mpsc, oneshot, watch};
+use tokio::sync::{Notify, broadcast, mpsc, oneshot, watch};
 use tracing::Span;
 
 use super::control::{Controls, TypedInput};
@@ -26,6 +26,7 @@ use crate::work::{Effect, Input, Ledger, Note, Outcome, StopError, Stopper, Work
 
 /// How long `shell.exited` waits for the session to put the note of a stop in history.
 const RECORD_TIMEOUT: Duration = Duration::from_millis(250);
+const MAX_UNREAD_ENDINGS: usize = 256;
 
 #[derive(Clone)]
 pub struct Runner(Arc<Shared>);
@@ -37,6 +38,7 @@ struct Shared {
     deadline_moved: Notify,
     /// Rises whenever work starts, changes, ends or is removed.
     revision: watch::Sender<u64>,
+    endings: broadcast::Sender<Arc<Work>>,
 }
 
 #[derive(Default)]
@@ -66,7 +68,9 @@ pub enum UsageSource {
 impl Runner {
     pub fn start(store: Store, bus: Bus) -> Self {
         let revision = watch::Sender::new(0);
-        let shared = Shared { state: Mutex::default(), store, bus, deadline_moved: Notify::new(), revision };
+        let endings = broadcast::Sender::new(MAX_UNREAD_ENDINGS);
+        let shared =
+            Shared { state: Mutex::default(), store, bus, deadline_moved: Notify::new(), revision, endings };
         let runner = Self(Arc::new(shared));
         spawn(runner.clone().run_timer());
         spawn(runner.clone().save_after_repairs());
@@ -75,6 +79,10 @@ impl Runner {
 
     pub fn revision(&self) -> watch::Receiver<u64> {
         self.0.revision.subscribe()
+    }
+
+    pub fn endings(&self) -> broadcast::Receiver<Arc<Work>> {
+        self.0.endings.subscribe()
     }
 
     /// Oldest first.
@@ -174,6 +182,11 @@ impl Runner {
         if let Some(link) = link {
             tracing::info!(parent: &link.span, "left to another server");
         }
+        self.revise();
+    }
+
+    pub fn amend(&self, work: &Work) {
+        self.state().ledger.amend(work);
         self.revise();
     }
 
@@ -284,6 +297,7 @@ impl Runner {
                     ShellEvent::Exited { id: work.id.clone(), status: work.status(), exit: work.exit() };
                 bus.publish(&exited.frame(&work.location));
                 self.notify(&work, WorkEvent::Ended);
+                let _ = self.0.endings.send(work.clone());
                 let link = self.state().links.remove(&work.id);
                 for waiter in link.into_iter().flat_map(|link| link.waiters) {
                     let _ = waiter.send(work.clone());

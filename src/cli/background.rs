@@ -31,6 +31,7 @@ use crate::http::{self, Changes, Passes, Secrets};
 use crate::json;
 use crate::process::KEEPER_VARIABLE;
 use crate::process::children::{self, SESSION_VARIABLE, SHELL_VARIABLE};
+use crate::source::service::Restarts;
 use crate::store::StateDir;
 use crate::util::{lock, write_atomically};
 
@@ -196,12 +197,15 @@ impl Lifetime {
 
     /// Waits until the server is asked for its work, or has had no work and no request for its idle time, and
     /// then until it is in the middle of no change.
-    pub async fn over(&self, board: &Board, changes: &Changes) {
+    pub async fn over(&self, board: &Board, restarts: &Restarts, changes: &Changes) {
         let idle_time = || if self.passes.in_use().is_some() { PAGE_IDLE_TIME } else { self.idle_time };
         let idle = async {
             while lock(&self.activity).elapsed() < idle_time() {
                 tokio::time::sleep(IDLE_CHECK_INTERVAL).await;
-                if Arc::strong_count(&self.activity) > 1 || !board.running(|_| true).is_empty() {
+                if Arc::strong_count(&self.activity) > 1
+                    || !board.running(|_| true).is_empty()
+                    || restarts.are_pending().await
+                {
                     *lock(&self.activity) = Instant::now();
                 }
             }

@@ -1,47 +1,56 @@
-//! The subcommands that read a piece of work's output or wait for it: `logs` and `wait`.
+//! The `logs` subcommand.
 
+mod filter;
 mod printer;
-mod wait;
+mod source;
 
-use std::io;
+use std::cell::Cell;
+use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
+use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::ensure;
+use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
-use clap::{Args, Subcommand};
+use filter::Filter;
 use futures_util::future::try_join_all;
-use printer::{Filter, Printer};
-pub use wait::{exit_code, parse_duration};
+use jiff::tz::TimeZone;
+use printer::{Printer, Times};
+pub use source::follow;
+use source::{Extent, Source};
 
-use super::client::{Client, is_disconnect};
-use super::servers::{Place, ask_owner, rediscover};
+use super::client::Client;
+use super::duration::{millis, parse_duration};
+use super::ps::LISTED_ENDINGS;
+use super::servers::{Place, Servers, scope_of};
+use super::{runs, table};
 use crate::board::Item;
-use crate::http::backroom::logs::Followed;
 use crate::http::backroom::work::Scope;
-use crate::json;
-use crate::lines::Line;
-use crate::log::{LastLine, LogDir, Pattern, PatternOptions, Reader};
-use crate::opencode::{OutputPage, ShellId};
+use crate::log::{Pattern, PatternOptions};
+use crate::util::now_millis;
 
 const MAX_CONTEXT_LINES: i64 = 1000;
 
-#[derive(Subcommand)]
-pub enum Verb {
-    /// Print the output of one or more pieces of work
-    Logs(Options),
-    /// Wait for a piece of work to end, and exit with its code; or wait for a line or a port
-    Wait(wait::Options),
-}
-
 #[derive(Args)]
-#[group(id = "logs")]
 pub struct Options {
-    /// Keep printing until it ends
+    /// Keep printing until it ends. A name is followed across restarts
     #[arg(short, long)]
     follow: bool,
     /// Start with the last N lines
     #[arg(short = 'n', long, value_name = "N")]
     tail: Option<usize>,
+    /// Print only what was written in this last span of time, such as 30s or 5m. Several logs are merged by time
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    since: Option<Duration>,
+    /// Start each line with the time at which it was written. Several logs are merged by time
+    #[arg(short, long)]
+    timestamps: bool,
+    /// Include a name's earlier runs, and with --here all work that has ended
+    #[arg(short, long)]
+    all: bool,
+    /// Look only in this repository or worktree. With no ID, print all that runs or has failed in it
+    #[arg(long)]
+    here: bool,
     /// Print only the lines that match. Exit with 1 if none does
     #[arg(long, value_name = "REGEX", allow_hyphen_values = true)]
     grep: Option<String>,
@@ -52,143 +61,99 @@ pub struct Options {
     /// Match upper and lower case alike
     #[arg(short, long, requires = "grep")]
     ignore_case: bool,
-    /// Names, ids, or a unique prefix or suffix of each id. With several, each line starts with its own
-    #[arg(required = true, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
+    /// Names, :PORT, ids, or a unique prefix or suffix of each id. With several, each line starts with its own
+    #[arg(required_unless_present = "here", value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
     ids: Vec<String>,
     #[command(flatten)]
     place: Place,
 }
 
-/// One log that is being printed.
-struct Source {
+/// A piece of work whose log is wanted, and what the person calls it.
+struct Wanted {
+    label: String,
     client: Client,
-    id: ShellId,
-    log: LogDir,
-    printer: Printer,
+    item: Item,
 }
 
-pub async fn perform(verb: Verb) -> anyhow::Result<ExitCode> {
-    match verb {
-        Verb::Logs(options) => logs(options).await,
-        Verb::Wait(options) => wait::wait(options).await,
-    }
-}
-
-async fn logs(options: Options) -> anyhow::Result<ExitCode> {
+pub async fn logs(options: Options) -> anyhow::Result<ExitCode> {
     let pattern_options = PatternOptions { literal: false, ignore_case: options.ignore_case };
-    let pattern = options.grep.map(|pattern| Pattern::new(&pattern, pattern_options)).transpose()?;
+    let pattern = options.grep.as_ref().map(|pattern| Pattern::new(pattern, pattern_options)).transpose()?;
     let context = usize::from(options.context.unwrap_or(0));
-    let width = options.ids.iter().map(|name| name.chars().count()).max().unwrap_or(0);
+    let since = options.since.map(|span| now_millis().saturating_sub_unsigned(millis(span)));
+    let extent = Extent { tail: options.tail, since, follows: options.follow };
+    let times = match (options.timestamps, since) {
+        (true, _) => Times::Shown(TimeZone::system()),
+        (false, Some(_)) => Times::Ordering,
+        (false, None) => Times::Unused,
+    };
+
     let servers = options.place.servers().await?;
+    let wanted = wanted(&servers, &options).await?;
+    let width = wanted.iter().map(|wanted| wanted.label.chars().count()).max().unwrap_or(0);
     let mut sources = Vec::new();
-    for name in &options.ids {
-        let (client, Item { id, .. }) = servers.find(name, Scope::All).await?;
-        let prefix = if options.ids.len() > 1 { format!("{name:width$} | ") } else { String::new() };
+    for Wanted { label, client, item } in wanted {
+        let prefix = if options.ids.len() == 1 { String::new() } else { format!("{label:width$} | ") };
         let filter = pattern.clone().map(|pattern| Filter::new(pattern, context));
-        sources.push(Source { client, log: servers.log(&id), id, printer: Printer::new(prefix, filter) });
+        let is_service = runs::means_service(&label, &item);
+        let works = if is_service || options.all {
+            runs::of(&servers, &item, options.all).await?
+        } else {
+            vec![item]
+        };
+        let printer = Printer::new(prefix, filter, times.clone());
+        sources.push(Source::open(servers.clone(), client, works, is_service, extent, printer)?);
+    }
+
+    let merged_at_once = if matches!(times, Times::Unused) { 1 } else { sources.len() };
+    for group in sources.chunks_mut(merged_at_once) {
+        print_merged(group).await?;
     }
     if options.follow {
-        try_join_all(sources.iter_mut().map(|source| source.follow(options.tail))).await?;
-    } else {
-        for source in &mut sources {
-            source.print(options.tail).await?;
-        }
+        let active = Cell::new(sources.len());
+        try_join_all(sources.iter_mut().map(|source| source.follow(&active))).await?;
     }
     let found_nothing = sources.iter().all(|source| source.printer.found_nothing());
     Ok(if found_nothing { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-impl Source {
-    /// Prints what the log holds now, however fast it grows meanwhile. It reads the files, and spares the server.
-    async fn print(&mut self, tail: Option<usize>) -> anyhow::Result<()> {
-        let end = self.log.kept_range().with_context(|| self.unreadable())?.end;
-        let mut reader = self.reader(tail, end)?;
-        while reader.cursor() < end {
-            let chunk = reader.read(LastLine::Take).with_context(|| self.unreadable())?;
-            if chunk.dropped > 0 {
-                self.printer.report_gap(&mut io::stdout())?;
-            }
-            self.printer.print(&chunk.text, &mut io::stdout())?;
-            if chunk.at_end {
-                break;
-            }
-        }
-        self.printer.end_line(&mut io::stdout())?;
-        // Only the work's record knows of output that was lost after the log's last byte.
-        let path = format!("/backroom/work/{}/output?cursor={}&limit=0", self.id, reader.cursor());
-        let last_page = async |client: &Client| client.get::<OutputPage>(&path).await;
-        if ask_owner(&mut self.client, &self.id, is_disconnect, last_page).await?.truncated {
-            self.printer.report_gap(&mut io::stdout())?;
-        }
-        Ok(())
+/// There is at least one.
+async fn wanted(servers: &Servers, options: &Options) -> anyhow::Result<Vec<Wanted>> {
+    let mut wanted = Vec::new();
+    for label in &options.ids {
+        let (client, item) = servers.find(label, scope_of(options.here)).await?;
+        wanted.push(Wanted { label: label.clone(), client, item });
     }
-
-    async fn follow(&mut self, tail: Option<usize>) -> anyhow::Result<Item> {
-        let end = self.log.kept_range().with_context(|| self.unreadable())?.end;
-        let cursor = self.reader(tail, end)?.cursor();
-        follow_from(&self.client, &self.id, cursor, &mut self.printer).await
+    if !wanted.is_empty() {
+        return Ok(wanted);
     }
-
-    /// A reader at the start of the log, or `tail` lines before `end`.
-    fn reader(&self, tail: Option<usize>, end: u64) -> anyhow::Result<Reader> {
-        let Some(lines) = tail else { return Ok(Reader::new(self.log.clone(), 0)) };
-        let mut reader = Reader::new(self.log.clone(), end);
-        reader.rewind_lines(lines).with_context(|| self.unreadable())?;
-        Ok(reader)
+    let mut items = servers.services(Scope::Project).await?;
+    items.retain(|item| options.all || item.ended_at.is_none() || item.failed == Some(true));
+    let mut unnamed = servers.list(Scope::Project, if options.all { LISTED_ENDINGS } else { 0 }).await?;
+    unnamed.retain(|item| item.options.name.is_none());
+    items.extend(unnamed);
+    items.sort_by_key(|item| item.started_at);
+    ensure!(!items.is_empty(), "nothing runs in this project. --all includes work that has ended");
+    for item in items {
+        let label = table::short_label(&item).to_owned();
+        wanted.push(Wanted { label, client: servers.newest().clone(), item });
     }
-
-    fn unreadable(&self) -> String {
-        format!("cannot read the log of {}", self.id)
-    }
+    Ok(wanted)
 }
 
-/// Prints all the output of a piece of work as it comes, and returns the work once it has ended.
-pub async fn follow(client: &Client, id: &ShellId) -> anyhow::Result<Item> {
-    follow_from(client, id, 0, &mut Printer::new(String::new(), None)).await
-}
-
-/// If the server goes away, it goes on at the same byte with the server that has the work next.
-async fn follow_from(
-    client: &Client,
-    id: &ShellId,
-    mut cursor: u64,
-    printer: &mut Printer,
-) -> anyhow::Result<Item> {
-    let mut client = client.clone();
+/// Prints what the logs hold now, in the order of time.
+async fn print_merged(sources: &mut [Source]) -> anyhow::Result<()> {
+    let mut out = BufWriter::new(io::stdout());
     loop {
-        match follow_one_server(&client, id, &mut cursor, printer).await {
-            Ok(Some(item)) => return Ok(item),
-            Err(error) if !is_disconnect(&error) => return Err(error),
-            Ok(None) | Err(_) => client = rediscover(&client, id).await?,
+        for source in sources.iter_mut() {
+            while source.printer.next_time().is_none() && source.read().await? {}
+        }
+        let printers = sources.iter_mut().map(|source| &mut source.printer);
+        match printers
+            .filter(|printer| printer.next_time().is_some())
+            .min_by_key(|printer| printer.next_time())
+        {
+            Some(earliest) => earliest.print_next(&mut out)?,
+            None => return Ok(out.flush()?),
         }
     }
-}
-
-/// `None` if the stream stops before the work ends.
-async fn follow_one_server(
-    client: &Client,
-    id: &ShellId,
-    cursor: &mut u64,
-    printer: &mut Printer,
-) -> anyhow::Result<Option<Item>> {
-    let mut lines = client.lines(&format!("/backroom/work/{id}/follow?cursor={cursor}")).await?;
-    while let Some(Line::Whole(line)) = lines.next().await {
-        if lines.was_cut() {
-            break;
-        }
-        match json::decode(&line)? {
-            Followed::Page(page) => {
-                if page.truncated {
-                    printer.report_gap(&mut io::stdout())?;
-                }
-                printer.print(&page.output, &mut io::stdout())?;
-                *cursor = page.cursor;
-            }
-            Followed::Ended(item) | Followed::Released(item) => {
-                printer.end_line(&mut io::stdout())?;
-                return Ok(Some(*item));
-            }
-        }
-    }
-    Ok(None)
 }

@@ -2,23 +2,31 @@
 
 mod background;
 mod client;
+mod completions;
 mod demo;
 mod doctor;
+mod duration;
 mod logs;
 mod manual;
 mod mcp;
+mod notify;
 mod password;
+mod ps;
 mod report;
 mod run;
+mod runs;
 mod serve;
 mod servers;
 mod settings;
 mod setup;
+mod stop;
 mod table;
 mod terminal;
 mod trial;
+mod up;
 mod upstream;
 mod views;
+mod wait;
 mod work;
 
 use std::ffi::OsString;
@@ -58,8 +66,10 @@ enum Command {
     Demo,
     #[command(flatten)]
     Work(work::Verb),
-    #[command(flatten)]
-    Logs(logs::Verb),
+    /// Print the output of one or more pieces of work
+    Logs(logs::Options),
+    /// Wait for a piece of work to end, and exit with its code; or wait for a line, a port or an HTTP answer
+    Wait(wait::Options),
     #[command(flatten)]
     Terminal(terminal::Verb),
     #[command(flatten)]
@@ -89,6 +99,7 @@ pub fn main() -> ExitCode {
         [first, rest @ ..] if first == trial::SUBCOMMAND => return trial::main(rest),
         _ => complete_dock_path(),
     }
+    completions::answer_if_asked(Cli::command);
     run(Cli::parse()).unwrap_or_else(|error| {
         if error.downcast_ref().is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe) {
             // What a shell reports for a program that SIGPIPE ended.
@@ -103,11 +114,7 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     match cli.command {
         None => writeln!(io::stdout(), "opencode v{VERSION}")?,
         Some(Command::Version) => writeln!(io::stdout(), "backroom {}", env!("CARGO_PKG_VERSION"))?,
-        Some(Command::Completions { shell }) => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "backroom", &mut script);
-            io::stdout().write_all(&script)?;
-        }
+        Some(Command::Completions { shell }) => completions::write_script(shell)?,
         Some(Command::Man) => manual::write(Cli::command(), &mut io::stdout())?,
         Some(Command::Serve(settings)) => block_on(serve::serve(settings))?,
         Some(Command::Background(settings)) => block_on(serve::serve_in_background(settings))?,
@@ -118,7 +125,8 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Some(Command::Upgrade) => return Err(setup::upgrade()),
         Some(Command::Demo) => block_on(demo::demo())?,
         Some(Command::Work(verb)) => return block_on(work::perform(verb)),
-        Some(Command::Logs(verb)) => return block_on(logs::perform(verb)),
+        Some(Command::Logs(options)) => return block_on(logs::logs(options)),
+        Some(Command::Wait(options)) => return block_on(wait::wait(options)),
         Some(Command::Terminal(verb)) => return block_on(terminal::perform(verb)),
     }
     Ok(ExitCode::SUCCESS)

@@ -6,21 +6,24 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use encoding_rs::UTF_8;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
 use super::client::{Client, is_disconnect, refusal_code, was_missed};
-use super::logs::{exit_code, follow, parse_duration};
+use super::duration::{millis, parse_duration};
+use super::logs::follow;
 use super::servers::{Place, ask_owner, current_directory, own_session};
 use super::table::complain;
+use super::wait::exit_code;
 use crate::board::Item;
 use crate::http::backroom::terminal::Typed;
 use crate::http::backroom::work::{Run, Started, Stop};
 use crate::opencode::{SessionId, ShellId};
 use crate::process::{Attributes, WindowSize};
 use crate::source::command::{Invocation, environment_warnings, own_environment};
-use crate::work::check_name;
+use crate::work::{RestartPolicy, check_name};
 
 const INPUT_CHUNK_BYTES: usize = 64 << 10;
 /// The pause before input is offered again to a command that has not read its earlier input.
@@ -37,6 +40,9 @@ pub struct Options {
     /// Let it outlive the server [default: true, but for an agent's command the setting keep_work]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
     keep: Option<bool>,
+    /// Start it again when it fails, after a pause that doubles from 1s to 30s
+    #[arg(long, value_name = "WHEN", requires = "name", conflicts_with = "wait", value_parser = restart_policy())]
+    restart: Option<RestartPolicy>,
     /// Stop it after this long, such as 90s or 10m
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     timeout: Option<Duration>,
@@ -79,6 +85,7 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
         tty: options.tty,
         size: WindowSize::of_own_terminal(),
         keep: options.keep.or(own_session().is_none().then_some(true)),
+        restart: options.restart,
         grace_millis: options.grace.map(millis),
         ..Run::default()
     };
@@ -119,14 +126,10 @@ pub fn announce(started: &Started) -> io::Result<()> {
     writeln!(io::stdout(), "{}", started.item.id)
 }
 
-fn warn(Started { item, warnings }: &Started) {
+pub fn warn(Started { item, warnings }: &Started) {
     for warning in warnings {
         complain(&anyhow!("{}: {warning}", item.id));
     }
-}
-
-pub fn millis(duration: Duration) -> u64 {
-    duration.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
 /// A second stop does no harm, so it is made again if the server goes away.
@@ -198,6 +201,10 @@ fn read_input(chunks: &mpsc::Sender<String>) -> anyhow::Result<()> {
             return Ok(());
         }
     }
+}
+
+pub fn restart_policy() -> impl TypedValueParser<Value = RestartPolicy> {
+    PossibleValuesParser::new(["on-failure"]).map(|_| RestartPolicy::OnFailure)
 }
 
 fn parse_name(text: &str) -> Result<String, crate::work::InvalidName> {

@@ -17,6 +17,7 @@ use tokio_util::sync::DropGuard;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::background::{self, Lifetime, SignedIn, take_place_of_background_server};
+use super::notify::Notifier;
 use super::password::{given_password, secret};
 use super::settings::Settings;
 use super::upstream::Front;
@@ -29,6 +30,7 @@ use crate::process::{children, keep_spare_memory, reachable_socket};
 use crate::session::{Agents, SessionServices, Sessions};
 use crate::source::command::{Commands, environment_warnings};
 use crate::source::recovery::{Recovery, SessionRecovery};
+use crate::source::service::{Restarts, ServiceManager};
 use crate::store::{Health, Run, StateDir, Store};
 use crate::util::spawn;
 use crate::work::Stopper;
@@ -50,6 +52,7 @@ pub struct Server {
     board: Board,
     sessions: Sessions,
     commands: Commands,
+    restarts: Restarts,
     front: Option<Front>,
     store: Store,
     stop_signals: [Signal; 3],
@@ -60,7 +63,8 @@ pub struct Server {
     /// What the Unix socket serves, and the task that does so.
     local_router: Router,
     local_task: AbortOnDropHandle<()>,
-    recovery: AbortOnDropHandle<()>,
+    /// Recovery, restarts and notifications.
+    tasks: Vec<AbortOnDropHandle<()>>,
     run: Run,
     _board_open: DropGuard,
 }
@@ -152,16 +156,23 @@ impl Server {
             None => None,
         };
         let mirror = front.as_ref().map(|front| front.mirror.clone());
-        let recovery = Recovery {
+        let recovery = Arc::new(Recovery {
             board: board.clone(),
             store: store.clone(),
             commands: commands.clone(),
             mirror: mirror.clone(),
             sessions: sessions.registry.clone(),
             leaves_upstream_work: lifetime.is_some(),
-        };
+        });
+        // It listens from before the takeover, which finds the failures that no server saw.
+        let notifier = settings.notify.clone().map(|command| Notifier::new(command, board.clone()));
         recovery.take_over().await;
-        let recovery = AbortOnDropHandle::new(spawn(recovery.run(board.takeover_requests())));
+        let service_manager = ServiceManager::new(board.clone(), store.clone(), commands.clone());
+        let restarts = Restarts::new(service_manager.clone());
+        let tasks =
+            [spawn(recovery.clone().run(board.takeover_requests())), spawn(restarts.clone().run(recovery))];
+        let tasks = tasks.into_iter().chain(notifier.map(|notifier| spawn(notifier.run())));
+        let tasks = tasks.map(AbortOnDropHandle::new).collect();
 
         let token = secret();
         run.announce(&url, &token, lifetime.is_some()).with_context(|| unusable(&state))?;
@@ -170,6 +181,7 @@ impl Server {
             board: board.clone(),
             bus,
             commands: commands.clone(),
+            service_manager,
             sessions: sessions.clone(),
             mirror,
             store: store.clone(),
@@ -198,6 +210,7 @@ impl Server {
             board,
             sessions: sessions.registry,
             commands,
+            restarts,
             front,
             store,
             stop_signals,
@@ -205,7 +218,7 @@ impl Server {
             changes,
             local_router,
             local_task,
-            recovery,
+            tasks,
             run,
             _board_open: board_open,
         })
@@ -217,8 +230,9 @@ impl Server {
         file_checks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             let [terminate, interrupt, hangup] = &mut self.stop_signals;
-            let life_over =
-                OptionFuture::from(self.lifetime.as_ref().map(|life| life.over(&self.board, &self.changes)));
+            let life_over = OptionFuture::from(
+                self.lifetime.as_ref().map(|life| life.over(&self.board, &self.restarts, &self.changes)),
+            );
             tokio::select! {
                 _ = terminate.recv() => return Ok(()),
                 _ = interrupt.recv() => return Ok(()),
@@ -233,13 +247,14 @@ impl Server {
     }
 
     pub async fn shut_down(mut self) {
-        self.recovery.abort();
+        self.tasks.clear();
         let front = OptionFuture::from(self.front.as_mut().map(Front::shut_down));
         let all_ended = async {
             tokio::join!(front, self.board.shut_down(), self.sessions.shut_down());
             self.changes.finish().await;
             // The last changes may have started work.
             self.board.shut_down().await;
+            self.restarts.shut_down().await;
         };
         if timeout(SHUTDOWN_TIMEOUT, all_ended).await.is_err() {
             tracing::warn!("some work had not ended in time. Its keepers finish alone");

@@ -34,12 +34,12 @@ const MAX_RETRIES: u32 = 100;
 pub struct Place {
     /// The state directory of the servers to reach
     #[arg(long, value_name = "DIR", value_parser = settings::folder)]
-    state_dir: Option<PathBuf>,
+    pub state_dir: Option<PathBuf>,
 }
 
 #[derive(Args)]
 pub struct Target {
-    /// A name, an id, or a unique prefix or suffix of an id
+    /// A name, :PORT, an id, or a unique prefix or suffix of an id
     #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub id: String,
     #[command(flatten)]
@@ -47,6 +47,7 @@ pub struct Target {
 }
 
 /// The live servers of one state directory that answer. There is at least one.
+#[derive(Clone)]
 pub struct Servers {
     state: StateDir,
     /// Newest first.
@@ -59,7 +60,7 @@ impl Place {
     }
 
     /// If no server is running, this starts one in the background.
-    pub async fn servers(self) -> anyhow::Result<Servers> {
+    pub async fn servers(&self) -> anyhow::Result<Servers> {
         Servers::of(self.state()?).await
     }
 }
@@ -107,7 +108,7 @@ impl Servers {
 
     /// Reads from the newest server, and gives that server too.
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<(Client, T)> {
-        let mut newest = self.clients[0].clone();
+        let mut newest = self.newest().clone();
         for _ in 0..MAX_RETRIES {
             match newest.get(path).await {
                 Err(error) if is_disconnect(&error) => newest = Self::after(&newest).await?.clients.remove(0),
@@ -117,16 +118,28 @@ impl Servers {
         Ok((newest.clone(), newest.get(path).await?))
     }
 
+    /// The running work of all servers, and the newest `endings`.
+    pub async fn list(&self, scope: Scope, endings: u32) -> anyhow::Result<Vec<Item>> {
+        Ok(self.get(&format!("/backroom/work?servers=all&ended={endings}&{}", within(scope))).await?.1)
+    }
+
+    /// One item for each service, which says how its newest run is doing.
+    pub async fn services(&self, scope: Scope) -> anyhow::Result<Vec<Item>> {
+        Ok(self.get(&format!("/backroom/services?{}", within(scope))).await?.1)
+    }
+
+    pub fn newest(&self) -> &Client {
+        &self.clients[0]
+    }
+
     pub fn log(&self, id: &ShellId) -> LogDir {
         self.state.log(id)
     }
 
     /// The work that a person means in the current directory, and the server to ask about it.
     pub async fn find(&self, text: &str, scope: Scope) -> anyhow::Result<(Client, Item)> {
-        // With no directory, the server would take its own, and a name could reach into that project.
-        let directory =
-            current_directory().or_else(|_| std::env::var("PWD")).unwrap_or_else(|_| "/".to_owned());
-        let (owner, Found { item, named_elsewhere, .. }) = self.look_up(text, &directory, scope).await?;
+        let (owner, Found { item, named_elsewhere, .. }) =
+            self.look_up(text, &asking_directory(), scope).await?;
         if named_elsewhere {
             complain(&anyhow!(
                 "no work of this project is named {text}, so this is {} in {}",
@@ -143,7 +156,6 @@ impl Servers {
         directory: &str,
         scope: Scope,
     ) -> anyhow::Result<(Client, Found)> {
-        let encode = |text| utf8_percent_encode(text, NON_ALPHANUMERIC);
         let scope = if scope == Scope::Project { "project" } else { "all" };
         let path = format!("/backroom/work/{}?scope={scope}&directory={}", encode(text), encode(directory));
         let (asked, found) = self.get::<Found>(&path).await?;
@@ -219,6 +231,29 @@ pub async fn ask_owner<T>(
         }
     }
     ask(owner).await
+}
+
+/// The scope that `--here` chooses.
+pub fn scope_of(here: bool) -> Scope {
+    if here { Scope::Project } else { Scope::All }
+}
+
+/// The query that limits a list to the scope.
+fn within(scope: Scope) -> String {
+    match scope {
+        Scope::Project => format!("scope=project&directory={}", encode(&asking_directory())),
+        Scope::All => String::new(),
+    }
+}
+
+/// Makes text safe in a path or a query.
+pub fn encode(text: &str) -> String {
+    utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
+}
+
+/// With no directory, the server would take its own, and a name could reach into that project.
+fn asking_directory() -> String {
+    current_directory().or_else(|_| std::env::var("PWD")).unwrap_or_else(|_| "/".to_owned())
 }
 
 pub fn current_directory() -> anyhow::Result<String> {

@@ -17,6 +17,7 @@ use crate::board::Retention;
 use crate::session::AgentLimits;
 use crate::store::StateDir;
 use crate::upstream::Address;
+use crate::util::decode_text;
 
 /// The keys that may be a list in the file.
 const LIST_KEYS: [&str; 2] = ["agent", "cors"];
@@ -76,6 +77,9 @@ pub struct Settings {
     /// How many agents may run at once [default: 8]
     #[arg(long, value_name = "COUNT")]
     max_agents: Option<std::num::NonZeroUsize>,
+    /// A line for sh that is run when work fails or starts to wait for input. BACKROOM_MESSAGE says what happened
+    #[arg(long, value_name = "CMD")]
+    pub notify: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -284,6 +288,7 @@ impl Settings {
             total_log_bytes: self.total_log_bytes.or(lower.total_log_bytes),
             idle_seconds: self.idle_seconds.or(lower.idle_seconds),
             max_agents: self.max_agents.or(lower.max_agents),
+            notify: self.notify.or(lower.notify),
             keep_days: self.keep_days.or(lower.keep_days),
             orphan_seconds: self.orphan_seconds.or(lower.orphan_seconds),
         }
@@ -298,15 +303,6 @@ fn names() -> Vec<String> {
 pub fn base_dir(variable: &str, under_home: &str) -> Option<PathBuf> {
     let set = std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
     set.or_else(|| Some(std::env::home_dir()?.join(under_home)))
-}
-
-/// Text as any editor saves it: UTF-8, or UTF-16 with a byte-order mark, and with any line ending.
-fn decode_text(bytes: &[u8]) -> anyhow::Result<String> {
-    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
-    if is_malformed {
-        bail!("it is not valid {}: save it as UTF-8", encoding.name());
-    }
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 pub fn folder(text: &str) -> anyhow::Result<PathBuf> {

@@ -11,14 +11,22 @@ use crate::opencode::ShellStatus;
 use crate::util::Millis;
 use crate::work::Specifics;
 
-const COLUMNS: usize = 12;
-const HEADINGS: [&str; COLUMNS] =
-    ["ID", "NAME", "KIND", "STATE", "TIME", "QUIET", "CPU", "MEM", "PORTS", "SUBAGENT", "DIR", "COMMAND"];
-const NAME_COLUMN: usize = 1;
+const COLUMNS: usize = 13;
+const HEADINGS: [&str; COLUMNS] = [
+    "ID", "NAME", "KIND", "STATE", "RESTARTS", "TIME", "QUIET", "CPU", "MEM", "PORTS", "SUBAGENT", "DIR",
+    "COMMAND",
+];
 const STATE_COLUMN: usize = 3;
-const SUBAGENT_COLUMN: usize = 9;
-const DIRECTORY_COLUMN: usize = 10;
-const COMMAND_COLUMN: usize = 11;
+const DIRECTORY_COLUMN: usize = 11;
+const COMMAND_COLUMN: usize = 12;
+/// These are left out if no row has a value.
+const OPTIONAL_HEADINGS: [&str; 3] = ["NAME", "RESTARTS", "SUBAGENT"];
+/// What a narrow terminal does without, in this order.
+const DISPENSABLE_HEADINGS: [&str; 8] =
+    ["KIND", "QUIET", "CPU", "MEM", "SUBAGENT", "TIME", "DIR", "RESTARTS"];
+/// On a terminal, a longer name or list of ports is cut.
+const MAX_CELL_COLUMNS: usize = 20;
+const NO_VALUE: &str = "-";
 const COLUMN_GAP: usize = 2;
 /// On a terminal, a longer directory is shown by its end.
 const MAX_DIRECTORY_COLUMNS: usize = 24;
@@ -42,33 +50,25 @@ impl Terminal {
     }
 }
 
-/// Directories under `home` are shown from `~`. The columns of names and of subagents are left out if they are empty.
+/// Directories under `home` are shown from `~`.
 pub fn render(items: &[Item], now: Millis, home: Option<&Path>, terminal: Option<Terminal>) -> String {
     let mut rows = vec![HEADINGS.map(str::to_owned)];
     rows.extend(items.iter().map(|item| cells(item, now, home)));
-    let has_names = items.iter().any(|item| item.options.name.is_some());
-    let has_subagents = items.iter().any(|item| item.subagent.is_some());
-    let is_shown = |column: &usize| match *column {
-        NAME_COLUMN => has_names,
-        SUBAGENT_COLUMN => has_subagents,
-        _ => true,
+    let is_shown = |&column: &usize| {
+        !OPTIONAL_HEADINGS.contains(&HEADINGS[column]) || rows[1..].iter().any(|row| row[column] != NO_VALUE)
     };
-    let padded: Vec<_> = (0..COMMAND_COLUMN).filter(is_shown).collect();
+    let mut padded: Vec<_> = (0..COMMAND_COLUMN).filter(is_shown).collect();
     let mut widths: [usize; COLUMNS] =
         std::array::from_fn(|column| rows.iter().map(|row| row[column].width()).max().unwrap_or(0));
     if let Some(terminal) = terminal {
-        // The directory and the command share what the other columns leave.
-        let taken: usize = padded.iter().map(|column| widths[*column] + COLUMN_GAP).sum();
-        let room = terminal.columns.saturating_sub(taken - widths[DIRECTORY_COLUMN]);
-        let directory = (room / 3).clamp(MIN_DIRECTORY_COLUMNS, MAX_DIRECTORY_COLUMNS);
-        widths[DIRECTORY_COLUMN] = widths[DIRECTORY_COLUMN].min(directory);
-        widths[COMMAND_COLUMN] = room.saturating_sub(widths[DIRECTORY_COLUMN]).max(MIN_COMMAND_COLUMNS);
+        fit(&mut padded, &mut widths, terminal.columns);
     }
     let is_coloured = terminal.is_some_and(|terminal| terminal.colour);
     let mut table = String::new();
     for (index, row) in rows.iter().enumerate() {
         for &column in &padded {
-            let cell = keep_end(&row[column], widths[column]);
+            let cut = if column == DIRECTORY_COLUMN { keep_end } else { keep_start };
+            let cell = cut(&row[column], widths[column]);
             if is_coloured && column == STATE_COLUMN && index > 0 {
                 table += &format!("\x1b[{}m{cell}\x1b[0m", colour(&items[index - 1]));
             } else {
@@ -80,6 +80,50 @@ pub fn render(items: &[Item], now: Millis, home: Option<&Path>, terminal: Option
         table.push('\n');
     }
     table
+}
+
+/// Narrows the columns before the command, and drops some, until a row has at most `total` columns.
+fn fit(padded: &mut Vec<usize>, widths: &mut [usize; COLUMNS], total: usize) {
+    let directory = std::mem::replace(&mut widths[DIRECTORY_COLUMN], MIN_DIRECTORY_COLUMNS);
+    widths.iter_mut().for_each(|width| *width = MAX_CELL_COLUMNS.min(*width));
+    let room_left = |padded: &[usize], widths: &[usize]| {
+        total.saturating_sub(padded.iter().map(|&column| widths[column] + COLUMN_GAP).sum())
+    };
+    for heading in DISPENSABLE_HEADINGS {
+        if room_left(padded, widths) < MIN_COMMAND_COLUMNS {
+            padded.retain(|&column| HEADINGS[column] != heading);
+        }
+    }
+    // The directory and the command share what the other columns leave.
+    let shared = room_left(padded, widths).saturating_add(MIN_DIRECTORY_COLUMNS);
+    widths[DIRECTORY_COLUMN] =
+        directory.min((shared / 3).clamp(MIN_DIRECTORY_COLUMNS, MAX_DIRECTORY_COLUMNS));
+    widths[COMMAND_COLUMN] = room_left(padded, widths).max(1);
+}
+
+/// What to call it in a sentence: its name, or else its id.
+pub fn label(item: &Item) -> &str {
+    item.options.name.as_deref().unwrap_or(&item.id)
+}
+
+/// What to call it at the start of a line.
+pub fn short_label(item: &Item) -> &str {
+    item.options.name.as_deref().unwrap_or(short_id(item))
+}
+
+/// Completes a sentence that starts with failed work.
+pub fn failure(item: &Item) -> String {
+    if item.cause.as_deref() == Some("lost") {
+        "was lost".to_owned()
+    } else {
+        format!("failed ({})", state(item))
+    }
+}
+
+/// Completes "It listens on …".
+pub fn ports(ports: &[u16]) -> String {
+    let noun = if ports.len() == 1 { "port" } else { "ports" };
+    format!("{noun} {}", Vec::from_iter(ports.iter().map(u16::to_string)).join(", "))
 }
 
 /// How it is doing, in a word or two.
@@ -130,15 +174,19 @@ fn is_unsafe(character: char) -> bool {
 
 fn cells(item: &Item, now: Millis, home: Option<&Path>) -> [String; COLUMNS] {
     let or_dash =
-        |cell: Option<String>| cell.filter(|cell| !cell.is_empty()).unwrap_or_else(|| "-".to_owned());
+        |cell: Option<String>| cell.filter(|cell| !cell.is_empty()).unwrap_or_else(|| NO_VALUE.to_owned());
     let quiet_since = if item.ended_at.is_none() { item.last_output_at } else { None };
     let ports =
         item.usage.ports.as_ref().map(|ports| ports.iter().map(u16::to_string).collect::<Vec<_>>().join(","));
     [
-        crate::util::tail(&item.id, SHORT_ID_CHARS).to_owned(),
+        short_id(item).to_owned(),
         or_dash(item.options.name.as_deref().map(printable)),
         item.details.kind().name().to_owned(),
-        state(item),
+        match item.service.restart_at {
+            Some(at) => format!("restart in {}", duration(at - now + 999)),
+            None => state(item),
+        },
+        or_dash(item.service.restarts.map(|restarts| restarts.to_string())),
         duration(item.ended_at.unwrap_or(now).saturating_sub(item.started_at)),
         or_dash(quiet_since.map(|since| duration(now - since))),
         or_dash(item.usage.cpu_percent.map(|percent| format!("{percent:.0}%"))),
@@ -150,7 +198,11 @@ fn cells(item: &Item, now: Millis, home: Option<&Path>) -> [String; COLUMNS] {
     ]
 }
 
-fn from_home(directory: &str, home: Option<&Path>) -> String {
+pub fn short_id(item: &Item) -> &str {
+    crate::util::tail(&item.id, SHORT_ID_CHARS)
+}
+
+pub fn from_home(directory: &str, home: Option<&Path>) -> String {
     match home.and_then(|home| Path::new(directory).strip_prefix(home).ok()) {
         Some(rest) if rest.as_os_str().is_empty() => "~".to_owned(),
         Some(rest) => format!("~/{}", rest.display()),
@@ -177,7 +229,7 @@ fn colour(item: &Item) -> u8 {
     }
 }
 
-fn duration(millis: Millis) -> String {
+pub fn duration(millis: Millis) -> String {
     match millis.max(0) / 1000 {
         seconds @ ..60 => format!("{seconds}s"),
         seconds @ ..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
@@ -193,7 +245,7 @@ fn size(bytes: u64) -> String {
     }
 }
 
-fn keep_start(text: &str, columns: usize) -> String {
+pub fn keep_start(text: &str, columns: usize) -> String {
     if text.width() <= columns {
         return text.to_owned();
     }
@@ -254,6 +306,26 @@ gHiJkL  -     command  exit 2   1m01s  -      -    -    -      ~/sites/shop  ech
         let table = render(&items(), 3_660_000, None, Some(Terminal { columns: 100, colour: false }));
         assert!(table.ends_with("…sites/shop  echo \\u{1b}[2J\\nls 日本…\n"), "{table}");
         assert!(table.lines().all(|line| line.width() <= 100), "{table}");
+    }
+
+    #[test]
+    fn a_narrow_terminal_gets_the_columns_that_matter_most() {
+        let mut items = items();
+        items[0].options.name = Some("a-service-with-a-very-long-name".into());
+        items[0].usage.ports = Some(vec![5173, 9229, 24678, 35729, 40000]);
+        items[1].service.restarts = Some(3);
+        items[1].service.restart_at = Some(3_663_500);
+        let render =
+            |items, columns| render(items, 3_660_000, None, Some(Terminal { columns, colour: false }));
+        for columns in 70..200 {
+            let table = render(&items, columns);
+            assert!(table.lines().all(|line| line.width() <= columns), "{table}");
+        }
+        let expected = "\
+ID      STATE          RESTARTS  TIME   CPU  MEM  PORTS  DIR       COMMAND
+gHiJkL  restart in 4s  3         1m01s  -    -    -      …es/shop  echo \\u{1b}[…
+";
+        assert_eq!(render(&items[1..], 80), expected);
     }
 
     #[test]

@@ -9,10 +9,11 @@ use clap::Subcommand;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::client::Client;
-use super::logs::{exit_code, follow};
+use super::logs::follow;
 use super::run::{offer_input, send_input, stdin_chunks};
 use super::servers::Target;
 use super::table::complain;
+use super::wait::exit_code;
 use crate::http::backroom::terminal::Typed;
 use crate::http::backroom::work::Scope;
 use crate::opencode::ShellId;

@@ -12,7 +12,7 @@ use crate::log::PatternError;
 use crate::opencode::{ApiError, RequestPart, ShellId};
 use crate::process::terminal::{BadKeys, TerminalError};
 use crate::session::{self, StartError, attachments};
-use crate::source::command;
+use crate::source::{command, service};
 use crate::store;
 use crate::upstream::{self, NoteError};
 use crate::util::folder::Unresponsive;
@@ -170,7 +170,11 @@ impl From<command::Error> for ApiError {
         let code = match error {
             Error::Board(error) => return error.into(),
             Error::Store(error) => return error.into(),
-            Error::Empty | Error::Nul | Error::NoDirectory(_) | Error::GraceTooLong => "bad-command",
+            Error::Empty
+            | Error::Nul
+            | Error::NoDirectory(_)
+            | Error::GraceTooLong
+            | Error::PolicyWithoutName => "bad-command",
             Error::Filter(_) => "bad-pattern",
             Error::Name(_) => "bad-name",
             Error::NameTaken { .. } => "name-taken",
@@ -178,10 +182,21 @@ impl From<command::Error> for ApiError {
             Error::Launch(_) => "launch-failed",
             Error::NoGrace(_) => "no-grace",
             Error::KeeperTooOld { .. } => "keeper-too-old",
-            Error::NotRestartable(_) | Error::InvocationLost { .. } => "not-restartable",
+            Error::NotRestartable(_) | Error::NotDue | Error::InvocationLost { .. } => "not-restartable",
             Error::Restarting(_) => "restarting",
         };
         Self::refused(error).with_code(code)
+    }
+}
+
+impl From<service::Error> for ApiError {
+    fn from(error: service::Error) -> Self {
+        match error {
+            service::Error::File(_) => Self::refused(error).with_code("bad-procfile"),
+            service::Error::NoPort(_) => Self::refused(error).with_code("launch-failed"),
+            service::Error::Folder(error) => error.into(),
+            service::Error::Command(error) => error.into(),
+        }
     }
 }
 

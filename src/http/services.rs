@@ -9,6 +9,7 @@ use crate::board::Board;
 use crate::events::Bus;
 use crate::session::SessionServices;
 use crate::source::command::Commands;
+use crate::source::service::ServiceManager;
 use crate::source::upstream::Mirror;
 use crate::store::Store;
 
@@ -17,6 +18,7 @@ pub struct Services {
     pub board: Board,
     pub bus: Bus,
     pub commands: Commands,
+    pub service_manager: ServiceManager,
     pub sessions: SessionServices,
     /// The upstream, if we front one.
     pub mirror: Option<Mirror>,

@@ -11,11 +11,13 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
+use super::times::{Index, IndexWriter, OFFSET_BITS, Stamp, index_of};
 use crate::opencode::OutputPage;
-use crate::util::{Millis, create_private_dir, millis_of, private_file};
+use crate::util::{Millis, create_private_dir, millis_of, now_millis, private_file};
 
 pub const MAX_PAGE_BYTES: u64 = 1 << 20;
-const MAX_SEGMENT_BYTES: u64 = 8 << 20;
+/// 8 MiB, so that an offset within a segment fits in its time index.
+const MAX_SEGMENT_BYTES: u64 = 1 << (OFFSET_BITS - 1);
 const MIN_SEGMENT_BYTES: u64 = 64;
 /// The longest run of continuation bytes in UTF-8.
 const MAX_CONTINUATION: usize = 3;
@@ -74,6 +76,34 @@ impl LogDir {
         Ok(page.cursor..page.size)
     }
 
+    /// When the text in `range` was written, in order. Text before the first stamp has no known time.
+    pub fn stamps(&self, range: Range<u64>) -> Vec<Stamp> {
+        let Ok(Segments { starts, .. }) = self.segments() else { return Vec::new() };
+        let first = starts.partition_point(|&start| start <= range.start).saturating_sub(1);
+        let starts = starts[first..].iter().take_while(|&&start| start < range.end);
+        let indexes = starts.filter_map(|&start| Index::open(&self.segment(start), start));
+        indexes.flat_map(|index| index.stamps(range.clone())).collect()
+    }
+
+    /// Where the text begins that was written at `time` or later. `None` if some of it may have no known time.
+    pub fn offset_since(&self, time: Millis) -> Option<u64> {
+        let Ok(Segments { starts, size }) = self.segments() else { return Some(0) };
+        for start in starts.into_iter().filter(|&start| start < size) {
+            let segment = self.segment(start);
+            match Index::open(&segment, start).map(|index| index.first_since(time)) {
+                Some(Some(stamp)) => return Some(stamp.offset),
+                Some(None) => {}
+                None => {
+                    let written = fs::metadata(segment).and_then(|file| file.modified());
+                    if written.is_ok_and(|written| millis_of(written) >= time) {
+                        return None;
+                    }
+                }
+            }
+        }
+        Some(size)
+    }
+
     /// How many bytes are on disk.
     pub fn kept(&self) -> u64 {
         self.segments().map_or(0, |segments| segments.size - segments.starts[0])
@@ -84,6 +114,7 @@ impl LogDir {
         let Ok(Segments { starts, size }) = self.segments() else { return };
         for &start in starts[..starts.len() - 1].iter().take_while(|&&start| size - start > limit) {
             warn_unless_removed(fs::remove_file(self.segment(start)), &self.0);
+            warn_unless_removed(fs::remove_file(index_of(&self.segment(start))), &self.0);
         }
     }
 
@@ -196,6 +227,7 @@ pub struct Appender {
     limit: u64,
     /// The newest segment, and the offset at which it starts.
     segment: Option<(File, u64)>,
+    index: IndexWriter,
     size: u64,
     mid_line: bool,
     /// Bytes that could not be written, and that the log does not mention yet.
@@ -209,7 +241,9 @@ impl Appender {
         // A log that an earlier server began goes on from its end.
         let OutputPage { output: last, size, .. } = dir.tail(1).unwrap_or_default();
         let mid_line = size > 0 && last != "\n";
-        let mut appender = Self { dir, limit, segment: None, size, mid_line, discarded: 0, failure: None };
+        let index = IndexWriter::default();
+        let mut appender =
+            Self { dir, limit, segment: None, index, size, mid_line, discarded: 0, failure: None };
         if let Err(error) = appender.start_segment() {
             tracing::warn!("could not create {}: {error}", appender.dir.0.display());
         }
@@ -275,6 +309,7 @@ impl Appender {
             let offset = self.size - start;
             let part = &text[..text.floor_char_boundary((segment_bytes - offset) as usize)];
             if !part.is_empty() {
+                self.index.stamp(|| self.dir.segment(*start), offset, now_millis());
                 let written = write_whole_characters(file, part, offset)?;
                 self.size += written as u64;
                 self.mid_line = !part[..written].ends_with('\n');
@@ -289,6 +324,7 @@ impl Appender {
     fn start_segment(&mut self) -> io::Result<()> {
         create_private_dir(&self.dir.0)?;
         self.segment = Some((private_file().open(self.dir.segment(self.size))?, self.size));
+        self.index = IndexWriter::default();
         let link = self.dir.0.join("latest.new");
         // An earlier attempt may have stopped before its rename.
         warn_unless_removed(fs::remove_file(&link), &link);

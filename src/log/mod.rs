@@ -7,6 +7,7 @@ mod files;
 mod pattern;
 mod reader;
 mod search;
+mod times;
 
 use std::time::Instant;
 
@@ -15,6 +16,7 @@ pub use files::{LogDir, MAX_PAGE_BYTES};
 pub use pattern::{Pattern, PatternError, PatternOptions};
 pub use reader::{Chunk, LastLine, MAX_CHUNK_BYTES, Reader, last_lines};
 pub use search::{Direction, Excerpt, Search, SearchPage};
+pub use times::Stamp;
 
 /// Takes raw output and appends it to a log. It never fails: what cannot be written is counted.
 pub struct LogWriter {

@@ -127,8 +127,9 @@ impl Reader {
         Ok(Chunk { start, text, size: page.size, at_end, ..Chunk::default() })
     }
 
-    /// Moves the cursor back by `count` lines. If the log has fewer, the cursor goes to 0. It blocks.
-    pub fn rewind_lines(&mut self, mut count: usize) -> io::Result<()> {
+    /// Moves the cursor back by `count` lines. If the log has fewer, the cursor goes to 0, and this says how many were
+    /// missing. It blocks.
+    pub fn rewind_lines(&mut self, mut count: usize) -> io::Result<usize> {
         while count > 0 {
             let mut chunk = self.read_back(MAX_CHUNK_BYTES)?;
             // A chunk inside a very long line does not have that line's start.
@@ -142,7 +143,7 @@ impl Reader {
                 break;
             }
         }
-        Ok(())
+        Ok(count)
     }
 
     /// Reads the next chunk and passes it to `process`, both on a blocking thread.

@@ -12,6 +12,7 @@ pub mod keeper;
 mod made_up;
 mod marks;
 mod poll;
+mod port_holder;
 pub mod sampler;
 mod streams;
 mod sys;
@@ -37,6 +38,7 @@ pub use family::{Ended, Evidence, Family, Keeper, Part, Survivors};
 #[cfg(test)]
 pub use made_up::MadeUp;
 pub use marks::{KEEPER_VARIABLE, Mark, Marks};
+pub use port_holder::port_holder;
 pub use sampler::Accuracy;
 pub use sys::{boot_id, keep_spare_memory, reachable_socket};
 pub use table::Table;

@@ -5,6 +5,7 @@ pub mod leftover;
 mod lister;
 pub mod recovery;
 pub mod report;
+pub mod service;
 pub mod upstream;
 
 use std::sync::Arc;

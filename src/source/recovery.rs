@@ -51,7 +51,7 @@ pub struct Recovery<S> {
 
 impl<S: SessionRecovery> Recovery<S> {
     /// Watches for dead servers, and serves the board's requests.
-    pub async fn run(self, mut requests: mpsc::Receiver<TakeoverRequest>) {
+    pub async fn run(self: Arc<Self>, mut requests: mpsc::Receiver<TakeoverRequest>) {
         let mut checks = tokio::time::interval(CHECK_INTERVAL);
         checks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut dead_since = HashMap::new();
@@ -119,7 +119,7 @@ impl<S: SessionRecovery> Recovery<S> {
         Ok(())
     }
 
-    async fn observer(&self, session: Option<&SessionId>) -> Option<Arc<dyn WorkObserver>> {
+    pub(super) async fn observer(&self, session: Option<&SessionId>) -> Option<Arc<dyn WorkObserver>> {
         let own = self.sessions.observer(session?).await;
         own.or_else(|| Some(self.mirror.as_ref()?.observer.clone()))
     }

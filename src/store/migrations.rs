@@ -52,6 +52,28 @@ mod tests {
     }
 
     #[test]
+    fn each_earlier_run_of_a_name_is_replaced_by_the_newest() {
+        let db = of_format_2();
+        let rows = [
+            ("sh_old", "sh_old", "/a"),
+            ("sh_elsewhere", "sh_elsewhere", "/b"),
+            ("sh_new", "sh_new", "/a"),
+            ("sh_leftover", "sh_new", "/a"),
+        ];
+        for (started_at, (id, keeper, directory)) in rows.into_iter().enumerate() {
+            let body = json!({
+                "kind": "command", "keeper": keeper, "realDirectory": directory, "startedAt": started_at,
+                "details": {"name": "web"},
+            });
+            db.execute("INSERT INTO work VALUES (?, NULL, NULL, 9, 0, 0, ?)", (id, body.to_string()))
+                .unwrap();
+        }
+        MIGRATIONS[2](&db).unwrap();
+        let sql = "SELECT json_array(id, body ->> '$.service.replacedBy') FROM work WHERE body -> 'service' NOT NULL";
+        assert_eq!(bodies::<[String; 2]>(&db, sql, []).unwrap(), [["sh_old", "sh_new"]]);
+    }
+
+    #[test]
     fn work_of_each_origin_keeps_all_that_format_2_knew() {
         let options =
             json!({"name": "web", "tty": true, "keep": true, "restartable": true, "graceMillis": 7});

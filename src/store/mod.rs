@@ -12,6 +12,7 @@ mod repair;
 mod run;
 mod run_dir;
 mod schema;
+mod services;
 mod session_write;
 mod sessions;
 mod space;
@@ -52,6 +53,7 @@ pub struct Store {
     pub endings: endings::Endings,
     pub journal: journal::JournalTable,
     pub messages: messages::MessageTable,
+    pub services: services::ServiceRuns,
     pub sessions: sessions::SessionTable,
     pub subagents: subagents::SubagentTable,
     pub work: work::WorkTable,
@@ -68,6 +70,7 @@ impl Store {
             endings: endings::Endings(database.clone()),
             journal: journal::JournalTable(database.clone()),
             messages: messages::MessageTable(database.clone()),
+            services: services::ServiceRuns(database.clone()),
             sessions: sessions::SessionTable(database.clone()),
             subagents: subagents::SubagentTable(database.clone()),
             work: work::WorkTable(database.clone()),

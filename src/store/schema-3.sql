@@ -58,3 +58,17 @@ UPDATE sessions SET body = json_remove(body, '$.task.ended') WHERE id IN (SELECT
 
 -- Work that a person stopped is among the endings, also if a tool call was waiting for it.
 UPDATE work SET foreground = 0 WHERE foreground AND iif(json_valid(body), body ->> '$.ending.outcome', NULL) = 'user';
+
+-- Each earlier run of a name says that it was replaced. The index finds the rest, which are each name's newest run.
+UPDATE work SET body = json_set(body, '$.service.replacedBy', runs.newest)
+FROM (
+    SELECT id, body ->> '$.origin.keeper' AS run, first_value(body ->> '$.origin.keeper') OVER (
+        PARTITION BY body ->> '$.origin.options.name', body ->> 'realDirectory'
+        ORDER BY ended_at IS NULL DESC, body ->> 'startedAt' DESC, id DESC
+    ) AS newest
+    FROM work WHERE iif(json_valid(body), body ->> '$.origin.options.name', NULL) IS NOT NULL
+) AS runs
+WHERE work.id = runs.id AND runs.run != runs.newest AND work.ended_at IS NOT NULL;
+CREATE INDEX work_by_service ON work (
+    iif(json_valid(body), iif(body ->> '$.service.replacedBy' IS NULL, body ->> '$.origin.options.name', NULL), NULL)
+);

@@ -29,24 +29,7 @@ impl WorkTable {
         self.0.commit(vec![self.work_row(work)]).await
     }
 
-    /// Stores the record now, unless running work in the same directory has the same name. Then it gives that work.
-    pub async fn commit_named(&self, work: &Work) -> Result<Option<ShellId>, Error> {
-        let sql = "SELECT json_quote(id) FROM work
-                   WHERE ended_at IS NULL AND body ->> '$.origin.options.name' = ? AND body ->> 'realDirectory' = ?";
-        let key = (work.options().name.clone(), work.real_directory.clone());
-        let row = Arc::new(self.work_row(work));
-        self.0
-            .transact(move |db| {
-                let holder = bodies(db, sql, key)?.pop();
-                if holder.is_none() {
-                    row.run(db)?;
-                }
-                Ok(holder)
-            })
-            .await
-    }
-
-    fn work_row(&self, work: &Work) -> Write {
+    pub(super) fn work_row(&self, work: &Work) -> Write {
         Write::Work(WorkRow {
             id: work.id.clone(),
             session: work.session.clone(),

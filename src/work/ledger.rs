@@ -132,6 +132,13 @@ impl Ledger {
         self.running.values().map(|entry| &entry.work)
     }
 
+    /// Replaces the record of work that has lately ended.
+    pub fn amend(&mut self, work: &Work) {
+        if let Some(known) = self.recent.iter_mut().find(|known| known.id == work.id) {
+            *known = Arc::new(work.clone());
+        }
+    }
+
     pub fn forget(&mut self, id: &ShellId) {
         self.recent.retain(|work| work.id != *id);
     }

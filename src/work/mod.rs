@@ -7,6 +7,7 @@ mod ledger;
 mod name;
 mod notes;
 mod origin;
+mod service;
 pub mod todo;
 
 use std::sync::LazyLock;
@@ -21,6 +22,7 @@ pub use ledger::{Effect, Input, KILL_TIMEOUT, Ledger, NotStopped, StopError, Sto
 pub use name::{InvalidName, check_name};
 pub use notes::{Note, NoteRefusal};
 pub use origin::{CommandOptions, Origin};
+pub use service::{RestartPolicy, RunRefusal, Series, SeriesEnd, Service, representative};
 
 use crate::json::RawObject;
 use crate::opencode::{Location, SessionId, ShellId, ShellStatus};
@@ -51,6 +53,8 @@ pub struct Work {
     #[serde(default)]
     pub role: Role,
     pub details: Details,
+    #[serde(default, skip_serializing_if = "Service::is_empty")]
+    pub service: Service,
     pub ending: Option<Ending>,
 }
 
@@ -80,6 +84,7 @@ impl Work {
             unstoppable: None,
             role: Role::default(),
             details: Details::new(kind),
+            service: Service::default(),
             ending: None,
         }
     }

@@ -136,8 +136,24 @@ fn a_server_of_another_version_is_refused_before_it_is_asked_anything() {
 }
 
 #[test]
-fn completions_name_the_subcommands() {
-    assert!(Home::new().cli(&["completions", "zsh"]).stdout.contains("logs:Print the output"));
+fn bash_completes_subcommands_and_the_names_of_this_project() {
+    let (server, nap) = (Home::new().serve(), Sleeper::new().to_string());
+    let home = &server.home;
+    home.put("project/Procfile", "web: true\nworker: true\napi: true\n");
+    home.run(&["--name", "watcher", &nap]);
+    assert_eq!(home.cli_in("", &["run", "--name", "wrong", &nap]).code, 0);
+    let complete = |words: &str| {
+        let script = format!(
+            r#"backroom() {{ '{BINARY}' "$@"; }}; eval "$(backroom completions bash)"
+            COMP_WORDS=(backroom {words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
+            set -- $(complete -p backroom); "${{@: -2:1}}" backroom "${{COMP_WORDS[COMP_CWORD]}}"; echo "${{COMPREPLY[*]}}""#
+        );
+        home.ok(&["run", "--wait", "bash", "-c", &script])
+    };
+    assert_eq!(
+        ["lo", "logs w", "send w", "up w"].map(complete),
+        ["logs\n", "watcher\n", "watcher\n", "web worker\n"]
+    );
 }
 
 #[test]

@@ -40,6 +40,10 @@ pub enum Error {
     NotRestartable(ShellId),
     #[error("{id} cannot be restarted: the record of how it was started cannot be read: {error}")]
     InvocationLost { id: ShellId, error: io::Error },
+    #[error("The restart was called off")]
+    NotDue,
+    #[error("restart: only a command with a name can have a restart policy")]
+    PolicyWithoutName,
     #[error("{0} is being restarted already")]
     Restarting(ShellId),
     #[error(transparent)]

@@ -16,6 +16,8 @@ pub struct Invocation {
     /// The program and its arguments.
     pub argv: Vec<String>,
     pub environment: BTreeMap<String, String>,
+    /// Variables that win over `environment`. They are apart because a restart reads them anew.
+    pub overrides: BTreeMap<String, String>,
     pub attributes: Attributes,
     pub timeout_millis: Option<u64>,
     /// The time between SIGTERM and SIGKILL.

@@ -23,14 +23,17 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use crate::board::{self, Board, MAX_RUNNING, WorkEvent, WorkObserver};
+use crate::board::{self, Board, MAX_RUNNING, WorkObserver};
 use crate::opencode::{Folder, ShellId};
 use crate::process::children::{self, PASSWORD_VARIABLES, SHELL_VARIABLE};
 use crate::process::keeper::protocol::{Launch, Options, Report, Request, Spec, Status};
 use crate::process::{Signal, boot_id, keeper};
 use crate::store::{self, Store};
 use crate::util::{Millis, folder, lock, now_millis, spawn};
-use crate::work::{Change, CommandOptions, Details, Kind, Origin, Outcome, Role, Stopper, Work, check_name};
+use crate::work::{
+    Change, CommandOptions, Details, Kind, Origin, Outcome, Role, RunRefusal, Service, Stopper, Work,
+    check_name,
+};
 
 /// How long a new keeper has to start its command.
 const LAUNCH_TIMEOUT: Duration = Duration::from_secs(15);
@@ -101,13 +104,16 @@ impl Commands {
         invocation.environment.retain(|name, _| !PASSWORD_VARIABLES.contains(&&**name));
         invocation.keep.get_or_insert(self.keeps_by_default);
         describe(&mut work, &invocation);
-        self.record(&work).await?;
+        let replaced = self.record(&work).await?;
         let (connection, status, warnings) = match self.launch(&work, invocation).await {
             Ok(launched) => launched,
             Err(error) => {
                 let _ = std::fs::remove_dir_all(store.state.keeper(&work.id).0);
                 board.log(&work.id).remove();
                 store.work.delete(&work.id);
+                if !replaced.is_empty() {
+                    board.amend(&store.services.reinstate(&replaced).await.unwrap_or_default());
+                }
                 return Err(Error::Launch(error));
             }
         };
@@ -122,23 +128,58 @@ impl Commands {
         Ok(Launched { work, warnings })
     }
 
-    /// Stops a command with all that it left behind, and starts it again as it was started. The future must be run
-    /// to its end.
-    pub async fn restart(
+    /// Describes a new run of a command, as that was started.
+    pub fn copy(&self, command: &Work) -> Result<(Work, Invocation), Error> {
+        let id = &command.id;
+        if !command.options().restartable {
+            return Err(Error::NotRestartable(id.clone()));
+        }
+        let invocation = Invocation::load(&self.context.store.state.invocation(id))
+            .map_err(|error| Error::InvocationLost { id: id.clone(), error })?;
+        let filter = command.details.monitor().and_then(|monitor| monitor.filter.clone());
+        let folder = Folder { location: command.location.clone(), real: command.real_directory.clone() };
+        let name = command.options().name.clone();
+        let work = Work {
+            cwd: command.cwd.clone(),
+            session: command.session.clone(),
+            metadata: command.metadata.clone(),
+            role: command.role,
+            details: Details {
+                takes_input: command.details.takes_input,
+                description: command.details.description.clone(),
+                ..Details::with_filter(command.kind(), filter)
+            },
+            service: Service { replaces: Some(id.clone()), ..Service::default() },
+            ..new_command(command.kind(), command.command.clone(), folder, name)
+        };
+        Ok((work, invocation))
+    }
+
+    /// Stops a command with all that it left behind, and starts `work` in its place. The future must be run to its end.
+    pub async fn replace(
         &self,
         command: &Work,
         by: Stopper,
+        work: Work,
+        invocation: Invocation,
         observer: Option<Arc<dyn WorkObserver>>,
     ) -> Result<Launched, Error> {
+        let Context { board, store, .. } = &self.context;
         if !lock(&self.restarting).insert(command.id.clone()) {
             return Err(Error::Restarting(command.id.clone()));
         }
         let _restart = Restart(&self.restarting, &command.id);
-        let launched = self.stop_and_start(command, by, observer.clone()).await?;
-        if let (Some(observer), Stopper::User) = (observer, by) {
-            observer.notify(&launched.work, WorkEvent::Restarted(command.id.clone()));
+        // Nothing is stopped if it plainly could not be started again.
+        validate(&work, &invocation).await?;
+        let running = store.work.running_of_keeper(&command.id).await?;
+        for stopped in join_all(running.iter().map(|id| board.stop_run(id, by))).await {
+            stopped?;
         }
-        Ok(launched)
+        self.start(Work { started_at: now_millis(), ..work }, invocation, observer).await
+    }
+
+    pub fn is_restarting(&self, command: &ShellId) -> bool {
+        lock(&self.restarting).contains(command)
     }
 
     /// Sets the time between SIGTERM and SIGKILL for the stops of a running command.
@@ -164,6 +205,10 @@ impl Commands {
     /// Leaves every command running, for another server to take over.
     pub fn hand_over(&self) {
         self.context.handing_over.cancel();
+    }
+
+    pub fn is_handing_over(&self) -> bool {
+        self.context.handing_over.is_cancelled()
     }
 
     /// Takes on what one keeper of a dead server holds: a command, what it left behind, or both. On return the board
@@ -206,17 +251,24 @@ impl Commands {
         Ok(())
     }
 
-    /// Stores the record of a command that is about to start, unless its name is taken.
-    async fn record(&self, work: &Work) -> Result<(), Error> {
+    /// Stores the record of a command that is about to start, unless its name is taken. Gives the earlier run.
+    async fn record(&self, work: &Work) -> Result<Vec<Work>, Error> {
         let Context { board, store, .. } = &self.context;
-        let Some(name) = &work.options().name else { return Ok(store.work.commit(work).await?) };
-        let Some(holder) = store.work.commit_named(work).await? else { return Ok(()) };
-        // The holder may have ended while its server was dead. Asking about it finds that out.
-        board.find(&holder).await?;
-        match store.work.commit_named(work).await? {
-            None => Ok(()),
-            Some(holder) => Err(Error::NameTaken { name: name.clone(), holder }),
+        if work.options().name.is_none() && work.service.replaces.is_none() {
+            store.work.commit(work).await?;
+            return Ok(Vec::new());
         }
+        let mut verdict = store.services.commit_run(work).await?;
+        if let Err(RunRefusal::NameTaken(holder)) = &verdict {
+            // The holder may have ended while its server was dead. Asking about it finds that out.
+            board.find(holder).await?;
+            verdict = store.services.commit_run(work).await?;
+        }
+        let name = work.options().name.clone().unwrap_or_default();
+        verdict.inspect(|replaced| board.amend(replaced)).map_err(|refusal| match refusal {
+            RunRefusal::NameTaken(holder) => Error::NameTaken { name, holder },
+            RunRefusal::NotDue => Error::NotDue,
+        })
     }
 
     async fn launch(
@@ -228,8 +280,17 @@ impl Commands {
         if work.options().restartable {
             invocation.save(&store.state.invocation(&work.id))?;
         }
-        let Invocation { argv, mut environment, attributes, timeout_millis, grace_millis, tty, keep } =
-            invocation;
+        let Invocation {
+            argv,
+            mut environment,
+            overrides,
+            attributes,
+            timeout_millis,
+            grace_millis,
+            tty,
+            keep,
+        } = invocation;
+        environment.extend(overrides);
         environment.insert("PWD".into(), work.cwd.clone());
         environment.insert(SHELL_VARIABLE.into(), work.id.to_string());
         let spec = Spec {
@@ -248,43 +309,6 @@ impl Commands {
         let options = Options { keep: keep == Some(true), grace_millis, tty };
         start_keeper(&Launch { spec, options, attributes }).await
     }
-
-    async fn stop_and_start(
-        &self,
-        command: &Work,
-        by: Stopper,
-        observer: Option<Arc<dyn WorkObserver>>,
-    ) -> Result<Launched, Error> {
-        let Context { board, store, .. } = &self.context;
-        let id = &command.id;
-        if !command.options().restartable {
-            return Err(Error::NotRestartable(id.clone()));
-        }
-        let invocation = Invocation::load(&store.state.invocation(id))
-            .map_err(|error| Error::InvocationLost { id: id.clone(), error })?;
-        let filter = command.details.monitor().and_then(|monitor| monitor.filter.clone());
-        let folder = Folder { location: command.location.clone(), real: command.real_directory.clone() };
-        let name = command.options().name.clone();
-        let work = Work {
-            cwd: command.cwd.clone(),
-            session: command.session.clone(),
-            metadata: command.metadata.clone(),
-            role: command.role,
-            details: Details {
-                takes_input: command.details.takes_input,
-                description: command.details.description.clone(),
-                ..Details::with_filter(command.kind(), filter)
-            },
-            ..new_command(command.kind(), command.command.clone(), folder, name)
-        };
-        // Nothing is stopped if it plainly could not be started again.
-        validate(&work, &invocation).await?;
-        let running = store.work.running_of_keeper(id).await?;
-        for stopped in join_all(running.iter().map(|id| board.stop(id, by))).await {
-            stopped?;
-        }
-        self.start(Work { started_at: now_millis(), ..work }, invocation, observer).await
-    }
 }
 
 async fn validate(work: &Work, invocation: &Invocation) -> Result<(), Error> {
@@ -302,6 +326,8 @@ async fn validate(work: &Work, invocation: &Invocation) -> Result<(), Error> {
     }
     if let Some(name) = &work.options().name {
         check_name(name)?;
+    } else if work.service.series.is_some() {
+        return Err(Error::PolicyWithoutName);
     }
     monitor::filter(work)?;
     Ok(())

@@ -80,6 +80,11 @@ impl std::fmt::Display for Sleeper {
     }
 }
 
+/// A command line that listens on `port`, which may be a variable.
+pub fn listener(port: impl std::fmt::Display) -> String {
+    format!("'{BINARY}' serve --no-agent --state-dir \"$HOME/$BACKROOM_SHELL\" --port {port}")
+}
+
 /// A home directory, and the environment of all that runs in it.
 #[derive(Clone)]
 pub struct Home {
@@ -138,17 +143,33 @@ impl Home {
     }
 
     pub fn cli(&self, arguments: &[&str]) -> Ran {
-        let output = self.command(arguments).output().unwrap();
+        self.cli_in("project", arguments)
+    }
+
+    pub fn cli_in(&self, folder: &str, arguments: &[&str]) -> Ran {
+        let output = self.command(arguments).current_dir(self.path(folder)).output().unwrap();
         let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         Ran { code: output.status.code().unwrap(), stdout, stderr }
+    }
+
+    /// A subcommand that must succeed. Gives its output.
+    #[track_caller]
+    pub fn ok(&self, arguments: &[&str]) -> String {
+        let ran = self.cli(arguments);
+        assert_eq!(ran.code, 0, "{ran:?}");
+        ran.stdout
+    }
+
+    /// Writes a file, and makes its folder.
+    pub fn put(&self, inside: &str, content: &str) {
+        fs::create_dir_all(self.path(inside).parent().unwrap()).unwrap();
+        fs::write(self.path(inside), content).unwrap();
     }
 
     /// Calls `backroom run`, which must succeed, and gives the id.
     #[track_caller]
     pub fn run(&self, arguments: &[&str]) -> String {
-        let ran = self.cli(&[&["run"], arguments].concat());
-        assert_eq!(ran.code, 0, "{ran:?}");
-        ran.stdout.trim().to_owned()
+        self.ok(&[&["run"], arguments].concat()).trim().to_owned()
     }
 
     /// The records of the servers in `run/`.

@@ -39,6 +39,8 @@ pub struct Waited {
     pub result: WaitResult,
     /// The line that matched.
     pub line: Option<Excerpt>,
+    /// The ports that it listened on at the last look, in a wait for a port.
+    pub ports: Option<Vec<u16>>,
     pub item: Item,
 }
 
@@ -53,7 +55,11 @@ pub enum WaitResult {
 
 enum Condition {
     Line(Pattern, Reader),
-    Port(u16),
+    /// With no number, any port will do. `seen` has those of the last look.
+    Port {
+        wanted: Option<u16>,
+        seen: Vec<u16>,
+    },
     End,
 }
 
@@ -70,22 +76,26 @@ pub async fn until(State(app): App, Ids(id): Ids<ShellId>, query: Query) -> Answ
     let timeout = query.count("timeoutMillis")?.map(Duration::from_millis);
     let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
     let cut_off = deadline.map(|deadline| deadline.max(Instant::now() + FIRST_LOOK_TIMEOUT));
+    let mut condition = Condition::End;
     let (result, line) = tokio::select! {
         biased;
-        waited = wait(&app, &id, &query, deadline) => waited?,
+        waited = async {
+            condition = Condition::from_query(&app, &id, &query).await?;
+            wait(&app, &id, &mut condition, deadline).await
+        } => waited?,
         () = sleep_until(cut_off) => (WaitResult::Timeout, None),
     };
-    Ok(Json(Waited { result, line, item: app.board.item(&*app.board.get(&id).await?) }))
+    let ports = if let Condition::Port { seen, .. } = condition { Some(seen) } else { None };
+    Ok(Json(Waited { result, line, ports, item: app.board.item(&*app.board.get(&id).await?) }))
 }
 
 /// It heeds the deadline only when it has looked at all that there is.
 async fn wait(
     app: &Services,
     id: &ShellId,
-    query: &Query,
+    condition: &mut Condition,
     deadline: Option<Instant>,
 ) -> Answer<(WaitResult, Option<Excerpt>)> {
-    let mut condition = Condition::from_query(app, id, query).await?;
     loop {
         // Work ends after its last output, so the state must be read first.
         let work = app.board.get(id).await?;
@@ -110,7 +120,11 @@ async fn wait(
 
 impl Condition {
     async fn from_query(app: &Services, id: &ShellId, query: &Query) -> Answer<Self> {
-        match (query.parse::<String>("match")?, query.parse::<NonZeroU16>("port")?) {
+        let port = match query.text("port") {
+            Some("any") => Some(None),
+            _ => query.parse("port")?.map(|port: NonZeroU16| Some(port.get())),
+        };
+        match (query.parse::<String>("match")?, port) {
             (Some(_), Some(_)) => {
                 Err(ApiError::malformed(RequestPart::Query, "Give match or port, not both"))
             }
@@ -118,7 +132,7 @@ impl Condition {
                 let reader = Reader::new(app.board.log(id), query.count("cursor")?.unwrap_or(0));
                 Ok(Self::Line(MATCHERS.compile(pattern, PatternOptions::default()).await?, reader))
             }
-            (None, Some(port)) => Ok(Self::Port(port.get())),
+            (None, Some(wanted)) => Ok(Self::Port { wanted, seen: Vec::new() }),
             (None, None) => Ok(Self::End),
         }
     }
@@ -126,7 +140,7 @@ impl Condition {
     fn interval(&self) -> Option<Duration> {
         match self {
             Self::Line(..) => Some(MATCH_INTERVAL),
-            Self::Port(_) => Some(PORT_INTERVAL),
+            Self::Port { .. } => Some(PORT_INTERVAL),
             Self::End => None,
         }
     }
@@ -141,8 +155,17 @@ impl Condition {
                 *reader = advanced;
                 Ok(look)
             }
-            Self::Port(port) if listens(app, work, *port).await => Ok(Look::Listening),
-            Self::Port(_) | Self::End => Ok(Look::NotYet),
+            Self::Port { wanted, seen } => {
+                // Another program on the port does not count, where we can tell them apart.
+                *seen = match (ports_of(app, work).await, *wanted) {
+                    (Some(ports), _) => ports,
+                    (None, Some(port)) if accepts_connections(port).await => vec![port],
+                    (None, _) => Vec::new(),
+                };
+                let listens = wanted.map_or(!seen.is_empty(), |port| seen.contains(&port));
+                Ok(if listens { Look::Listening } else { Look::NotYet })
+            }
+            Self::End => Ok(Look::NotYet),
         }
     }
 }
@@ -166,20 +189,24 @@ fn look_for_line(pattern: &Pattern, reader: &mut Reader) -> std::io::Result<Look
     Ok(if chunk.at_end { Look::NotYet } else { Look::Behind })
 }
 
-/// Whether the work itself listens. Another program on the port does not count, where we can tell them apart.
-async fn listens(app: &Services, work: &Arc<Work>, port: u16) -> bool {
-    if let Some(family) = app.board.lists.family(&work.id) {
-        return family.ports().await.contains(&port);
+/// The ports that the work itself listens on, with the other leftovers of its command. `None` if we cannot see them.
+async fn ports_of(app: &Services, work: &Arc<Work>) -> Option<Vec<u16>> {
+    let is_of_run =
+        |other: &Work| other.id == work.id || other.keeper().is_some() && other.keeper() == work.keeper();
+    if work.ending.is_none() && app.board.lists.family(&work.id).is_some() {
+        let mut ports = Vec::new();
+        for family in app.board.running(is_of_run).iter().filter_map(|work| app.board.lists.family(&work.id))
+        {
+            ports.extend(family.ports().await);
+        }
+        return Some(ports);
     }
-    let Some(item) = app.board.lists.sampled_items(vec![work.clone()]).await.pop() else { return false };
-    if let Some(ports) = item.usage.ports {
-        return ports.contains(&port);
-    }
+    let item = app.board.lists.sampled_items(vec![work.clone()]).await.pop()?;
     let has_exited = item.ended_at.is_some() || item.pid.is_some() && item.usage.memory_bytes.is_none();
-    if has_exited {
-        return false;
-    }
-    // Some work has no process that we can see.
+    item.usage.ports.or(has_exited.then(Vec::new))
+}
+
+async fn accepts_connections(port: u16) -> bool {
     let loopback =
         [SocketAddr::from((Ipv4Addr::LOCALHOST, port)), SocketAddr::from((Ipv6Addr::LOCALHOST, port))];
     matches!(tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(&loopback[..])).await, Ok(Ok(_)))

@@ -1,4 +1,4 @@
-//! Finds the work that a person means by a name, an id or a part of an id.
+//! Finds the work that a person means by a name, a port, an id or a part of an id.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use axum::extract::State;
 use serde::{Deserialize, Serialize};
 
+use super::port;
 use crate::board::Item;
 use crate::http::extract::{Ids, resolve};
 use crate::http::query::Query;
@@ -67,6 +68,17 @@ impl Project {
         Path::new(real_directory).starts_with(&self.root)
     }
 
+    /// Whether a directory is beneath the root, and with `Scope::Project` in no project of its own. One that does not
+    /// answer is taken as it is spelled.
+    pub async fn has(&self, directory: &str, scope: Scope) -> bool {
+        let (location, root) = (Location { directory: directory.to_owned() }, self.root.clone());
+        let look = folder::look(directory, move || {
+            let real = PathBuf::from(location.real());
+            if scope == Scope::Project { project_root(&real) == root } else { real.starts_with(root) }
+        });
+        look.await.unwrap_or_else(|_| self.is_above(directory))
+    }
+
     /// The first work in the very directory, or else in the project. A project beneath this one is another.
     async fn nearest<'a>(&self, named: &'a [Named]) -> Option<&'a Named> {
         let first_in = |is_wanted: &dyn Fn(&String) -> bool| {
@@ -95,6 +107,7 @@ pub async fn find(State(app): App, Ids(text): Ids<String>, query: Query) -> Answ
     let scope = query.choice("scope")?.unwrap_or(Scope::All);
     let (id, named_elsewhere) = match newest_named(&app, &text, &project, scope).await? {
         Some((id, found_in)) => (id, found_in == Scope::All),
+        None if let Some(port) = text.strip_prefix(':') => (port::listener(&app, port).await?, false),
         None => (complete_id(&app, &text).await?, false),
     };
     let work = app.board.get(&id).await?;
@@ -103,8 +116,11 @@ pub async fn find(State(app): App, Ids(text): Ids<String>, query: Query) -> Answ
     Ok(Json(Found { item: app.board.item(&work), server, in_project, named_elsewhere }))
 }
 
-/// For the routes that change work: they take a name or a whole id, and never a part of one.
+/// For the routes that change work: they take a name, a port or a whole id, and never a part of one.
 pub async fn id_or_name(app: &Services, text: &str, query: &Query) -> Answer<ShellId> {
+    if let Some(port) = text.strip_prefix(':') {
+        return port::listener(app, port).await;
+    }
     let malformed = match text.parse() {
         Ok(id) => return Ok(id),
         Err(malformed) => malformed,

@@ -8,14 +8,14 @@ use axum::extract::State;
 use futures_util::future::join_all;
 use serde::Deserialize;
 
-use super::find::Project;
+use super::find::{Project, Scope};
 use crate::board::Item;
 use crate::http::peers;
 use crate::http::query::Query;
 use crate::http::reply::{Answer, Json};
 use crate::http::services::{App, Services};
-use crate::opencode::{Location, SessionId, ShellId};
-use crate::util::{Millis, folder};
+use crate::opencode::{SessionId, ShellId};
+use crate::util::Millis;
 
 const MAX_LISTED_ENDINGS: u64 = 10_000;
 
@@ -65,23 +65,21 @@ pub async fn list(State(app): App, query: Query) -> Answer<Json<Vec<Item>>> {
     if limit == 0 {
         items.retain(|item| item.ended_at.is_none());
     }
-    if let Some(directory) = query.text("directory") {
-        keep_those_in(&Project::of(&app, directory).await, &mut items).await;
-    }
+    keep_those_asked_for(&app, &query, &mut items).await?;
     name_subagents(&app, &mut items).await?;
     Ok(Json(items))
 }
 
-async fn keep_those_in(project: &Project, items: &mut Vec<Item>) {
-    let if_inside = async |directory: String| {
-        let location = Location { directory: directory.clone() };
-        let real = folder::look(&directory, move || location.real()).await;
-        project.is_above(real.as_ref().unwrap_or(&directory)).then_some(directory)
-    };
+/// Keeps the items in the project of the query's `directory`, if it has one.
+pub(super) async fn keep_those_asked_for(app: &Services, query: &Query, items: &mut Vec<Item>) -> Answer<()> {
+    let Some(directory) = query.text("directory") else { return Ok(()) };
+    let (project, scope) = (Project::of(app, directory).await, query.choice("scope")?.unwrap_or(Scope::All));
+    let if_inside = async |directory: String| project.has(&directory, scope).await.then_some(directory);
     let directories: HashSet<_> = items.iter().map(|item| item.directory.clone()).collect();
     let inside: HashSet<_> =
         join_all(directories.into_iter().map(if_inside)).await.into_iter().flatten().collect();
     items.retain(|item| inside.contains(&item.directory));
+    Ok(())
 }
 
 async fn name_subagents(app: &Services, items: &mut [Item]) -> Answer<()> {

@@ -2,6 +2,8 @@
 
 mod find;
 mod list;
+mod port;
+pub mod services;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -25,7 +27,8 @@ use crate::http::services::{App, Services};
 use crate::opencode::{Location, SessionId};
 use crate::process::{Attributes, WindowSize};
 use crate::source::command::{Invocation, Launched, new_command};
-use crate::work::{Details, Kind, Role, Stopper, Work};
+use crate::source::service::begin_series;
+use crate::work::{Details, Kind, RestartPolicy, Role, Stopper, Work};
 
 pub fn routes() -> Router<Arc<Services>> {
     Router::new()
@@ -33,6 +36,7 @@ pub fn routes() -> Router<Arc<Services>> {
         .route("/backroom/work/{id}", get(find::find).delete(remove))
         .route("/backroom/work/{id}/stop", post(stop))
         .route("/backroom/work/{id}/restart", post(restart))
+        .merge(services::routes())
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -54,6 +58,7 @@ pub struct Run {
     /// The size of the terminal, with `tty`.
     pub size: Option<WindowSize>,
     pub keep: Option<bool>,
+    pub restart: Option<RestartPolicy>,
     pub grace_millis: Option<u64>,
 }
 
@@ -101,7 +106,7 @@ pub async fn run(State(app): App, Json(run): Json<Run>) -> Answer<Json<Started>>
     let kind = if run.monitor.is_some() { Kind::Monitor } else { Kind::Command };
     let MonitorOptions { filter, description } = run.monitor.unwrap_or_default();
     let folder = Location { directory: resolve(&app.directory, &run.cwd) }.resolve().await?;
-    let work = Work {
+    let mut work = Work {
         session: run.session,
         role: run.role,
         details: Details {
@@ -112,6 +117,7 @@ pub async fn run(State(app): App, Json(run): Json<Run>) -> Answer<Json<Started>>
         },
         ..new_command(kind, command, folder, run.name)
     };
+    begin_series(&mut work, run.restart);
     if let Some(session) = &work.session {
         owners::open(&app, session).await?;
     }
@@ -123,6 +129,7 @@ pub async fn run(State(app): App, Json(run): Json<Run>) -> Answer<Json<Started>>
         grace_millis: run.grace_millis,
         tty: run.tty.then(|| run.size.unwrap_or_default()),
         keep: run.keep,
+        ..Invocation::default()
     };
     Ok(Started::of(&app, shells::start(app.clone(), work, invocation).await?))
 }
@@ -162,7 +169,7 @@ pub async fn restart(
             app.commands.set_grace(&id, grace_millis).await?;
         }
         let observer = owner.map(|owner| owner.observer);
-        let restarted = app.commands.restart(&command, stop.stopper(&command), observer).await?;
+        let restarted = app.service_manager.restart(&command, stop.stopper(&command), observer).await?;
         Answer::Ok(Started::of(&app, restarted))
     })
     .await
