@@ -1,6 +1,8 @@
 // A stand-in for a current OmO, written from its source and never compared with a run of it. Its work is real processes. It ignores `-e`, so it is
 // the case where the companion is missing and only the public RPC and the terminal manifest are there.
 // With `--load-companion` it loads the companion for its subagents' sake. With `--old` its subagents are OmO 4.19's.
+// With `--paused` it puts a prompt aside unless the client has said that it speaks for a person, and with `--deaf` it
+// does not hear that.
 // A prompt is its script, one directive a line:
 //   TERMINAL <command> | MONITOR <command> | WATCH <path> | CELL <command> | RAW <line for stdout> | TODO | GOAL | CRASH
 //   TASK <fields of a subagent, as JSON> | DELEGATE <the same, through the `task` tool> | UPDATE <fields> | TASKS <count>
@@ -65,6 +67,7 @@ const terminals = new Map(),
   cells = new Map(),
   children = new Set();
 let counter = 0,
+  capabilities = [],
   goalArmed = false;
 
 const out = (frame) => process.stdout.write(`${JSON.stringify(frame)}\n`);
@@ -422,7 +425,14 @@ const commands = {
   set_thinking_level() {},
   set_session_name() {},
   abort() {},
-  prompt({ message }) {
+  set_client_info(client) {
+    if (!process.argv.includes("--deaf")) capabilities = client.capabilities;
+  },
+  prompt({ message, unknownCommandAsText }) {
+    if (process.argv.includes("--paused")) {
+      if (!capabilities.includes("interactive_user")) return { heldAsNotice: true };
+      log("client", { capabilities, unknownCommandAsText });
+    }
     log("prompt", message);
     setImmediate(() =>
       run({ role: "user", content: [{ type: "text", text: message }] }, () => {
