@@ -8,6 +8,7 @@ export interface ToolResult {
 
 export interface Context {
   cwd: string;
+  modelRegistry?: { find(provider: string, id: string): object | undefined };
   sessionManager?: { getSessionId(): string };
   ui: { select(title: string, options: string[], ...rest: unknown[]): Promise<string | undefined> };
 }
@@ -29,7 +30,7 @@ interface Host {
     handler: (event: { reason?: string }, context: Context) => unknown,
   ): void;
   on(event: "tool_call" | "tool_result", handler: (event: ToolEvent, context: Context) => unknown): void;
-  on(event: "agent_end", handler: () => unknown): void;
+  on(event: "agent_end" | "input" | "ui_prompt_start", handler: () => unknown): void;
   registerCommand(
     name: string,
     command: { description: string; handler(text: string, context: CommandContext): Promise<void> },
@@ -39,6 +40,7 @@ interface Host {
 }
 
 export interface Omo extends Host {
+  setSessionModel(model: object): Promise<boolean>;
   rpc: { emit(name: string, data: unknown): void; handle(name: string, handler: (data: any) => unknown): void };
   events: { on(name: string, handler: (data: any) => void): void };
   executeTool(name: string, args: object, options?: { activateInactiveTool?: boolean }): Promise<ToolResult>;
@@ -86,6 +88,7 @@ export type Exec = (command: string, cwd: string, options: ExecOptions) => Promi
 
 /** What pi's own package exports. */
 export interface PiPackage {
+  ExtensionRunner?: { prototype: { emit(event: { type: string }): Promise<unknown> } };
   createBashToolDefinition(cwd: string, options?: { commandPrefix?: string; operations: { exec: Exec } }): Tool;
   getShellConfig(shellPath?: string): { shell: string; args: string[] };
 }

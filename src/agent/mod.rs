@@ -83,6 +83,8 @@ pub struct Start {
     pub location: Location,
     /// `None` for a new conversation.
     pub resume: Option<ResumeToken>,
+    /// The session's model, which also comes with each prompt. It is for an agent that cannot switch once it runs.
+    pub model: Option<ModelRef>,
     /// Lists the work that the agent starts.
     pub lister: Lister,
 }

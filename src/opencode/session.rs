@@ -105,6 +105,17 @@ pub struct ModelRef {
     pub variant: Option<String>,
 }
 
+impl ModelRef {
+    /// `None` leaves the effort to the person's settings.
+    pub fn effort(&self) -> Option<&str> {
+        self.variant.as_deref().filter(|variant| *variant != "default")
+    }
+
+    pub fn is_same_model(&self, other: &Self) -> bool {
+        (&self.provider, &self.id) == (&other.provider, &other.id)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tokens {
     pub input: u64,

@@ -53,7 +53,13 @@ impl Launcher {
         let observer = self.open.get(&info.id).expect("a session is open while its agent starts").observer();
         let folder = info.location.resolve_or_assume().await;
         let lister = Lister::new(self.board, info.id.clone(), folder, observer);
-        let start = Start { session: info.id, location: info.location, resume: record.resume, lister };
+        let start = Start {
+            session: info.id,
+            location: info.location,
+            resume: record.resume,
+            model: info.model,
+            lister,
+        };
         let connection = driver.start(start).await?;
         Ok(Launched { name: driver.program().name.clone(), connection, permit })
     }

@@ -2,6 +2,7 @@
 import fs from "node:fs";
 import { call, cards, context, idle, listed, marker, prompts, send, waitFor } from "./lib/conversation.mjs";
 import { alive, assert, check, sleeper, until } from "./lib/harness.mjs";
+import { configureCodex } from "./lib/settings.mjs";
 
 const codex = { agent: "codex" };
 const background = (cmd) => call("exec_command", { cmd, yield_time_ms: 250 });
@@ -10,12 +11,6 @@ const touch = (s, file) => fs.writeFileSync(`${s.directory}/${file}`, "");
 const childOf = async (s, parent, nth = 0) =>
   (await until("a child session", () => s.find("session.created", ({ parentID }) => parentID === parent)[nth]))
     .sessionID;
-
-/** Replaces text in Codex's settings. */
-function configure(s, from, to) {
-  const file = `${s.home}/.codex/config.toml`;
-  fs.writeFileSync(file, fs.readFileSync(file, "utf8").replace(from, to));
-}
 
 /** The newest thing that Codex has told its model inside this tag. */
 const instruction = (model, tag) =>
@@ -102,7 +97,11 @@ check(
   "approvals, questions, todos and modes, and a sandbox that only the person widens",
   codex,
   async (s, { model }) => {
-    configure(s, /approval_policy.*\nsandbox_mode.*/, 'approval_policy = "on-request"\nsandbox_mode = "read-only"');
+    configureCodex(
+      s,
+      /approval_policy.*\nsandbox_mode.*/,
+      'approval_policy = "on-request"\nsandbox_mode = "read-only"',
+    );
     const session = await s.session();
     const decide = async (text, verdict) => {
       const asked = s.find("permission.asked").length;
@@ -256,7 +255,7 @@ check("a Codex that is not logged in, or too old, gets an error that says what t
   const doctor = async () => (await s.cli("doctor", "--agent", `${s.home}/bin/codex`)).stdout;
   assert.match(await doctor(), /Codex \d+\.\d+\.\d+ starts; models: \d+/);
 
-  configure(s, 'env_key = "MOCK_KEY"', "requires_openai_auth = true");
+  configureCodex(s, 'env_key = "MOCK_KEY"', "requires_openai_auth = true");
   assert.match(await failure(), /not logged in\. Run `codex login`/);
   assert.match(await doctor(), /not logged in.*codex login/s);
 
@@ -267,9 +266,13 @@ check("a Codex that is not logged in, or too old, gets an error that says what t
 
 check("an MCP tool is approved and gets a card, and a crash of Codex ends its work", codex, async (s, { model }) => {
   const server = `${import.meta.dirname}/lib/mcp-server.mjs`;
-  configure(s, 'approval_policy = "never"', 'approval_policy = "on-request"');
-  configure(s, "danger-full-access", "workspace-write");
-  configure(s, /$/, `[mcp_servers.birds]\ncommand = "${process.execPath}"\nargs = ["${server}"]\nrequired = true\n`);
+  configureCodex(s, 'approval_policy = "never"', 'approval_policy = "on-request"');
+  configureCodex(s, "danger-full-access", "workspace-write");
+  configureCodex(
+    s,
+    /$/,
+    `[mcp_servers.birds]\ncommand = "${process.execPath}"\nargs = ["${server}"]\nrequired = true\n`,
+  );
   const session = await s.session();
   const turn = s.turn(session, call("mcp__birds.shout", { word: "heron" }));
   const request = await s.frame("permission.asked");

@@ -41,6 +41,18 @@ export function joinOmo(omo, channel) {
   /** @param {"peek" | "stop"} action @param {string} id */
   const cell = async (action, id) => ({ cells: (await runTool("eval", { action, cell_id: id })).details?.cells ?? [] });
 
+  /** @type {import("../hosts.js").Context["modelRegistry"]} */
+  let models;
+  omo.on("session_start", (_event, context) => {
+    models = context.modelRegistry;
+  });
+  // The agent's own `set_model` would save the model as the person's default.
+  channel.handle("backroom.model", async ({ provider, id }) => {
+    const model = models?.find(provider, id);
+    if (!model || !(await omo.setSessionModel(model))) throw new Error(`Model not found: ${provider}/${id}`);
+    return {};
+  });
+
   channel.handle("backroom.hello", () => ({}));
   channel.handle("backroom.terminal.screen", ({ id }) => terminals.screen(id));
   channel.handle("backroom.terminal.stop", ({ id }) => terminals.stop(id));

@@ -1,10 +1,12 @@
 // The companion inside pi: background commands, monitors, and the tools that go with them.
 import { bashTool } from "./bash.mjs";
 import { Server } from "./server.mjs";
+import { allowQuestionsAtStart } from "./startup.mjs";
 import { string, workTools } from "./work.mjs";
 
 /** @param {import("../hosts.js").Pi} pi @param {import("../hosts.js").PiPackage} library @param {string} socket */
 export function joinPi(pi, library, socket) {
+  allowQuestionsAtStart(pi, library);
   pi.registerCommand("backroom-message", {
     description: "Used by backroom to pass on news of background work",
     async handler(json) {

@@ -145,6 +145,7 @@ impl Agent {
         self.first_model = settings["applied"]["model"].as_str().map(str::to_owned);
         let asked = version.unwrap_or_default()["version"].as_str().map(str::to_owned);
         self.version = version::require(
+            "Claude Code",
             self.greeting.claude_code_version.clone().or(asked).as_deref(),
             OLDEST_VERSION,
             UPDATE_ADVICE,
@@ -211,8 +212,8 @@ impl Agent {
         if current.is_none_or(|current| current.id != wanted.id) {
             self.ask(Control::SetModel { model: &wanted.id }).await?;
         }
-        if current.is_none_or(|current| effort_of(current) != effort_of(wanted)) {
-            self.ask(Control::ApplyFlagSettings { settings: json!({"effortLevel": effort_of(wanted)}) })
+        if current.is_none_or(|current| current.effort() != wanted.effort()) {
+            self.ask(Control::ApplyFlagSettings { settings: json!({"effortLevel": wanted.effort()}) })
                 .await?;
         }
         Ok(())
@@ -245,9 +246,4 @@ impl Agent {
         }
         T::deserialize(reply.response).map_err(|error| Error::Malformed(error.to_string()))
     }
-}
-
-/// `None` leaves the effort to the person's settings.
-fn effort_of(model: &ModelRef) -> Option<&str> {
-    model.variant.as_deref().filter(|variant| *variant != "default")
 }

@@ -23,8 +23,10 @@ use crate::agent::{
 };
 use crate::util::{blocking, spawn};
 
-/// An agent that serves no session leaves no file, and starts no MCP server.
-const WITHOUT_SESSION: [&str; 2] = ["--no-session-persistence", "--strict-mcp-config"];
+/// An agent that serves no session leaves no file, starts no MCP server and runs none of the person's hooks. The same
+/// setting in `--settings` would replace any that the person's command has there.
+const WITHOUT_SESSION: [&str; 4] =
+    ["--no-session-persistence", "--strict-mcp-config", "--managed-settings", r#"{"disableAllHooks":true}"#];
 
 pub const KIND: AgentKind = AgentKind {
     protocol: "claude",
@@ -45,7 +47,7 @@ impl Driver for ClaudeDriver {
     async fn start(&self, start: Start) -> Result<Connection, Error> {
         let earlier = start.resume.as_ref().and_then(Resume::decode);
         let found = find_file(earlier.as_ref()).await;
-        let mut command = self.program.command(&start.location.directory, Some(&start.session))?;
+        let mut command = self.program.command(&start.location.directory, Some(&start.session)).await?;
         marks::install(&mut command, &self.program.state).map_err(|error| {
             self.program.start_error(format!("the script that marks its commands was not written: {error}"))
         })?;
@@ -107,7 +109,7 @@ impl Driver for ClaudeDriver {
     }
 
     async fn generate(&self, request: Generate) -> Result<Generated, Error> {
-        let mut command = self.program.command(&request.directory, None)?;
+        let mut command = self.program.command(&request.directory, None).await?;
         command.args(WITHOUT_SESSION).args(["--tools", "", "--disable-slash-commands"]);
         if let Some(file) = find_file(request.context.as_ref().and_then(Resume::decode).as_ref()).await {
             command.arg("--fork-session").arg("--resume").arg(file);
@@ -149,7 +151,7 @@ impl Driver for ClaudeDriver {
 impl ClaudeDriver {
     /// Starts an agent that is never prompted.
     async fn start_for_questions(&self, directory: &str) -> Result<Agent, Error> {
-        let mut command = self.program.command(directory, None)?;
+        let mut command = self.program.command(directory, None).await?;
         command.args(WITHOUT_SESSION);
         let (agent, output) = Agent::start(&self.program, command).await?;
         spawn(output.exit());

@@ -30,17 +30,6 @@ struct Effort {
 }
 
 #[derive(Deserialize)]
-struct Configuration {
-    config: Configured,
-}
-
-#[derive(Deserialize)]
-struct Configured {
-    model: Option<String>,
-    model_context_window: Option<u64>,
-}
-
-#[derive(Deserialize)]
 struct SkillList {
     skills: Vec<OfferedSkill>,
 }
@@ -89,9 +78,9 @@ pub async fn ask(client: &Client, directory: &str) -> Result<Catalogs, Error> {
 
 /// The model of the person's settings comes first. Codex does not list it if it is another provider's.
 pub async fn models(client: &Client, directory: &str) -> Result<Vec<Model>, Error> {
-    let (Page::<OfferedModel> { data: mut offered }, Configuration { config }) = tokio::try_join!(
+    let (Page::<OfferedModel> { data: mut offered }, config) = tokio::try_join!(
         client.call("model/list", json!({"limit": MAX_MODELS})),
-        client.call("config/read", json!({"cwd": directory})),
+        client.configuration(directory),
     )?;
     if let Some(model) = &config.model
         && offered.iter().all(|listed| listed.model != *model)

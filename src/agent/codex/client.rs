@@ -1,5 +1,6 @@
 //! Calls to a running Codex.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
@@ -9,6 +10,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use super::flags::Overrides;
 use super::wire::{CodexFrame, Problem, RequestId, Turn};
 use crate::agent::Error;
 use crate::agent::shared::process::{AgentOutput, AgentProcess, Program};
@@ -19,7 +21,7 @@ use crate::process::Process;
 
 /// The oldest version whose methods for commands are known to work as we use them.
 const OLDEST_VERSION: [u64; 3] = [0, 172, 0];
-pub const UPDATE_ADVICE: &str = "To install or update Codex: npm install -g @openai/codex";
+const UPDATE_ADVICE: &str = "To install or update Codex: npm install -g @openai/codex";
 /// Opening a thread may read a long session file and start MCP servers.
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 /// Notifications that we do not use, and that are large or frequent.
@@ -39,11 +41,19 @@ pub struct Client {
     pub version: String,
     /// The folder with Codex's settings and sessions.
     pub home: PathBuf,
+    pub overrides: Overrides,
 }
 
 #[derive(Deserialize)]
 pub struct Page<T> {
     pub data: Vec<T>,
+}
+
+#[derive(Deserialize)]
+pub struct Configuration {
+    pub model: Option<String>,
+    pub model_context_window: Option<u64>,
+    mcp_servers: Option<BTreeMap<String, IgnoredAny>>,
 }
 
 #[derive(Deserialize)]
@@ -99,12 +109,13 @@ impl Client {
         program: &Program,
         mut command: Command,
     ) -> Result<(Self, AgentOutput<CodexFrame>), Error> {
-        command.arg("app-server");
+        let overrides = Overrides::of_command(&program.words).map_err(|error| program.start_error(error))?;
+        command.args(overrides.arguments()).arg("app-server");
         let (process, rpc, output) = program.spawn(command)?;
-        let client = Self { process, rpc, version: String::new(), home: PathBuf::new() };
+        let client = Self { process, rpc, version: String::new(), home: PathBuf::new(), overrides };
         match program.handshake(output, client.initialize()).await {
             // A Codex from before the app server takes the word for a prompt, and exits for lack of a terminal.
-            Err(Error::DidNotStart { reason, .. }) if !reason.contains(UPDATE_ADVICE) => {
+            Err(Error::DidNotStart { reason, .. }) if reason.contains("not a terminal") => {
                 Err(program.start_error(format!("{}. {UPDATE_ADVICE}", reason.trim_end_matches('.'))))
             }
             result => result,
@@ -125,8 +136,12 @@ impl Client {
             "capabilities": {"experimentalApi": true, "optOutNotificationMethods": UNWANTED},
         });
         let answer: Answer = self.call("initialize", params).await?;
-        self.version =
-            version::require(answer.user_agent.split(['/', ' ']).nth(1), OLDEST_VERSION, UPDATE_ADVICE)?;
+        self.version = version::require(
+            "Codex",
+            answer.user_agent.split(['/', ' ']).nth(1),
+            OLDEST_VERSION,
+            UPDATE_ADVICE,
+        )?;
         self.home = answer.codex_home;
         self.rpc.write(&json!({"method": "initialized"})).await?;
         Ok(self)
@@ -160,14 +175,37 @@ impl Client {
         self.rpc.write(&json!({"id": id, "error": error})).await
     }
 
+    /// The person's settings as they hold in a directory. It fails if one of their files is invalid.
+    pub async fn configuration(&self, directory: &str) -> Result<Configuration, Error> {
+        #[derive(Deserialize)]
+        struct Answer {
+            config: Configuration,
+        }
+        Ok(self.call::<Answer>("config/read", json!({"cwd": directory})).await?.config)
+    }
+
+    /// The `config` of a thread that serves no session, which runs no hooks and starts no MCP servers.
+    pub async fn hidden_config(&self, directory: &str) -> Result<Value, Error> {
+        let servers = self.configuration(directory).await?.mcp_servers.unwrap_or_default().into_keys();
+        Ok(json!({
+            "features.apps": false,
+            "features.hooks": false,
+            "features.plugins": false,
+            "mcp_servers": Object::from_iter(servers.map(|name| (name, json!({"enabled": false})))),
+            "notify": [],
+        }))
+    }
+
     /// Whether Codex has the login that its model provider needs, if it needs one.
-    pub async fn is_logged_in(&self) -> Result<bool, Error> {
+    pub async fn is_logged_in(&self, directory: &str) -> Result<bool, Error> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Answer {
             account: Option<IgnoredAny>,
             requires_openai_auth: bool,
         }
+        // With invalid settings Codex falls back to its default provider, and would ask for a login to that.
+        self.configuration(directory).await?;
         let answer: Answer = self.call("account/read", json!({})).await?;
         Ok(answer.account.is_some() || !answer.requires_openai_auth)
     }

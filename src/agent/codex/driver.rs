@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use serde_json::json;
 
 use super::catalog;
-use super::client::{Client, OpenThread, UPDATE_ADVICE};
+use super::client::{Client, OpenThread};
 use super::conversation::CodexConversation;
 use super::generate::{self, Answer};
 use super::history::replay::CodexSessionFiles;
@@ -20,6 +20,7 @@ use crate::agent::{
     AgentKind, Capabilities, Catalogs, Connection, Driver, Error, Finding, Fork, Generate, Generated,
     ResumeToken, SessionFiles, Start, Started,
 };
+use crate::json;
 use crate::util::spawn;
 
 const LOGIN_ADVICE: &str = "Run `codex login` in a terminal.";
@@ -44,12 +45,14 @@ impl Driver for CodexDriver {
 
     async fn start(&self, start: Start) -> Result<Connection, Error> {
         let directory = &start.location.directory;
-        let command = self.program.command(directory, Some(&start.session))?;
+        let command = self.program.command(directory, Some(&start.session)).await?;
         let (client, output) = Client::start(&self.program, command).await?;
         let earlier = start.resume.as_ref().and_then(Resume::decode);
         let open = async {
-            let (opened, ()) =
-                tokio::try_join!(open_thread(&client, directory, earlier.as_ref()), require_login(&client))?;
+            let (opened, ()) = tokio::try_join!(
+                open_thread(&client, directory, earlier.as_ref()),
+                require_login(&client, directory)
+            )?;
             Ok(opened)
         };
         let ((opened, resume), output) = self.program.handshake(output, open).await?;
@@ -82,7 +85,7 @@ impl Driver for CodexDriver {
             return Ok(None);
         };
         // With no model, Codex would switch the copy to its default one, and compact it for that.
-        let params = json!({
+        let mut params = json!({
             "threadId": original.extra.thread,
             "beforeTurnId": fork.before.as_ref().map(resume::turn_of).transpose()?,
             "cwd": fork.directory,
@@ -92,6 +95,7 @@ impl Driver for CodexDriver {
         });
         let (client, output) = self.start_without_session(&fork.directory).await?;
         let exit = spawn(output.exit());
+        params["config"] = client.hidden_config(&fork.directory).await?;
         let copy: OpenThread = client.call("thread/fork", params).await?;
         // Only one process can have a thread open.
         drop(client);
@@ -102,7 +106,7 @@ impl Driver for CodexDriver {
     async fn generate(&self, request: Generate) -> Result<Generated, Error> {
         let (client, output) = self.start_without_session(&request.directory).await?;
         let prompt = async {
-            require_login(&client).await?;
+            require_login(&client, &request.directory).await?;
             generate::prompt(&client, request).await
         };
         let mut answer = Answer::default();
@@ -116,15 +120,19 @@ impl Driver for CodexDriver {
         };
         spawn(output.exit());
         let version = &client.version;
-        let finding = match tokio::try_join!(client.is_logged_in(), catalog::models(&client, directory)) {
-            Ok((true, models)) => Finding::Fine(format!("Codex {version} starts; models: {}", models.len())),
-            Ok((false, _)) => {
-                Finding::fault(format!("Codex {version} starts, but is not logged in"), LOGIN_ADVICE)
-            }
-            Err(error) => {
-                Finding::fault(format!("Codex {version} starts, but lists no models: {error}"), UPDATE_ADVICE)
-            }
-        };
+        let finding =
+            match tokio::try_join!(client.is_logged_in(directory), catalog::models(&client, directory)) {
+                Ok((true, models)) => {
+                    Finding::Fine(format!("Codex {version} starts; models: {}", models.len()))
+                }
+                Ok((false, _)) => {
+                    Finding::fault(format!("Codex {version} starts, but is not logged in"), LOGIN_ADVICE)
+                }
+                Err(error) => Finding::fault(
+                    format!("Codex {version} starts, but lists no models: {error}"),
+                    "Run it in a terminal to see why.",
+                ),
+            };
         vec![("agent", finding)]
     }
 
@@ -138,26 +146,29 @@ impl CodexDriver {
         &self,
         directory: &str,
     ) -> Result<(Client, AgentOutput<CodexFrame>), Error> {
-        Client::start(&self.program, self.program.command(directory, None)?).await
+        Client::start(&self.program, self.program.command(directory, None).await?).await
     }
 }
 
-async fn require_login(client: &Client) -> Result<(), Error> {
-    if client.is_logged_in().await? {
+async fn require_login(client: &Client, directory: &str) -> Result<(), Error> {
+    if client.is_logged_in(directory).await? {
         return Ok(());
     }
     Err(Error::Refused(format!("Codex is not logged in. {}", LOGIN_ADVICE.trim_end_matches('.'))))
 }
 
-/// Resumes the `earlier` thread, or starts a new one if Codex does not have it. Permissions are left to Codex.
+/// Resumes the `earlier` thread, or starts a new one if Codex does not have it.
 async fn open_thread(
     client: &Client,
     directory: &str,
     earlier: Option<&Resume>,
 ) -> Result<(OpenThread, Resume), Error> {
     if let Some(earlier) = earlier {
-        let params = json!({"threadId": earlier.extra.thread, "cwd": directory, "excludeTurns": true});
-        match client.call::<OpenThread>("thread/resume", params).await {
+        let mut params = client.overrides.resume_params();
+        params.extend(json::object(
+            &json!({"threadId": earlier.extra.thread, "cwd": directory, "excludeTurns": true}),
+        ));
+        match client.call::<OpenThread>("thread/resume", params.into()).await {
             Ok(opened) => {
                 let resume = earlier.continued_in(&opened.thread);
                 return Ok((opened, resume));

@@ -3,10 +3,6 @@
 //! Codex cannot be told to offer no tools. So the thread has no shell, no MCP servers and a read-only sandbox, and
 //! we give up as soon as the model calls a tool that is left.
 
-use std::collections::BTreeMap;
-
-use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::cards::Card;
@@ -22,31 +18,17 @@ pub async fn prompt(
     client: &Client,
     Generate { directory, prompt, model, context }: Generate,
 ) -> Result<(), Error> {
-    #[derive(Deserialize)]
-    struct Configuration {
-        config: Configured,
-    }
-    #[derive(Deserialize)]
-    struct Configured {
-        mcp_servers: Option<BTreeMap<String, IgnoredAny>>,
-    }
-    let Configuration { config } = client.call("config/read", json!({"cwd": directory})).await?;
-    let servers = config.mcp_servers.unwrap_or_default().into_keys();
-    let disabled: BTreeMap<_, _> = servers.map(|name| (name, json!({"enabled": false}))).collect();
+    let mut config = client.hidden_config(&directory).await?;
+    config["features.multi_agent"] = false.into();
+    config["features.shell_tool"] = false.into();
+    config["web_search"] = "disabled".into();
     let mut params = json!({
         "cwd": directory,
         "model": model.map(|model| model.id),
         "ephemeral": true,
         "sandbox": "read-only",
         "approvalPolicy": "never",
-        "config": {
-            "features.apps": false,
-            "features.multi_agent": false,
-            "features.plugins": false,
-            "features.shell_tool": false,
-            "mcp_servers": disabled,
-            "web_search": "disabled",
-        },
+        "config": config,
     });
     let opened: OpenThread = match context.as_ref().and_then(Resume::decode) {
         Some(resume) if resume.written => {

@@ -11,6 +11,7 @@ mod client;
 mod conversation;
 mod dialogs;
 mod driver;
+mod flags;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod generate;

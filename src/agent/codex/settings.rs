@@ -95,9 +95,9 @@ impl Settings {
     /// Another agent's mode counts as the default one.
     pub fn choose(&mut self, model: Option<ModelRef>, mode: Option<&str>) -> Changes {
         let mut wanted = Choice { plan: mode == Some(PLAN_MODE), ..self.chosen.clone() };
-        if let Some(ModelRef { id, variant, .. }) = model {
-            wanted.model = id;
-            wanted.effort = variant.filter(|variant| variant != "default").or(self.default_effort.clone());
+        if let Some(model) = model {
+            wanted.effort = model.effort().map(str::to_owned).or(self.default_effort.clone());
+            wanted.model = model.id;
         }
         let mut params = Object::new();
         if !self.in_effect || wanted != self.chosen {
@@ -141,7 +141,9 @@ impl Changes {
 
 /// The sandbox that the person's settings give in a directory. Only a new thread shows what they come to.
 async fn configured_sandbox(client: &Client, directory: &str) -> Result<(&'static str, Value), Error> {
-    let probe: OpenThread = client.call("thread/start", json!({"cwd": directory, "ephemeral": true})).await?;
+    let params =
+        json!({"cwd": directory, "ephemeral": true, "config": client.hidden_config(directory).await?});
+    let probe: OpenThread = client.call("thread/start", params).await?;
     client.ask("thread/unsubscribe", json!({"threadId": probe.thread.id})).await?;
     Ok(match probe.active_permission_profile {
         Some(profile) => ("permissions", profile.id.into()),

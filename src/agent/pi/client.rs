@@ -6,12 +6,11 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
 use super::commands::{Command, DialogReply, Extension, Image, Numbered};
-use super::wire::{self, Event, Offers, Response};
+use super::wire::{self, Event, Method, Offers, Response};
 use crate::agent::shared::process::{AgentOutput, AgentProcess, Program};
 use crate::agent::shared::rpc::{Incoming, Router, Rpc};
 use crate::agent::{self, Error};
 use crate::json;
-use crate::opencode::ModelRef;
 use crate::process::Process;
 use crate::util::{Millis, now_millis};
 
@@ -35,6 +34,8 @@ pub struct Agent {
     pub companion: Option<CompanionHost>,
     /// It has the `eval_cells.*` commands.
     pub eval_cells: bool,
+    /// It is a senpi from before `set_model` had a scope, and saves each model that it is given that way.
+    pub ignores_scope: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -59,6 +60,14 @@ impl Incoming for Event {
         }
         None
     }
+
+    /// The agent reads no answer until its extensions have started.
+    fn obstacle_to_start(&self) -> Option<String> {
+        let Self::ExtensionUiRequest(dialog) = self else { return None };
+        (!matches!(dialog.method, Method::Notify | Method::Other)).then(|| {
+            format!("an extension asked \"{}\" before the agent could take an answer. Answer it in the agent's own terminal", dialog.title)
+        })
+    }
 }
 
 impl Agent {
@@ -81,6 +90,7 @@ impl Agent {
             commands: Vec::new(),
             companion: None,
             eval_cells: false,
+            ignores_scope: false,
         };
         program.handshake(output, agent.discover_dialect()).await
     }
@@ -94,6 +104,8 @@ impl Agent {
             self.ask(Command::ExtensionRequest(Extension::Hello {})),
             self.call::<Offers>(Command::GetCommands),
         );
+        self.ignores_scope =
+            protocol.as_ref().is_ok_and(|protocol| protocol.capabilities == ["multi_session"]);
         self.eval_cells = protocol.unwrap_or_default().capabilities.iter().any(|name| name == "eval_cells");
         self.commands = commands.unwrap_or_default().commands;
         if hello.is_ok() {
@@ -135,20 +147,6 @@ impl Agent {
                     .to_owned(),
             )),
             _ => Ok(()),
-        }
-    }
-
-    /// Switches from the `current` model, sending only what differs.
-    pub async fn switch_model(&self, current: Option<&ModelRef>, wanted: &ModelRef) -> Result<(), Error> {
-        if current == Some(wanted) {
-            return Ok(());
-        }
-        if current.is_none_or(|current| (&current.provider, &current.id) != (&wanted.provider, &wanted.id)) {
-            self.ask(Command::SetModel { provider: &wanted.provider, model_id: &wanted.id }).await?;
-        }
-        match wanted.variant.as_deref() {
-            None | Some("default") => Ok(()),
-            Some(level) => self.ask(Command::SetThinkingLevel { level }).await,
         }
     }
 

@@ -21,9 +21,12 @@ pub enum Command<'a> {
     SetModel {
         provider: &'a str,
         model_id: &'a str,
+        scope: &'static str,
     },
     SetThinkingLevel {
         level: &'a str,
+        /// `turn` lasts for the session.
+        scope: &'static str,
     },
     /// The behaviour is harmless when the agent is idle, and saves knowing whether it is.
     Prompt {
@@ -95,6 +98,8 @@ pub enum Extension<'a> {
     SendToTaskByTool { to: &'a str, message: &'a str },
     #[serde(rename = "backroom.hello")]
     Hello {},
+    #[serde(rename = "backroom.model")]
+    SetModel { provider: &'a str, id: &'a str },
     #[serde(rename = "backroom.note")]
     Note { text: &'a str },
     #[serde(rename = "backroom.terminal.screen")]

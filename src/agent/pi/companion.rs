@@ -11,7 +11,7 @@ use crate::util::{create_private_dir, write_atomically};
 
 static SOURCE: Dir = include_dir!("$CARGO_MANIFEST_DIR/extensions/companion");
 
-/// Writes what is missing, and returns the entry file. Each version has its own folder, as servers share the state.
+/// Writes what is missing, and returns the folder. Each version has its own folder, as servers share the state.
 pub fn install(state: &StateDir) -> io::Result<PathBuf> {
     let files = files_in(&SOURCE);
     let mut hasher = DefaultHasher::new();
@@ -26,7 +26,7 @@ pub fn install(state: &StateDir) -> io::Result<PathBuf> {
             write_atomically(&path, file.contents())?;
         }
     }
-    Ok(folder.join("entry.ts"))
+    Ok(folder)
 }
 
 fn files_in(folder: &'static Dir) -> Vec<&'static File<'static>> {

@@ -1,6 +1,6 @@
 //! Serves a session's connection: the session's requests become calls, and the agent's events become ours.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,6 +11,7 @@ use super::client::Agent;
 use super::commands::{Command, Extension};
 use super::dialogs::Dialogs;
 use super::history::files::{self, Cut, Resume};
+use super::models;
 use super::prompts::{Echo, Prompts};
 use super::steps::PiSteps;
 use super::tasks::{self, Tasks};
@@ -21,7 +22,7 @@ use crate::agent::shared::calls::{Calls, refuse};
 use crate::agent::shared::connection::{Call, Protocol, Reply};
 use crate::agent::{AgentEvent, Checkpoint, Content, Error, Prompt, Request};
 use crate::opencode::{MessageId, ModelRef, Payload};
-use crate::util::{Millis, blocking, sleep_until};
+use crate::util::{Millis, blocking, folder, sleep_until};
 use crate::work::Outcome;
 
 /// How long after a prompt we ask an agent that has started no run whether it means to.
@@ -34,8 +35,12 @@ pub struct PiConversation {
     agent: Arc<Agent>,
     work: PiWork,
     resume: Option<Resume>,
+    /// The session file was there when a run ended.
+    file_exists: bool,
     /// The model that the agent is set to.
     model: Option<ModelRef>,
+    /// The model and level that the person's settings or command give, if we know them.
+    usual_model: Option<ModelRef>,
     run: Run,
     prompts: Prompts,
     steps: PiSteps,
@@ -85,6 +90,11 @@ impl Protocol for PiConversation {
     async fn before_frame(&mut self, event: &Event) {
         if !self.is_echo(event) {
             self.work.observe(event).await;
+        }
+        if let (Event::AgentSettled, Some(Resume { file, written: false, .. })) = (event, &self.resume) {
+            // The person's settings may put it in the project.
+            let path = PathBuf::from(file);
+            self.file_exists = folder::look(file, move || path.exists()).await == Ok(true);
         }
     }
 
@@ -187,13 +197,21 @@ impl Protocol for PiConversation {
 }
 
 impl PiConversation {
-    pub fn new(agent: Arc<Agent>, work: PiWork, resume: Option<Resume>, tasks: Tasks) -> Self {
+    pub fn new(
+        agent: Arc<Agent>,
+        work: PiWork,
+        resume: Option<Resume>,
+        tasks: Tasks,
+        usual_model: Option<ModelRef>,
+    ) -> Self {
         Self {
             model: current_model(&agent.state),
+            usual_model,
             tasks,
             agent,
             work,
             resume,
+            file_exists: false,
             run: Run::Idle,
             prompts: Prompts::default(),
             steps: PiSteps::default(),
@@ -227,11 +245,11 @@ impl PiConversation {
         let text = Arc::new(text);
         let is_new = self.prompts.add(&id, text.clone());
         let needs_run = self.run == Run::Idle;
-        let (agent, current) = (self.agent.clone(), self.model.clone());
+        let (agent, current, usual) = (self.agent.clone(), self.model.clone(), self.usual_model.clone());
         self.calls.run(async move {
             let send = async {
                 if let Some(model) = &model {
-                    agent.switch_model(current.as_ref(), model).await?;
+                    models::switch(&agent, current.as_ref(), model, usual.as_ref()).await?;
                 }
                 if is_new {
                     agent.prompt(&id, &text, &images).await?;
@@ -297,7 +315,7 @@ impl PiConversation {
         }
         if let Some(resume) = &mut self.resume
             && !resume.written
-            && Path::new(&resume.file).exists()
+            && self.file_exists
         {
             resume.written = true;
             events.push(AgentEvent::ResumeChanged(resume.token()));

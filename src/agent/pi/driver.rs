@@ -15,16 +15,17 @@ use super::history::replay::PiSessionFiles;
 use super::tasks::{Listener, Tasks, isolate};
 use super::wire::{Content, Event, Message, Offers, StopReason};
 use super::work::PiWork;
-use super::{catalog, companion};
+use super::{catalog, companion, models};
 use crate::agent::shared::generate;
 use crate::agent::shared::jsonl::unreadable;
-use crate::agent::shared::process::Program;
+use crate::agent::shared::process::{AgentOutput, Program};
 use crate::agent::{
     AgentKind, Capabilities, Catalogs, Connection, Driver, Error, Finding, Fork, Generate, Generated,
     ResumeToken, SessionFiles, Start, Started,
 };
-use crate::opencode::SessionId;
-use crate::util::{blocking, spawn};
+use crate::util::{folder, spawn};
+
+const NO_MCP: &str = "--no-mcp";
 
 pub const KIND: AgentKind = AgentKind {
     protocol: "pi",
@@ -46,29 +47,19 @@ impl Driver for PiDriver {
         let directory = Path::new(&start.location.directory);
         let earlier = start.resume.as_ref().and_then(Resume::decode);
         let earlier_file = earlier.as_ref().map(|earlier| directory.join(&earlier.file));
-        let found = find_file(earlier_file.as_deref(), earlier_file.as_deref()).await;
+        let found = find_file(directory, earlier_file.as_deref(), earlier_file.as_deref()).await?;
         let listener = self.listen_for_subagents();
-        let command = self.session_command(
-            &start.location.directory,
-            &start.session,
-            found.as_deref(),
-            listener.as_ref(),
-        )?;
+        let command = self.session_command(&start, found.as_deref(), listener.as_ref()).await?;
         let (mut agent, mut output) = Agent::start(&self.program, command).await?;
         let mut resumed = found.is_some();
         // The folder of sessions may have moved. Only a running agent knows where it is now.
         if !resumed
             && let Some(moved) =
-                find_file(earlier_file.as_deref(), file_of(&agent, directory).as_deref()).await
+                find_file(directory, earlier_file.as_deref(), file_of(&agent, directory).as_deref()).await?
         {
             drop(agent);
             output.exit().await;
-            let command = self.session_command(
-                &start.location.directory,
-                &start.session,
-                Some(&moved),
-                listener.as_ref(),
-            )?;
+            let command = self.session_command(&start, Some(&moved), listener.as_ref()).await?;
             (agent, output) = Agent::start(&self.program, command).await?;
             resumed = true;
         }
@@ -88,17 +79,19 @@ impl Driver for PiDriver {
             process: Some(host.root.identity()),
             lost_context: lost.and_then(|lost| lost.loss()),
         };
-        let tasks = Tasks::open(&agent, &start.location.directory, listener, resumed).await;
+        let tasks = Tasks::open(&agent, &start.location.directory, listener, resumed).await?;
+        let has_own_level = resumed && !self.program.words.iter().any(|word| word == "--thinking");
+        let usual_model = started.model.clone().filter(|_| !has_own_level);
         let agent = Arc::new(agent);
         let work = PiWork::new(agent.clone(), start.lister.clone());
         let leftovers = start.lister.find_leftovers(host, work.signs.clone());
-        let conversation = PiConversation::new(agent, work, resume, tasks);
+        let conversation = PiConversation::new(agent, work, resume, tasks, usual_model);
         Ok(Connection::open(conversation, output, leftovers, started))
     }
 
     async fn catalog(&self, directory: &str) -> Result<Catalogs, Error> {
         // An agent that is never prompted leaves no session behind.
-        let agent = self.start_for_questions(self.program.command(directory, None)?, directory).await?;
+        let agent = self.start_for_questions(directory, |_| {}).await?;
         catalog::ask(&agent, directory).await
     }
 
@@ -109,10 +102,10 @@ impl Driver for PiDriver {
         let Some((_scratch, copy)) = self.copy_file(&fork.resume, &fork.directory, cut).await? else {
             return Ok(None);
         };
-        let mut command = self.program.command(&fork.directory, None)?;
-        command.arg("--fork").arg(copy);
-        let _settings = isolate(&self.program, &mut command, &fork.directory).await?;
-        let (agent, output) = Agent::start(&self.program, command).await?;
+        let arguments = |command: &mut ProcessCommand| {
+            command.arg("--fork").arg(&copy);
+        };
+        let (agent, output, _settings) = self.start_hidden(&fork.directory, arguments).await?;
         let file = file_of(&agent, Path::new(&fork.directory));
         drop(agent);
         output.exit().await;
@@ -120,21 +113,24 @@ impl Driver for PiDriver {
     }
 
     async fn generate(&self, request: Generate) -> Result<Generated, Error> {
-        let mut command = self.program.command(&request.directory, None)?;
-        command.arg("--no-tools");
         let copy = match &request.context {
             Some(resume) => self.copy_file(resume, &request.directory, None).await?,
             None => None,
         };
-        match &copy {
-            Some((scratch, copy)) => command.arg("--fork").arg(copy).arg("--session-dir").arg(scratch.path()),
-            None => command.arg("--no-session"),
+        let arguments = |command: &mut ProcessCommand| {
+            command.arg("--no-tools").args(request.model.iter().flat_map(models::arguments));
+            match &copy {
+                Some((scratch, copy)) => {
+                    command.arg("--fork").arg(copy).arg("--session-dir").arg(scratch.path())
+                }
+                None => command.arg("--no-session"),
+            };
         };
-        let _settings = isolate(&self.program, &mut command, &request.directory).await?;
-        let (agent, output) = Agent::start(&self.program, command).await?;
+        let (agent, output, _settings) = self.start_hidden(&request.directory, arguments).await?;
         let prompt = async {
             if let Some(model) = &request.model {
-                agent.switch_model(catalog::current_model(&agent.state).as_ref(), model).await?;
+                let current = catalog::current_model(&agent.state);
+                models::switch(&agent, current.as_ref(), model, current.as_ref()).await?;
             }
             // The space keeps a prompt that starts with a slash from being run as a command.
             let separator = if request.prompt.starts_with('/') { " " } else { "" };
@@ -146,11 +142,9 @@ impl Driver for PiDriver {
 
     async fn diagnose(&self, directory: &str) -> Vec<(&'static str, Finding)> {
         let started = async {
-            self.start_for_questions(
-                self.session_command(directory, &SessionId::mint(), None, None)?,
-                directory,
-            )
-            .await
+            let companion = self.install_companion()?;
+            self.start_for_questions(directory, |command| self.add_companion(command, companion.as_deref()))
+                .await
         };
         let agent = match started.await {
             Ok(agent) => agent,
@@ -191,14 +185,38 @@ impl Driver for PiDriver {
 }
 
 impl PiDriver {
+    /// Starts an agent that serves no session. Its settings must be kept until it has ended.
+    async fn start_hidden(
+        &self,
+        directory: &str,
+        add_arguments: impl Fn(&mut ProcessCommand),
+    ) -> Result<(Agent, AgentOutput<Event>, Option<TempDir>), Error> {
+        // senpi and OmO have no way to leave out their MCP servers.
+        let is_pi = self.program.name.program == "pi";
+        let mut without_mcp = is_pi;
+        loop {
+            let mut command = self.program.command(directory, None).await?;
+            command.args(without_mcp.then_some(NO_MCP));
+            if is_pi && let Some(companion) = self.install_companion()? {
+                command.arg("-e").arg(companion.join("hidden.ts"));
+            }
+            add_arguments(&mut command);
+            let settings = isolate(&self.program, &mut command, directory).await?;
+            match Agent::start(&self.program, command).await {
+                // A pi from before MCP refuses the flag.
+                Err(error) if without_mcp && error.to_string().contains(NO_MCP) => without_mcp = false,
+                started => return started.map(|(agent, output)| (agent, output, settings)),
+            }
+        }
+    }
+
     /// Starts an agent whose events nobody reads. It ends when it is dropped.
     async fn start_for_questions(
         &self,
-        mut command: ProcessCommand,
         directory: &str,
+        add_arguments: impl Fn(&mut ProcessCommand),
     ) -> Result<Agent, Error> {
-        let settings = isolate(&self.program, &mut command, directory).await?;
-        let (agent, output) = Agent::start(&self.program, command).await?;
+        let (agent, output, settings) = self.start_hidden(directory, add_arguments).await?;
         spawn(async move {
             output.exit().await;
             drop(settings);
@@ -214,22 +232,35 @@ impl PiDriver {
             .ok()
     }
 
-    fn session_command(
+    /// Returns its folder, unless the person has turned it off.
+    fn install_companion(&self) -> Result<Option<PathBuf>, Error> {
+        let installed =
+            self.program.companion_socket.as_ref().map(|_| companion::install(&self.program.state));
+        installed
+            .transpose()
+            .map_err(|error| self.program.start_error(format!("its companion was not written: {error}")))
+    }
+
+    fn add_companion(&self, command: &mut ProcessCommand, folder: Option<&Path>) {
+        if let Some((folder, socket)) = folder.zip(self.program.companion_socket.as_ref()) {
+            command.arg("-e").arg(folder.join("entry.ts")).env("BACKROOM_SOCKET", socket);
+        }
+    }
+
+    async fn session_command(
         &self,
-        directory: &str,
-        session: &SessionId,
+        start: &Start,
         file: Option<&Path>,
         listener: Option<&Listener>,
     ) -> Result<ProcessCommand, Error> {
-        let mut command = self.program.command(directory, Some(session))?;
+        let mut command = self.program.command(&start.location.directory, Some(&start.session)).await?;
         if let Some(file) = file {
             command.arg("--session").arg(file);
         }
-        if let Some(socket) = &self.program.companion_socket {
-            let entry = companion::install(&self.program.state).map_err(|error| {
-                self.program.start_error(format!("its companion was not written: {error}"))
-            })?;
-            command.arg("-e").arg(entry).env("BACKROOM_SOCKET", socket);
+        let companion = self.install_companion()?;
+        self.add_companion(&mut command, companion.as_deref());
+        if companion.is_none() {
+            command.args(start.model.iter().flat_map(models::arguments));
         }
         match listener {
             Some(listener) => command.env("BACKROOM_SUBAGENT_SOCKET", listener.path()),
@@ -247,16 +278,16 @@ impl PiDriver {
     ) -> Result<Option<(TempDir, PathBuf)>, Error> {
         let Some(resume) = Resume::decode(resume) else { return Ok(None) };
         let file = Path::new(directory).join(&resume.file);
-        let Some(file) = find_file(Some(&file), Some(&file)).await else {
+        let Some(file) = find_file(Path::new(directory), Some(&file), Some(&file)).await? else {
             return resume.loss().map_or(Ok(None), |loss| Err(Error::Refused(loss)));
         };
         let state = self.program.state.clone();
-        blocking(move || {
+        folder::read(directory, move || {
             let scratch = tempfile::tempdir_in(state.path()).map_err(unreadable)?;
             let copy = scratch.path().join("session.jsonl");
             Ok(files::copy(&file, &copy, cut)?.then_some((scratch, copy)))
         })
-        .await
+        .await?
     }
 }
 
@@ -266,9 +297,15 @@ fn file_of(agent: &Agent, directory: &Path) -> Option<PathBuf> {
 }
 
 /// Finds a session file where it was, or else under its name in the folder of sessions that holds `neighbour`.
-async fn find_file(file: Option<&Path>, neighbour: Option<&Path>) -> Option<PathBuf> {
-    let (file, neighbour) = (file?.to_owned(), neighbour?.to_owned());
-    blocking(move || files::find(&file, &neighbour)).await
+async fn find_file(
+    project: &Path,
+    file: Option<&Path>,
+    neighbour: Option<&Path>,
+) -> Result<Option<PathBuf>, Error> {
+    let (Some(file), Some(neighbour)) = (file.map(Path::to_owned), neighbour.map(Path::to_owned)) else {
+        return Ok(None);
+    };
+    Ok(folder::read(project, move || files::find(&file, &neighbour)).await?)
 }
 
 /// The text of the last reply of the next run.

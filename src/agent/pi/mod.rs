@@ -12,6 +12,7 @@ mod conversation;
 mod dialogs;
 mod driver;
 pub mod history;
+mod models;
 mod prompts;
 mod steps;
 mod tasks;

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ use crate::opencode::SessionId;
 use crate::process::{Process, Signal, children, keeper, outcome_of};
 use crate::source::leftover::Host;
 use crate::store::StateDir;
-use crate::util::{self, blocking_if_large};
+use crate::util::{self, blocking_if_large, folder};
 use crate::work::Outcome;
 
 /// The longest line that an agent may write. A longer one is skipped.
@@ -51,8 +51,8 @@ impl Program {
     }
 
     /// A command that runs the agent under a keeper. An agent that serves a session is marked with that session.
-    pub fn command(&self, directory: &str, session: Option<&SessionId>) -> Result<Command, Error> {
-        if !Path::new(directory).is_dir() {
+    pub async fn command(&self, directory: &str, session: Option<&SessionId>) -> Result<Command, Error> {
+        if !folder::is_dir(directory).await? {
             return Err(self.start_error(format!("the directory {directory} does not exist")));
         }
         let mut command = keeper::for_agent(&self.words).map_err(|error| self.start_error(error))?;
@@ -70,7 +70,7 @@ impl Program {
 
     /// Runs the first exchange with a new agent, and keeps the frames that come meanwhile. If it fails, the agent is
     /// ended, and the error has what the agent wrote to its standard error.
-    pub async fn handshake<F, T>(
+    pub async fn handshake<F: Incoming, T>(
         &self,
         mut output: AgentOutput<F>,
         exchange: impl Future<Output = Result<T, Error>>,
@@ -86,15 +86,19 @@ impl Program {
                 }
             }
         };
-        match result {
-            Ok(ready) => Ok((ready, output)),
-            Err(Error::Gone) => Err(self.start_error(format!("it {}", output.exit().await.account))),
-            Err(error) => {
-                output.terminate();
-                let stderr = output.exit().await.stderr;
-                Err(self.start_error(with_stderr(error.to_string(), &stderr)))
-            }
-        }
+        let error = match result {
+            Ok(ready) => return Ok((ready, output)),
+            Err(error) => error,
+        };
+        output.early.extend(std::iter::from_fn(|| output.frames.try_recv().ok()));
+        let obstacle = output.early.iter().find_map(F::obstacle_to_start);
+        let reason = if error == Error::Gone {
+            format!("it {}", output.exit().await.account)
+        } else {
+            output.terminate();
+            with_stderr(error.to_string(), &output.exit().await.stderr)
+        };
+        Err(self.start_error(obstacle.unwrap_or(reason)))
     }
 
     pub fn start_error(&self, reason: impl ToString) -> Error {

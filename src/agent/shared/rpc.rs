@@ -25,6 +25,11 @@ pub trait Incoming: DeserializeOwned + Send + 'static {
 
     /// Gives the router what is a reply or is unknown. Returns the frame that the driver should see, if there is one.
     fn route(self, router: &mut Router<Self::Reply>) -> Option<Self>;
+
+    /// If the agent wrote this frame and then did not become ready: why, for people.
+    fn obstacle_to_start(&self) -> Option<String> {
+        None
+    }
 }
 
 type Waiting<Reply> = Mutex<HashMap<String, oneshot::Sender<Reply>>>;

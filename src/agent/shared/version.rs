@@ -4,15 +4,20 @@ use crate::agent::Error;
 
 /// A build from source calls itself 0.0.0. It gets the benefit of the doubt, as does a version that we cannot read.
 /// Only an old agent gives none.
-pub fn require(version: Option<&str>, oldest: [u64; 3], update_advice: &str) -> Result<String, Error> {
+pub fn require(
+    agent: &str,
+    version: Option<&str>,
+    oldest: [u64; 3],
+    update_advice: &str,
+) -> Result<String, Error> {
     let is_too_old = |version: &str| {
         let numbers: Result<Vec<u64>, _> = version.split(['.', '-', '+']).take(3).map(str::parse).collect();
         numbers.is_ok_and(|numbers| numbers != [0, 0, 0] && numbers[..] < oldest[..])
     };
     version.filter(|version| !is_too_old(version)).map(str::to_owned).ok_or_else(|| {
-        let (version, [major, minor, patch]) = (version.unwrap_or("unknown"), oldest);
+        let (version, [major, minor, patch]) = (version.unwrap_or("of an unknown version"), oldest);
         Error::Refused(format!(
-            "its version is {version}, and backroom needs {major}.{minor}.{patch} or later. {update_advice}"
+            "it is {agent} {version}, and backroom needs {major}.{minor}.{patch} or later. {update_advice}"
         ))
     })
 }
@@ -23,7 +28,7 @@ mod tests {
 
     #[test]
     fn versions_are_compared_by_their_numbers() {
-        let check = |version| require(version, [2, 1, 318], "Update it.");
+        let check = |version| require("Agent", version, [2, 1, 318], "Update it.");
         for usable in ["2.1.318", "2.1.1000", "2.10.0-beta", "3.0.0", "0.0.0", "nightly"] {
             assert_eq!(check(Some(usable)).as_deref(), Ok(usable));
         }

@@ -15,7 +15,7 @@ use super::records::Record;
 use crate::agent::Error;
 use crate::agent::shared::process::Program;
 use crate::process::Process;
-use crate::util::blocking;
+use crate::util::folder;
 
 /// Returns the folder of those settings, if they are needed. It must be kept until the agent has ended.
 pub async fn isolate(
@@ -24,7 +24,7 @@ pub async fn isolate(
     directory: &str,
 ) -> Result<Option<TempDir>, Error> {
     let (program, project) = (program.clone(), PathBuf::from(directory));
-    let settings = blocking(move || prepare(&program, &project)).await?;
+    let settings = folder::read(directory, move || prepare(&program, &project)).await??;
     if let Some(settings) = &settings {
         command.env("XDG_CONFIG_HOME", settings.path());
     }

@@ -32,8 +32,8 @@ use task::Task;
 use super::client::{Agent, CompanionHost};
 use super::commands::{Command, Extension};
 use super::wire::Event;
-use crate::agent::AgentEvent;
-use crate::util::blocking;
+use crate::agent::{AgentEvent, Error};
+use crate::util::folder;
 
 const MAX_NAMED_STORES: usize = 16;
 /// How many channels may wait for their task to become known, and for how long.
@@ -71,11 +71,18 @@ pub struct Tasks {
 
 impl Tasks {
     /// The subagents of a `resumed` session are read now, so that the session knows them before its first turn.
-    pub async fn open(agent: &Agent, directory: &str, listener: Option<Listener>, resumed: bool) -> Self {
+    pub async fn open(
+        agent: &Agent,
+        directory: &str,
+        listener: Option<Listener>,
+        resumed: bool,
+    ) -> Result<Self, Error> {
         let project = PathBuf::from(directory);
         let file = agent.state.session_file.as_ref().map(|file| project.join(file));
         let (session, started_at) = (agent.state.session_id.clone(), agent.started_at);
-        let records = blocking(move || Records::new(project, file.as_deref(), session, started_at)).await;
+        let records =
+            folder::look(directory, move || Records::new(project, file.as_deref(), session, started_at))
+                .await?;
         let mut tasks = Self {
             known: KnownTasks::default(),
             calls: Calls::default(),
@@ -88,7 +95,7 @@ impl Tasks {
         if resumed && agent.companion != Some(CompanionHost::Pi) {
             let _ = tokio::time::timeout(FIRST_SCAN_TIMEOUT, tasks.read_earlier(agent)).await;
         }
-        tasks
+        Ok(tasks)
     }
 
     async fn read_earlier(&mut self, agent: &Agent) {
