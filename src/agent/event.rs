@@ -100,11 +100,18 @@ pub enum Content {
     Todos(Vec<Phase>),
     /// The session's model has changed, and not at our request.
     Model(ModelRef),
-    /// The same for its mode. `None` is the default mode.
+    /// The person has chosen a model with a command of the agent's own.
+    ModelChosen(ModelRef),
+    /// The session's mode has changed, and not at our request. `None` is the default mode.
     Mode(Option<String>),
 }
 
 impl Content {
+    /// A row whose title is all of its text, since OpenCode's TUI shows nothing else of it.
+    pub fn notice(text: &str) -> Self {
+        Self::Notice { title: text.trim().to_owned(), text: text.trim().to_owned() }
+    }
+
     /// Tells the person that a stored conversation is shown with gaps.
     pub fn skipped_entries(count: usize, file: &Path) -> Self {
         let entries = if count == 1 { "entry" } else { "entries" };

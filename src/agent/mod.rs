@@ -125,7 +125,7 @@ pub struct Catalog {
     /// The modes besides the default one, such as a plan mode.
     #[serde(default)]
     pub modes: Vec<Mode>,
-    /// The folder in which the agent keeps its sessions.
+    /// The folder in which the agent keeps its sessions. A relative one is beneath each project.
     pub sessions_root: Option<PathBuf>,
 }
 
@@ -178,6 +178,8 @@ pub enum Error {
     /// A connection that gives this error also gives `AgentEvent::Exited`.
     #[error("the agent has ended")]
     Gone,
+    #[error("This session is open in {0}'s own terminal. Close it there first, or fork it")]
+    OpenElsewhere(&'static str),
     #[error("too many requests are waiting for the agent")]
     Overloaded,
     #[error("the agent's answer has an unexpected shape: {0}")]

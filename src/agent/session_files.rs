@@ -19,6 +19,11 @@ pub trait SessionFiles: Send + Sync {
         list_jsonl_files(root, 1)
     }
 
+    /// Whether the project has settings of its own that may name another `sessions_root`.
+    fn may_have_own_root(&self, _project: &Path) -> bool {
+        false
+    }
+
     /// Reads what a list of sessions needs. The token that it gives has read nothing yet.
     fn summarize(&self, path: &str) -> io::Result<Summary>;
 

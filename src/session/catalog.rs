@@ -1,7 +1,7 @@
 //! What the agents offer: models, modes, commands and skills. Asking takes an agent's start, so the answers are kept.
 
 use std::collections::{HashMap, HashSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -13,7 +13,7 @@ use crate::agent::{AgentName, Catalog, Driver};
 use crate::events::Bus;
 use crate::opencode::{Folder, Frame, Location, ModelRef, Nothing};
 use crate::store::{SessionRecord, Store};
-use crate::util::{lock, spawn};
+use crate::util::{folder, lock, spawn};
 
 /// How many directories are remembered as asked about, for each agent.
 const MAX_PROBED_DIRECTORIES: usize = 1024;
@@ -80,7 +80,9 @@ impl Catalogs {
     /// again in the background, and announces what has changed.
     pub async fn merged(&self, location: &Location, scope: Scope) -> Catalog {
         let mut all = Catalog::default();
-        for catalog in self.of_each_agent(location, scope).await {
+        let mut catalogs = self.of_each_agent(location, scope).await;
+        self.name_owners_of_modes(&mut catalogs);
+        for catalog in catalogs {
             append_new(&mut all.models, catalog.models, |model| (model.provider.clone(), model.id.clone()));
             append_new(&mut all.commands, catalog.commands, |command| command.name.clone());
             append_new(&mut all.skills, catalog.skills, |skill| skill.id.clone());
@@ -89,11 +91,30 @@ impl Catalogs {
         all
     }
 
-    /// What the session's own agent offers, or all agents if it has none yet.
+    /// Clients ask for the modes of a directory and not of a session, so each says which agents have it.
+    fn name_owners_of_modes(&self, catalogs: &mut [Catalog]) {
+        let mut owners = HashMap::<String, Vec<String>>::new();
+        for (driver, catalog) in self.agents.all().iter().zip(&*catalogs) {
+            for mode in &catalog.modes {
+                owners.entry(mode.id.clone()).or_default().push(driver.program().name.to_string());
+            }
+        }
+        for mode in catalogs.iter_mut().flat_map(|catalog| &mut catalog.modes) {
+            if owners[&mode.id].len() < self.probes.len() {
+                mode.name = format!("{} ({})", mode.name, owners[&mode.id].join(", "));
+            }
+        }
+    }
+
+    /// What the session's own agent offers. One that has none yet goes by its model, or else has what all agents offer.
     pub async fn of_session(&self, record: &SessionRecord) -> Catalog {
         let location = &record.info.location;
-        let driver = record.agent.as_ref().and_then(|name| self.agents.named(name).ok());
-        match driver.and_then(|driver| self.probes.iter().find(|probe| Arc::ptr_eq(&probe.driver, driver))) {
+        let driver = match (&record.agent, &record.info.model) {
+            (Some(name), _) => self.agents.named(name).ok().cloned(),
+            (None, Some(model)) => self.agent_for(location, Some(model)).await.ok(),
+            (None, None) => None,
+        };
+        match driver.and_then(|driver| self.probes.iter().find(|probe| Arc::ptr_eq(&probe.driver, &driver))) {
             Some(probe) => probe.catalog(location, Scope::Project, None).await,
             None => self.merged(location, Scope::Project).await,
         }
@@ -142,12 +163,26 @@ impl Catalogs {
         offering.first().map(|driver| driver.program().name.clone())
     }
 
-    /// The folders in which each agent keeps sessions. A project's settings may name one of its own.
-    pub(super) async fn session_folders(&self, location: &Location) -> Vec<(Arc<dyn Driver>, PathBuf)> {
+    /// The folders in which each agent keeps sessions: those that it uses anywhere, and those of these projects.
+    pub(super) async fn session_folders(
+        &self,
+        home: &Location,
+        projects: &[Location],
+    ) -> Vec<(Arc<dyn Driver>, PathBuf)> {
         let mut folders = Vec::new();
-        for (probe, catalog) in self.probes.iter().zip(self.of_each_agent(location, Scope::Anywhere).await) {
-            let probed: Vec<_> = lock(&probe.state).probed.values().flatten().cloned().collect();
-            let roots: HashSet<_> = probed.into_iter().chain(catalog.sessions_root).collect();
+        for (probe, catalog) in self.probes.iter().zip(self.of_each_agent(home, Scope::Anywhere).await) {
+            for project in projects {
+                if probe.may_have_own_sessions_root(project).await {
+                    probe.ask_in(project).await;
+                    probe.ask_in(home).await;
+                }
+            }
+            let mut roots = HashSet::new();
+            for (directory, root) in &lock(&probe.state).probed {
+                roots.extend(root.iter().map(|root| Path::new(directory).join(root)));
+                roots.extend(root.iter().flat_map(|root| beneath_each(projects, root)));
+            }
+            roots.extend(catalog.sessions_root.iter().flat_map(|root| beneath_each(projects, root)));
             folders.extend(roots.into_iter().map(|root| (probe.driver.clone(), root)));
         }
         folders
@@ -183,6 +218,22 @@ impl Probe {
                 lock(&self.state).was_left_out = true;
                 Catalog::default()
             }
+        }
+    }
+
+    async fn may_have_own_sessions_root(&self, project: &Location) -> bool {
+        let (Some(files), path) = (self.driver.session_files(), PathBuf::from(&project.directory)) else {
+            return false;
+        };
+        folder::look(&project.directory, move || files.may_have_own_root(&path)).await == Ok(true)
+    }
+
+    /// Returns when the agent has been asked in this very directory.
+    async fn ask_in(self: &Arc<Self>, location: &Location) {
+        if let Ok(folder) = location.resolve().await
+            && self.is_due(&folder.real, Scope::Project)
+        {
+            self.clone().probe(folder, Scope::Project).await;
         }
     }
 
@@ -241,6 +292,11 @@ impl Probe {
     fn key(&self, directory: &str) -> String {
         format!("catalog {} in {directory}", self.driver.program().command_line())
     }
+}
+
+/// An absolute path stays as it is.
+fn beneath_each<'a>(projects: &'a [Location], path: &'a Path) -> impl Iterator<Item = PathBuf> + 'a {
+    projects.iter().map(move |project| Path::new(&project.directory).join(path))
 }
 
 fn offers(catalog: &Catalog, wanted: &ModelRef) -> bool {

@@ -1,10 +1,10 @@
 //! Finds the sessions that a person began, continued or moved in an agent's own terminal.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::sync::{Mutex, MutexGuard};
+use tokio::sync::{Mutex, MutexGuard, Semaphore};
 
 use super::agents::Agents;
 use super::catalog::Catalogs;
@@ -15,12 +15,16 @@ use super::transcript::title_from;
 use crate::agent::{Driver, Summary};
 use crate::opencode::{Location, Project, SessionId, SessionInfo};
 use crate::store::{AgentFile, SessionRecord, SessionWrite, Store};
-use crate::util::{blocking, spawn};
+use crate::util::{blocking, folder, lock, spawn};
 
 /// The least time between two looks at the agents' folders.
 const SCAN_INTERVAL: Duration = Duration::from_secs(2);
 /// With more new sessions than this, clients learn of them from the list and not from frames.
 const MAX_ANNOUNCED: usize = 50;
+/// How many of the projects that clients have listed are searched. An agent may keep sessions inside a project.
+const MAX_PROJECTS: usize = 256;
+/// How many scans may run or wait for their turn.
+const MAX_SCANS: usize = 2;
 
 #[derive(Clone)]
 pub struct Importer {
@@ -30,24 +34,45 @@ pub struct Importer {
     store: Store,
     /// When the last scan began. It is held during a scan.
     last_scan: Arc<Mutex<Option<Instant>>>,
+    scans: Arc<Semaphore>,
+    /// Oldest first.
+    projects: Arc<std::sync::Mutex<Vec<Location>>>,
 }
 
 impl Importer {
     pub(super) fn new(sessions: Sessions, catalogs: Catalogs, agents: Agents, store: Store) -> Self {
-        Self { sessions, catalogs, agents, store, last_scan: Arc::default() }
+        Self {
+            sessions,
+            catalogs,
+            agents,
+            store,
+            last_scan: Arc::default(),
+            scans: Arc::new(Semaphore::new(MAX_SCANS)),
+            projects: Arc::default(),
+        }
     }
 
-    /// Looks for new session files in the background. A list never waits for it.
-    pub fn discover(&self, location: Location) {
-        let Ok(mut last_scan) = self.last_scan.try_lock() else { return };
-        if self.agents.all().is_empty() || last_scan.is_some_and(|began| began.elapsed() < SCAN_INTERVAL) {
+    /// Looks for new session files in the background, because a client has listed the sessions of `project`. A list
+    /// never waits for it. `home` is the server's own directory.
+    pub fn discover(&self, home: Location, project: Location) {
+        let is_new_project = self.remember(project);
+        let is_due = self.last_scan.try_lock().is_ok_and(|mut last_scan| {
+            let is_due = last_scan.is_none_or(|began| began.elapsed() >= SCAN_INTERVAL);
+            if is_due {
+                *last_scan = Some(Instant::now());
+            }
+            is_due
+        });
+        if self.agents.all().is_empty() || !(is_due || is_new_project) {
             return;
         }
-        *last_scan = Some(Instant::now());
+        let Ok(place_in_line) = self.scans.clone().try_acquire_owned() else { return };
         let importer = self.clone();
         spawn(async move {
-            let folders = importer.catalogs.session_folders(&location).await;
-            let Ok(_alone) = importer.last_scan.try_lock() else { return };
+            let _place_in_line = place_in_line;
+            let projects = lock(&importer.projects).clone();
+            let folders = importer.catalogs.session_folders(&home, &projects).await;
+            let _alone = importer.last_scan.lock().await;
             for (driver, root) in folders {
                 if let Err(error) = importer.scan(&driver, root).await {
                     tracing::warn!("could not look for the agent's own sessions: {error}");
@@ -76,16 +101,30 @@ impl Importer {
         Some(SessionWrite::AgentFile { path: file.path, agent_id: file.id })
     }
 
+    /// Returns whether the project is new.
+    fn remember(&self, project: Location) -> bool {
+        let mut projects = lock(&self.projects);
+        let is_new = projects.iter().all(|known| known.directory != project.directory);
+        if is_new {
+            if projects.len() == MAX_PROJECTS {
+                projects.remove(0);
+            }
+            projects.push(project);
+        }
+        is_new
+    }
+
     async fn has_unread(&self, record: &SessionRecord) -> bool {
         let (Some(files), Some(resume)) = (self.agents.files_of(record), record.resume.clone()) else {
             return false;
         };
-        blocking(move || files.has_unread(&resume)).await
+        folder::look(&record.info.location.directory, move || files.has_unread(&resume)).await == Ok(true)
     }
 
     async fn scan(&self, driver: &Arc<dyn Driver>, root: PathBuf) -> Result<(), Error> {
         let Some(files) = driver.session_files() else { return Ok(()) };
-        let changed = self.store.agent_files.changed(blocking(move || files.list(&root)).await).await?;
+        let listed = folder::read(root.clone(), move || files.list(&root)).await.unwrap_or_default();
+        let changed = self.store.agent_files.changed(listed).await?;
         let announce = changed.iter().filter(|(_, session)| session.is_none()).count() <= MAX_ANNOUNCED;
         for (file, session) in &changed {
             match session {
@@ -151,10 +190,11 @@ impl Importer {
     /// A file whose original is still there is a copy, and is a session of its own.
     async fn session_whose_file_moved(&self, summary: &Summary) -> Result<Option<SessionId>, Error> {
         let known = self.store.agent_files.of_agent_session(summary.id.clone()).await?;
-        let is_gone = |path: &str| Path::new(path).is_relative() || !Path::new(path).exists();
+        let paths = known.iter().map(|(path, _)| (PathBuf::from(path), ())).collect();
+        let gone = folder::look_each(paths, |path, ()| path.is_relative() || !path.exists()).await;
         let mut moved = known.iter().map(|(_, id)| id).filter(|id| {
-            let mut own_files = known.iter().filter(|(_, session)| session == *id);
-            own_files.all(|(path, _)| is_gone(path))
+            let mut own_files = known.iter().zip(&gone).filter(|((_, session), _)| session == *id);
+            own_files.all(|(_, is_gone)| *is_gone == Ok(true))
         });
         Ok(moved.next().cloned())
     }

@@ -2,28 +2,30 @@
 
 use std::path::Path;
 
+use serde::Deserialize;
+
 use super::PROVIDER;
-use super::client::Agent;
+use super::client::{Agent, Control};
 use super::history::files;
 use super::wire::{self, SlashCommand};
 use crate::agent::shared::catalog::{self, Offer};
 use crate::agent::{Catalog, Catalogs, Error, Mode};
 use crate::opencode::ModelRef;
-use crate::opencode::catalog::Model;
+use crate::opencode::catalog::{Limit, Model};
 
 /// The id, name and description of each permission mode that a person may choose.
 const MODES: [(&str, &str, &str); 2] = [
     ("plan", "Plan", "Explores and proposes a plan, and changes nothing until you approve it"),
     ("acceptEdits", "Accept edits", "Edits files in the project without asking"),
 ];
-/// The client's model picker stands in for these commands.
+/// The commands that choose the model. They are not listed, since clients have their own pickers.
 pub const MODEL_COMMANDS: [&str; 2] = ["model", "effort"];
 
 /// `agent` runs in `directory`.
 pub async fn describe(agent: &Agent, directory: &str) -> Result<Catalogs, Error> {
     let settings = agent.settings_folder();
     let common = Catalog {
-        models: models(agent),
+        models: models(agent).await,
         modes: MODES.into_iter().map(|(id, name, description)| Mode::new(id, name, description)).collect(),
         sessions_root: Some(files::sessions_root(&settings)),
         ..Catalog::default()
@@ -64,13 +66,56 @@ pub fn first_model(agent: &Agent) -> Option<ModelRef> {
     Some(ModelRef { id, provider: PROVIDER.to_owned(), variant: None })
 }
 
-fn models(agent: &Agent) -> Vec<Model> {
+/// The model that the agent has after one of the `MODEL_COMMANDS`. `earlier` is the one that it had.
+pub async fn model_after(
+    command: &str,
+    agent: &Agent,
+    earlier: Option<&ModelRef>,
+) -> Result<ModelRef, Error> {
+    #[derive(Deserialize)]
+    struct Settings {
+        applied: Applied,
+    }
+    #[derive(Deserialize)]
+    struct Applied {
+        model: String,
+        effort: Option<String>,
+    }
+    let Settings { applied } = agent.call(Control::GetSettings).await?;
+    let aliases =
+        agent.greeting.models.iter().filter(|model| model.resolved_model.as_ref() == Some(&applied.model));
+    let is_earlier = |alias: &String| earlier.is_some_and(|earlier| earlier.id == *alias);
+    let alias =
+        aliases.map(|model| &model.value).max_by_key(|alias| (is_earlier(alias), *alias != "default"));
+    let has_own_effort = command == "effort" || earlier.is_some_and(|earlier| earlier.effort().is_some());
+    Ok(ModelRef {
+        id: alias.unwrap_or(&applied.model).clone(),
+        provider: PROVIDER.to_owned(),
+        variant: applied.effort.filter(|_| has_own_effort),
+    })
+}
+
+/// The agent gives the size of the context only for the model that it is set to.
+async fn context_size(agent: &Agent, model: &str) -> Result<u64, Error> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Usage {
+        raw_max_tokens: u64,
+    }
+    agent.ask(Control::SetModel { model }).await?;
+    Ok(agent.call::<Usage>(Control::GetContextUsage { detail: "summary" }).await?.raw_max_tokens)
+}
+
+async fn models(agent: &Agent) -> Vec<Model> {
     let mut models: Vec<_> = agent.greeting.models.iter().map(describe_model).collect();
     if let Some(ModelRef { id, .. }) = first_model(agent) {
         if !models.iter().any(|model| model.id == id) {
             models.push(describe_model(&wire::Model { value: id.clone(), ..wire::Model::default() }));
         }
         models.sort_by_key(|model| model.id != id);
+    }
+    for model in &mut models {
+        model.limit = Limit { context: context_size(agent, &model.id).await.unwrap_or(0), output: 0 };
     }
     models
 }

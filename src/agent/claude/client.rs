@@ -23,7 +23,8 @@ pub const UPDATE_ADVICE: &str = "Update Claude Code with `claude update`.";
 /// How long a call may take. The first one includes the agent's start.
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 const ARGUMENTS: &str = "-p --verbose --input-format stream-json --output-format stream-json \
-    --include-partial-messages --replay-user-messages --permission-prompt-tool stdio --thinking-display summarized";
+    --include-partial-messages --include-hook-events \
+    --replay-user-messages --permission-prompt-tool stdio --thinking-display summarized";
 
 #[derive(Serialize)]
 #[serde(tag = "subtype", rename_all = "snake_case")]
@@ -36,6 +37,10 @@ pub enum Control<'a> {
     },
     GetSettings,
     GetBinaryVersion,
+    GetContextUsage {
+        /// `summary` makes no call to the model's provider.
+        detail: &'static str,
+    },
     Interrupt {
         cancel_queued: bool,
     },
@@ -237,7 +242,7 @@ impl Agent {
         }
     }
 
-    async fn call<T: DeserializeOwned>(&self, request: Control<'_>) -> Result<T, Error> {
+    pub async fn call<T: DeserializeOwned>(&self, request: Control<'_>) -> Result<T, Error> {
         let id = self.rpc.next_id().to_string();
         let frame = json!({"type": "control_request", "request_id": id, "request": request});
         let reply = self.rpc.call(&id, &frame, CALL_TIMEOUT).await?;

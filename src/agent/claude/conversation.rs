@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use indexmap::IndexMap;
 use tokio_util::sync::CancellationToken;
@@ -12,17 +13,19 @@ use super::history::files::{self, Cut, Resume};
 use super::todos::Todos;
 use super::translator::Translator;
 use super::wake_sources::WakeSourceTracker;
-use super::wire::{AgentRequest, ClaudeFrame, Greeting, Lifecycle, System, ToolRequest};
+use super::wire::{AgentRequest, ClaudeFrame, Greeting, Lifecycle, System, TurnResult};
 use super::work::ClaudeWork;
-use super::{catalog, dialogs};
-use crate::agent::shared::COMPACTION_TIMEOUT;
-use crate::agent::shared::calls::{Calls, refuse};
+use super::{catalog, dialogs, registry};
+use crate::agent::shared::calls::{Calls, no_such_mode, refuse};
 use crate::agent::shared::connection::{Call, Protocol, Reply};
+use crate::agent::shared::{COMPACTION_TIMEOUT, within};
 use crate::agent::{AgentEvent, Checkpoint, Content, Error, Prompt, Request};
 use crate::opencode::{MessageId, ModelRef};
 use crate::util::blocking;
 use crate::work::Outcome;
 
+/// How long the agent may take to say which model a command has chosen.
+const CHOICE_TIMEOUT: Duration = Duration::from_secs(5);
 /// How many of the agent's requests may wait for a person. More are refused.
 const MAX_OPEN_REQUESTS: usize = 256;
 
@@ -34,12 +37,14 @@ pub struct ClaudeConversation {
     resume: Resume,
     /// The model that the agent is set to, if we know it.
     model: Option<ModelRef>,
+    /// What a slash command has just chosen, until the session is told.
+    chosen_model: Option<ModelRef>,
     /// The catalog's mode that the agent is in. `None` is the default one.
     mode: Option<String>,
     /// The text of our notes that have not entered the context, by uuid.
     notes: IndexMap<String, String>,
     /// The agent's requests that wait for a person, by id.
-    requests: HashMap<String, ToolRequest>,
+    requests: HashMap<String, AgentRequest>,
     /// The tool calls to move to the background. A command can be moved only once it is a task, after about 3 s.
     to_background: HashSet<String>,
     compaction: Option<RequestedCompaction>,
@@ -75,6 +80,18 @@ enum Finished {
 
 impl Protocol for ClaudeConversation {
     type Frame = ClaudeFrame;
+
+    /// The session must have the model that a command chose before the turn ends, and so before its next prompt.
+    async fn before_frame(&mut self, frame: &ClaudeFrame) {
+        if let ClaudeFrame::Result(TurnResult { local_command: Some(command), .. }) = frame
+            && catalog::MODEL_COMMANDS.contains(&&**command)
+        {
+            let asked =
+                within(CHOICE_TIMEOUT, catalog::model_after(command, &self.agent, self.model.as_ref()));
+            self.chosen_model = asked.await.ok();
+            self.model = self.chosen_model.clone();
+        }
+    }
 
     fn on_frame(&mut self, frame: ClaudeFrame, events: &mut Vec<AgentEvent>) {
         self.work.observe(&frame);
@@ -173,6 +190,7 @@ impl ClaudeConversation {
             wake_sources: WakeSourceTracker::default(),
             resume,
             model,
+            chosen_model: None,
             mode: None,
             notes: IndexMap::new(),
             requests: HashMap::new(),
@@ -194,7 +212,7 @@ impl ClaudeConversation {
             ClaudeFrame::Assistant(frame) => self.wake_sources.observe_reply(&frame.message),
             ClaudeFrame::CommandLifecycle { command_uuid, state } => self.on_lifecycle(command_uuid, *state),
             // `/clear` starts a conversation under a new id.
-            ClaudeFrame::System(System::Init { session_id }) if self.resume.id() != Some(session_id) => {
+            ClaudeFrame::System(System::Init { session_id, .. }) if self.resume.id() != Some(session_id) => {
                 self.resume = Resume::in_use(&files::beside(Path::new(&self.resume.file), session_id), false);
                 self.translator.steps.todos = Todos::default();
                 self.translator.forget_last_reply();
@@ -214,6 +232,10 @@ impl ClaudeConversation {
                 events.extend(self.wake_sources.set_tasks(tasks))
             }
             ClaudeFrame::Result(_) => {
+                if let Some(model) = self.chosen_model.take() {
+                    self.translator.steps.model = Some(model.id.clone());
+                    events.push(AgentEvent::Content(Content::ModelChosen(model)));
+                }
                 if self.wake_sources.take_need_for_timers() {
                     self.ask_for_timers();
                 }
@@ -265,7 +287,10 @@ impl ClaudeConversation {
         match request {
             // A repeated `initialize` may make the agent repeat its open requests.
             Some(_) if self.requests.contains_key(&id) => {}
-            Some(AgentRequest::CanUseTool(request)) if self.requests.len() < MAX_OPEN_REQUESTS => {
+            Some(request) if self.requests.len() < MAX_OPEN_REQUESTS => {
+                if let Some(plan) = dialogs::plan_of(&request) {
+                    self.translator.show(events, |steps, shown| steps.add_text(plan, shown));
+                }
                 events.push(AgentEvent::Ask(dialogs::ask(&id, &request)));
                 self.requests.insert(id, request);
             }
@@ -278,16 +303,12 @@ impl ClaudeConversation {
 
     fn prompt(&mut self, Prompt { id, text, images, model, mode }: Prompt, reply: Reply) {
         if let Some(mode) = mode.as_deref().filter(|mode| !catalog::is_mode(mode)) {
-            return refuse(reply, format!("Claude Code has no mode called {mode}"));
+            return refuse(reply, no_such_mode("Claude Code", mode));
         }
         let earlier_model = self.model.clone();
         if let Some(model) = &model {
             self.translator.steps.model = Some(model.id.clone());
             self.model = Some(model.clone());
-        }
-        let command = text.strip_prefix('/').and_then(|rest| rest.split_whitespace().next());
-        if command.is_some_and(|command| catalog::MODEL_COMMANDS.contains(&command)) {
-            self.model = None;
         }
         let switch_to =
             (mode != self.mode).then(|| mode.as_deref().unwrap_or(self.default_mode()).to_owned());
@@ -295,9 +316,12 @@ impl ClaudeConversation {
         let message = Message { images, ..Message::new(text) };
         self.translator.expect_prompt(message.uuid.clone(), id.clone());
         let agent = self.agent.clone();
-        let interrupted = self.interrupted.clone();
+        let (interrupted, file) = (self.interrupted.clone(), PathBuf::from(&self.resume.file));
         self.calls.run(async move {
             let prepare = async {
+                if let Some(own) = agent.greeting.pid {
+                    registry::require_not_open(file, Some(own)).await?;
+                }
                 if let Some(model) = &model {
                     agent.switch_model(earlier_model.as_ref(), model).await?;
                 }

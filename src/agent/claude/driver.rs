@@ -14,7 +14,7 @@ use super::steps::LOGIN_ADVICE;
 use super::todos::Todos;
 use super::wire::{Account, ClaudeFrame, TurnResult};
 use super::work::ClaudeWork;
-use super::{catalog, marks};
+use super::{catalog, marks, registry};
 use crate::agent::shared::generate;
 use crate::agent::shared::process::Program;
 use crate::agent::{
@@ -47,6 +47,9 @@ impl Driver for ClaudeDriver {
     async fn start(&self, start: Start) -> Result<Connection, Error> {
         let earlier = start.resume.as_ref().and_then(Resume::decode);
         let found = find_file(earlier.as_ref()).await;
+        if let Some(file) = &found {
+            registry::require_not_open(file.clone(), None).await?;
+        }
         let mut command = self.program.command(&start.location.directory, Some(&start.session)).await?;
         marks::install(&mut command, &self.program.state).map_err(|error| {
             self.program.start_error(format!("the script that marks its commands was not written: {error}"))

@@ -11,6 +11,8 @@ mod dialogs;
 mod driver;
 mod history;
 mod marks;
+mod notices;
+mod registry;
 mod steps;
 mod subagents;
 #[cfg(test)]
@@ -38,10 +40,7 @@ pub fn decode_anything(bytes: &[u8]) -> Vec<super::AgentEvent> {
     for line in bytes.split(|&byte| byte == b'\n') {
         let _ = history::replay::replay_line(line, &mut stored_steps);
         match crate::json::decode(line) {
-            Ok(wire::ClaudeFrame::ControlRequest {
-                request_id,
-                request: Some(wire::AgentRequest::CanUseTool(request)),
-            }) => {
+            Ok(wire::ClaudeFrame::ControlRequest { request_id, request: Some(request) }) => {
                 events.push(super::AgentEvent::Ask(dialogs::ask(&request_id, &request)));
             }
             Ok(frame) => translator.translate(frame, &mut events),

@@ -89,8 +89,7 @@ impl ClaudeSteps {
             return self.fail_request(model_failure(&error, &message.content.text()), shown);
         }
         if message.is_synthetic() {
-            self.close(shown);
-            return shown.push(notice(&message.content.text()));
+            return self.command_output(&message.content.text(), shown);
         }
         if self.step.as_ref().is_none_or(|step| step.id != message.id) {
             self.start(&message, shown);
@@ -116,6 +115,26 @@ impl ClaudeSteps {
         }
         if aborted {
             self.interrupt(shown);
+        }
+    }
+
+    /// Shows the output of a slash command as an answer, which clients draw whole and as Markdown.
+    pub fn command_output(&mut self, text: &str, shown: &mut Vec<Content>) {
+        self.start(&Reply { model: "default".to_owned(), ..Reply::default() }, shown);
+        shown.push(Content::Step(StepUpdate::TextEnded {
+            index: 0,
+            kind: TextKind::Answer,
+            text: crate::log::clean(text),
+        }));
+        self.close(shown);
+    }
+
+    /// Adds text to the answer of the step that is open.
+    pub fn add_text(&mut self, text: &str, shown: &mut Vec<Content>) {
+        if self.step.is_some() {
+            // The model's own blocks may still be coming, so it takes an index that none of them can have.
+            let (index, kind) = (usize::MAX, TextKind::Answer);
+            shown.push(Content::Step(StepUpdate::TextEnded { index, kind, text: text.to_owned() }));
         }
     }
 
@@ -221,10 +240,4 @@ pub fn model_failure(error: &str, text: &str) -> Failure {
         );
     }
     Failure::new(FailureKind::Provider, text)
-}
-
-/// A row for one of the agent's own messages.
-pub fn notice(text: &str) -> Content {
-    let text = text.trim();
-    Content::Notice { title: text.lines().next().unwrap_or_default().to_owned(), text: text.to_owned() }
 }

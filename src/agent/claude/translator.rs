@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use super::history::files::Cut;
+use super::notices::Notices;
 use super::steps::{self, ClaudeSteps};
 use super::subagents::ClaudeSubagents;
 use super::wire::{Assistant, ClaudeFrame, Lifecycle, Status, System, TaskType, TurnResult, User};
@@ -17,11 +18,14 @@ use crate::opencode::{Failure, FailureKind, MessageId};
 pub struct Translator {
     pub steps: ClaudeSteps,
     subagents: ClaudeSubagents,
+    notices: Notices,
     /// Our prompts that have not entered the context, by the uuid that we gave each.
     prompts: HashMap<String, MessageId>,
     in_turn: bool,
     /// Why the turn's last model call failed, if it did.
     failure: Option<Failure>,
+    /// What a hook said when it ended the turn.
+    blocked: Option<String>,
     /// The uuid of the newest block of a reply. A turn that the agent starts by itself can be cut after it.
     last_reply: Option<String>,
     compaction: Compaction,
@@ -62,6 +66,7 @@ impl Translator {
     }
 
     pub fn translate(&mut self, frame: ClaudeFrame, events: &mut Vec<AgentEvent>) {
+        events.extend(self.notices.of(&frame).iter().map(|text| AgentEvent::Content(Content::notice(text))));
         match frame {
             ClaudeFrame::StreamEvent { event, agent_id: None } if self.in_turn => {
                 self.show(events, |steps, shown| steps.stream(event, shown));
@@ -94,6 +99,7 @@ impl Translator {
     fn on_system(&mut self, frame: System, events: &mut Vec<AgentEvent>) {
         match frame {
             System::Status(status) => self.on_status(status, events),
+            System::Informational(said) if said.prevent_continuation => self.blocked = Some(said.content),
             System::CompactBoundary => {
                 self.begin_compaction(events);
                 self.compaction = Compaction::AwaitingSummary;
@@ -181,6 +187,7 @@ impl Translator {
     fn end_turn(&mut self, result: TurnResult, events: &mut Vec<AgentEvent>) {
         self.steps.unreported_cost += result.cost();
         self.end_compaction(Err(compaction_failure("It was cancelled")), events);
+        let blocked = self.blocked.take().filter(|_| result.num_turns == 0);
         if !std::mem::take(&mut self.in_turn) {
             return;
         }
@@ -188,6 +195,8 @@ impl Translator {
         let ending = if result.terminal_reason.is_some_and(|reason| reason.starts_with("aborted")) {
             self.show(events, ClaudeSteps::interrupt);
             TurnEnding::Interrupted
+        } else if let Some(reason) = blocked {
+            TurnEnding::Failed(Failure::new(FailureKind::Agent, reason))
         } else if result.is_error {
             let reason = result.result.unwrap_or_else(|| result.errors.join("\n"));
             TurnEnding::Failed(model_failure.unwrap_or_else(|| Failure::new(FailureKind::Provider, reason)))
@@ -221,7 +230,11 @@ impl Translator {
         events.push(AgentEvent::Content(Content::CompactionEnded(summary)));
     }
 
-    fn show(&mut self, events: &mut Vec<AgentEvent>, add: impl FnOnce(&mut ClaudeSteps, &mut Vec<Content>)) {
+    pub fn show(
+        &mut self,
+        events: &mut Vec<AgentEvent>,
+        add: impl FnOnce(&mut ClaudeSteps, &mut Vec<Content>),
+    ) {
         let mut shown = Vec::new();
         add(&mut self.steps, &mut shown);
         events.extend(shown.into_iter().map(AgentEvent::Content));

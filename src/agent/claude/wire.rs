@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::agent::shared::elicitation::Elicitation;
 use crate::agent::shared::task_id::TaskId;
 use crate::json::{Object, lenient};
 use crate::opencode::{Cache, Tokens};
@@ -36,8 +37,25 @@ pub enum ClaudeFrame {
     ControlResponse {
         response: Response,
     },
+    RateLimitEvent {
+        rate_limit_info: RateLimit,
+    },
+    AuthStatus {
+        error: Option<String>,
+    },
+    /// These are not shown:
+    /// - `tool_progress` and `tool_use_summary`, since a card has its own clock and its whole result;
+    /// - `prompt_suggestion`, for which clients have no place;
+    /// - `conversation_reset`, since the next `init` says the same.
     #[serde(other)]
     Unknown,
+}
+
+#[derive(Deserialize)]
+pub struct RateLimit {
+    pub status: String,
+    /// From 0 to 1.
+    pub utilization: Option<f64>,
 }
 
 #[derive(Deserialize)]
@@ -54,6 +72,7 @@ pub struct Response {
 #[serde(tag = "subtype", rename_all = "snake_case")]
 pub enum AgentRequest {
     CanUseTool(ToolRequest),
+    Elicitation(Elicitation),
 }
 
 #[derive(Deserialize)]
@@ -185,6 +204,9 @@ pub struct User {
     /// A tool's result as structured data. A subagent's tools give none.
     #[serde(default, alias = "toolUseResult")]
     pub tool_use_result: Value,
+    /// It is set if a hook wrote the message, to make the model go on.
+    #[serde(alias = "hookText")]
+    pub hook_feedback: Option<Value>,
 }
 
 #[derive(Deserialize)]
@@ -275,7 +297,24 @@ pub enum System {
     /// It comes with each turn.
     Init {
         session_id: String,
+        #[serde(default, deserialize_with = "lenient")]
+        mcp_servers: Vec<McpServer>,
     },
+    /// Words for the person, such as a hook's reason or warning.
+    #[serde(
+        alias = "local_command_output",
+        alias = "model_refusal_fallback",
+        alias = "model_refusal_no_fallback"
+    )]
+    Informational(Information),
+    Notification {
+        key: String,
+        text: String,
+        priority: String,
+    },
+    HookResponse(HookResponse),
+    /// The disk is full, so its session file has gaps.
+    SessionWritesLost,
     Status(Status),
     SessionStateChanged {
         state: String,
@@ -304,8 +343,41 @@ pub enum System {
     BackgroundTasksChanged {
         tasks: Vec<ListedTask>,
     },
+    /// These are not shown:
+    /// - `hook_started`, `hook_progress`, `plugin_install`, `thinking_tokens` and `control_request_progress`, which
+    ///   only move a spinner;
+    /// - `permission_denied`, since the call's card has the reason;
+    /// - `elicitation_complete`, since the person has answered that form;
+    /// - `commands_changed`, `memory_recall`, `files_persisted`, `mirror_error` and `worker_shutting_down`, which are
+    ///   the agent's own housekeeping.
     #[serde(other)]
     Other,
+}
+
+#[derive(Deserialize)]
+pub struct McpServer {
+    pub name: String,
+    pub status: String,
+}
+
+#[derive(Deserialize)]
+pub struct Information {
+    pub content: String,
+    /// Claude Code itself hides the level `info`.
+    pub level: Option<String>,
+    #[serde(default)]
+    pub prevent_continuation: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct HookResponse {
+    pub hook_name: String,
+    pub hook_event: String,
+    pub outcome: String,
+    pub exit_code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
 }
 
 #[derive(Deserialize)]
@@ -392,6 +464,9 @@ pub struct TurnResult {
     pub terminal_reason: Option<String>,
     /// What began the turn, if it was no message of ours.
     pub origin: Option<Value>,
+    /// The name of the slash command that it ends, if the agent ran one by itself.
+    #[serde(deserialize_with = "lenient")]
+    pub local_command: Option<String>,
     /// By model, with that of subagents.
     #[serde(deserialize_with = "lenient")]
     pub model_usage_since_last_result: HashMap<String, ModelUsage>,
@@ -417,6 +492,7 @@ pub struct ModelUsage {
 #[serde(default)]
 pub struct Greeting {
     pub claude_code_version: Option<String>,
+    pub pid: Option<i32>,
     pub commands: Vec<SlashCommand>,
     pub models: Vec<Model>,
     #[serde(deserialize_with = "lenient")]

@@ -8,9 +8,9 @@ use super::cards::question_card;
 use super::client::Client;
 use super::dialogs;
 use super::threads::Threads;
-use super::wire::{RequestId, ServerRequest};
+use super::wire::{CommandApproval, RequestId, ServerRequest};
 use super::work::{CommandEvent, CommandId, CommandNews};
-use crate::agent::{AgentEvent, Answer, Ask, Error};
+use crate::agent::{AgentEvent, Answer, Ask, Content, Error};
 use crate::opencode::Decision;
 
 #[derive(Default)]
@@ -37,6 +37,12 @@ impl Asked {
         let mut steps = threads.get(thread).map(|thread| &mut thread.steps);
         if let (ServerRequest::Questions(asked), Some(steps)) = (&request, &mut steps) {
             steps.start_card(&asked.item_id, question_card(&asked.questions, None));
+        }
+        // OpenCode's TUI shows nothing of such a request but its command.
+        if let (ServerRequest::Command(CommandApproval { reason: Some(reason), .. }), Some(steps)) =
+            (&request, &mut steps)
+        {
+            steps.show(Content::notice(reason));
         }
         let change = steps.zip(request.item()).and_then(|(steps, item)| steps.metadata(item));
         let ask = dialogs::ask(id.key(), &request, change);

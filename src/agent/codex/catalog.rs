@@ -1,6 +1,8 @@
 //! Codex's models, skills and modes, as OpenCode's. Its app server has no slash commands.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::json;
@@ -8,10 +10,35 @@ use serde_json::json;
 use super::client::{Client, Page};
 use super::{PROVIDER, settings};
 use crate::agent::shared::catalog::{self, Offer};
+use crate::agent::shared::process::Program;
+use crate::agent::shared::rpc::{Incoming, Router};
 use crate::agent::{Catalog, Catalogs, Error};
 use crate::opencode::catalog::{Limit, Model};
 
 const MAX_MODELS: usize = 1000;
+const SIZES_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// In tokens, by model.
+pub type ContextSizes = HashMap<String, u64>;
+
+#[derive(Deserialize)]
+struct KnownModels {
+    models: Vec<KnownModel>,
+}
+
+#[derive(Deserialize)]
+struct KnownModel {
+    slug: String,
+    context_window: Option<u64>,
+}
+
+impl Incoming for KnownModels {
+    type Reply = ();
+
+    fn route(self, _: &mut Router<()>) -> Option<Self> {
+        Some(self)
+    }
+}
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -50,9 +77,9 @@ struct Profile {
     allowed: bool,
 }
 
-pub async fn ask(client: &Client, directory: &str) -> Result<Catalogs, Error> {
+pub async fn ask(client: &Client, directory: &str, sizes: ContextSizes) -> Result<Catalogs, Error> {
     let (models, skills, profiles) = tokio::join!(
-        models(client, directory),
+        models(client, directory, sizes),
         client.call::<Page<SkillList>>("skills/list", json!({"cwds": [directory]})),
         client.call::<Page<Profile>>("permissionProfile/list", json!({})),
     );
@@ -77,7 +104,7 @@ pub async fn ask(client: &Client, directory: &str) -> Result<Catalogs, Error> {
 }
 
 /// The model of the person's settings comes first. Codex does not list it if it is another provider's.
-pub async fn models(client: &Client, directory: &str) -> Result<Vec<Model>, Error> {
+pub async fn models(client: &Client, directory: &str, sizes: ContextSizes) -> Result<Vec<Model>, Error> {
     let (Page::<OfferedModel> { data: mut offered }, config) = tokio::try_join!(
         client.call("model/list", json!({"limit": MAX_MODELS})),
         client.configuration(directory),
@@ -88,11 +115,27 @@ pub async fn models(client: &Client, directory: &str) -> Result<Vec<Model>, Erro
         offered.push(OfferedModel { model: model.clone(), ..OfferedModel::default() });
     }
     offered.sort_by_key(|listed| (config.model.as_ref() != Some(&listed.model), !listed.is_default));
-    let context = config.model_context_window.unwrap_or(0);
-    Ok(offered.into_iter().map(|model| describe_model(model, context)).collect())
+    let describe = |model: OfferedModel| {
+        let context = config.model_context_window.or(sizes.get(&model.model).copied());
+        describe_model(model, context.unwrap_or(0))
+    };
+    Ok(offered.into_iter().map(describe).collect())
 }
 
-/// Codex gives no prices, and no limits but a context that the person has set.
+/// The app server does not give them, but `codex debug models` does. If that fails, none is known.
+pub async fn context_sizes(program: &Program, directory: &str) -> ContextSizes {
+    let ask = async {
+        let mut command = program.command(directory, None).await.ok()?;
+        command.args(["debug", "models"]);
+        let (_process, _input, mut output) = program.spawn::<KnownModels>(command).ok()?;
+        output.next().await
+    };
+    let known = tokio::time::timeout(SIZES_TIMEOUT, ask).await.ok().flatten();
+    let models = known.into_iter().flat_map(|known| known.models);
+    models.filter_map(|model| Some((model.slug, model.context_window?))).collect()
+}
+
+/// Codex gives no prices.
 fn describe_model(model: OfferedModel, context: u64) -> Model {
     let efforts =
         model.supported_reasoning_efforts.into_iter().map(|effort| effort.reasoning_effort).collect();

@@ -53,6 +53,8 @@ pub struct Page<T> {
 pub struct Configuration {
     pub model: Option<String>,
     pub model_context_window: Option<u64>,
+    pub sandbox_mode: Option<IgnoredAny>,
+    pub default_permissions: Option<IgnoredAny>,
     mcp_servers: Option<BTreeMap<String, IgnoredAny>>,
 }
 

@@ -11,13 +11,14 @@ use super::client::Client;
 use super::history::resume::{self, Resume};
 use super::history::unreported;
 use super::inputs::{InputKind, Inputs};
-use super::settings::Settings;
+use super::settings::{self, Settings};
 use super::thread::{Interrupt, Milestone};
 use super::threads::Threads;
+use super::trust::{self, Trust};
 use super::wire::{CodexFrame, Event, ServerRequest};
 use super::work::CodexWork;
 use crate::agent::shared::COMPACTION_TIMEOUT;
-use crate::agent::shared::calls::{Calls, refuse};
+use crate::agent::shared::calls::{Calls, no_such_mode, refuse};
 use crate::agent::shared::connection::{Call, Protocol, Reply};
 use crate::agent::{
     AgentEvent, Checkpoint, Content, Error, Image, Prompt, Request, SubagentState, TurnEnding,
@@ -39,6 +40,7 @@ pub struct CodexConversation {
     directory: String,
     resume: Resume,
     settings: Settings,
+    trust: Trust,
     threads: Threads,
     inputs: Inputs,
     /// The messages that entered the turn which is ending, although Codex has not said so.
@@ -111,6 +113,7 @@ impl Protocol for CodexConversation {
                     _ => {}
                 }
             }
+            CodexFrame::Warning(text) => events.push(AgentEvent::Content(Content::notice(&text))),
             CodexFrame::Response { .. } | CodexFrame::Unknown => {}
         }
     }
@@ -137,6 +140,10 @@ impl Protocol for CodexConversation {
                 });
             }
             Request::Rewind(checkpoint) => self.rewind(checkpoint, reply),
+            Request::Answer { id, answer } if id == trust::ASK_ID => {
+                self.trust.answer(&answer, events);
+                let _ = reply.send(Ok(()));
+            }
             Request::Answer { id, answer } => {
                 let mut commands = Vec::new();
                 let response = self.asked.answer(&id, answer, &mut self.threads, &mut commands, events);
@@ -192,6 +199,7 @@ impl CodexConversation {
         directory: String,
         resume: Resume,
         settings: Settings,
+        trust: Trust,
     ) -> Self {
         Self {
             threads: Threads::new(&resume.extra.thread, &settings.model().id),
@@ -200,6 +208,7 @@ impl CodexConversation {
             directory,
             resume,
             settings,
+            trust,
             inputs: Inputs::default(),
             unreported: Vec::new(),
             checkpoint: None,
@@ -216,7 +225,12 @@ impl CodexConversation {
         reply: Reply,
         events: &mut Vec<AgentEvent>,
     ) {
-        let changes = self.settings.choose(model, mode.as_deref());
+        if let Some(mode) = mode.as_deref().filter(|mode| !settings::is_mode(mode)) {
+            return refuse(reply, no_such_mode("Codex", mode));
+        }
+        let has_own_sandbox = mode.as_deref().is_some_and(settings::is_permission_mode);
+        let trusted = (!has_own_sandbox).then(|| self.trust.ask(events));
+        let mut changes = self.settings.choose(model, mode.as_deref());
         if self.threads.root.turn.is_none() {
             self.threads.root.steps.model = self.settings.model().id;
         }
@@ -225,7 +239,15 @@ impl CodexConversation {
             events.push(AgentEvent::ResumeChanged(self.resume.token()));
         }
         let (client, directory) = (self.client.clone(), self.directory.clone());
-        let settings = async move { changes.into_params(&client, &directory).await };
+        let settings = async move {
+            if let Some(trusted) = trusted
+                && let Some(folder) = trusted.await
+            {
+                trust::save(&client, &folder).await?;
+                changes.restores_sandbox = true;
+            }
+            changes.into_params(&client, &directory).await
+        };
         self.start_turn(InputKind::Prompt(id), text, images, settings, Some(reply));
     }
 

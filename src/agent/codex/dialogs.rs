@@ -3,10 +3,10 @@
 use serde_json::{Value, json};
 
 use super::item::split_shell;
-use super::wire::{self, CommandApproval, Elicitation, FileChangeApproval, FormProperty, ServerRequest};
+use super::wire::{self, CommandApproval, FileChangeApproval, McpApproval, McpRequest, ServerRequest};
 use crate::agent::{Answer, Ask, Question, SHELL_CARD};
 use crate::json::{self, Object};
-use crate::opencode::{self, Answers, Choice, Decision, Field, FieldKind};
+use crate::opencode::{Answers, Choice, Decision, Field};
 
 const FOR_SESSION: &str = "acceptForSession";
 /// Codex adds a rule to the person's own files, which allows every command that starts with some words.
@@ -33,7 +33,10 @@ pub fn ask(id: String, request: &ServerRequest, change: Option<&Object>) -> Opti
             title: "Questions".to_owned(),
             fields: asked.questions.iter().map(field).collect(),
         },
-        ServerRequest::Elicitation(elicitation) => ask_for_server(elicitation),
+        ServerRequest::Elicitation(McpRequest { call: Some(call), asked, .. }) => {
+            ask_about_tool(&asked.server_name, call)
+        }
+        ServerRequest::Elicitation(request) => request.asked.question(),
         ServerRequest::Unsupported(_) => return None,
     };
     Some(Ask {
@@ -73,10 +76,7 @@ pub fn result(request: &ServerRequest, answer: &Answer) -> Value {
             let given = answers.iter().map(|(id, answer)| (id.clone(), json!({"answers": answer.texts()})));
             json!({"answers": Object::from_iter(given)})
         }
-        (ServerRequest::Elicitation(_), Decision::Reject) => json!({"action": "decline"}),
-        (ServerRequest::Elicitation(elicitation), _) => {
-            json!({"action": "accept", "content": form_content(elicitation, answers)})
-        }
+        (ServerRequest::Elicitation(request), _) => request.asked.result(answer),
         (ServerRequest::Unsupported(_), _) => Value::Null,
     }
 }
@@ -143,47 +143,14 @@ fn field(question: &wire::Question) -> Field {
     }
 }
 
-/// A request with no fields asks only for a yes or a no.
-fn ask_for_server(elicitation: &Elicitation) -> Question {
-    let Elicitation { server_name, message, url, requested_schema: schema, .. } = elicitation;
-    if schema.properties.is_empty() {
-        return Question::Permission {
-            action: server_name.clone(),
-            resources: vec![url.as_ref().unwrap_or(message).clone()],
-            save: Vec::new(),
-            metadata: Object::new(),
-            message: message.clone(),
-        };
+fn ask_about_tool(server: &str, call: &McpApproval) -> Question {
+    let tool = format!("{server}_{}", call.tool_name);
+    let arguments = call.tool_params.iter().map(|(name, value)| format!("{name}: {value}"));
+    Question::Permission {
+        resources: [tool.clone()].into_iter().chain(arguments).collect(),
+        action: tool,
+        save: Vec::new(),
+        metadata: call.tool_params.clone(),
+        message: String::new(),
     }
-    let field = |(key, property): (&String, &FormProperty)| Field {
-        key: key.clone(),
-        kind: if property.kind == "boolean" { FieldKind::Boolean } else { FieldKind::String },
-        title: property.title.clone(),
-        description: property.description.clone(),
-        required: Some(schema.required.contains(key)),
-        options: property
-            .choices
-            .as_ref()
-            .map(|all| all.iter().map(|label| Choice::new(label, None)).collect()),
-        ..Field::default()
-    };
-    Question::Form {
-        title: format!("{server_name}: {message}"),
-        fields: schema.properties.iter().map(field).collect(),
-    }
-}
-
-/// A form has only text for the fields that the server wants as numbers.
-fn form_content(elicitation: &Elicitation, answers: &Answers) -> Object {
-    let value = |(key, answer): (&String, &opencode::Answer)| {
-        let kind = elicitation.requested_schema.properties.get(key).map(|property| &*property.kind);
-        let value = match (kind, answer) {
-            (Some("number" | "integer"), opencode::Answer::Text(text)) => {
-                text.trim().parse().map_or_else(|_| json!(text), Value::Number)
-            }
-            _ => json!(answer),
-        };
-        (key.clone(), value)
-    };
-    answers.iter().map(value).collect()
 }

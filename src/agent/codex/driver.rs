@@ -12,6 +12,7 @@ use super::generate::{self, Answer};
 use super::history::replay::CodexSessionFiles;
 use super::history::resume::{self, Resume};
 use super::settings::Settings;
+use super::trust::Trust;
 use super::wire::CodexFrame;
 use super::work::{CodexWork, Terminals};
 use crate::agent::shared;
@@ -26,6 +27,8 @@ use crate::util::spawn;
 const LOGIN_ADVICE: &str = "Run `codex login` in a terminal.";
 /// How Codex's refusal begins when it has no such thread.
 const NO_SUCH_THREAD: &str = "no rollout found";
+/// How it ends when another process has the thread open. Both refusals have the same code.
+const OPEN_ELSEWHERE: &str = "already has an active writer";
 
 pub const KIND: AgentKind = AgentKind {
     protocol: "codex",
@@ -49,13 +52,18 @@ impl Driver for CodexDriver {
         let (client, output) = Client::start(&self.program, command).await?;
         let earlier = start.resume.as_ref().and_then(Resume::decode);
         let open = async {
-            let (opened, ()) = tokio::try_join!(
+            let ((opened, resume), ()) = tokio::try_join!(
                 open_thread(&client, directory, earlier.as_ref()),
                 require_login(&client, directory)
             )?;
-            Ok(opened)
+            let trust = if resume.written {
+                Trust::Settled
+            } else {
+                Trust::of_new_thread(&client, &opened, &start.lister.folder.real).await?
+            };
+            Ok((opened, resume, trust))
         };
-        let ((opened, resume), output) = self.program.handshake(output, open).await?;
+        let ((opened, resume, trust), output) = self.program.handshake(output, open).await?;
         let settings = Settings::new(&opened, resume.extra.used_permission_mode);
         let lost = earlier.filter(|earlier| earlier.extra.thread != resume.extra.thread);
         let host = output.host().await;
@@ -70,14 +78,19 @@ impl Driver for CodexDriver {
         let client = Arc::new(client);
         let work = CodexWork::new(Terminals(client.clone()), start.lister.clone());
         let leftovers = start.lister.find_leftovers(host, work.signs.clone());
-        let conversation = CodexConversation::new(client, work, start.location.directory, resume, settings);
+        let conversation =
+            CodexConversation::new(client, work, start.location.directory, resume, settings, trust);
         Ok(Connection::open(conversation, output, leftovers, started))
     }
 
     async fn catalog(&self, directory: &str) -> Result<Catalogs, Error> {
-        let (client, output) = self.start_without_session(directory).await?;
+        let (started, sizes) = tokio::join!(
+            self.start_without_session(directory),
+            catalog::context_sizes(&self.program, directory)
+        );
+        let (client, output) = started?;
         spawn(output.exit());
-        catalog::ask(&client, directory).await
+        catalog::ask(&client, directory, sizes).await
     }
 
     async fn fork(&self, fork: Fork) -> Result<Option<ResumeToken>, Error> {
@@ -120,19 +133,19 @@ impl Driver for CodexDriver {
         };
         spawn(output.exit());
         let version = &client.version;
-        let finding =
-            match tokio::try_join!(client.is_logged_in(directory), catalog::models(&client, directory)) {
-                Ok((true, models)) => {
-                    Finding::Fine(format!("Codex {version} starts; models: {}", models.len()))
-                }
-                Ok((false, _)) => {
-                    Finding::fault(format!("Codex {version} starts, but is not logged in"), LOGIN_ADVICE)
-                }
-                Err(error) => Finding::fault(
-                    format!("Codex {version} starts, but lists no models: {error}"),
-                    "Run it in a terminal to see why.",
-                ),
-            };
+        let finding = match tokio::try_join!(
+            client.is_logged_in(directory),
+            catalog::models(&client, directory, Default::default())
+        ) {
+            Ok((true, models)) => Finding::Fine(format!("Codex {version} starts; models: {}", models.len())),
+            Ok((false, _)) => {
+                Finding::fault(format!("Codex {version} starts, but is not logged in"), LOGIN_ADVICE)
+            }
+            Err(error) => Finding::fault(
+                format!("Codex {version} starts, but lists no models: {error}"),
+                "Run it in a terminal to see why.",
+            ),
+        };
         vec![("agent", finding)]
     }
 
@@ -174,6 +187,9 @@ async fn open_thread(
                 return Ok((opened, resume));
             }
             Err(Error::Refused(reason)) if reason.starts_with(NO_SUCH_THREAD) => {}
+            Err(Error::Refused(reason)) if reason.ends_with(OPEN_ELSEWHERE) => {
+                return Err(Error::OpenElsewhere("Codex"));
+            }
             Err(error) => return Err(error),
         }
     }

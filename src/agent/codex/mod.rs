@@ -25,6 +25,7 @@ mod subagents;
 mod tests;
 mod thread;
 mod threads;
+mod trust;
 mod wire;
 pub mod work;
 

@@ -50,6 +50,14 @@ pub fn modes(allowed: &[String]) -> Vec<Mode> {
     modes
 }
 
+pub fn is_mode(id: &str) -> bool {
+    id == PLAN_MODE || is_permission_mode(id)
+}
+
+pub fn is_permission_mode(id: &str) -> bool {
+    PERMISSION_MODES.iter().any(|mode| mode.id == id)
+}
+
 #[derive(Clone, PartialEq)]
 struct Choice {
     model: String,
@@ -72,7 +80,8 @@ pub struct Settings {
 /// What to send with a prompt.
 pub struct Changes {
     params: Object,
-    restores_sandbox: bool,
+    /// The sandbox is to be what the person's settings now give.
+    pub restores_sandbox: bool,
 }
 
 impl Settings {
@@ -92,7 +101,6 @@ impl Settings {
         ModelRef { id: model, provider: PROVIDER.to_owned(), variant: effort }
     }
 
-    /// Another agent's mode counts as the default one.
     pub fn choose(&mut self, model: Option<ModelRef>, mode: Option<&str>) -> Changes {
         let mut wanted = Choice { plan: mode == Some(PLAN_MODE), ..self.chosen.clone() };
         if let Some(model) = model {
@@ -164,7 +172,7 @@ mod tests {
     #[test]
     fn nothing_is_sent_until_the_person_chooses_otherwise() {
         let mut settings = opened(false);
-        let same = settings.choose(Some(settings.model()), Some("another-agents-mode"));
+        let same = settings.choose(Some(settings.model()), None);
         assert!(same.params.is_empty() && !same.restores_sandbox);
 
         let high = ModelRef { variant: Some("high".to_owned()), ..settings.model() };

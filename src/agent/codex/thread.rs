@@ -2,10 +2,10 @@
 
 use super::item::{self, Body, Command, Item, split_shell};
 use super::steps::{CodexSteps, failure_of};
-use super::wire::{Event, Problem, Turn, TurnStatus};
+use super::wire::{Event, HookRun, Problem, Turn, TurnStatus};
 use super::work::{CommandEvent, CommandId, CommandNews, CommandStart};
 use crate::agent::{Content, TextKind, TurnEnding};
-use crate::opencode::Payload;
+use crate::opencode::{Failure, FailureKind, Payload};
 
 pub struct Thread {
     pub id: String,
@@ -17,6 +17,8 @@ pub struct Thread {
     pub is_subagent: bool,
     /// The last turn that we stopped. A command that it had just started is reported after its end.
     stopped_turn: Option<String>,
+    /// Why a hook kept a prompt from the model, while that is the last thing that happened in the turn.
+    blocked: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -45,7 +47,15 @@ pub enum Milestone {
 impl Thread {
     pub fn new(id: &str, model: &str, is_subagent: bool) -> Self {
         let steps = CodexSteps::new(model);
-        Self { id: id.to_owned(), steps, turn: None, interrupt: None, is_subagent, stopped_turn: None }
+        Self {
+            id: id.to_owned(),
+            steps,
+            turn: None,
+            interrupt: None,
+            is_subagent,
+            stopped_turn: None,
+            blocked: None,
+        }
     }
 
     pub fn on_event(
@@ -54,6 +64,9 @@ impl Thread {
         event: Event,
         commands: &mut Vec<CommandNews>,
     ) -> Option<Milestone> {
+        if matches!(event, Event::TurnStarted(_) | Event::ItemStarted(_)) {
+            self.blocked = None;
+        }
         match event {
             Event::TurnStarted(turn) => {
                 self.turn = Some(turn.id);
@@ -99,10 +112,25 @@ impl Thread {
                 commands.push(CommandNews::Released(self.id.clone()));
                 self.steps.retry(problem);
             }
-            Event::Warning(text) => self.steps.show(Content::Notice { title: text.clone(), text }),
+            Event::Warning(text) => self.steps.show(Content::notice(&text)),
+            Event::HookCompleted(hook) => self.on_hook(hook),
+            Event::Named(name) => self.steps.show(Content::Title(name)),
             Event::ItemStarted(_) | Event::RequestResolved(_) => {}
         }
         None
+    }
+
+    fn on_hook(&mut self, HookRun { event_name, status, entries }: HookRun) {
+        let words: Vec<_> =
+            entries.into_iter().filter(|entry| entry.kind != "context").map(|entry| entry.text).collect();
+        let blocks_prompt = event_name == "userPromptSubmit" && matches!(&*status, "blocked" | "stopped");
+        if blocks_prompt {
+            let reason = format!("A hook blocked the prompt. {}", words.join("\n"));
+            self.steps.show(Content::notice(&reason));
+            self.blocked = Some(reason);
+        } else if !words.is_empty() {
+            self.steps.show(Content::notice(&format!("The hook {event_name} says: {}", words.join("\n"))));
+        }
     }
 
     /// Codex also ends the step when it is interrupted, and the commands must not be released then.
@@ -123,7 +151,10 @@ impl Thread {
             commands.push(CommandNews::Released(self.id.clone()));
         }
         let ending = match turn.status {
-            TurnStatus::Completed => TurnEnding::Completed,
+            TurnStatus::Completed => match self.blocked.take() {
+                Some(reason) => TurnEnding::Failed(Failure::new(FailureKind::Agent, reason)),
+                None => TurnEnding::Completed,
+            },
             TurnStatus::Interrupted => TurnEnding::Interrupted,
             TurnStatus::Other => {
                 let unexplained = || Problem { message: "The turn failed".to_owned(), ..Problem::default() };

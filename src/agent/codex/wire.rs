@@ -1,13 +1,12 @@
 //! What Codex writes to its standard output. Only the fields that we use are named.
 
-use std::collections::BTreeMap;
-
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::item::Item;
+use crate::agent::shared::elicitation::Elicitation;
 use crate::json::{Object, lenient};
 use crate::opencode::{Cache, Tokens};
 
@@ -29,7 +28,15 @@ pub enum CodexFrame {
         turn: Option<String>,
         event: Event,
     },
-    /// A notification that we do not use, or cannot read.
+    /// A warning that belongs to no thread.
+    Warning(String),
+    /// A notification that we cannot read, or do not show:
+    /// - `*/started`, `*/progress`, `item/fileChange/*`, `model/safetyBuffering/*` and `modelProvider/*` only move a
+    ///   spinner, and the item or the turn has the result;
+    /// - `item/autoApprovalReview/*`: a refusal is on the call's card, and comes as a `guardianWarning`;
+    /// - `turn/diff/updated`: clients get a turn's changes from snapshots;
+    /// - `account/*` and `thread/goal/*` fill a status line, which clients do not have;
+    /// - the rest answer requests that we never make, as for voice, search, apps, logins and projects.
     Unknown,
 }
 
@@ -96,6 +103,41 @@ pub enum Event {
     Retry(Problem),
     RequestResolved(RequestId),
     Warning(String),
+    HookCompleted(HookRun),
+    Named(String),
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HookRun {
+    pub event_name: String,
+    pub status: String,
+    pub entries: Vec<HookEntry>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct HookEntry {
+    /// All kinds but `context` are meant for the person.
+    pub kind: String,
+    pub text: String,
+}
+
+/// The text of a notification that is only words for the person.
+fn decode_warning(method: &str, params: &RawValue) -> Option<String> {
+    let params = || decode::<Value>(params).unwrap_or_default();
+    let text = |name: &str| params()[name].as_str().map(str::to_owned);
+    match method {
+        "warning" | "guardianWarning" => text("message"),
+        // One with no details is about the machine, such as a missing helper program, and comes with every start.
+        "configWarning" | "deprecationNotice" => Some(format!("{} {}", text("summary")?, text("details")?)),
+        "model/rerouted" => Some(format!("{} answers in place of {}", text("toModel")?, text("fromModel")?)),
+        "mcpServer/startupStatus/updated" if text("status")? == "failed" => Some(format!(
+            "The MCP server {} failed to start. {}",
+            text("name")?,
+            text("error").unwrap_or_default()
+        )),
+        _ => None,
+    }
 }
 
 fn decode_notification(method: &str, params: &RawValue) -> Option<CodexFrame> {
@@ -111,7 +153,21 @@ fn decode_notification(method: &str, params: &RawValue) -> Option<CodexFrame> {
         error: Option<Problem>,
         will_retry: Option<bool>,
         request_id: Option<RequestId>,
-        message: Option<String>,
+        run: Option<HookRun>,
+        thread_name: Option<String>,
+    }
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Subject {
+        thread_id: String,
+    }
+    if let Some(text) = decode_warning(method, params) {
+        return Some(match decode(params) {
+            Some(Subject { thread_id }) => {
+                CodexFrame::Event { thread: thread_id, turn: None, event: Event::Warning(text) }
+            }
+            None => CodexFrame::Warning(text),
+        });
     }
     let common: Params = decode(params)?;
     let event = match method {
@@ -129,7 +185,8 @@ fn decode_notification(method: &str, params: &RawValue) -> Option<CodexFrame> {
         "turn/plan/updated" => Event::Plan(common.plan?),
         "error" if common.will_retry == Some(true) => Event::Retry(common.error?),
         "serverRequest/resolved" => Event::RequestResolved(common.request_id?),
-        "warning" => Event::Warning(common.message?),
+        "hook/completed" => Event::HookCompleted(common.run?),
+        "thread/name/updated" => Event::Named(common.thread_name?),
         _ => return None,
     };
     Some(CodexFrame::Event { thread: common.thread_id, turn: common.turn_id, event })
@@ -230,7 +287,7 @@ pub enum ServerRequest {
     Permissions(PermissionsApproval),
     Questions(Questions),
     /// An MCP server asks the person, or Codex asks whether an MCP tool may run.
-    Elicitation(Elicitation),
+    Elicitation(McpRequest),
     /// With its method.
     Unsupported(String),
 }
@@ -253,7 +310,7 @@ impl ServerRequest {
             | Self::FileChange(FileChangeApproval { thread_id, .. })
             | Self::Permissions(PermissionsApproval { thread_id, .. })
             | Self::Questions(Questions { thread_id, .. })
-            | Self::Elicitation(Elicitation { thread_id, .. }) => Some(thread_id),
+            | Self::Elicitation(McpRequest { thread_id, .. }) => Some(thread_id),
             Self::Unsupported(_) => None,
         }
     }
@@ -332,30 +389,18 @@ pub struct QuestionOption {
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Elicitation {
+pub struct McpRequest {
     pub thread_id: String,
-    pub server_name: String,
-    pub message: String,
-    pub url: Option<String>,
-    #[serde(default)]
-    pub requested_schema: FormSchema,
+    /// It is set if Codex asks whether a tool may run.
+    #[serde(default, rename = "_meta", deserialize_with = "lenient")]
+    pub call: Option<McpApproval>,
+    #[serde(flatten)]
+    pub asked: Elicitation,
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct FormSchema {
-    pub properties: BTreeMap<String, FormProperty>,
-    #[serde(deserialize_with = "lenient")]
-    pub required: Vec<String>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct FormProperty {
-    #[serde(rename = "type")]
-    pub kind: String,
-    pub title: Option<String>,
-    pub description: Option<String>,
-    #[serde(rename = "enum")]
-    pub choices: Option<Vec<String>>,
+#[derive(Debug, Deserialize)]
+pub struct McpApproval {
+    pub tool_name: String,
+    #[serde(default, deserialize_with = "lenient")]
+    pub tool_params: Object,
 }

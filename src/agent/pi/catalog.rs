@@ -22,8 +22,8 @@ pub async fn ask(agent: &Agent, directory: &str) -> Result<Catalogs, Error> {
         models.sort_by_key(|model| (&model.provider, &model.id) != (&default.provider, &default.id));
     }
     let models = models.into_iter().map(describe_model).collect();
-    let session_file = agent.state.session_file.as_ref().map(|file| Path::new(directory).join(file));
-    let sessions_root = session_file.as_deref().and_then(files::sessions_root);
+    let sessions_root =
+        agent.state.session_file.as_ref().and_then(|file| files::sessions_root(Path::new(file)));
     let offers = agent.commands.iter().map(offer).collect();
     catalog::with_offers(Catalog { models, sessions_root, ..Catalog::default() }, offers, directory).await
 }

@@ -18,8 +18,9 @@ use super::tasks::{self, Tasks};
 use super::wake_sources::WakeSourceTracker;
 use super::wire::{self, Dialog, Event, Message, Method, State};
 use super::work::PiWork;
-use crate::agent::shared::calls::{Calls, refuse};
+use crate::agent::shared::calls::{Calls, no_such_mode, refuse};
 use crate::agent::shared::connection::{Call, Protocol, Reply};
+use crate::agent::shared::within;
 use crate::agent::{AgentEvent, Checkpoint, Content, Error, Prompt, Request};
 use crate::opencode::{MessageId, ModelRef, Payload};
 use crate::util::{Millis, blocking, folder, sleep_until};
@@ -41,6 +42,8 @@ pub struct PiConversation {
     model: Option<ModelRef>,
     /// The model and level that the person's settings or command give, if we know them.
     usual_model: Option<ModelRef>,
+    /// What the agent was set to when a slash command had just run.
+    model_after_command: Option<ModelRef>,
     run: Run,
     prompts: Prompts,
     steps: PiSteps,
@@ -71,7 +74,6 @@ enum Run {
 enum Finished {
     Prompt {
         id: MessageId,
-        model: Option<ModelRef>,
         result: Result<(), Error>,
         reply: Reply,
     },
@@ -90,6 +92,12 @@ impl Protocol for PiConversation {
     async fn before_frame(&mut self, event: &Event) {
         if !self.is_echo(event) {
             self.work.observe(event).await;
+        }
+        if let Event::Handled(id) = event
+            && id.parse::<MessageId>().is_ok()
+        {
+            let state = within(RUN_TIMEOUT, self.agent.call::<State>(Command::GetState)).await;
+            self.model_after_command = state.ok().as_ref().and_then(current_model);
         }
         if let (Event::AgentSettled, Some(Resume { file, written: false, .. })) = (event, &self.resume) {
             // The person's settings may put it in the project.
@@ -119,6 +127,7 @@ impl Protocol for PiConversation {
                 self.on_user_message(content, timestamp, events);
             }
             Event::Handled(id) => {
+                self.note_chosen_model(events);
                 self.running_command.take_if(|command| **command == *id);
                 events.extend(self.prompts.remove(&id).map(accepted));
             }
@@ -131,6 +140,9 @@ impl Protocol for PiConversation {
     fn on_call(&mut self, Call { request, reply }: Call, _: &mut Vec<AgentEvent>) {
         let agent = self.agent.clone();
         match request {
+            Request::Prompt(Prompt { mode: Some(mode), .. }) => {
+                refuse(reply, no_such_mode("This agent", &mode))
+            }
             Request::Prompt(prompt) => self.prompt(prompt, reply),
             Request::Note(text) => {
                 self.prompts.add_note(&text);
@@ -212,6 +224,7 @@ impl PiConversation {
             work,
             resume,
             file_exists: false,
+            model_after_command: None,
             run: Run::Idle,
             prompts: Prompts::default(),
             steps: PiSteps::default(),
@@ -235,6 +248,15 @@ impl PiConversation {
         });
     }
 
+    /// An extension's command may have chosen another model, which the next prompt must not set back.
+    fn note_chosen_model(&mut self, events: &mut Vec<AgentEvent>) {
+        let (Some(now), Some(before)) = (self.model_after_command.take(), &self.model) else { return };
+        if !now.is_same_model(before) || before.effort().is_some_and(|level| Some(level) != now.effort()) {
+            self.model = Some(now.clone());
+            events.push(AgentEvent::Content(Content::ModelChosen(now)));
+        }
+    }
+
     fn report_subagents(&mut self, events: &mut Vec<AgentEvent>) {
         for (id, access) in self.tasks.report(events) {
             self.work.watch_subagent(&id, access);
@@ -246,6 +268,7 @@ impl PiConversation {
         let is_new = self.prompts.add(&id, text.clone());
         let needs_run = self.run == Run::Idle;
         let (agent, current, usual) = (self.agent.clone(), self.model.clone(), self.usual_model.clone());
+        self.model = model.clone().or(self.model.take());
         self.calls.run(async move {
             let send = async {
                 if let Some(model) = &model {
@@ -259,15 +282,14 @@ impl PiConversation {
                 Ok(())
             };
             let result = send.await;
-            Finished::Prompt { id, model, result, reply }
+            Finished::Prompt { id, result, reply }
         });
     }
 
     fn on_finished(&mut self, finished: Finished, events: &mut Vec<AgentEvent>) {
         match finished {
-            Finished::Prompt { id, model, result, reply } => {
+            Finished::Prompt { id, result, reply } => {
                 if result.is_ok() {
-                    self.model = model.or(self.model.take());
                     self.probe_at = Some(Instant::now() + RUN_TIMEOUT);
                 } else {
                     // The switch may have been made in part, so the next prompt makes it again.
@@ -368,8 +390,7 @@ impl PiConversation {
                 }
                 // Routine notices, such as a turn's speed, would drown the conversation.
                 if self.running_command.is_some() || matches!(&*dialog.notify_type, "warning" | "error") {
-                    let notice = Content::Notice { title: dialog.message.clone(), text: dialog.message };
-                    events.push(AgentEvent::Content(notice));
+                    events.push(AgentEvent::Content(Content::notice(&dialog.message)));
                 }
             }
             _ => events.push(AgentEvent::Ask(self.dialogs.ask(dialog))),

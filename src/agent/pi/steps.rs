@@ -58,6 +58,13 @@ impl PiSteps {
                 let delay = Duration::from_millis(delay_ms as u64);
                 Content::Step(StepUpdate::RetryScheduled { attempt, delay, error })
             }
+            Event::ExtensionError { extension_path, error } => {
+                Content::notice(&format!("The extension {extension_path} failed: {error}"))
+            }
+            Event::ContinuationError { error_message } => Content::notice(&error_message),
+            Event::RetryFallbackApplied { from, to } => {
+                Content::notice(&format!("{to} answers in place of {from}"))
+            }
             Event::TurnEnd => Content::Step(StepUpdate::Ended),
             Event::SessionInfoChanged { name: Some(name) } => Content::Title(name),
             Event::CompactionStart { reason } => Content::CompactionStarted { manual: reason == "manual" },

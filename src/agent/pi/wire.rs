@@ -80,6 +80,24 @@ pub enum Event {
     EntryAppended {
         entry: Entry,
     },
+    ExtensionError {
+        extension_path: String,
+        error: String,
+    },
+    ContinuationError {
+        error_message: String,
+    },
+    RetryFallbackApplied {
+        from: String,
+        to: String,
+    },
+    /// These are not shown:
+    /// - `queue_update`, since clients show the session's own inbox;
+    /// - `compaction_progress`, `summarization_retry_*`, `retry_probe_*` and the progress of hooks, which only move
+    ///   a spinner;
+    /// - `auto_retry_end` and the other `retry_fallback_*`, since the next step has the model or the error;
+    /// - `model_changed` and `thinking_level_changed`: after a command the agent is asked for both;
+    /// - `auth_login_*` and `bash_execution_update`, which answer requests that we never make.
     #[serde(other)]
     Unknown,
 }
@@ -403,6 +421,7 @@ pub enum Method {
     Question,
     /// This and the others wait for no answer.
     Notify,
+    /// A status line, a widget, the terminal's title or the editor's text. Clients have no place for these.
     #[default]
     #[serde(other)]
     Other,

@@ -69,6 +69,11 @@ pub fn refuse(reply: Reply, reason: impl Into<String>) {
     let _ = reply.send(Err(Error::Refused(reason.into())));
 }
 
+/// A mode may be one that forbids changes, so a prompt in another agent's mode is refused.
+pub fn no_such_mode(agent: &str, mode: &str) -> String {
+    format!("{agent} has no mode called {mode}. Choose another for this session")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

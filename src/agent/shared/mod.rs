@@ -3,6 +3,7 @@
 pub mod calls;
 pub mod catalog;
 pub mod connection;
+pub mod elicitation;
 pub mod file_cursor;
 pub mod generate;
 pub mod jsonl;

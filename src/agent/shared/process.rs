@@ -98,6 +98,9 @@ impl Program {
             output.terminate();
             with_stderr(error.to_string(), &output.exit().await.stderr)
         };
+        if matches!(error, Error::OpenElsewhere(_)) {
+            return Err(error);
+        }
         Err(self.start_error(obstacle.unwrap_or(reason)))
     }
 

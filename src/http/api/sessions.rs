@@ -75,8 +75,10 @@ async fn create(
     Ok(Json(Data { data }))
 }
 
-async fn list(State(app): App, query: Query) -> Answer<Json<Page<SessionInfo>>> {
-    app.sessions.importer.discover(Location { directory: app.directory.clone() });
+async fn list(State(app): App, Named(named): Named, query: Query) -> Answer<Json<Page<SessionInfo>>> {
+    let project =
+        query.text("directory").map_or(named, |text| Location { directory: resolve(&app.directory, text) });
+    app.sessions.importer.discover(Location { directory: app.directory.clone() }, project);
     let roots_only = query.text("parentID") == Some("null");
     let asked = match query.cursor()? {
         Some(asked) => asked,

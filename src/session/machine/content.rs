@@ -3,7 +3,8 @@
 use crate::agent::{Content, StepUpdate, StoredEntry};
 use crate::opencode::catalog::AGENT_ID;
 use crate::opencode::{
-    Author, CompactionReason, Failure, Message, MessageId, OutputPage, SessionEvent, ShellStatus, StepTime,
+    Author, CompactionReason, Failure, Message, MessageId, ModelRef, OutputPage, SessionEvent, ShellStatus,
+    StepTime,
 };
 use crate::session::transcript::{Steps, Transcript};
 use crate::util::Millis;
@@ -44,7 +45,15 @@ pub fn show(transcript: &mut Transcript, steps: &mut Steps, content: Content, ru
         Content::Title(title) => transcript.suggest_title(&title),
         Content::Todos(todo) => transcript.record_mut().todo = todo,
         Content::Model(model) => transcript.record_mut().info.model = Some(model),
+        Content::ModelChosen(model) => select_model(transcript, model),
         Content::Mode(mode) => select_mode(transcript, mode.unwrap_or_else(|| AGENT_ID.to_owned())),
+    }
+}
+
+pub fn select_model(transcript: &mut Transcript, model: ModelRef) {
+    let previous = transcript.record().info.model.clone();
+    if previous.as_ref() != Some(&model) {
+        transcript.emit(SessionEvent::ModelSelected { model, previous });
     }
 }
 

@@ -3,7 +3,10 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
+use serde_json::Value;
+
 use crate::agent::{self, Ask, Question, Request};
+use crate::json::Object;
 use crate::opencode::{
     Answer, Answers, Decision, DialogEvent, Field, FieldKind, Form, FormDetail, FormId, FormMetadata,
     FormState, PermissionId, PermissionRequest, ToolSource,
@@ -86,7 +89,8 @@ impl Dialogs {
         // A subagent's call has its card in another session.
         let source = source_of(transcript, &ask.calls).filter(|_| ask.subagent.is_none());
         let shown = match ask.question {
-            Question::Permission { action, resources, save, metadata, message } => {
+            Question::Permission { action, mut resources, save, mut metadata, message } => {
+                add_remarks(&mut resources, &mut metadata, &save, &message);
                 let id = transcript.new_id().permission_id();
                 let request =
                     PermissionRequest { id, session, action, resources, save, metadata, message, source };
@@ -184,6 +188,21 @@ impl Dialogs {
         }
         Request::Answer { id: ask, answer }
     }
+}
+
+/// Clients draw a request's command or its resources, and few draw its message or what "always" allows. So those are
+/// added to both, as comments.
+fn add_remarks(resources: &mut Vec<String>, metadata: &mut Object, save: &[String], message: &str) {
+    let is_wider = save.iter().any(|granted| !resources.contains(granted));
+    let always = is_wider.then(|| format!("\"Always\" allows: {}", save.join(", ")));
+    let is_new =
+        |line: &&str| !line.trim().is_empty() && !resources.iter().any(|shown| line.ends_with(shown));
+    let lines = message.lines().filter(is_new).chain(always.iter().flat_map(|always| always.lines()));
+    let remarks: Vec<_> = lines.map(|line| format!("# {line}")).collect();
+    if let Some(Value::String(command)) = metadata.get_mut("command") {
+        command.extend(remarks.iter().flat_map(|remark| ["\n", remark]));
+    }
+    resources.extend(remarks);
 }
 
 /// The card that the dialog names, or else the only one that is running.

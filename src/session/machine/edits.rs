@@ -1,6 +1,6 @@
 //! The changes to a session itself, which send nothing to the model.
 
-use super::content::select_mode;
+use super::content::{select_mode, select_model};
 use super::io::{Edit, Effect};
 use super::lifecycle::{AgentState, Lifecycle};
 use crate::agent::{AgentName, Request, ResumeToken};
@@ -37,10 +37,7 @@ pub fn apply(
             if let Some(other_agent) = other_agent {
                 leave_agent(transcript, agent, other_agent, is_busy)?;
             }
-            let previous = transcript.record().info.model.clone();
-            if previous.as_ref() != Some(&model) {
-                transcript.emit(SessionEvent::ModelSelected { model, previous });
-            }
+            select_model(transcript, model);
         }
         Edit::StageRevert(_) | Edit::Move { .. } if is_busy => return Err(busy),
         Edit::StageRevert(Some(message)) => {

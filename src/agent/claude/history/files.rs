@@ -13,7 +13,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use crate::agent::shared::file_cursor::FileCursor;
-use crate::agent::shared::jsonl::{next_line, unreadable};
+use crate::agent::shared::jsonl::{mentions, next_line, unreadable};
 use crate::agent::{Checkpoint, Error};
 use crate::json::{self, Object, lenient};
 use crate::util::create_private_dir;
@@ -170,7 +170,7 @@ pub fn branch(reader: &mut (impl BufRead + Seek), from: u64) -> io::Result<Branc
             Some(Steer { source_uuid }) => {
                 branch.lines.push(Line { offset, uuid: source_uuid, is_prompt: true })
             }
-            None if node.kind == "attachment" => {}
+            None if node.kind == "attachment" && !mentions(&text, r#""hookName""#) => {}
             None => branch.lines.push(Line {
                 offset,
                 uuid: uuid.clone(),

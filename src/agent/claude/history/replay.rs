@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use super::files::{self, Cut, Resume};
-use crate::agent::claude::steps::{self, ClaudeSteps};
+use crate::agent::claude::steps::ClaudeSteps;
 use crate::agent::claude::todos::Todos;
 use crate::agent::claude::wire::{Assistant, Block, Body, User};
 use crate::agent::shared::jsonl::{BATCH_BYTES, PROMPT_SEARCH_BYTES, mentions, next_line, read_end};
@@ -20,6 +20,8 @@ const TITLE_SEARCH_BYTES: u64 = 128 << 10;
 /// How the messages begin that the agent writes in the person's place.
 const NOT_THE_PERSON: [&str; 5] =
     ["<system-reminder>", "<task-notification>", "<local-command-", "<bash-std", "[Request interrupted"];
+/// How a slash command and a shell command of the person's begin.
+const COMMANDS: [&str; 2] = ["<command-", "<bash-input>"];
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -28,6 +30,9 @@ struct Entry {
     cwd: Option<String>,
     #[serde(default)]
     is_meta: bool,
+    /// It belongs to a subagent.
+    #[serde(default)]
+    is_sidechain: bool,
     /// It is one of our notes.
     #[serde(default)]
     queue_transcript_only: bool,
@@ -44,9 +49,11 @@ enum EntryBody {
     Assistant(Assistant),
     Attachment {
         #[serde(deserialize_with = "lenient")]
-        attachment: Option<Steer>,
+        attachment: Option<Attached>,
     },
     System {
+        #[serde(default)]
+        subtype: String,
         #[serde(default, deserialize_with = "lenient")]
         content: String,
     },
@@ -61,9 +68,23 @@ enum EntryBody {
 }
 
 #[derive(Deserialize)]
-struct Steer {
-    source_uuid: String,
-    prompt: Body,
+#[serde(tag = "type", rename_all = "snake_case", rename_all_fields = "camelCase")]
+enum Attached {
+    HookSystemMessage {
+        hook_name: String,
+        content: String,
+    },
+    HookNonBlockingError {
+        hook_name: String,
+        stderr: String,
+    },
+    /// A prompt that entered in the middle of a turn.
+    #[serde(untagged)]
+    Steer {
+        #[serde(rename = "source_uuid")]
+        source_uuid: String,
+        prompt: Body,
+    },
 }
 
 pub struct ClaudeSessionFiles;
@@ -73,16 +94,24 @@ impl SessionFiles for ClaudeSessionFiles {
         let resume = Resume::unread(path);
         let mut reader = files::open(Path::new(path))?.take(PROMPT_SEARCH_BYTES);
         let mut text = Vec::new();
+        let mut request = None;
         while next_line(&mut reader, &mut text)?.is_some() {
-            if let Ok(Entry {
-                body: EntryBody::User(user),
-                cwd: Some(directory),
-                is_meta: false,
-                timestamp,
-                ..
-            }) = json::decode(&text)
-                && let Some(words) = own_words(&user.message.content)
-            {
+            let Ok(entry @ Entry { is_sidechain: false, is_meta: false, .. }) = json::decode(&text) else {
+                continue;
+            };
+            // A command, such as /clear, is a request only if the model answers it.
+            let is_request = match entry.body {
+                EntryBody::User(User { message, .. }) => {
+                    let Some((words, directory)) = own_words(&message.content).zip(entry.cwd) else {
+                        continue;
+                    };
+                    request = Some((words, directory, entry.timestamp));
+                    !message.content.texts().any(|text| COMMANDS.iter().any(|start| text.starts_with(start)))
+                }
+                EntryBody::Assistant(reply) => !reply.message.is_synthetic(),
+                _ => false,
+            };
+            if let Some((words, directory, timestamp)) = request.take_if(|_| is_request) {
                 return Ok(Summary {
                     id: resume.id().unwrap_or_default().to_owned(),
                     directory,
@@ -92,7 +121,7 @@ impl SessionFiles for ClaudeSessionFiles {
                 });
             }
         }
-        Err(io::Error::other("it has no prompt"))
+        Err(io::Error::other("it has no request of a person's"))
     }
 
     fn identify(&self, resume: &ResumeToken) -> Option<FileIdentity> {
@@ -165,11 +194,25 @@ pub fn replay_line(line: &[u8], steps: &mut ClaudeSteps) -> Result<Vec<StoredEnt
         EntryBody::User(user) if !entry.is_meta && !entry.queue_transcript_only => {
             replay_prompt(user.message.content, user.uuid, steps, &mut shown);
         }
-        EntryBody::Attachment { attachment: Some(steer) } => {
-            replay_prompt(steer.prompt, Some(steer.source_uuid), steps, &mut shown);
+        EntryBody::User(user) if user.hook_feedback.is_some() => {
+            shown.push(Content::notice(&user.message.content.text()))
         }
-        EntryBody::System { content } => {
-            shown.extend(element(&content, "local-command-stdout").map(steps::notice))
+        EntryBody::Attachment { attachment: Some(Attached::Steer { source_uuid, prompt }) } => {
+            replay_prompt(prompt, Some(source_uuid), steps, &mut shown);
+        }
+        EntryBody::Attachment { attachment: Some(Attached::HookSystemMessage { hook_name, content }) } => {
+            shown.push(Content::notice(&format!("{hook_name} says: {content}")));
+        }
+        EntryBody::Attachment { attachment: Some(Attached::HookNonBlockingError { hook_name, stderr }) } => {
+            shown.push(Content::notice(&format!("The hook {hook_name} failed. {stderr}")));
+        }
+        EntryBody::System { subtype, content } if subtype == "informational" => {
+            shown.push(Content::notice(&content))
+        }
+        EntryBody::System { content, .. } => {
+            if let Some(output) = element(&content, "local-command-stdout") {
+                steps.command_output(output, &mut shown);
+            }
         }
         _ => {}
     }
@@ -187,18 +230,20 @@ fn replay_prompt(body: Body, uuid: Option<String>, steps: &mut ClaudeSteps, show
     }
     let text = body.text();
     if text.starts_with("<task-notification>") {
-        shown.extend(element(&text, "summary").map(steps::notice));
+        shown.extend(element(&text, "summary").map(Content::notice));
         shown.extend(checkpoint.map(Content::Checkpoint));
+    } else if let Some(output) = element(&text, "local-command-stdout") {
+        steps.command_output(output, shown);
     } else {
-        let output = element(&text, "local-command-stdout").or_else(|| element(&text, "bash-stdout"));
-        shown.extend(output.map(steps::notice));
+        shown.extend(element(&text, "bash-stdout").map(Content::notice));
     }
 }
 
 /// What the person typed. `None` if the agent wrote the whole message.
 fn own_words(body: &Body) -> Option<String> {
-    let is_own = |text: &&str| !NOT_THE_PERSON.iter().any(|start| text.starts_with(start));
-    let text = body.texts().filter(is_own).collect::<Vec<_>>().join("\n");
+    let is_own =
+        |text: &&str| !text.is_empty() && !NOT_THE_PERSON.iter().any(|start| text.starts_with(start));
+    let text = body.texts().map(without_editor_context).filter(is_own).collect::<Vec<_>>().join("\n");
     if text.starts_with("<command-") {
         let arguments = element(&text, "command-args").unwrap_or_default();
         return Some(format!("{} {arguments}", element(&text, "command-name")?).trim_end().to_owned());
@@ -208,6 +253,16 @@ fn own_words(body: &Body) -> Option<String> {
     }
     let has_image = body.0.iter().any(|block| matches!(block, Block::Image { .. }));
     (has_image || !text.is_empty()).then_some(text)
+}
+
+/// An editor puts elements such as `<ide_opened_file>` in front of the person's words.
+fn without_editor_context(mut text: &str) -> &str {
+    while let Some((name, rest)) = text.strip_prefix("<ide_").and_then(|tag| tag.split_once('>'))
+        && let Some((_, after)) = rest.split_once(&format!("</ide_{name}>"))
+    {
+        text = after.trim_start();
+    }
+    text
 }
 
 /// The text between `<name>` and `</name>`, if there is any.

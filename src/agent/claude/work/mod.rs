@@ -109,7 +109,7 @@ impl ClaudeWork {
             _ if self.terminating => {}
             ClaudeFrame::Assistant(frame) => self.remember_calls(frame),
             ClaudeFrame::User(frame) => self.on_results(frame),
-            ClaudeFrame::System(System::Init { session_id }) => self.folders.add_session(session_id),
+            ClaudeFrame::System(System::Init { session_id, .. }) => self.folders.add_session(session_id),
             ClaudeFrame::System(System::TaskStarted(task)) => match task.task_type {
                 TaskType::Shell => self.start(task),
                 TaskType::Subagent => {

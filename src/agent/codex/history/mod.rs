@@ -2,6 +2,7 @@
 
 pub mod replay;
 pub mod resume;
+mod rollbacks;
 pub mod rollout;
 pub mod tool_results;
 pub mod unreported;

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::resume::{Resume, checkpoint_before};
+use super::rollbacks::Rollbacks;
 use super::rollout::{self, Call, Line, Record};
 use super::tool_results::Report;
 use crate::agent::codex::PROVIDER;
@@ -29,6 +30,9 @@ use crate::util::parse_millis;
 
 /// More calls than this that wait for their results at once are not shown.
 const MAX_OPEN_CALLS: usize = 1024;
+
+/// An editor puts what it has open in front of the person's words, and then this line.
+const AFTER_EDITOR_CONTEXT: &str = "## My request for Codex:";
 
 pub struct CodexSessionFiles;
 
@@ -124,7 +128,8 @@ fn first_words(path: &Path) -> Option<String> {
         replay.add_line(&line);
         for entry in replay.entries.drain(..) {
             if let Content::Prompt { payload, .. } = entry.content {
-                return Some(payload.text);
+                let request = payload.text.rsplit(AFTER_EDITOR_CONTEXT).next()?;
+                return Some(request.trim().to_owned());
             }
         }
     }
@@ -156,14 +161,27 @@ impl Replay {
         until: u64,
         mut send: impl FnMut(Vec<StoredEntry>, u64) -> bool,
     ) -> io::Result<Option<u64>> {
-        let mut file = File::open(path)?;
-        file.seek(SeekFrom::Start(from))?;
-        let mut reader = BufReader::new(file.take(until.saturating_sub(from)));
+        let open = || {
+            let mut file = File::open(path)?;
+            file.seek(SeekFrom::Start(from))?;
+            io::Result::Ok(BufReader::new(file.take(until.saturating_sub(from))))
+        };
+        let rollbacks = Rollbacks::find(open()?, from)?;
+        if rollbacks.earlier_turns > 0 {
+            let count = rollbacks.earlier_turns;
+            let content = Content::notice(&format!(
+                "Codex has gone back, and its model lacks the last {count} of the turns above"
+            ));
+            self.entries.push(StoredEntry { time: None, content });
+        }
+        let mut reader = open()?;
         let mut line = Vec::new();
         let mut offset = from;
         let mut sent = from;
         while let Some(length) = next_line(&mut reader, &mut line)? {
-            self.add_line(&line);
+            if !rollbacks.drops(offset) {
+                self.add_line(&line);
+            }
             offset += length;
             if offset - sent >= BATCH_BYTES {
                 sent = offset;
@@ -190,7 +208,7 @@ impl Replay {
     }
 
     fn add_notice(&mut self, text: &str) {
-        self.steps.show(Content::Notice { title: text.to_owned(), text: text.to_owned() });
+        self.steps.show(Content::notice(text));
     }
 
     fn add_record(&mut self, record: Record) {
@@ -256,6 +274,7 @@ impl Replay {
                 self.steps.show(Content::CompactionEnded(Ok(message)));
             }
             Record::Message { .. }
+            | Record::ThreadRolledBack { .. }
             | Record::FunctionCall(_)
             | Record::TokenCount { info: None }
             | Record::Other => {}
@@ -291,6 +310,17 @@ impl Replay {
                 }
                 let card = Card::new(SHELL_CARD, json!({"command": input.get("cmd")}));
                 card.with_result(cards::shorten(&report.output), false)
+            }
+            ("shell" | "shell_command" | "container.exec", Some(input)) => {
+                let Report { output, exit_code, .. } = Report::of_older_tool(result);
+                let command = match input.get("command") {
+                    Some(Value::Array(words)) => shell_words::join(words.iter().filter_map(Value::as_str)),
+                    line => line.and_then(Value::as_str).unwrap_or_default().to_owned(),
+                };
+                let card = Card::new(SHELL_CARD, json!({"command": item::split_shell(&command).1}));
+                let mut card = card.with_result(cards::shorten(&output), false);
+                card.result.metadata.extend(exit_code.map(|code| ("exit".to_owned(), code.into())));
+                card
             }
             ("update_plan", Some(input)) => {
                 let plan = input.get("plan").and_then(|plan| Vec::<PlanStep>::deserialize(plan).ok());

@@ -64,6 +64,9 @@ pub enum Record {
         error: Option<Problem>,
     },
     TurnAborted {},
+    ThreadRolledBack {
+        num_turns: usize,
+    },
     TurnContext {
         model: String,
         effort: Option<String>,

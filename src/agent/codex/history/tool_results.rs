@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::rollout::{Line, Record};
 use crate::agent::shared::jsonl::{mentions, read_end};
@@ -33,6 +34,21 @@ impl Report {
             output: output.to_owned(),
         };
         (report.session_id.is_some() || report.exit_code.is_some()).then_some(report)
+    }
+
+    /// The result of an older tool for commands: JSON, or some lines about the command and then its output.
+    pub fn of_older_tool(result: String) -> Self {
+        let as_json: Value = json::decode(result.as_bytes()).unwrap_or_default();
+        let (exit_code, output) = match (as_json["output"].as_str(), result.split_once("\nOutput:\n")) {
+            (Some(output), _) => {
+                (as_json["metadata"]["exit_code"].as_i64().and_then(|code| code.try_into().ok()), output)
+            }
+            (None, Some((facts, output))) if facts.starts_with("Exit code: ") => {
+                (facts.split_whitespace().nth(2).and_then(|code| code.parse().ok()), output)
+            }
+            _ => (None, &*result),
+        };
+        Self { session_id: None, exit_code, output: output.to_owned() }
     }
 
     /// Newer models call their tools from a script, which usually prints each result as a line of JSON.

@@ -14,14 +14,24 @@ use crate::agent::{
 };
 use crate::json;
 use crate::opencode::{ModelRef, Payload};
-use crate::util::parse_millis;
+use crate::util::{parse_millis, read_limited};
 
 /// How much of the end of a file is searched for its name.
 const NAME_SEARCH_BYTES: u64 = 128 << 10;
+const PROJECT_SETTINGS: [&str; 3] = [".pi/settings.json", ".senpi/settings.json", ".omo/settings.json"];
+const MAX_SETTINGS_BYTES: usize = 1 << 20;
 
 pub struct PiSessionFiles;
 
 impl SessionFiles for PiSessionFiles {
+    fn may_have_own_root(&self, project: &Path) -> bool {
+        let names_one = |file: &&str| {
+            read_limited(&project.join(file), MAX_SETTINGS_BYTES)
+                .is_ok_and(|settings| mentions(&settings, "sessionDir"))
+        };
+        PROJECT_SETTINGS.iter().any(names_one)
+    }
+
     fn summarize(&self, path: &str) -> io::Result<Summary> {
         let header = files::header(Path::new(path))?;
         Ok(Summary {
