@@ -116,3 +116,9 @@ fn only_the_http_layer_makes_answers_of_errors() {
         ["session", "source", "board", "agent", "upstream", "workspace", "store", "process", "work"];
     assert_never_named(&below_http, "ApiError");
 }
+
+#[test]
+fn no_panic_of_a_task_is_dropped() {
+    let discards = r"Ok\(.*=.*join_next|join_next\(\)(\.await)?\.is_some";
+    assert_never_named(&[""], discards);
+}
