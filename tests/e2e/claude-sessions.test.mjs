@@ -26,28 +26,29 @@ const modeOf = async (s, session) => (await s.ok("GET", `/api/session/${session}
 const remembered = (model) => [...new Set(context(model).match(/heron|walnut|pebble|violet/g))];
 const messageWith = async (s, session, text) => (await s.messages(session)).find((message) => message.text === text).id;
 
-check(
-  "a rejection has its reason, and always for an edit is the mode that accepts edits",
-  claude,
-  async (s, { model }) => {
-    const session = await s.session();
-    const request = await turnWithPermission(s, session, writeFile(s, "one"), {
-      decision: "reject",
-      message: "Not there",
-    });
-    assert.deepEqual([request.action, request.resources, exists(s, "one")], ["write", [`${s.directory}/one`], false]);
-    assert.match(context(model), /Not there/);
+check("a rejection has its reason, and always for an edit allows only that file", claude, async (s, { model }) => {
+  const session = await s.session();
+  const request = await turnWithPermission(s, session, writeFile(s, "one"), {
+    decision: "reject",
+    message: "Not there",
+  });
+  assert.deepEqual([request.action, request.resources, exists(s, "one")], ["edit", [`${s.directory}/one`], false]);
+  assert.match(context(model), /Not there/);
 
-    await turnWithPermission(s, session, writeFile(s, "two"), { decision: "always" });
-    assert.equal(await modeOf(s, session), "acceptEdits");
-    await s.turn(session, writeFile(s, "three"));
-    assert.deepEqual([exists(s, "two"), exists(s, "three")], [true, true]);
+  await turnWithPermission(s, session, writeFile(s, "t[w]o*"), { decision: "always" });
+  await s.turn(session, writeFile(s, "t[w]o*"));
+  await turnWithPermission(s, session, writeFile(s, "two"), { decision: "reject" });
+  await s.ok("POST", `/api/session/${session}/agent`, { agent: "acceptEdits" });
+  await s.turn(session, writeFile(s, "three"));
+  assert.deepEqual(
+    ["t[w]o*", "two", "three"].map((name) => exists(s, name)),
+    [true, false, true],
+  );
 
-    await s.ok("POST", `/api/session/${session}/agent`, { agent: "build" });
-    await turnWithPermission(s, session, writeFile(s, "four"), { decision: "reject" });
-    assert.ok(!exists(s, "four"));
-  },
-);
+  await s.ok("POST", `/api/session/${session}/agent`, { agent: "build" });
+  await turnWithPermission(s, session, writeFile(s, "four"), { decision: "reject" });
+  assert.ok(!exists(s, "four"));
+});
 
 check("plan mode is left only with the person's approval", claude, async (s, { model }) => {
   await until("the modes", async () => (await s.ok("GET", "/api/agent")).some(({ id }) => id === "plan"));
@@ -133,7 +134,7 @@ check("commands, skills, effort, cost and generated text", claude, async (s, { m
   assert.deepEqual([/opus/.test(model.bodies.at(-1).model), model.bodies.at(-1).output_config.effort], [true, "max"]);
   assert.ok((await s.ok("GET", `/api/session/${session}`)).cost > 0);
   await s.turn(session, "/usage");
-  assert.ok((await s.messages(session)).some(({ text }) => /Estimated cost/.test(text)));
+  assert.ok((await s.messages(session)).some(({ content }) => /Estimated cost/.test(content?.[0]?.text)));
 
   assert.equal((await s.ok("POST", "/api/experimental/generate/text", { prompt: "/ Which bird?" })).text, "Done.");
   assert.match(JSON.stringify(model.bodies.at(-1).messages), /Which bird/);

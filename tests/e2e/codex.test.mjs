@@ -116,7 +116,10 @@ check(
       call("exec_command", { cmd, yield_time_ms: 250, sandbox_permissions: "require_escalated", justification: "Why" });
 
     const refused = await decide(escalated("touch made"), { decision: "reject", message: "Use the other folder." });
-    assert.deepEqual([refused.request.action, refused.request.resources], ["shell", ["touch made"]]);
+    assert.deepEqual(
+      [refused.request.action, refused.request.resources],
+      ["shell", ["touch made", "# Why", '# "Always" allows: touch made *']],
+    );
     assert.deepEqual([fs.existsSync(`${s.directory}/made`), s.find("shell.created")], [false, []]);
     assert.match(context(model), /Use the other folder/);
 
@@ -276,6 +279,7 @@ check("an MCP tool is approved and gets a card, and a crash of Codex ends its wo
   const session = await s.session();
   const turn = s.turn(session, call("mcp__birds.shout", { word: "heron" }));
   const request = await s.frame("permission.asked");
+  assert.deepEqual(request.resources, ["birds_shout", 'word: "heron"']);
   await s.ok("POST", `/api/session/${session}/permission/${request.id}/reply`, { decision: "once" });
   await turn;
   const [{ name, state }] = await cards(s, session);

@@ -124,7 +124,7 @@ impl ClaudeSteps {
         shown.push(Content::Step(StepUpdate::TextEnded {
             index: 0,
             kind: TextKind::Answer,
-            text: crate::log::clean(text),
+            text: crate::log::clean(text).trim().to_owned(),
         }));
         self.close(shown);
     }

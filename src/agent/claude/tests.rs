@@ -162,21 +162,21 @@ fn edit_request() -> ToolRequest {
 
 #[test]
 fn always_grants_only_what_the_person_was_shown() {
-    let mut request = edit_request();
-    let shown = request.permission_suggestions.clone();
-    request.permission_suggestions.push(json!({"type": "setMode", "mode": "bypassPermissions"}));
-    let Question::Permission { action, resources, save, .. } = dialogs::ask("1", &request).question else {
+    let request = || AgentRequest::CanUseTool(edit_request());
+    let Question::Permission { action, resources, save, .. } = dialogs::ask("1", &request()).question else {
         panic!("an edit needs a permission");
     };
+    let path = "/home/user/project/a.txt";
+    assert_eq!([action, resources.concat(), save.concat()], ["edit", path, path]);
+    let response = |decision| dialogs::response(request(), Answer::Permission { decision, message: None });
+    let rules = json!([{"toolName": "Edit", "ruleContent": format!("/{path}")}]);
     assert_eq!(
-        [action, resources.concat(), save.concat()],
-        ["edit", "/home/user/project/a.txt", "all edits in this session"]
+        response(Decision::Always)["updatedPermissions"],
+        json!([{"type": "addRules", "behavior": "allow", "destination": "session", "rules": rules}])
     );
-    let answer = |decision| Answer::Permission { decision, message: None };
-    assert_eq!(dialogs::response(request, answer(Decision::Always))["updatedPermissions"], json!(shown));
-    assert_eq!(dialogs::response(edit_request(), answer(Decision::Once)).get("updatedPermissions"), None);
-    assert_eq!(dialogs::response(edit_request(), answer(Decision::Reject))["behavior"], "deny");
-    assert_eq!(dialogs::response(edit_request(), Answer::Cancelled)["behavior"], "deny");
+    assert_eq!(response(Decision::Once).get("updatedPermissions"), None);
+    assert_eq!(response(Decision::Reject)["behavior"], "deny");
+    assert_eq!(dialogs::response(request(), Answer::Cancelled)["behavior"], "deny");
 }
 
 #[test]
@@ -185,7 +185,7 @@ fn answers_go_back_under_the_text_of_their_questions() {
     let input = json::object(&json!({"questions": questions}));
     let request = ToolRequest { tool_name: "AskUserQuestion".to_owned(), input, ..edit_request() };
     let answers = [("q1".to_owned(), opencode::Answer::Several(vec!["Red".to_owned(), "Blue".to_owned()]))];
-    let response = dialogs::response(request, Answer::Form(answers.into()));
+    let response = dialogs::response(AgentRequest::CanUseTool(request), Answer::Form(answers.into()));
     assert_eq!(response["updatedInput"]["answers"], json!({"Which?": "Red, Blue"}));
 }
 
@@ -217,7 +217,7 @@ fn a_session_file_shows_parallel_calls_and_a_steer_but_no_note_and_nothing_rewou
         ["prompt: SAY One.", "Answer: One."].as_slice(),
         &["prompt: CALL Bash {\"", "card: shell", "card: read", "result", "result"],
         &["prompt: SAY Steered.", "Answer: Steered."],
-        &["compacted", "prompt: /compact", "notice: Compacted"],
+        &["compacted", "prompt: /compact", "Answer: Compacted"],
         &["prompt: SAY Last.", "Answer: Last.", "title: Named"],
         &["notice: 1 entry of the agent's session file could not be read"],
     ];
