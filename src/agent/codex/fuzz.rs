@@ -86,7 +86,7 @@ impl Playback {
                     self.asked.open(id, request, threads, &mut self.events);
                 }
             }
-            Ok(CodexFrame::Response { .. } | CodexFrame::Unknown) | Err(_) => {}
+            Ok(CodexFrame::Response { .. } | CodexFrame::Warning(_) | CodexFrame::Unknown) | Err(_) => {}
         }
     }
 }

@@ -274,7 +274,7 @@ fn an_approval_says_what_always_would_allow_and_a_refusal_shows_on_the_card() {
     let events = play(REQUESTS).events;
     assert_eq!(
         shown(&events),
-        ["card: shell", "failed: The command was not allowed to run", "Answer: Done."]
+        ["card: shell", "notice: Why", "failed: The command was not allowed to run", "Answer: Done."]
     );
     let ask = events.iter().find_map(|event| if let AgentEvent::Ask(ask) = event { Some(ask) } else { None });
     let Question::Permission { action, resources, save, message, .. } = &ask.unwrap().question else {
@@ -313,7 +313,7 @@ fn more_permissions_and_an_mcp_servers_form_are_granted_only_as_answered() {
         result_of(&form, Answer::Form(answers)),
         json!({"action": "accept", "content": {"copies": 3}})
     );
-    assert_eq!(result_of(&form, Answer::Cancelled), json!({"action": "decline"}));
+    assert_eq!(result_of(&form, Answer::Cancelled), json!({"action": "cancel"}));
 }
 
 /// A Codex home with session files.

@@ -395,7 +395,7 @@ pub struct McpRequest {
     #[serde(default, rename = "_meta", deserialize_with = "lenient")]
     pub call: Option<McpApproval>,
     #[serde(flatten)]
-    pub asked: Elicitation,
+    pub asked: Box<Elicitation>,
 }
 
 #[derive(Debug, Deserialize)]
