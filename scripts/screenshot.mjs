@@ -16,6 +16,7 @@ const DEVICES = {
 const PUBLISHED = {
   "server-desktop-dark": "work-status",
   "search-desktop-light": "work-status-search",
+  "prompt-desktop-light": "work-status-terminal",
   "section-desktop-light": "work-status-section",
 };
 
@@ -34,8 +35,11 @@ const FILES = {
       let count = 0;
       setInterval(() => fetch(url + routes[count++ % routes.length]), 300);
     });`,
-  "migrate.sh": `echo 'Found 2 migrations.'; echo '  0041_round_totals  applied'; echo '  0042_drop_legacy   pending'
-    read -p 'Drop the column carts.legacy_total? [y/N] ' answer`,
+  "migrate.sh": String.raw`printf '\e[1mshop\e[m \e[2mpostgres://localhost/shop_dev\e[m\n\n'
+    printf '  \e[32m✔\e[m %-24s \e[2mapplied in %s\e[m\n' 0039_add_coupons 41ms 0040_index_carts 180ms 0041_round_totals 12ms
+    printf '  \e[33m●\e[m %-24s \e[33mpending\e[m\n\n' 0042_drop_legacy
+    printf '\e[7;31m DESTRUCTIVE \e[m 1,204 rows have a value in \e[36mcarts.legacy_total\e[m\n\n'
+    printf '\e[32m?\e[m \e[1mDrop the column?\e[m \e[2m[y/N]\e[m '; read -rn 1 answer`,
   "import.sh": `awk 'BEGIN { for (i = 1; i <= 200000; i++) {
     if (i % 70001) printf "imported order %d with %d items\\n", i, i % 7 + 1
     else printf "Error: order %d has a total of NaN\\n", i } }'; exit 1`,
@@ -99,6 +103,7 @@ async function shootPage(page, shoot, { session, web, prompt, failure }) {
   await shoot("session");
   await open(prompt);
   await shows(page.locator(".screen"), "[y/N]");
+  await page.locator(".screen").click();
   await shoot("prompt");
   await open(`${failure}?find=error`);
   await page.locator("mark.current").waitFor();

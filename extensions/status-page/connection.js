@@ -7,6 +7,8 @@ const STREAM_TIMEOUT = 25_000;
 const DOWNLOAD_PAGE_BYTES = 1 << 20;
 const DROPPED_LINE = "\n[backroom: some output was dropped here]\n";
 const MAX_SIGNAL_CHARS = 4096;
+/** Where the key is kept in the browser's storage. */
+const PASS_KEY = "backroom";
 const NOT_AUTHORIZED =
   "This page has lost its access. Run backroom open for a new link, or reload and give the password.";
 
@@ -14,12 +16,15 @@ const NOT_AUTHORIZED =
 
 const notAuthorized = () => new ServerError(401, JSON.stringify({ message: NOT_AUTHORIZED }));
 
+/** Whether the server certainly did not pass an input on. @param {unknown} error */
+const isRefusal = (error) => error instanceof ServerError && error.status < 500 && error.code !== "input-unconfirmed";
+
 /** Where the routes that need the work's own server are. Ours relays them to another. @param {Work} work */
 const ownerPath = ({ id, server }) => (server ? `page/relay/${id}` : `work/${id}`);
 
 /** @param {Work[]} works */
 const stopDeadline = (works) =>
-  AbortSignal.timeout(REQUEST_TIMEOUT + Math.max(...works.map(({ graceMillis = 0 }) => graceMillis)));
+  AbortSignal.timeout(REQUEST_TIMEOUT + Math.max(0, ...works.map(({ graceMillis = 0 }) => graceMillis)));
 
 /** @implements {Backend} */
 class Connection {
@@ -32,26 +37,38 @@ class Connection {
   /** A link's key comes with the page once, and is then kept for reloads and other tabs. */
   #claimKey() {
     const { key = "", issuer } = document.documentElement.dataset;
-    // The address may hold a spent ticket.
-    history.replaceState(null, "", new URL(`${location.pathname}${location.hash}`, document.URL));
+    // A link that is opened in another tab signs this one in again.
+    addEventListener("storage", (event) => {
+      if (event.key === PASS_KEY && this.#key) location.reload();
+    });
     try {
-      if (key) localStorage.setItem("backroom", JSON.stringify({ issuer, key }));
-      const kept = JSON.parse(localStorage.getItem("backroom") ?? "{}");
+      if (key) localStorage.setItem(PASS_KEY, JSON.stringify({ issuer, key }));
+      const kept = JSON.parse(localStorage.getItem(PASS_KEY) ?? "{}");
       return kept.issuer === issuer ? String(kept.key) : "";
     } catch {
       return key;
     }
   }
 
-  /** @param {{ended: number, failed: number, filter?: string}} query @returns {Promise<Overview>} */
+  /** @param {{ended: number, failed: number, filter?: string, project?: string}} query @returns {Promise<Overview>} */
   overview = (query) => this.#get("page/overview", query);
 
   /** It also takes a name, or a part of an id. @type {Backend["find"]} */
-  find = async (id) => (await this.#get(`work/${encodeURIComponent(id)}`)).item;
+  find = async (id) => {
+    // In a URL these would lead to another route.
+    if (id === "." || id === "..") throw new ServerError(404, JSON.stringify({ message: `No work is named ${id}` }));
+    return (await this.#get(`work/${encodeURIComponent(id)}`)).item;
+  };
 
-  /** Any server can read a log, but only the work's own has its screen. @type {Backend["read"]} */
-  read = (work, route, query) =>
-    this.#get(`${route === "screen" ? ownerPath(work) : `work/${work.id}`}/${route}`, query);
+  /** Any server can read any log and any screen. @type {Backend["read"]} */
+  read = (work, route, query) => this.#get(`work/${work.id}/${route}`, query);
+
+  /** @type {NonNullable<Backend["nextScreen"]>} */
+  nextScreen = (work, after, signal) =>
+    this.#get(`work/${work.id}/screen`, { after }, AbortSignal.any([signal, AbortSignal.timeout(REQUEST_TIMEOUT)]));
+
+  /** All runs of its service, oldest first. @param {Work} work @returns {Promise<Work[]>} */
+  runs = (work) => this.#get(`work/${work.id}/runs`, { all: true });
 
   /** @type {Backend["journal"]} */
   journal = (session, after, limit) => this.#get(`work-status/${session}/events`, { after_seq: after, limit });
@@ -59,21 +76,26 @@ class Connection {
   /** @type {Backend["stop"]} */
   stop = (work) => this.#send(`${ownerPath(work)}/stop`, {}, stopDeadline([work]));
 
-  /** @param {Work[]} works @returns {Promise<{id: string, message: string}[]>} The stops that failed. */
-  stopSeveral = async (works) =>
-    (await this.#send("page/stop", { ids: works.map(({ id }) => id) }, stopDeadline(works))).json();
+  /** @param {Work[]} works @param {Subagent[]} subagents @returns {Promise<FailedStop[]>} */
+  async stopSeveral(works, subagents) {
+    const stops = { ids: works.map(({ id }) => id), subagents: subagents.map(({ sessionID }) => sessionID) };
+    return (await this.#send("page/stop", stops, stopDeadline(works))).json();
+  }
 
   /** @param {Work} work @returns {Promise<Work>} The new work. */
   restart = async (work) => (await this.#send(`${ownerPath(work)}/restart`, {}, stopDeadline([work]))).json();
 
-  /** @param {Work} work @param {{text?: string, keys?: string[]}} input */
+  /** @param {Work} work @param {TypedInput} input */
   type = (work, input) => this.#send(`${ownerPath(work)}/input`, input);
 
   /** @type {Backend["stopSubagent"]} */
-  stopSubagent = (session, { sessionID }) => this.#send(`work-status/${session}/subagents/${sessionID}/stop`, {});
+  stopSubagent = async (_, subagent) => {
+    const [failure] = await this.stopSeveral([], [subagent]);
+    if (failure) throw new Error(failure.message);
+  };
 
   /** @type {Backend["fireGoal"]} */
-  fireGoal = (session) => this.#send(`work-status/${session}/goal/fire`, {});
+  fireGoal = (session) => this.#send(`page/sessions/${session}/goal/fire`, {});
 
   /**
    * All that the log holds now, however fast it grows meanwhile.
@@ -116,10 +138,10 @@ class Connection {
     }
   }
 
-  /** @param {string} route @param {QueryValues} query */
-  async #get(route, query = {}) {
+  /** @param {string} route @param {QueryValues} query @param {AbortSignal} [signal] */
+  async #get(route, query = {}, signal) {
     const search = new URLSearchParams(Object.entries(query).map(([name, value]) => [name, String(value)]));
-    return (await this.#send(`${route}?${search}`)).json();
+    return (await this.#send(`${route}?${search}`, undefined, signal)).json();
   }
 
   /** @param {string} route @param {object} [body] With one, it is a POST. */
@@ -134,7 +156,7 @@ class Connection {
       credentials: this.#key ? "omit" : "same-origin",
       headers: { "content-type": "application/json", ...(this.#key && { authorization: `Bearer ${this.#key}` }) },
     }).catch(() => {
-      throw new Error("The server does not answer. If it has moved to another port, run backroom open.");
+      throw new Error("The server does not answer. If it has ended, run backroom open.");
     });
     this.#unauthorized ||= response.status === 401;
     if (this.#unauthorized) throw notAuthorized();

@@ -10,22 +10,33 @@ function readAddress() {
   return { id: path, find: new URLSearchParams(query.join("?")).get("find") ?? "" };
 }
 
-/** Changes the address without adding to the history. @param {string} id @param {string} find */
-function replaceAddress(id, find) {
-  const hash = find ? `#/${id}?find=${encodeURIComponent(find.toWellFormed())}` : `#/${id}`;
-  if (hash !== location.hash) history.replaceState(null, "", new URL(hash, document.URL));
+/** Changes the address without adding to the history. That also removes a spent ticket. @param {Filters} filters @param {string} hash */
+function replaceAddress(filters, hash) {
+  const address = Object.assign(new URL(document.URL), { search: String(filters), hash });
+  if (address.search !== location.search || address.hash !== location.hash) history.replaceState(null, "", address);
+}
+
+/** @param {OpenWork} opened */
+function hashOf({ work, search }) {
+  const find = search.field.value.toWellFormed();
+  return find ? `#/${work.id}?find=${encodeURIComponent(find)}` : `#/${work.id}`;
 }
 
 class StatusPage {
   #connection = new Connection();
   #redraw = () => this.#draw();
-  #list = new WorkList(this.#redraw, () => this.#feed.poller.wake());
-  /** @type {Feed<Overview>} */
-  #feed = new Feed(() => this.#connection.overview(this.#list.query), this.#redraw);
-  #actions = new Actions(this.#redraw, this.#feed.poller.wake);
-  #notifier = new Notifier(this.#connection);
+  #reload = () => this.#feed.poller.wake();
+  #actions = new Actions(this.#redraw, this.#reload);
   #stopAll = new StopAll(this.#connection, this.#actions);
-  /** The input of each piece of work that was opened, so that a half-typed answer stays. @type {Map<string, InputBox>} */
+  #list = new WorkList(this.#stopAll, this.#redraw, this.#reload);
+  /** @type {Feed<Overview>} */
+  #feed = new Feed(
+    () => this.#connection.overview(this.#list.query),
+    this.#redraw,
+    () => this.#recover(),
+  );
+  #notifier = new Notifier(this.#connection, this.#redraw);
+  /** The input of each piece of work that was opened, so that a half-typed answer stays. @type {Map<string, LineInput>} */
   #inputs = new Map();
   /** The address that is shown. It is unknown until the first overview has come. @type {string | undefined} */
   #hash;
@@ -42,11 +53,19 @@ class StatusPage {
     addEventListener("hashchange", this.#redraw);
     addEventListener("resize", this.#redraw);
     listenToKeys({
-      searchField: () => this.#pane?.opened.search.field ?? this.#list.field,
+      searchField: () => this.#pane?.opened.search.field ?? this.#list.filters.field,
       close: () => {
         if (readAddress().id) location.hash = "";
       },
     });
+    addEventListener("keydown", (event) => {
+      if (!isEnter(event) || !(event.target instanceof Element)) return;
+      if (!event.target.matches("#heading, #keyboard-help")) return;
+      event.preventDefault();
+      this.#pane?.focusInput();
+    });
+    // What a frozen tab shows is marked as stale at once.
+    document.addEventListener("visibilitychange", this.#redraw);
     redrawEverySecond(this.#redraw);
     this.#draw();
   }
@@ -71,15 +90,23 @@ class StatusPage {
     return RECONNECT_PAUSE;
   }
 
+  /** Drops the errors that an outage has caused. */
+  #recover() {
+    this.#actions.forgetOutage();
+    this.#pane?.recover();
+    this.#lookup?.wake();
+    this.#notifier.wake();
+  }
+
   /** Opens what the address names. @param {Overview} overview */
   #navigate({ work }) {
     const { id, find } = readAddress();
     this.#hash = location.hash;
-    if (id === this.#pane?.opened.work.id) {
+    if (id === this.#pane?.opened.work.id && !this.#pane.opened.isRemoved) {
       this.#pane.opened.search.searchFor(find);
       return;
     }
-    this.#pane?.opened.close();
+    this.#pane?.close();
     this.#pane = undefined;
     this.#lookup?.stop();
     this.#lookup = undefined;
@@ -106,7 +133,7 @@ class StatusPage {
 
   /** @param {Work} work @param {string} find */
   #open(work, find) {
-    const input = this.#inputs.get(work.id) ?? new InputBox(this.#connection, this.#redraw);
+    const input = this.#inputs.get(work.id) ?? new LineInput(this.#connection, this.#redraw);
     this.#inputs.set(work.id, input);
     this.#pane = new WorkPane(this.#connection, work, input, this.#redraw);
     this.#pane.opened.search.searchFor(find);
@@ -115,25 +142,30 @@ class StatusPage {
   #draw() {
     const overview = this.#feed.latest;
     const shownBefore = this.#hash;
-    if (overview && location.hash !== this.#hash) this.#navigate(overview);
+    if (overview && (location.hash !== this.#hash || this.#pane?.opened.isRemoved)) this.#navigate(overview);
     const navigated = shownBefore !== undefined && shownBefore !== this.#hash;
     const previousRow = document.querySelector("nav [aria-current]");
-    if (this.#pane) {
-      replaceAddress(this.#pane.opened.work.id, this.#pane.opened.search.field.value);
-      this.#hash = location.hash;
-    }
+    replaceAddress(this.#list.filters, this.#pane ? hashOf(this.#pane.opened) : location.hash);
+    if (this.#pane) this.#hash = location.hash;
 
     const { id } = readAddress();
-    const stale = Boolean(this.#feed.poller.error);
-    document.title = overview ? `${stale ? "Stale" : describeRunning(overview)} · backroom` : "backroom";
+    const openRow = this.#pane?.runs.newestId(this.#pane.opened.work) ?? id;
+    const stale = this.#feed.isStale;
+    document.title = overview ? `${stale ? "Stale" : summarize(overview)} · backroom` : "backroom";
     draw(
       document.body,
       this.#renderHeader(overview),
-      h("div.notices", {}, this.#feed.notice(), this.#actions.failure("notify"), this.#actions.failure("stop all")),
+      h(
+        "div.notices",
+        {},
+        this.#feed.notice(),
+        this.#notifier.renderFailure(),
+        overview && this.#stopAll.renderFailure(overview),
+      ),
       h(
         stale ? "main.stale" : "main",
         { "data-shows": id ? "pane" : "list" },
-        h("nav", { "aria-label": "Work" }, overview && this.#list.render(overview, this.#feed.now, id)),
+        h("nav", { "aria-label": "Work" }, overview && this.#list.render(overview, this.#feed.now, openRow)),
         overview && this.#renderPane(overview, id),
       ),
       this.#stopAll.dialog,
@@ -149,16 +181,21 @@ class StatusPage {
       "header",
       { "data-focus-fallback": "filter" },
       h("h1", {}, "backroom"),
-      this.#notifier.renderButton(this.#actions),
-      overview && this.#stopAll.renderButton(this.#list.matching(overview), this.#list.isFiltered),
+      overview && !this.#feed.isStale && this.#stopAll.renderButton(overview, this.#list.filters),
+      this.#notifier.renderButton(),
     );
   }
 
   /** @param {Overview} overview @param {string} id */
   #renderPane(overview, id) {
-    const context = { now: this.#feed.now, backend: this.#connection, actions: this.#actions };
+    const context = {
+      now: this.#feed.now,
+      isStale: this.#feed.isStale,
+      backend: this.#connection,
+      actions: this.#actions,
+    };
     if (this.#pane) return this.#pane.render(context, overview);
-    const sessions = id ? [id] : listedSessions(overview).map(([session]) => session);
+    const sessions = id ? [id] : listedSessions(overview, this.#list.filters).map(([session]) => session);
     const cards = sessions
       .filter((session) => Object.hasOwn(overview.sessions, session))
       .map((session) => renderSessionCard(context, overview, session));
@@ -170,11 +207,17 @@ class StatusPage {
   }
 }
 
-/** @param {Overview} overview */
-function describeRunning(overview) {
-  const running = overview.work.filter(isRunning);
-  const waiting = running.filter((item) => item.waitingForInput).length + waitingSubagents(overview).length;
-  return `${running.length} running${waiting > 0 ? `, ${waiting} waiting for input` : ""}`;
+/** The tab's title. What needs a person comes first, since a tab shows little of it. @param {Overview} overview */
+function summarize(overview) {
+  const running = overview.work.filter((work) => isRunning(work) && !work.serverSilent);
+  const waiting = running.filter((work) => work.waitingForInput).length + waitingSubagents(overview).length;
+  const { failures } = overview;
+  const counts = [
+    waiting > 0 && `${waiting} waiting`,
+    failures > 0 && `${failures} failed`,
+    `${running.length} running`,
+  ];
+  return counts.filter(Boolean).join(", ");
 }
 
 function renderWelcome() {

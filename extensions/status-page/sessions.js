@@ -1,14 +1,25 @@
 // Sessions whose agent has plans or subagents: a row for each in the list, and a card that the row opens.
 
-/** The sessions that have something to show besides their work. @param {Overview} overview */
-const listedSessions = ({ sessions }) =>
-  Object.entries(sessions).filter(([, session]) => (session.live && hasPlans(session)) || session.subagentCount > 0);
+/**
+ * The sessions that have something to show besides their work. Those in which a subagent runs come first.
+ * @param {Overview} overview @param {Filters} filters
+ */
+function listedSessions({ sessions }, filters) {
+  const isBusy = (/** @type {SessionSummary} */ { subagents }) => Number(subagents.some(({ stoppable }) => stoppable));
+  return Object.entries(sessions)
+    .filter(([, session]) => (session.live && hasPlans(session)) || session.subagentCount > 0)
+    .filter(([id, session]) => filters.allowSession(id, session))
+    .toSorted(([, a], [, b]) => isBusy(b) - isBusy(a));
+}
 
-/** The subagents that wait for an answer, each with the id of its root session. @param {Overview} overview */
-const waitingSubagents = ({ sessions }) =>
-  Object.entries(sessions).flatMap(([root, { subagents }]) =>
-    subagents.filter(({ waitingForInput }) => waitingForInput).map((subagent) => ({ root, subagent })),
+/** Each with its root session and the id of that. @param {Overview} overview */
+const allSubagents = ({ sessions }) =>
+  Object.entries(sessions).flatMap(([root, session]) =>
+    session.subagents.map((subagent) => ({ root, session, subagent })),
   );
+
+/** @param {Overview} overview */
+const waitingSubagents = (overview) => allSubagents(overview).filter(({ subagent }) => subagent.waitingForInput);
 
 /** @param {SessionSummary} session */
 function describeSession({ todo, goal, subagents, subagentCount }) {
@@ -27,9 +38,13 @@ function describeSession({ todo, goal, subagents, subagentCount }) {
   return summary || "Waits to be woken";
 }
 
-/** @param {Overview} overview @param {string} openId */
-function renderSessionRows(overview, openId) {
-  const rows = listedSessions(overview).map(([id, session]) =>
+/** @param {Overview} overview @param {Filters} filters @param {string} openId */
+function renderSessionRows(overview, filters, openId) {
+  const nameOf = projectNamer(overview);
+  /** The subagents that the text has found. @param {SessionSummary} session */
+  const found = (session) =>
+    session.subagents.filter((subagent) => filters.values.text.trim() && filters.allowSubagent(session, subagent));
+  const rows = listedSessions(overview, filters).map(([id, session]) =>
     h(
       "div.row",
       { key: id, "data-state": "session" },
@@ -38,7 +53,8 @@ function renderSessionRows(overview, openId) {
         linkAttributes(id, openId),
         h("span.dot", {}),
         h("span.row-title", {}, h("span.name", {}, session.title || id)),
-        h("span.row-facts", {}, describeSession(session)),
+        h("span.row-facts", {}, `${nameOf(session.project)} · ${describeSession(session)}`),
+        h("span.row-facts", {}, joinKnown(found(session).map(({ name }) => name))),
       ),
     ),
   );
@@ -49,17 +65,16 @@ function renderSessionRows(overview, openId) {
 function renderSessionCard(context, overview, id) {
   const session = overview.sessions[id];
   const sorted = Object.values(groupByState(overview.work)).flat();
-  /** @param {string} owner */
-  const renderWorkOf = (owner) =>
-    sorted
-      .filter(({ sessionID }) => sessionID === owner)
-      .slice(0, MORE_ROWS)
-      .map((work) => renderRow(work, context.now, { onclick: () => location.assign(`#/${work.id}`) }));
+  /** @param {Subagent} subagent */
+  const workOf = (subagent) => sorted.filter(({ sessionID }) => sessionID === subagent.sessionID).slice(0, MORE_ROWS);
   return h(
     "section.card",
     { key: id },
     h("hgroup", {}, h("h2", {}, session.title || id), h("p.muted", {}, session.directory)),
     hasPlans(session) && renderPlans(context, id, session),
-    renderSubagents(context, id, session, ({ sessionID }) => renderWorkOf(sessionID)),
+    renderSubagents(context, id, session, {
+      render: (subagent) => workOf(subagent).map((work) => renderLinkedRow(work, context.now)),
+      mustShow: (subagent) => workOf(subagent).some(({ failed }) => failed),
+    }),
   );
 }

@@ -4,113 +4,82 @@
 const PAGE_ROWS = { waiting: 100, running: 100, failed: 20, ended: 30 };
 const STATE_LABELS = { waiting: "Waiting", running: "Running", failed: "Failed", ended: "Ended" };
 
-/**
- * The shortest ending of each path that tells it from the others, such as `shop`, or `a/web` beside `b/web`.
- * @param {string[]} paths
- */
-function shortNames(paths) {
-  const distinct = [...new Set(paths)];
-  const names = new Map();
-  for (const path of distinct) {
-    const parts = path.split("/");
-    let name = parts.pop() || path;
-    while (parts.length > 0 && distinct.some((other) => other !== path && other.endsWith(`/${name}`))) {
-      name = `${parts.pop()}/${name}`;
-    }
-    names.set(path, name);
-  }
-  return names;
-}
-
 class WorkList {
-  field = createSearchField("Filter by command, name or port", () => this.#onFilter());
-  /** The one state that is shown, if any. @type {State | undefined} */
-  #onlyState;
+  filters = new Filters(() => this.#onFilter());
   #limits = { ...PAGE_ROWS };
   /** The keys of the groups that are folded. @type {Set<string>} */
   #folded = new Set();
 
-  /** @param {() => void} onChange @param {() => void} reload Has the overview read again, with a new `query`. */
-  constructor(onChange, reload) {
+  /**
+   * @param {StopAll} stopAll
+   * @param {() => void} onChange
+   * @param {() => void} reload Has the overview read again, with a new `query`.
+   */
+  constructor(stopAll, onChange, reload) {
+    this.stopAll = stopAll;
     this.onChange = onChange;
     this.reload = reload;
-    this.field.id = "filter";
   }
 
   /** The endings to ask the server for. */
   get query() {
-    return { ended: this.#limits.ended, failed: this.#limits.failed, filter: this.field.value };
+    const { text, project } = this.filters.values;
+    return { ended: this.#limits.ended, failed: this.#limits.failed, filter: text, project };
   }
 
-  get isFiltered() {
-    return Boolean(this.#onlyState || this.field.value.trim());
-  }
-
-  /** The work that the filters let through, whether or not its row is drawn. @param {Overview} overview */
-  matching(overview) {
-    return this.#matchingText(overview).filter((work) => this.#shows(stateOf(work)));
-  }
-
-  /** @param {Overview} overview @param {number} now @param {string} openId */
+  /** @param {Overview} overview @param {number} now @param {string} openId The id of the row to mark. */
   render(overview, now, openId) {
-    const groups = groupByState(this.#matchingText(overview));
+    const { filters } = this;
+    const groups = groupByState(overview.work.filter((work) => filters.allowWork(overview, work)));
     const totals = {
       waiting: groups.waiting.length,
       running: groups.running.length,
       failed: overview.endings.failed,
       ended: overview.endings.other,
     };
-    const projectNames = shortNames(Object.values(overview.projects));
+    const nameOf = projectNamer(overview);
     /** @param {State} state */
     const renderState = (state) => {
       const shown = groups[state].slice(0, this.#limits[state]);
-      if (shown.length === 0 || !this.#shows(state)) return undefined;
-      const projects = Map.groupBy(shown, ({ directory }) => overview.projects[directory] ?? directory);
-      const rows = (/** @type {Work[]} */ works) =>
-        works.map((work) => renderRow(work, now, linkAttributes(work.id, openId)));
+      if (shown.length === 0 || !filters.allowState(state)) return undefined;
+      const projects = [...Map.groupBy(shown, (work) => projectOf(overview, work))].map(([root, works]) => {
+        const hasEnded = state === "failed" || state === "ended";
+        const count = hasEnded
+          ? countEndings(overview, root, state)
+          : groups[state].filter((work) => projectOf(overview, work) === root).length;
+        const stop = !hasEnded && this.stopAll.renderProjectButton(overview, root);
+        const rows = works.map((work) => renderRow(work, now, linkAttributes(work.id, openId)));
+        return this.#renderGroup(state, { root, name: nameOf(root), count }, stop, rows);
+      });
       return h(
         "section",
         { key: state, "aria-label": STATE_LABELS[state] },
         h("h2", {}, state === "waiting" ? "Waiting for input" : STATE_LABELS[state]),
-        [...projects].map(([root, works]) => this.#renderGroup(state, root, projectNames.get(root), rows(works))),
-        renderMore(state, { shown: shown.length, total: totals[state] }, () => this.#showMore(state)),
+        projects,
+        renderMore(state, shown, totals[state], () => this.#showMore(state)),
       );
     };
     const sections = [
       renderState("waiting"),
       renderState("running"),
-      !this.isFiltered && renderSessionRows(overview, openId),
+      renderSessionRows(overview, filters, openId),
       renderState("failed"),
       renderState("ended"),
     ];
     return [
       h(
         "div.filters",
-        {},
+        { "data-focus-fallback": "filter" },
         h(
           "div.counts",
           { role: "group", "aria-label": "Filter by state" },
           STATES.map((state) => this.#renderCount(state, totals[state])),
         ),
-        h("div.field", {}, icon("search"), this.field),
+        h("div.field", {}, icon("search"), filters.field),
+        this.#renderChosenProject(nameOf),
       ),
       h("div.list", { "data-focus-fallback": "filter" }, sections.some(Boolean) ? sections : this.#renderEmpty()),
     ];
-  }
-
-  /** @param {State} state */
-  #shows(state) {
-    return this.#onlyState === undefined || this.#onlyState === state;
-  }
-
-  /** The server matches endings in the same way. @param {Overview} overview */
-  #matchingText({ work }) {
-    const words = this.field.value.toLowerCase().split(/\s+/).filter(Boolean);
-    if (words.length === 0) return work;
-    return work.filter(({ id, command, directory, name, description, ports = [] }) => {
-      const text = [id, command, directory, name, description, ...ports.map((port) => `:${port}`)].join(" ");
-      return words.every((word) => text.toLowerCase().includes(word));
-    });
   }
 
   #onFilter() {
@@ -129,17 +98,28 @@ class WorkList {
 
   /** @param {State} state @param {number} count */
   #renderCount(state, count) {
-    const pressed = this.#onlyState === state;
-    const onclick = () => {
-      this.#onlyState = pressed ? undefined : state;
-      this.onChange();
+    const attributes = {
+      "data-state": count > 0 ? state : "none",
+      "aria-pressed": String(this.filters.values.state === state),
+      onclick: () => this.filters.toggle("state", state),
     };
-    const attributes = { "data-state": count > 0 ? state : "none", "aria-pressed": String(pressed), onclick };
     return h("button", attributes, h("strong", {}, formatCount(count)), " ", STATE_LABELS[state]);
   }
 
-  /** @param {State} state @param {string} root @param {string | undefined} name @param {Part[]} rows */
-  #renderGroup(state, root, name, rows) {
+  /** @param {(root: string) => string} nameOf */
+  #renderChosenProject(nameOf) {
+    const { project } = this.filters.values;
+    if (!project) return undefined;
+    return h(
+      "p.chosen-project",
+      {},
+      h("span", { title: project }, "Only ", h("span.name", {}, nameOf(project))),
+      h("button.button.quiet", { onclick: () => this.filters.change({ project: "" }) }, "All projects"),
+    );
+  }
+
+  /** @param {State} state @param {{root: string, name: string, count: number}} project @param {Part} stop @param {Part[]} rows */
+  #renderGroup(state, { root, name, count }, stop, rows) {
     const key = `${state} ${root}`;
     const folded = this.#folded.has(key);
     const onclick = () => {
@@ -150,20 +130,23 @@ class WorkList {
     const toggle = h(
       "button.disclosure",
       { title: root, "aria-expanded": String(!folded), onclick },
-      h("span.name", {}, name ?? root),
+      h("span.name", {}, name),
       " ",
-      h("span.muted", {}, formatCount(rows.length)),
+      h("span.muted", {}, formatCount(count)),
     );
-    return h("div.group", { key }, h("h3", {}, toggle), !folded && rows);
+    const only = {
+      title: "Only this project",
+      "aria-label": `Only this project: ${name}`,
+      "aria-pressed": String(this.filters.values.project === root),
+      onclick: onFirstClick(() => this.filters.toggle("project", root)),
+    };
+    const heading = h("div.project", {}, h("h3", {}, toggle), stop, h("button.button.quiet", only, "Only"));
+    return h("div.group", { key }, heading, !folded && rows);
   }
 
   #renderEmpty() {
-    if (!this.isFiltered) return h("p.empty", {}, "No work yet. Try ", h("code", {}, "backroom run -- sleep 60"));
-    const onclick = () => {
-      this.#onlyState = undefined;
-      this.field.value = "";
-      this.#onFilter();
-    };
+    if (!this.filters.areSet) return h("p.empty", {}, "No work yet. Try ", h("code", {}, "backroom run -- sleep 60"));
+    const onclick = () => this.filters.change({ text: "", state: "", project: "" });
     return h("div.empty", {}, h("p", {}, "No work matches."), h("button.button", { onclick }, "Clear the filters"));
   }
 }
@@ -172,3 +155,6 @@ class WorkList {
 function linkAttributes(id, openId) {
   return { id, "aria-current": id === openId && "true", onclick: () => location.assign(`#/${id}`) };
 }
+
+/** A row outside the list, which opens the work. @param {Work} work @param {number} now */
+const renderLinkedRow = (work, now) => renderRow(work, now, { onclick: () => location.assign(`#/${work.id}`) });

@@ -15,11 +15,29 @@ const renderBackLink = () => h("a.button.quiet.back", { href: "#", "aria-label":
 class WorkPane {
   #chart = new UsageChart();
 
-  /** @param {Connection} connection @param {Work} work @param {InputBox} input @param {() => void} onChange */
-  constructor(connection, work, input, onChange) {
+  /** @param {Connection} connection @param {Work} work @param {LineInput} lineInput @param {() => void} onChange */
+  constructor(connection, work, lineInput, onChange) {
     this.connection = connection;
-    this.input = input;
+    this.lineInput = lineInput;
     this.opened = new OpenWork(connection, work, onChange);
+    this.runs = new RunList(connection, work, onChange);
+    const { screen } = this.opened;
+    this.terminal = screen && new TerminalInput(connection, this.opened, screen, onChange);
+  }
+
+  close() {
+    this.opened.close();
+    this.runs.poller.stop();
+  }
+
+  focusInput() {
+    (this.terminal ?? this.lineInput).focus();
+  }
+
+  /** Call it when the servers answer again. */
+  recover() {
+    this.opened.refresh();
+    this.terminal?.forgetOutage();
   }
 
   /** @param {Context} context @param {Overview} overview */
@@ -29,15 +47,16 @@ class WorkPane {
     const { work } = opened;
     const { actions, now } = context;
     this.#chart.record(work, overview.generatedAt);
-    const project = overview.projects[work.directory] ?? work.directory;
+    const isMeasured = isRunning(work) && !work.serverSilent;
     const facts = joinKnown([
-      describeTimes(work, now),
-      project.split("/").at(-1),
+      !work.serverSilent && describeTimes(work, now),
+      projectNamer(overview)(projectOf(overview, work)),
+      describeAgent(work),
       overview.sessions[work.sessionID ?? ""]?.title,
     ]);
     return h(
       "article.work",
-      { key: work.id, "data-state": stateOf(work), "data-focus-fallback": "heading" },
+      { key: work.id, "data-state": colourOf(work), "data-focus-fallback": "heading" },
       h(
         "div.heading",
         {},
@@ -60,18 +79,23 @@ class WorkPane {
           work.ports?.slice(0, MAX_ROW_PORTS).map(renderPort),
           h("span.muted", { key: "facts" }, facts),
         ),
-        this.#chart.render(),
+        isMeasured && this.#chart.render(),
       ),
       renderStopNotes(context, work),
-      actions.failure(`restart ${work.id}`),
+      !work.replacedBy && actions.failure(`restart ${work.id}`),
+      work.restartError && h("p.failure", { key: "restart" }, `It could not be started again. ${work.restartError}`),
       actions.failure(`download ${work.id}`),
+      this.runs.render(work, now),
       opened.renderDetails(now),
       opened.renderOutput(),
-      this.input.render(opened),
+      this.terminal ? this.terminal.render() : this.lineInput.render(opened),
     );
   }
 
-  /** @param {Context} context @param {Work} work */
+  /**
+   * They are aligned at their end, and Stop is the first. So when Stop goes, no other takes its place.
+   * @param {Context} context @param {Work} work
+   */
   #renderButtons(context, work) {
     const { actions } = context;
     const download = {
@@ -85,9 +109,9 @@ class WorkPane {
     return h(
       "div.buttons",
       {},
-      h("button.button.square", download, icon("download")),
-      work.restartable && actions.button(`restart ${work.id}`, restart, () => this.#restart(work)),
       renderStopButton(context, work),
+      work.restartable && !work.replacedBy && actions.button(`restart ${work.id}`, restart, () => this.#restart(work)),
+      h("button.button.square", download, icon("download")),
     );
   }
 

@@ -13,6 +13,7 @@ function renderFacts(work, now) {
   const facts = {
     Command: h("code", {}, work.command),
     Kind: joinKnown([describeKind(work.kind), work.tty && "on a terminal", work.keep && "outlives the server"]),
+    Agent: describeAgent(work),
     Description: work.description !== work.command && work.description,
     Language: work.language,
     Filter: work.filter,
@@ -36,8 +37,14 @@ function renderFacts(work, now) {
 
 /** @param {Context} context @param {Work} work */
 function renderStopButton({ backend, actions }, work) {
-  if (!work.stoppable) return undefined;
-  const options = { label: "Stop", pending: "Stopping…", danger: true, title: "Ends it. The log is kept." };
+  if (!canStop(work)) return undefined;
+  const options = {
+    label: "Stop",
+    pending: "Stopping…",
+    danger: true,
+    title: "Ends it. The log is kept.",
+    underWay: work.stopping,
+  };
   return actions.button(`stop ${work.id}`, options, () => backend.stop(work));
 }
 
@@ -46,9 +53,9 @@ function renderStopButton({ backend, actions }, work) {
  * @param {Context} context @param {Work} work
  */
 function renderStopNotes({ actions }, work) {
-  if (!isRunning(work)) return undefined;
+  if (!isRunning(work) && !canStop(work)) return undefined;
   let warning = "";
-  if (!work.stoppable) {
+  if (!canStop(work)) {
     warning = "This cannot be stopped from here.";
   } else if (work.kind === "eval" && !work.queued) {
     warning = `If you stop it, the cell's variables ${work.language === "js" ? "will" : "may"} be lost.`;

@@ -12,6 +12,7 @@ const ICONS = {
   search: "M7 2.5a4.5 4.5 0 1 0 0 9 4.5 4.5 0 0 0 0-9Zm3.3 7.8L14 14",
   download: "M8 2v8M4.5 7 8 10.5 11.5 7M2.5 13.5h11",
   bell: "M8 2a4 4 0 0 0-4 4v3l-1.5 2.5h11L12 9V6a4 4 0 0 0-4-4ZM6.5 14h3",
+  silentBell: "M8 2a4 4 0 0 0-4 4v3l-1.5 2.5h11L12 9V6a4 4 0 0 0-4-4ZM6.5 14h3M2 2l12 12",
 };
 
 /** @type {WeakMap<Node, {key: string, attributes: VNode["attributes"]}>} */
@@ -106,7 +107,8 @@ function setAttributes(element, before, after) {
   for (const name of Object.keys({ ...before, ...after })) {
     const value = after[name];
     if (name === "key" || value === before[name]) continue;
-    if (name.startsWith("on")) Reflect.set(element, name, value);
+    // The page's security policy refuses a `style` attribute, but not the property.
+    if (name.startsWith("on") || name === "style") Reflect.set(element, name, value);
     else if (value === undefined || value === false) element.removeAttribute(name);
     else element.setAttribute(name, value === true ? "" : String(value));
   }

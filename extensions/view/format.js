@@ -5,6 +5,13 @@ const KIND_LABELS = new Map([
   ["eval", "eval cell"],
   ["reported", "reported work"],
 ]);
+const AGENT_LABELS = new Map([
+  ["claude", "Claude Code"],
+  ["codex", "Codex"],
+  ["gemini", "Gemini CLI"],
+  ["omo", "OmO"],
+  ["opencode", "OpenCode"],
+]);
 const CAUSE_LABELS = new Map([
   ["timeout", "Ran past its deadline"],
   ["user", "Stopped by the user"],
@@ -13,6 +20,8 @@ const CAUSE_LABELS = new Map([
   ["shutdown", "Ended with the server"],
   ["lost", "Gone; its ending was not seen"],
 ]);
+/** What a shell exits with after Ctrl-C. */
+const INTERRUPTED_CODE = 130;
 
 /** @param {number} millis */
 function formatDuration(millis) {
@@ -46,8 +55,14 @@ const joinKnown = (parts) => parts.filter(Boolean).join(" · ");
 /** @param {string} kind */
 const describeKind = (kind) => KIND_LABELS.get(kind) ?? kind;
 
+/** @param {Work} work */
+const describeAgent = ({ agent, agentGone }) =>
+  agent && (AGENT_LABELS.get(agent) ?? agent) + (agentGone ? ", gone" : "");
+
 /** @param {{cause?: unknown, exit?: unknown, signal?: unknown}} ending */
 function describeEnding({ cause, exit, signal }) {
+  if (signal === "SIGINT") return "Interrupted";
+  if (exit === INTERRUPTED_CODE) return `Interrupted, with exit code ${exit}`;
   if (cause === "exit" && exit !== undefined) return exit === 0 ? "Finished" : `Failed with exit code ${exit}`;
   if (cause === "signal") return `Ended by ${signal ?? "a signal"}`;
   return CAUSE_LABELS.get(String(cause)) ?? (cause ? `Ended (${cause})` : "Ended");

@@ -35,7 +35,7 @@ function listenToKeys(view) {
  * @param {number} step
  */
 function focusRow(step) {
-  const rows = [...document.querySelectorAll(".row-main")].filter((row) => row.getClientRects().length > 0);
+  const rows = [...document.querySelectorAll(".row-main")].filter((row) => row.checkVisibility());
   let index = rows.findIndex((row) => row.parentElement?.contains(document.activeElement));
   if (index < 0 && document.activeElement?.id !== "filter") {
     index = rows.findIndex((row) => row.matches('[aria-current], [aria-expanded="true"]'));

@@ -44,6 +44,11 @@ class LogView {
     });
   }
 
+  /** The size of the log, as of the last read. */
+  get size() {
+    return this.#size;
+  }
+
   /** @param {number} offset */
   goTo(offset) {
     this.#following = offset === LOG_END;
@@ -51,10 +56,9 @@ class LogView {
     this.poller.wake();
   }
 
-  /** Marks the matches of a search, and goes to the current one. @param {LogHighlight | undefined} highlight */
+  /** Marks the matches of a search. @param {LogHighlight | undefined} highlight */
   highlight(highlight) {
     this.#text.highlight(highlight);
-    if (highlight) this.goTo(highlight.current.offset);
   }
 
   /** The notes stand outside the log, where scrolling cannot hide them. */

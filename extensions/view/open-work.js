@@ -1,6 +1,8 @@
 // The one piece of work that is open, with its log, search, screen and events. It stays open if the list drops it.
 
 class OpenWork {
+  /** The work and its log have been discarded. */
+  isRemoved = false;
   #listed = true;
   #prefersLog = false;
   #lookup;
@@ -12,14 +14,10 @@ class OpenWork {
     this.work = work;
     this.onChange = onChange;
     this.log = new LogView(backend, currentWork, onChange);
-    this.search = new LogSearch(backend, currentWork, (highlight) => this.#showMatch(highlight), onChange);
+    this.search = new LogSearch(backend, currentWork, this.log, (offset) => this.#showMatch(offset), onChange);
     this.journal = new JournalView(backend, currentWork, onChange);
-    this.screen = work.tty ? new ScreenView(backend, currentWork, onChange) : undefined;
-    this.#lookup = new Poller(async () => {
-      if (this.#listed || !isRunning(this.work)) return Infinity;
-      this.#setWork(await backend.find(work.id));
-      return BUSY_PAUSE;
-    }, onChange);
+    this.screen = work.tty ? new ScreenView(backend, currentWork) : undefined;
+    this.#lookup = new Poller(() => this.#lookUp(backend), onChange);
   }
 
   /** Takes the work's state from a list. If the list does not have it, the server is asked. @param {Work[]} list */
@@ -31,24 +29,28 @@ class OpenWork {
   }
 
   close() {
-    this.search.cancel();
-    for (const poller of [this.#lookup, this.log.poller, this.journal.poller, this.screen?.poller]) poller?.stop();
+    this.search.close();
+    this.screen?.close();
+    for (const poller of [this.#lookup, this.log.poller, this.journal.poller]) poller.stop();
   }
 
-  /** Shows the result of an input without waiting for the next poll. */
+  /** Reads everything again without waiting for the next poll. */
   refresh() {
-    this.log.poller.wake();
-    this.screen?.poller.wake();
+    for (const part of [this.log, this.search, this.journal, this.screen]) part?.poller.wake();
+    this.#lookup.wake();
+  }
+
+  /** Goes to where the result of an input will be: the screen, or else the end of the log. */
+  showLatest() {
+    this.log.goTo(LOG_END);
+    this.#choose(false);
   }
 
   renderOutput() {
     const hasScreen = this.screen && isRunning(this.work);
     /** @param {string} label @param {boolean} isLog */
     const tab = (label, isLog) => {
-      const onclick = () => {
-        this.#prefersLog = isLog;
-        this.onChange();
-      };
+      const onclick = () => this.#choose(isLog);
       return h("button", { "aria-pressed": String(this.#prefersLog === isLog), onclick }, label);
     };
     return h(
@@ -86,6 +88,25 @@ class OpenWork {
     }
   }
 
+  /** @param {boolean} prefersLog */
+  #choose(prefersLog) {
+    this.#prefersLog = prefersLog;
+    this.screen?.poller.wake();
+    this.onChange();
+  }
+
+  /** @param {Backend} backend */
+  async #lookUp(backend) {
+    if (this.#listed) return Infinity;
+    try {
+      this.#setWork(await backend.find(this.work.id));
+    } catch (error) {
+      this.isRemoved = error instanceof ServerError && error.code === "unknown-work";
+      throw error;
+    }
+    return isRunning(this.work) ? BUSY_PAUSE : IDLE_PAUSE;
+  }
+
   #showsScreen() {
     return this.screen && isRunning(this.work) && !this.#prefersLog;
   }
@@ -101,9 +122,9 @@ class OpenWork {
     this.journal.poller.wake();
   }
 
-  /** @param {LogHighlight | undefined} highlight */
-  #showMatch(highlight) {
-    if (highlight) this.#prefersLog = true;
-    this.log.highlight(highlight);
+  /** @param {number} offset */
+  #showMatch(offset) {
+    this.#prefersLog = true;
+    this.log.goTo(offset);
   }
 }

@@ -5,6 +5,8 @@ const IDLE_PAUSE = 5000;
 const HIDDEN_PAUSE = 15_000;
 const FIRST_RETRY_PAUSE = 1000;
 const LONGEST_RETRY_PAUSE = 15_000;
+/** An older answer is stale even if no request has failed, as when a tab was frozen. */
+const STALE_AFTER = 20_000;
 
 /** The server's answer to a request that it would not carry out. */
 class ServerError extends Error {
@@ -22,11 +24,15 @@ class ServerError extends Error {
   }
 }
 
+/** Whether a request failed because a server did not answer. @param {unknown} error */
+const isOutage = (error) => !(error instanceof ServerError) || error.status >= 502;
+
 /** Runs a step repeatedly, never two at once, and more slowly while it fails or the view is hidden. */
 class Poller {
   /** Why the last step failed, if it did. */
   error = "";
-  #failures = 0;
+  /** How many steps in a row have failed. */
+  failures = 0;
   #stopped = false;
   #woken = false;
   #endPause = () => {};
@@ -73,11 +79,11 @@ class Poller {
     try {
       const pause = await step();
       this.error = "";
-      this.#failures = 0;
+      this.failures = 0;
       return pause;
     } catch (error) {
       this.error = errorMessage(error);
-      return Math.min(FIRST_RETRY_PAUSE * 2 ** this.#failures++, LONGEST_RETRY_PAUSE);
+      return Math.min(FIRST_RETRY_PAUSE * 2 ** this.failures++, LONGEST_RETRY_PAUSE);
     }
   }
 
@@ -99,27 +105,47 @@ class Poller {
  */
 class Feed {
   /** @type {T | undefined} */
-  latest;
+  #latest;
+  /** By the wall clock, since no other runs while a device sleeps. */
   #receivedAt = 0;
 
-  /** @param {() => Promise<T>} read @param {() => void} onChange */
-  constructor(read, onChange) {
+  /**
+   * @param {() => Promise<T>} read
+   * @param {() => void} onChange
+   * @param {() => void} onRecovery Is called when all servers answer again.
+   */
+  constructor(read, onChange, onRecovery) {
+    const hasSilentServer = () => this.#latest?.work.some((work) => work.serverSilent);
+    /** @type {Poller} */
     this.poller = new Poller(async () => {
-      this.latest = await read();
-      this.#receivedAt = performance.now();
-      return this.latest.work.some(isRunning) ? BUSY_PAUSE : IDLE_PAUSE;
+      const wasCutOff = this.poller.error || hasSilentServer();
+      this.#latest = await read();
+      this.#receivedAt = Date.now();
+      if (wasCutOff && !hasSilentServer()) onRecovery();
+      return this.#latest.work.some(isRunning) ? BUSY_PAUSE : IDLE_PAUSE;
     }, onChange);
+  }
+
+  get isStale() {
+    return Boolean(this.poller.error || (this.#latest && Date.now() - this.#receivedAt > STALE_AFTER));
+  }
+
+  /** The newest answer. Once it is stale, none of its work is known to run. @returns {T | undefined} */
+  get latest() {
+    if (!this.#latest || !this.isStale) return this.#latest;
+    const work = this.#latest.work.map((work) => (isRunning(work) ? { ...work, serverSilent: true } : work));
+    return { ...this.#latest, work };
   }
 
   /** The server's time, which a phone's clock may not agree with. It stands still while the view is stale. */
   get now() {
-    return (this.latest?.generatedAt ?? 0) + (this.poller.error ? 0 : performance.now() - this.#receivedAt);
+    return (this.#latest?.generatedAt ?? 0) + (this.isStale ? 0 : Date.now() - this.#receivedAt);
   }
 
   /** Says what went wrong, and how old the view is. */
   notice() {
-    const { error } = this.poller;
-    const stale = this.latest && h("strong", {}, `Stale since ${formatTime(this.latest.generatedAt)}. `);
-    return error && h("p.notice", { key: "notice", role: "alert" }, stale, error);
+    const since = this.#latest && h("strong", {}, `Stale since ${formatTime(this.#latest.generatedAt)}. `);
+    const reason = this.poller.error || "Waiting for the server.";
+    return this.isStale && h("p.notice", { key: "notice", role: "alert" }, since, reason);
   }
 }

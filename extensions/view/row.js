@@ -10,7 +10,8 @@ const titleOf = (work) => work.name ?? work.command;
 
 /** @param {Work} work @param {number} now */
 function describeTimes(work, now) {
-  const { startedAt, endedAt, lastOutputAt } = work;
+  const { startedAt, endedAt, lastOutputAt, restartAt } = work;
+  if (restartAt !== undefined) return `starts again in ${formatDuration(restartAt - now)}`;
   if (endedAt !== undefined) return `${formatDuration(now - endedAt)} ago · ran ${formatDuration(endedAt - startedAt)}`;
   const quietFor = now - (lastOutputAt ?? now);
   return joinKnown([
@@ -18,6 +19,9 @@ function describeTimes(work, now) {
     quietFor > QUIET_AFTER && `quiet for ${formatDuration(quietFor)}`,
   ]);
 }
+
+/** @param {Work} work */
+const describeRestarts = ({ restarts = 0 }) => restarts > 0 && pluralize(restarts, "restart");
 
 /** @param {Work} work */
 function describeUsage({ cpuPercent, memoryBytes }) {
@@ -46,10 +50,12 @@ function renderPort(port) {
  * @param {VNode["attributes"]} attributes Those of the button.
  */
 function renderRow(work, now, attributes) {
-  const facts = joinKnown([describeTimes(work, now), !work.waitingForInput && describeUsage(work)]);
+  const facts =
+    !work.serverSilent &&
+    joinKnown([describeTimes(work, now), describeRestarts(work), !work.waitingForInput && describeUsage(work)]);
   return h(
     "div.row",
-    { key: work.id, "data-state": stateOf(work) },
+    { key: work.id, "data-state": colourOf(work) },
     h(
       "button.row-main",
       { title: work.command, ...attributes },
@@ -60,8 +66,9 @@ function renderRow(work, now, attributes) {
         work.name && h("span.name", {}, work.name),
         h("span.command", {}, work.command),
         work.kind !== "command" && h("span.tag", {}, work.kind),
+        work.agent && h("span.tag", {}, describeAgent(work)),
       ),
-      h("span.row-facts", {}, h("span.state", {}, describeState(work)), ` · ${facts}`),
+      h("span.row-facts", {}, h("span.state", {}, describeState(work)), facts && ` · ${facts}`),
     ),
     work.ports?.slice(0, MAX_ROW_PORTS).map(renderPort),
   );

@@ -10,6 +10,9 @@ const MORE_ROWS = 100;
 /** @param {Work} work */
 const isRunning = (work) => work.status === "running";
 
+/** A stop also ends the pause before a restart. @param {Work} work */
+const canStop = (work) => work.stoppable || work.restartAt !== undefined;
+
 /** @param {Work} work @returns {State} */
 function stateOf(work) {
   if (isRunning(work)) return work.waitingForInput ? "waiting" : "running";
@@ -18,10 +21,15 @@ function stateOf(work) {
 
 /** @param {Work} work */
 function describeState(work) {
-  if (!isRunning(work)) return describeEnding(work);
+  if (!isRunning(work)) return describeEnding(work) + (work.neededKill ? ", with SIGKILL" : "");
+  if (work.serverSilent) return "Was running, but its server does not answer";
+  if (work.stopping) return "Stopping";
   if (work.waitingForInput) return "Waiting for input";
   return work.queued ? "Queued" : "Running";
 }
+
+/** The state whose colour it takes. Work that is not known to run takes none. @param {Work} work */
+const colourOf = (work) => (work.serverSilent ? "unknown" : stateOf(work));
 
 /**
  * The work of each state. Running work is oldest first, so that a new command moves no row. Endings are newest first.
@@ -39,15 +47,17 @@ function groupByState(works) {
 /**
  * Says that a list is cut, and offers more of it.
  * @param {string} noun What the list holds, in the plural.
- * @param {{shown: number, total: number}} counts
+ * @param {Work[]} shown
+ * @param {number} total
  * @param {() => void} showMore
  */
-function renderMore(noun, { shown, total }, showMore) {
-  if (shown >= total) return undefined;
+function renderMore(noun, shown, total, showMore) {
+  if (shown.length >= total) return undefined;
   return h(
     "p.more",
-    { key: `more ${noun}` },
-    h("span.muted", {}, `${formatCount(shown)} of ${formatCount(total)} ${noun}`),
+    // When all is shown, the focus goes to where the new rows begin.
+    { key: `more ${noun}`, "data-focus-fallback": shown.at(-1)?.id },
+    h("span.muted", {}, `${formatCount(shown.length)} of ${formatCount(total)} ${noun}`),
     h("button.button.quiet", { onclick: showMore, "aria-label": `Show more ${noun}` }, "Show more"),
   );
 }

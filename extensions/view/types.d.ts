@@ -10,12 +10,26 @@ interface Work {
   directory: string;
   status: string;
   stoppable: boolean;
+  stopping?: boolean;
+  neededKill?: boolean;
   restartable?: boolean;
   tty?: boolean;
   keep?: boolean;
+  /** A later run of the same service, or of the same command. */
+  replacedBy?: string;
+  restarts?: number;
+  /** When it is started again by itself. */
+  restartAt?: number;
+  restartError?: string;
+  /** The agent in the person's own terminal that started it. */
+  agent?: string;
+  agentGone?: boolean;
+  stopByIdOnly?: boolean;
   graceMillis?: number;
   /** The address of the server that runs it, if that is another server. */
   server?: string;
+  /** Its server does not answer, so its state is only the last that was known. */
+  serverSilent?: boolean;
   pid?: number;
   startedAt: number;
   endedAt?: number;
@@ -105,6 +119,7 @@ interface Snapshot extends Plans, SubagentList {
 interface SessionSummary extends Plans, SubagentList {
   title?: string;
   directory: string;
+  project: string;
 }
 
 interface Overview {
@@ -112,8 +127,11 @@ interface Overview {
   generatedAt: number;
   work: Work[];
   endings: EndingCounts;
+  endingsByDirectory: Record<string, EndingCounts>;
+  /** How much work has failed, whatever the filters. */
+  failures: number;
   sessions: Record<string, SessionSummary>;
-  /** The root of the project of each directory in `work`. */
+  /** The root of the project of each directory in `work` and in `endingsByDirectory`. */
   projects: Record<string, string>;
 }
 
@@ -144,11 +162,27 @@ interface SearchPage {
   total?: { count: number; before: number; exact: boolean };
 }
 
-interface TerminalScreen {
+/** One of an xterm's 256, or red, green and blue. */
+type Colour = number | number[];
+
+interface Span {
   text: string;
-  cursor: { row: number; column: number; visible: boolean };
+  foreground?: Colour;
+  background?: Colour;
+  bold?: boolean;
+  dim?: boolean;
+  italic?: boolean;
+  underline?: boolean;
+  inverse?: boolean;
+  wide?: boolean;
+  cursor?: boolean;
+}
+
+interface TerminalScreen {
+  lines: Span[][];
   fullScreen: boolean;
-  secret: boolean;
+  bracketedPaste: boolean;
+  revision?: number;
 }
 
 interface JournalEntry {
@@ -174,12 +208,25 @@ interface WorkReads {
   screen: TerminalScreen;
 }
 
+interface TypedInput {
+  text?: string;
+  keys?: string[];
+  close?: boolean;
+}
+
+interface FailedStop {
+  id: string;
+  message: string;
+}
+
 type QueryValues = Record<string, string | number | boolean>;
 
 /** How a view reaches the server: the section through its service, and the page directly. */
 interface Backend {
   find(id: string): Promise<Work>;
   read<Route extends keyof WorkReads>(work: Work, route: Route, query?: QueryValues): Promise<WorkReads[Route]>;
+  /** Answers as soon as the screen has another revision. The section has no such request. */
+  nextScreen?(work: Work, revision: number, signal: AbortSignal): Promise<TerminalScreen>;
   journal(session: string, after: number, limit: number): Promise<JournalPage>;
   stop(work: Work): Promise<unknown>;
   stopSubagent(session: string, subagent: Subagent): Promise<unknown>;
@@ -189,6 +236,7 @@ interface Backend {
 /** What every part of a view is rendered with. `now` is the server's time. */
 interface Context {
   now: number;
+  isStale: boolean;
   backend: Backend;
   actions: Actions;
 }

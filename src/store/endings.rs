@@ -15,6 +15,8 @@ use crate::work::{Outcome, Work};
 /// What a filter is matched against. The page matches running work against the same fields.
 const SEARCHED_TEXT: &str = "concat_ws(' ', body ->> 'command', body ->> '$.location.directory', \
     body ->> '$.origin.options.name', body ->> '$.details.description')";
+const IS_REPLACED: &str = "body ->> '$.service.replacedBy' IS NOT NULL";
+const IS_NAMED: &str = "body ->> '$.origin.options.name' IS NOT NULL";
 /// A shorter word could be the end of an id by chance.
 const MIN_ID_SUFFIX_CHARS: usize = 6;
 
@@ -26,6 +28,8 @@ pub struct EndingsQuery {
     pub directories: Option<HashSet<String>>,
     /// Only work that contains each word of this in any case, or whose id the word stands for.
     pub filter: String,
+    /// Leaves out the runs of a service that a later run has replaced.
+    pub newest_runs_only: bool,
     pub limit: usize,
     /// If given, failures have this limit to themselves and do not count toward `limit`.
     pub failed_limit: Option<usize>,
@@ -99,9 +103,12 @@ impl Endings {
         } else {
             "?1 = 'null'"
         };
+        let newest =
+            if query.newest_runs_only { format!("NOT ({IS_REPLACED} AND {IS_NAMED})") } else { "1".into() };
         let scan = format!(
-            "SELECT rowid, body -> '$.ending.outcome', {text}, id, body ->> '$.location.directory' FROM work
-             WHERE {among} AND ended_at IS NOT NULL AND NOT foreground AND json_valid(body)
+            "SELECT rowid, body -> '$.ending.outcome', {text}, id, body ->> '$.location.directory', {IS_REPLACED}
+             FROM work
+             WHERE {among} AND ended_at IS NOT NULL AND NOT foreground AND json_valid(body) AND {newest}
              ORDER BY ended_at DESC, id DESC"
         );
         self.0
@@ -120,7 +127,9 @@ impl Endings {
                     {
                         continue;
                     }
-                    let failed = row.get(1).ok().is_none_or(|Body(outcome)| Outcome::is_failure(&outcome));
+                    let is_replaced: bool = row.get(5)?;
+                    let failed = !is_replaced
+                        && row.get(1).ok().is_none_or(|Body(outcome)| Outcome::is_failure(&outcome));
                     let has_room = match query.failed_limit {
                         None => listed.len() < query.limit,
                         Some(failed_limit) if failed => counts.failed < failed_limit,

@@ -1,4 +1,4 @@
-// Typing into work from the status page.
+// Typing into work on a pipe from the status page.
 import { button, checkInBrowser, gone, link, MARKUP, shows, start } from "./lib/browser.mjs";
 import { assert } from "./lib/harness.mjs";
 
@@ -16,11 +16,11 @@ checkInBrowser("one action sends one line, and its fate is shown", {}, async (s,
   await field.fill("one");
   await field.press("Enter");
   await field.press("Enter");
-  await shows(receipts, "Sent one");
+  await shows(receipts, "Sent a line");
   await field.press("Enter");
   await field.fill(MARKUP);
   await button(page, "Send").dblclick();
-  await shows(receipts, `Sent ${MARKUP}`);
+  await shows(log, `got [${MARKUP}]`);
   await button(page, "Empty line").dblclick();
   await shows(receipts, "Sent an empty line");
 
@@ -37,14 +37,14 @@ checkInBrowser("one action sends one line, and its fate is shown", {}, async (s,
   const refuse = (route) => route.fulfill({ status: 400, json: { message: "Its input is full" } });
   await page.route("**/input", refuse, { times: 1 });
   await field.press("Enter");
-  await shows(receipts, "Did not send half. Its input is full");
+  await shows(receipts, "Did not send a line. Its input is full");
   const loseAnswer = async (route) => {
     await route.fetch();
     await route.abort();
   };
   await page.route("**/input", loseAnswer, { times: 1 });
   await field.press("Enter");
-  await shows(receipts, "It is not known whether half arrived");
+  await shows(receipts, "It is not known whether a line arrived");
   assert.equal(await field.inputValue(), "");
   await field.fill("last");
   await field.press("Enter");
@@ -52,28 +52,24 @@ checkInBrowser("one action sends one line, and its fate is shown", {}, async (s,
   assert.equal(await log.textContent(), ["one", MARKUP, "", "half", "last"].map((line) => `got [${line}]\n`).join(""));
 });
 
-checkInBrowser("a terminal shows its screen, takes keys, and hides a password", {}, async (s, newPage) => {
-  const script = `read -rsp 'Password: ' secret; printf '\\033[2J\\033[H%s letters\\n' \${#secret}
-    read -rn 3 key; printf '\\nkey %q\\n' "$key"; read; echo entered; sleep 120`;
-  const id = await start(s, script, { tty: true });
-  const page = await newPage({ viewport: { width: 320, height: 568 } });
-  await page.goto(`${await link(s)}#/${id}`);
-  const screen = page.locator(".screen");
-  await shows(screen, "Password:");
-  await page.locator("input[type=password]").fill("hunter2");
-  await page.keyboard.press("Enter");
-  await shows(screen, /^7 letters/);
-  await shows(page.locator(".receipts"), "Sent a hidden line");
-  assert.ok(!(await page.content()).includes("hunter2"));
-  await gone(page.locator("input[type=password]"));
-
-  await button(page, "Up").click();
-  await shows(screen, "key $'\\E[A'");
-  await button(page, "Enter").click();
-  await shows(screen, "entered");
-  await button(page, "Ctrl-C").click();
-  await shows(page.locator(".status"), /SIGINT|exit code 130/);
-  await shows(page.getByRole("log"), /Password:.*entered/s);
-  await page.getByRole("link", { name: "All work" }).click();
-  await page.locator(`#${id}:focus`).waitFor();
-});
+checkInBrowser(
+  "a line can be hidden, its result is shown after a search, and the input ended",
+  {},
+  async (s, newPage) => {
+    const id = await start(s, `seq 50000; read -r secret; echo "\${#secret} letters"; cat; echo "no more"`);
+    const page = await newPage({ viewport: { width: 320, height: 568 } });
+    await s.shows(id, "50000");
+    await page.goto(`${await link(s)}#/${id}?find=12345`);
+    await page.locator("mark.current").waitFor();
+    await button(page, "Hide text").click();
+    await page.keyboard.type("hunter2");
+    assert.equal(await page.locator("input[type=password]").inputValue(), "hunter2");
+    await page.keyboard.press("Enter");
+    await shows(page.getByRole("log"), "50000\n7 letters");
+    assert.ok(!(await page.content()).includes("hunter2"));
+    await button(page, "End input").click();
+    await shows(page.getByRole("log"), "no more");
+    await page.getByRole("link", { name: "All work" }).click();
+    await page.locator(`#${id}:focus`).waitFor();
+  },
+);

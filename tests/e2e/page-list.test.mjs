@@ -1,6 +1,16 @@
 // The status page's list and controls, at the size of a day's work.
 import fs from "node:fs";
-import { assertAccessible, button, checkInBrowser, gone, link, shows, smallTargets, start } from "./lib/browser.mjs";
+import {
+  assertAccessible,
+  button,
+  checkInBrowser,
+  gone,
+  link,
+  recordNotifications,
+  shows,
+  smallTargets,
+  start,
+} from "./lib/browser.mjs";
 import { alive, assert, pidsOf, Server, sleeper, until } from "./lib/harness.mjs";
 
 const LISTEN = `node -e 'require("net").createServer().listen(0, "127.0.0.1")'`;
@@ -41,9 +51,9 @@ checkInBrowser("among 60 commands, what waits is on top and the one failure is f
   assert.equal(await focusedId(page), ids[2]);
 
   const ended = page.getByRole("region", { name: "Ended" });
-  await button(ended, "shop/web 10").click();
+  await button(ended, "shop/web 20").click();
   assert.equal((await rowIds(ended)).length, 20);
-  await button(ended, "shop/web 10").click();
+  await button(ended, "shop/web 20").click();
   await shows(ended, "30 of 59 ended");
   await button(page, "1 Failed").click();
   assert.deepEqual(await rowIds(nav), [ids[2]]);
@@ -60,6 +70,7 @@ checkInBrowser("among 60 commands, what waits is on top and the one failure is f
   await button(page, "Show more ended").click();
   await page.locator(`#${ids[0]}`).waitFor();
   assert.equal((await rowIds(ended)).length, 59);
+  assert.equal(await focusedId(page), ids[30]);
 });
 
 checkInBrowser("an open log stays while its row leaves the list, and its address opens it", {}, async (s, newPage) => {
@@ -90,7 +101,7 @@ checkInBrowser(
       const id = await start(other, `read name; echo "hello $name"; ${theirs} # batch`, { name: "greeter" });
       await page.goto(`${s.url}/backroom/#/greeter`);
       await page.locator(`#${id}[aria-current]`).waitFor();
-      await page.getByLabel("Input").fill("Ada");
+      await page.getByLabel("Input", { exact: true }).fill("Ada");
       await button(page, "Send").click();
       await shows(page.getByRole("log"), "hello Ada");
       await until("the command to go on", () => alive(theirs));
@@ -120,16 +131,7 @@ checkInBrowser(
 checkInBrowser("on request, a failure and a prompt each raise one notification", {}, async (s, newPage) => {
   await runAll(s, ["exit 1 # before the request"]);
   const page = await newPage({ permissions: ["notifications"] });
-  await page.addInitScript(() => {
-    window.raised = [];
-    window.Notification = class extends Notification {
-      constructor(...values) {
-        super(...values);
-        window.raised.push(this);
-      }
-    };
-  });
-  const raised = () => page.evaluate(() => window.raised.map(({ title, body }) => `${title}: ${body}`));
+  const raised = await recordNotifications(page);
   await page.goto(await link(s));
   await button(page, "Notify").click();
   await page.locator('header [aria-pressed="true"]').waitFor();
@@ -138,7 +140,10 @@ checkInBrowser("on request, a failure and a prompt each raise one notification",
   await until("the failure", async () => (await raised()).length > 0);
   const id = await start(s, "read answer", { name: "deploy" });
   await until("the prompt", async () => (await raised()).length > 1);
-  assert.deepEqual(await raised(), ["Failed with exit code 4: exit 4", "Waiting for input: deploy"]);
+  assert.deepEqual(await raised(), [
+    "Failed with exit code 4: billing/web: exit 4",
+    "Waiting for input: project: deploy",
+  ]);
   await page.evaluate(() => window.raised[1].dispatchEvent(new Event("click")));
   await shows(page.locator("#heading"), "deploy");
   assert.ok(page.url().endsWith(id));

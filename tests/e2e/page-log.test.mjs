@@ -112,3 +112,26 @@ checkInBrowser("a log whose start was dropped says so", { env: { BACKROOM_LOG_BY
   const [download] = await Promise.all([page.waitForEvent("download"), button(page, "Download log").click()]);
   assert.match(fs.readFileSync(await download.path(), "utf8"), /^\n\[backroom: some output was dropped here\]\n/);
 });
+
+checkInBrowser("a search counts lines as they come, and no bar covers the last", {}, async (s, newPage) => {
+  const { command, print } = puppet(s);
+  const id = await start(s, command);
+  print("fine\n".repeat(10_000));
+  const page = await newPage({ viewport: { width: 320, height: 568 } });
+  await page.goto(`${await link(s)}#/${id}?find=error`);
+  const count = page.locator(".matches");
+  await shows(count, "No matches");
+  print("one error");
+  await shows(count, /^1 of 1$/);
+  print("here is the very last error");
+  await shows(count, /^1 of 2$/);
+  await shows(page.getByRole("log"), "last error");
+  await button(page, "Next match").click();
+  await shows(count, /^2 of 2$/);
+  await until("the match to be above the bar", async () => {
+    const [match, bar] = await Promise.all(
+      ["mark.current", ".log-navigation"].map((part) => page.locator(part).boundingBox()),
+    );
+    return match.y + match.height <= bar.y;
+  });
+});

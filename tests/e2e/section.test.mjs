@@ -231,6 +231,8 @@ checkSection("a long list puts what needs a person first, says that it is cut, a
   const rowIds = () => frame.locator(".row-main").evaluateAll((rows) => rows.map((row) => row.id));
   await shows(frame.locator(".row"), "Waiting for input");
   assert.deepEqual((await rowIds()).slice(0, 12), [waiting, ...running, failed]);
+  assert.equal((await rowIds()).length, 12);
+  await button(frame, "Finished work").click();
   await shows(frame.locator(".more"), "20 of 25 other endings");
 
   const row = frame.locator(`#${running[9]}`);

@@ -75,6 +75,23 @@ fn a_command_has_a_controlling_terminal_and_takes_lines_keys_and_the_end_of_inpu
 }
 
 #[test]
+fn a_request_for_the_next_screen_is_held_until_the_screen_changes() {
+    let server = Home::new().serve();
+    let id =
+        run_on_terminal(&server, r#"stty -echo; printf '\033[1;31m日\033[m'; read; printf '\033[7mx'; read"#);
+    let first = screen_with(&server, &id, "日");
+    let wide = json!({"text": "日", "foreground": 1, "bold": true, "wide": true});
+    let cursor = json!({"text": " ", "cursor": true});
+    assert_eq!(first["lines"], json!([[wide, cursor]]));
+    std::thread::scope(|scope| {
+        let next =
+            scope.spawn(|| server.get(&format!("/backroom/work/{id}/screen?after={}", first["revision"])));
+        send(&server, &id, &["--key", "enter"]);
+        assert_eq!(next.join().unwrap()["lines"], json!([[wide, {"text": "x", "inverse": true}, cursor]]));
+    });
+}
+
+#[test]
 fn a_password_is_announced_and_stored_nowhere() {
     let server = Home::new().serve();
     let id = run_on_terminal(&server, r#"read -s -p "Password: " word; echo "${#word} letters"; read"#);

@@ -68,6 +68,36 @@ fn a_link_works_once_and_what_it_grants_opens_only_the_page() {
 }
 
 #[test]
+fn a_page_outlasts_the_idle_time_and_a_handover_but_its_key_is_not_stored() {
+    let home = Home::new().with("BACKROOM_IDLE_SECONDS", "1");
+    let new_link = || home.cli(&["open", "--print"]).stdout.trim().to_owned();
+    let origin = |link: &str| link.split_once("/backroom/").unwrap().0.to_owned();
+    let unused = new_link();
+    until_true("the idle server to exit", || home.run_records().is_empty());
+    let link = new_link();
+    assert_eq!(origin(&link), origin(&unused));
+    let (_, key) = enter(&link);
+    let overview = format!("{}/backroom/page/overview", origin(&link));
+
+    // A server with no page, which was started later, shows that the idle time has passed.
+    let other = Home::new().with("BACKROOM_IDLE_SECONDS", "3");
+    other.cli(&["open", "--print"]);
+    until_true("the other server to exit", || other.run_records().is_empty());
+    assert_eq!(visit(&overview, &[("authorization", &key)]).status(), 200);
+
+    let server = home.serve();
+    until_true("the port", || std::net::TcpStream::connect(&origin(&link)["http://".len()..]).is_ok());
+    assert_eq!(home.run_records(), [server.run_record()]);
+    assert_eq!(visit(&overview, &[("authorization", &key)]).status(), 200);
+    assert_eq!(visit(&format!("{}/backroom/handover", origin(&link)), &[]).status(), 401);
+
+    server.end_by(Signal::TERM);
+    assert_eq!(origin(&new_link()), origin(&link));
+    assert_eq!(visit(&overview, &[("authorization", &key)]).status(), 401);
+    until_true("the last server to exit", || home.run_records().is_empty());
+}
+
+#[test]
 fn a_request_from_another_site_changes_nothing_even_with_the_password() {
     let server = Home::new().serve();
     let nap = Sleeper::new();
@@ -134,6 +164,21 @@ fn the_overview_filters_and_counts_all_endings_and_names_their_projects() {
     };
     assert_eq!(listed("ended=1&failed=9"), json!([[stopped, signalled, exited], {"failed": 2, "other": 3}]));
     assert_eq!(listed("ended=0&failed=9&filter=WEB+%C3%BCber"), json!([[exited], {"failed": 1, "other": 1}]));
+
+    // An id is matched by its start or its end, and a project by its whole root.
+    for part in [&exited[..], &exited[exited.len() - 6..]] {
+        assert_eq!(listed(&format!("ended=9&filter={part}"))[0], json!([exited]));
+    }
+    let overview = |query: &str| server.get(&format!("/backroom/page/overview?ended=9&{query}"));
+    let root = project.display();
+    for query in
+        [format!("filter={}", &exited[16..24]), format!("project={root}/web"), format!("project={root}s")]
+    {
+        let overview = overview(&query);
+        assert_eq!((&overview["work"], &overview["failures"]), (&json!([]), &json!(2)), "{query}");
+    }
+    let counts = json!({format!("{root}/web"): {"failed": 2, "other": 3}});
+    assert_eq!(overview(&format!("project={root}"))["endingsByDirectory"], counts);
 }
 
 #[test]

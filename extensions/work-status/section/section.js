@@ -98,7 +98,7 @@ class Section {
   #draw() {
     const view = this.#view;
     const placeholder = h("p.empty", {}, this.#stateDir === undefined ? "Loading…" : "No session is open.");
-    const main = h(view?.feed.poller.error ? "main.stale" : "main", {}, view?.render() ?? placeholder);
+    const main = h(view?.feed.isStale ? "main.stale" : "main", {}, view?.render() ?? placeholder);
     draw(document.body, this.#actions.failure("link"), main, h("footer", {}, this.#renderSettings()));
     view?.opened?.afterDraw();
   }

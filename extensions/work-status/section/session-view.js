@@ -15,6 +15,8 @@ class SessionView {
    */
   #asOpened;
   #limits = { ...SECTION_ROWS };
+  /** Whether the finished work is unfolded. At first it is if there is no other. @type {boolean | undefined} */
+  #showsEnded;
 
   /**
    * @param {Host} host
@@ -35,10 +37,15 @@ class SessionView {
       fireGoal: () => host.service("POST", "/goal/fire", source),
     };
     /** @type {Feed<Snapshot>} */
-    this.feed = new Feed(() => {
-      const { ended, failed } = this.#limits;
-      return host.service("GET", "/status", { ...source, ended, failed });
-    }, listener.onChange);
+    this.feed = new Feed(
+      () => host.service("GET", "/status", { ...source, ended: this.#limits.ended, failed: this.#limits.failed }),
+      listener.onChange,
+      () => {
+        this.actions.forgetOutage();
+        this.opened?.refresh();
+      },
+    );
+    /** @type {Actions} */
     this.actions = new Actions(listener.onChange, this.feed.poller.wake);
   }
 
@@ -50,6 +57,8 @@ class SessionView {
   /** Opens the row of a piece of work, or closes it if it is open. @param {Work} work */
   toggle(work) {
     const wasOpen = this.opened?.work.id === work.id;
+    // The row keeps the focus, so it must not go into the fold.
+    if (wasOpen && stateOf(work) === "ended") this.#showsEnded = true;
     this.opened?.close();
     this.opened = wasOpen ? undefined : new OpenWork(this.backend, work, this.listener.onChange);
     this.#asOpened = this.opened?.work;
@@ -61,7 +70,12 @@ class SessionView {
     const { feed, backend, actions } = this;
     const snapshot = feed.latest;
     if (!snapshot) return feed.notice() || h("p.empty", {}, "Loading…");
-    const context = { now: feed.now, backend, actions };
+    const context = { now: feed.now, isStale: feed.isStale, backend, actions };
+    if (this.opened?.isRemoved) {
+      this.opened.close();
+      this.opened = this.#asOpened = undefined;
+    }
+    this.#showsEnded ??= snapshot.work.every((work) => stateOf(work) === "ended");
     this.opened?.update(snapshot.work);
     const others = snapshot.work.filter(({ id }) => id !== this.#asOpened?.id);
     const groups = groupByState(this.#asOpened ? [...others, this.#asOpened] : others);
@@ -79,18 +93,31 @@ class SessionView {
       this.#renderMore(snapshot, state, shown(state)),
     ];
     const notWaiting = [...shown("running"), ...shown("failed"), ...shown("ended")];
+    /** @param {Subagent} subagent */
+    const workOf = (subagent) => notWaiting.filter(({ sessionID }) => sessionID === subagent.sessionID);
+    const ended = renderState("ended");
     return [
       feed.notice(),
       renderState("waiting"),
       hasPlans(snapshot) && renderPlans(context, this.source.session, snapshot),
       renderState("running"),
-      renderSubagents(context, this.source.session, snapshot, (subagent) =>
-        renderItems(notWaiting.filter(({ sessionID }) => sessionID === subagent.sessionID)),
-      ),
+      renderSubagents(context, this.source.session, snapshot, {
+        render: (subagent) => renderItems(workOf(subagent)),
+        mustShow: (subagent) => workOf(subagent).some((work) => work.failed || work === this.#asOpened),
+      }),
       renderState("failed"),
-      renderState("ended"),
+      ended.flat().some(Boolean) && this.#renderFold(),
+      this.#showsEnded && ended,
       snapshot.work.length === 0 && subagents.length === 0 && h("p.empty", {}, "No background work."),
     ];
+  }
+
+  #renderFold() {
+    const onclick = () => {
+      this.#showsEnded = !this.#showsEnded;
+      this.listener.onChange();
+    };
+    return h("button.disclosure", { key: "fold", "aria-expanded": String(this.#showsEnded), onclick }, "Finished work");
   }
 
   /** @param {Snapshot} snapshot @param {State} state @param {Work[]} shown */
@@ -99,7 +126,7 @@ class SessionView {
     const stored = { waiting: listed, running: listed, failed: endings.failed, ended: endings.other }[state];
     // The open row may be placed under its former state, so the rows alone do not tell whether the list is cut.
     if (stored <= Math.min(listed, this.#limits[state])) return undefined;
-    return renderMore(SECTION_NOUNS[state], { shown: shown.length, total: stored }, () => {
+    return renderMore(SECTION_NOUNS[state], shown, stored, () => {
       this.#limits[state] += MORE_ROWS;
       this.feed.poller.wake();
     });

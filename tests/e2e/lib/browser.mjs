@@ -1,20 +1,25 @@
-// Headless Chromium, and small helpers for the tests of the two views.
+// Headless Chromium and Firefox, and small helpers for the tests of the two views.
 import { execFileSync } from "node:child_process";
 import fs from "node:fs";
 import axe from "axe-core";
-import { chromium } from "playwright-core";
+import { chromium, firefox } from "playwright-core";
 import { assert, check, until } from "./harness.mjs";
 
+const findProgram = (name) => execFileSync("sh", ["-c", `command -v ${name}`], { encoding: "utf8" }).trim();
+
 export function launch() {
-  const executablePath = execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim();
+  const executablePath = findProgram("chromium");
   // Chromium now and then crashes as it starts, before it has seen anything of ours.
   return chromium.launch({ executablePath }).catch(() => chromium.launch({ executablePath }));
 }
 
+/** An ordinary Firefox is driven over WebDriver BiDi. Playwright 1.66 sends it a command that ESR 153 does not know. */
+const launchFirefox = () => firefox.launch({ channel: "moz-firefox", executablePath: findProgram("firefox-esr") });
+
 /** A `check` whose body also gets `newPage`. An uncaught error in any page fails it. */
-export function checkInBrowser(name, options, body) {
+export function checkInBrowser(name, options, body, launchBrowser = launch) {
   check(name, options, async (server) => {
-    const browser = await launch();
+    const browser = await launchBrowser();
     const errors = [];
     const newPage = async (settings) => {
       const context = await browser.newContext(settings);
@@ -27,6 +32,12 @@ export function checkInBrowser(name, options, body) {
       await browser.close();
     }
   });
+}
+
+/** The same check in both browsers. */
+export function checkInBrowsers(name, options, body) {
+  checkInBrowser(`${name}, in Chromium`, options, body);
+  checkInBrowser(`${name}, in Firefox`, options, body, launchFirefox);
 }
 
 /** Waits until the first element that `locator` finds has this text. */
@@ -63,6 +74,20 @@ export async function start(server, command, options) {
 }
 
 export const link = async (server) => (await server.cli("open", "--print")).stdout.trim();
+
+/** Call it before the page is loaded. It gives a function that lists the notifications that the page has raised. */
+export async function recordNotifications(page) {
+  await page.addInitScript(() => {
+    window.raised = [];
+    window.Notification = class extends Notification {
+      constructor(...values) {
+        super(...values);
+        window.raised.push(this);
+      }
+    };
+  });
+  return () => page.evaluate(() => window.raised.map(({ title, body }) => `${title}: ${body}`));
+}
 
 /** Fails on a serious or critical finding of axe-core in a page or a frame. */
 export async function assertAccessible(view, label) {

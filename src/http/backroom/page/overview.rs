@@ -39,7 +39,7 @@ pub struct Overview {
 pub async fn overview(State(app): App, query: Query) -> Answer<Json<Overview>> {
     let filter: String = query.parse("filter")?.unwrap_or_default();
     let project = query.text("project").filter(|root| !root.is_empty());
-    let mut wanted = endings_query(&query, 0)?;
+    let mut wanted = EndingsQuery { newest_runs_only: true, ..endings_query(&query, 0)? };
     let revision = *app.board.revision().borrow();
 
     // Running work is read before the endings, so that work that ends meanwhile is not missed.
