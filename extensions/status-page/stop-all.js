@@ -65,7 +65,8 @@ class StopAll {
       this.actions.perform("stop all", () => this.#stop(plan));
     });
     const nameOf = projectNamer(overview);
-    const projects = [...Map.groupBy(targets, ({ project }) => project)].map(([root, own]) => [
+    const byProject = [...Map.groupBy(targets, ({ project }) => project)];
+    const projects = byProject.map(([root, own]) => [
       h("h3", { title: root }, nameOf(root), " ", h("span.muted", {}, countTargets(own))),
       h(
         "ul",
@@ -77,9 +78,7 @@ class StopAll {
       ...spared.map(({ name, reason }) => h("li", {}, h("span.command", {}, name), h("span.muted", {}, `: ${reason}`))),
       outside > 0 && h("li.muted", {}, `${formatCount(outside)} ${whyOutside}`),
     ];
-    const summary = [...Map.groupBy(targets, ({ project }) => project)].map(
-      ([root, own]) => `${nameOf(root)} (${formatCount(own.length)})`,
-    );
+    const summary = byProject.map(([root, own]) => `${nameOf(root)} (${formatCount(own.length)})`);
     const cancel = onFirstClick(() => this.dialog.close());
     draw(
       this.dialog,

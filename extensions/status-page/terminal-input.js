@@ -27,6 +27,7 @@ class TerminalInput {
     ...VERBATIM,
     class: "keyboard",
     type: this.#isTouch ? "password" : "text",
+    placeholder: this.#isTouch ? "Tap to type" : "Type here or on the screen",
     "aria-label": "Terminal input",
     "aria-describedby": "keyboard-help",
   });
@@ -68,7 +69,6 @@ class TerminalInput {
 
   render() {
     if (!this.opened.work.takesInput) return undefined;
-    this.#field.placeholder = this.#isTouch ? "Keys go straight to the program" : "Type here or on the screen";
     const toggleControl = () => {
       this.#holdsControl = !this.#holdsControl;
       this.focus();

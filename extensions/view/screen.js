@@ -82,7 +82,12 @@ function renderSpan(span) {
     span.background !== undefined && `--paper: ${cssColour(span.background)}`,
   ];
   const selector = ["span", ...SPAN_CLASSES.filter((name) => span[name])].join(".");
-  return h(selector, { style: colours.filter(Boolean).join(";"), "data-inverse": span.inverse }, span.text);
+  const attributes = {
+    style: colours.filter(Boolean).join(";"),
+    "data-inverse": span.inverse,
+    "data-filled": span.inverse || span.background !== undefined,
+  };
+  return h(selector, attributes, span.text);
 }
 
 /** An xterm has 16 named colours, then a cube of 216, and then 24 greys. @param {Colour} colour @returns {string} */

@@ -3,12 +3,15 @@ import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import fs from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
+import { launch } from "../../tests/e2e/lib/browser.mjs";
 import { BINARY, until } from "../../tests/e2e/lib/harness.mjs";
 import { inTurn, mebibytes, median, repeat, timed, using } from "./bench.mjs";
 import { compared, summary } from "./report.mjs";
 
 const RUNS = 5;
 const KEYS = 1000;
+const PAGE_KEYS = 250;
+const ECHO = "stty raw -echo; echo ready; exec cat";
 const LOG_BYTES = 48 << 20;
 const LINE =
   "\x1b[2m2026-01-05T10:00:00.000Z\x1b[0m \x1b[32mINFO\x1b[0m request handled \x1b[36mmethod\x1b[0m=GET " +
@@ -75,14 +78,45 @@ async function keyEcho(bench, viewer) {
 
 /** @param {Bench} bench */
 async function keyEchoes(bench) {
-  const echo = "stty raw -echo; echo ready; exec cat";
-  const ours = await keyEcho(bench, `${BINARY} attach ${runOnTerminal(bench, echo)}`);
+  const ours = await keyEcho(bench, `${BINARY} attach ${runOnTerminal(bench, ECHO)}`);
   const socket = `${bench.home}/tmux`;
-  exec(bench, "tmux", "-S", socket, "-f", "/dev/null", "new-session", "-d", echo, ";", "set", "status", "off");
+  exec(bench, "tmux", "-S", socket, "-f", "/dev/null", "new-session", "-d", ECHO, ";", "set", "status", "off");
   try {
     return compared(ours, await keyEcho(bench, `tmux -S ${socket} attach`), "µs");
   } finally {
     exec(bench, "tmux", "-S", socket, "kill-server");
+  }
+}
+
+/**
+ * The median time from a key's event in the page to the frame that shows its echo, in milliseconds, for each run.
+ * @param {Bench} bench
+ */
+async function pageEcho(bench) {
+  const browser = await launch();
+  try {
+    const page = await browser.newPage();
+    await page.goto(`${exec(bench, BINARY, "open", "--print")}#/${runOnTerminal(bench, ECHO)}`);
+    const screen = page.locator(".screen", { hasText: "ready" });
+    await screen.click();
+    await screen.evaluate((element) => {
+      let pressedAt;
+      addEventListener("keydown", ({ timeStamp }) => (pressedAt = timeStamp), true);
+      const report = () => requestAnimationFrame(() => window.onEcho(performance.now() - pressedAt));
+      new MutationObserver(report).observe(element, { subtree: true, childList: true, characterData: true });
+    });
+    let onEcho;
+    await page.exposeFunction("onEcho", (millis) => onEcho(millis));
+    const press = async () => {
+      // The pace of a fast typist.
+      await sleep(60);
+      const echoed = new Promise((resolve) => (onEcho = resolve));
+      await page.keyboard.press("x");
+      return echoed;
+    };
+    return [summary(await repeat(RUNS, async () => median(await repeat(PAGE_KEYS / RUNS, press))), "ms"), "", ""];
+  } finally {
+    await browser.close();
   }
 }
 
@@ -115,6 +149,7 @@ export const tables = [
     rows: [
       ["48 MiB of coloured log, beside `script`", withLog(colouredLog)],
       ["A key's echo through `attach`, beside tmux", () => using("backroom", keyEchoes)],
+      ["A key's echo on the status page, in Chromium", () => using("backroom", pageEcho)],
       ["Private memory of a keeper with a 200×50 terminal and nobody attached", withLog(keeperMemory)],
     ],
   },

@@ -112,3 +112,34 @@ impl Client {
 fn unexpected() -> TerminalError {
     TerminalError::Unreachable(ErrorKind::InvalidData.into())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixStream;
+
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_keeper_that_knows_no_styles_is_asked_to_paint_a_window_of_its_own_size() {
+        let (ours, theirs) = UnixStream::pair().unwrap();
+        let mut keeper = Channel::new(theirs);
+        keeper.queue_message(&json!({"refused": "it was started by an earlier version of backroom"}));
+        keeper.queue_message(&json!({"snapshot": {
+            "text": "on", "rows": 3, "columns": 9, "cursor": {"row": 0, "column": 2, "visible": false},
+            "fullScreen": false, "echo": false, "secret": false, "quietMillis": 0,
+        }}));
+        keeper.queue_bytes(b"\x1b[?25l\x1b[7mon");
+        keeper.flush().unwrap();
+
+        let snapshot = json!(Client(Channel::new(ours)).styled_snapshot().unwrap());
+        assert_eq!(snapshot["lines"], json!([[{"text": "on", "inverse": true}]]));
+        assert_eq!(snapshot.get("revision"), None);
+        keeper.receive().unwrap();
+        let last = std::iter::from_fn(|| keeper.next_frame::<Value>()).last();
+        assert!(
+            matches!(last, Some(Frame::Message(asked)) if asked == json!({"attach": {"rows": 3, "columns": 9}}))
+        );
+    }
+}
