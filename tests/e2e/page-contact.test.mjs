@@ -36,7 +36,8 @@ checkInBrowsers("a page outlives its background server, and is honest meanwhile"
 
   const second = await link(s);
   assert.equal(new URL(second).origin, new URL(first).origin);
-  await (await page.context().newPage()).goto(second);
+  const tab = await page.context().newPage();
+  await Promise.all([page.waitForEvent("load"), tab.goto(second)]);
   await page.bringToFront();
   await shows(page.locator(".status"), "Failed with exit code 3");
   assert.equal(await page.getByRole("alert").count(), 0);

@@ -94,6 +94,19 @@ checkInBrowser("a service is one row, and its old runs lead to the newest", {}, 
   await shows(page.locator(".status"), "Running");
 });
 
+checkInBrowser("Stop ends the pause of a service that restarts by itself", {}, async (s, newPage) => {
+  await start(s, "exit 1", { name: "flaky", restart: "on-failure" });
+  const page = await newPage();
+  await page.goto(await link(s));
+  const nav = page.getByRole("navigation");
+  await shows(nav, /flaky.*starts again in [4-9]s · \d restarts/s);
+  assert.equal((await rowIds(nav)).length, 1);
+  await nav.locator(".row-main").click();
+  await button(page, "Stop").click();
+  await gone(button(page, "Stop"));
+  assert.doesNotMatch(await nav.innerText(), /starts again/);
+});
+
 checkInBrowser(
   "the subagents of another server are found, and Stop all ends them",
   { agent: "omo" },
