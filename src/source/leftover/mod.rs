@@ -121,7 +121,7 @@ impl Finder {
         let mut active_at = Instant::now();
         let mut revision = self.board.revision();
         loop {
-            if !self.rows().is_empty() {
+            if self.search.signs.is_busy() || !self.rows().is_empty() {
                 active_at = Instant::now();
             }
             let is_active = !self.unsettled.is_empty() || active_at.elapsed() < ACTIVE_TIME;

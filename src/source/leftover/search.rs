@@ -9,13 +9,19 @@ use crate::process::{
 };
 use crate::work::Work;
 
-/// What only an agent's own module knows about that agent's processes. The methods may block.
+/// What only an agent's own module knows about that agent's processes. The methods that get a table or a
+/// stray may block.
 pub trait Signs: Send + Sync {
     fn judge(&self, stray: &Stray) -> Verdict;
 
     /// The processes that count as left although they are still beneath the agent, such as an eval cell's children.
     fn left_beneath(&self, _beneath: &HashSet<Process>, _table: &Table) -> Vec<Process> {
         Vec::new()
+    }
+
+    /// Whether the agent runs work that has no known processes, and that may yet leave some.
+    fn is_busy(&self) -> bool {
+        false
     }
 
     /// The processes that the agent's marks alone tie to it. An agent beneath a keeper needs none.

@@ -71,7 +71,11 @@ impl Signs for PiSigns {
     }
 
     fn left_beneath(&self, beneath: &HashSet<Process>, table: &Table) -> Vec<Process> {
-        if self.cells.is_empty() { left_by_cells(beneath, table) } else { Vec::new() }
+        if self.is_busy() { Vec::new() } else { left_by_cells(beneath, table) }
+    }
+
+    fn is_busy(&self) -> bool {
+        !self.cells.is_empty()
     }
 }
 
