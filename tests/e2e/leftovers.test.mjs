@@ -27,7 +27,7 @@ const SERVER = `
 /** The command line of a server that no other process runs. */
 function server(s) {
   fs.writeFileSync(`${s.home}/server.js`, SERVER);
-  return `node ${s.home}/server.js ${randomInt(1e9)}`;
+  return `${process.execPath} ${s.home}/server.js ${randomInt(1e9)}`;
 }
 /** A command line that leaves a program in its own session with no parent, and waits until it has started. */
 const detach = (program, log = "server.log") =>

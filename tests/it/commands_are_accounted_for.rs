@@ -108,6 +108,7 @@ fn shutdown_ends_every_tree() {
 }
 
 #[test]
+#[cfg_attr(any(target_os = "macos", feature = "macos-limits"), ignore = "it needs a subreaper")]
 fn a_killed_keeper_leaves_nothing_and_costs_only_its_own_command() {
     let (server, bystander) = (Home::new().serve(), Sleeper::new());
     let (command, naps) = stubborn_tree();
@@ -132,6 +133,7 @@ fn a_keeper_killed_along_with_its_server_leaves_nothing_that_can_be_identified()
 }
 
 #[test]
+#[cfg_attr(any(target_os = "macos", feature = "macos-limits"), ignore = "macOS hides the marks of `sleep`")]
 fn a_detached_process_is_found_by_its_mark_when_server_keeper_and_parent_are_gone() {
     let (server, detached, nap) = (Home::new().serve(), Sleeper::new(), Sleeper::new());
     let id = server.shell(&format!("({SETSID} {detached} &); exec {nap}"));
@@ -184,6 +186,7 @@ fn a_recorded_pid_that_now_belongs_to_another_program_is_left_alone() {
 }
 
 #[test]
+#[cfg_attr(any(target_os = "macos", feature = "macos-limits"), ignore = "macOS hides the marks of `sleep`")]
 fn a_session_whose_leader_is_gone_may_be_a_strangers_so_only_what_has_our_mark_is_ended() {
     let (server, marked, stranger) = (Home::new().serve(), Sleeper::new(), Sleeper::new());
     let id = server.shell(&format!("{marked} & env -u BACKROOM_SHELL {stranger} & wait"));

@@ -88,6 +88,7 @@ fn after(file: &str) -> String {
 }
 
 #[test]
+#[cfg_attr(any(target_os = "macos", feature = "macos-limits"), ignore = "it needs a subreaper")]
 fn a_leftover_ends_with_its_own_exit_code_and_not_with_that_of_the_last_process() {
     let script =
         format!("( ({}; exit 9) & {}; echo >first-ends; exit 4 ) &", after("second"), after("first"));
