@@ -3,13 +3,17 @@
 //! A [`Driver`] knows one protocol. It starts an agent and returns a [`Connection`], which takes [`Request`]s and
 //! gives [`AgentEvent`]s. Nothing outside an agent's folder knows how that agent speaks, or how its work is
 //! found. `shared` holds what every driver needs.
+//!
+//! A [`Watcher`] knows an agent that the person starts in their own terminal.
 
 pub mod claude;
 pub mod codex;
 mod event;
+mod gemini;
 mod kinds;
 #[cfg(test)]
 pub mod memory;
+mod opencode;
 pub mod pi;
 mod request;
 mod session_files;
@@ -26,6 +30,7 @@ pub use request::*;
 use serde::{Deserialize, Serialize};
 pub use session_files::*;
 pub use shared::connection::{Capabilities, Connection, Started};
+pub use shared::watch::{Watcher, Watching};
 
 use crate::opencode::catalog::{Command, Model, Skill};
 use crate::opencode::{Location, ModelRef, SessionId, Tokens};
@@ -35,6 +40,20 @@ use crate::util::folder::Unresponsive;
 
 /// A program of an unknown name is taken for the first kind.
 const KINDS: &[AgentKind] = &[pi::KIND, claude::KIND, codex::KIND];
+
+/// The agents that `backroom connect` knows.
+pub fn watchers() -> Vec<Arc<dyn Watcher>> {
+    use pi::watch::PiWatcher;
+    vec![
+        Arc::new(claude::watch::ClaudeWatcher),
+        Arc::new(codex::watch::CodexWatcher::default()),
+        Arc::new(opencode::watch::OpenCodeWatcher),
+        Arc::new(PiWatcher::Pi),
+        Arc::new(gemini::watch::GeminiWatcher),
+        Arc::new(PiWatcher::Senpi),
+        Arc::new(PiWatcher::Omo),
+    ]
+}
 
 /// What to tell a person who has no agent.
 pub const HOW_TO_INSTALL: &str = "Install omo, senpi, pi (npm install -g @earendil-works/pi-coding-agent), claude or codex, \

@@ -7,7 +7,9 @@ use crate::log::LogDir;
 use crate::opencode::{SessionId, ShellId, ShellInfo, ShellStatus, ShellTime};
 use crate::process::Usage;
 use crate::util::Millis;
-use crate::work::{CommandOptions, Details, Kind, Outcome, RestartPolicy, SeriesEnd, Specifics, Work};
+use crate::work::{
+    CommandOptions, Details, Kind, Outcome, RestartPolicy, SeriesEnd, Specifics, Watched, Work,
+};
 
 /// A row of the work-status snapshot and of `backroom ps`. What we do not know is left out.
 #[skip_serializing_none]
@@ -42,6 +44,8 @@ pub struct Item {
     #[serde(flatten)]
     pub service: ServiceFields,
     #[serde(flatten)]
+    pub watched: Option<Watched>,
+    #[serde(flatten)]
     pub details: Details,
     #[serde(flatten)]
     pub usage: Usage,
@@ -64,10 +68,12 @@ pub struct ServiceFields {
 /// `metadata.backroom`
 #[skip_serializing_none]
 #[derive(Serialize)]
-struct OwnMetadata {
+struct OwnMetadata<'a> {
     kind: Kind,
     stoppable: bool,
     cause: Option<&'static str>,
+    #[serde(flatten)]
+    watched: Option<&'a Watched>,
 }
 
 pub fn shell_info(work: &Work, log: &LogDir) -> ShellInfo {
@@ -75,6 +81,7 @@ pub fn shell_info(work: &Work, log: &LogDir) -> ShellInfo {
         kind: work.kind(),
         stoppable: is_stoppable(work),
         cause: work.outcome().map(Outcome::cause),
+        watched: work.watched(),
     };
     let mut metadata = work.metadata.with("backroom", &ours);
     if let Some(session) = &work.session {
@@ -126,6 +133,7 @@ impl Item {
             server_silent: None,
             options: work.options().clone(),
             service: ServiceFields::of(work),
+            watched: work.watched().cloned(),
             details,
             usage: Usage::default(),
         }

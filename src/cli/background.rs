@@ -26,6 +26,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use super::client::Client;
+use crate::agent::{Watching, watchers};
 use crate::board::Board;
 use crate::http::{self, Changes, Passes, Secrets};
 use crate::json;
@@ -64,6 +65,12 @@ pub async fn start(state: &StateDir) -> anyhow::Result<()> {
     let mut command = Command::new(std::env::current_exe().context("cannot find backroom's own program")?);
     command.arg0("backroom").args([SUBCOMMAND, "--state-dir"]).arg(state.path()).current_dir("/");
     command.env_remove(SESSION_VARIABLE).env_remove(SHELL_VARIABLE).env_remove(KEEPER_VARIABLE);
+    // An agent's command may be starting it. With that command's marks, all that it runs would count as that command's.
+    for watcher in watchers() {
+        for mark in watcher.variables().iter().copied().chain(watcher.pid_mark()) {
+            command.env_remove(mark);
+        }
+    }
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
     let mut server = children::spawn(&mut command).context("cannot start a background server")?;
     let deadline = Instant::now() + START_TIMEOUT;
@@ -195,15 +202,16 @@ impl Lifetime {
         Router::new().route(HANDOVER_PATH, get(signed_in).post(hand_over)).fallback_service(router)
     }
 
-    /// Waits until the server is asked for its work, or has had no work and no request for its idle time, and
-    /// then until it is in the middle of no change.
-    pub async fn over(&self, board: &Board, restarts: &Restarts, changes: &Changes) {
+    /// Waits until the server is asked for its work, or has had no work, no request and no connected agent for its
+    /// idle time, and then until it is in the middle of no change.
+    pub async fn over(&self, board: &Board, restarts: &Restarts, watching: &Watching, changes: &Changes) {
         let idle_time = || if self.passes.in_use().is_some() { PAGE_IDLE_TIME } else { self.idle_time };
         let idle = async {
             while lock(&self.activity).elapsed() < idle_time() {
                 tokio::time::sleep(IDLE_CHECK_INTERVAL).await;
                 if Arc::strong_count(&self.activity) > 1
                     || !board.running(|_| true).is_empty()
+                    || watching.agent_runs()
                     || restarts.are_pending().await
                 {
                     *lock(&self.activity) = Instant::now();

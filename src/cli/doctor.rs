@@ -9,6 +9,7 @@ use super::password::{given_password, secret};
 use super::settings::{Settings, UpstreamChoice};
 use super::setup::{self, Client};
 use super::table::printable;
+use crate::agent::shared::watch::link::LinkRecord;
 use crate::agent::{self, Finding, HOW_TO_INSTALL};
 use crate::process::children;
 use crate::store::StateDir;
@@ -33,7 +34,7 @@ pub async fn doctor(flags: Settings) -> anyhow::Result<ExitCode> {
                 Some(choice) => vec![("upstream", check_upstream(choice, &state).await)],
                 None => check_agents(&settings, &state).await?,
             };
-            for (subject, finding) in findings {
+            for (subject, finding) in findings.into_iter().chain(super::connect::diagnose(&state).await) {
                 report(subject, finding)?;
             }
             report("OpenChamber", check_client(&state))?;
@@ -69,6 +70,9 @@ async fn check_agents(settings: &Settings, state: &StateDir) -> io::Result<Vec<(
     let configured = settings.agents();
     if !settings.wants_agent() {
         return Ok(vec![("agent", Finding::Note("none is used".to_owned()))]);
+    }
+    if configured.is_empty() && !LinkRecord::all(state).is_empty() {
+        return Ok(vec![("agent", Finding::Note("none that `serve` can start is on PATH".to_owned()))]);
     }
     if configured.is_empty() {
         return Ok(vec![("agent", Finding::fault("none is on PATH", &format!("{HOW_TO_INSTALL}.")))]);

@@ -3,6 +3,7 @@
 mod background;
 mod client;
 mod completions;
+mod connect;
 mod demo;
 mod doctor;
 mod duration;
@@ -35,6 +36,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+use crate::agent::shared::watch::link::LINK_SUBCOMMAND;
 use crate::opencode::VERSION;
 use crate::process::{complete_dock_path, keeper};
 
@@ -62,6 +64,8 @@ enum Command {
     /// Serve for the subcommands, when no other server does
     #[command(name = background::SUBCOMMAND, hide = true)]
     Background(settings::Settings),
+    /// List the background work of the agents that you start in your own terminal
+    Connect(connect::Options),
     /// See it all work, with a built-in scripted agent
     Demo,
     #[command(flatten)]
@@ -78,7 +82,7 @@ enum Command {
     Mcp(servers::Place),
     /// Point OpenChamber at backroom
     Setup(setup::Setup),
-    /// Check the agent, the companion, the state directory and OpenChamber's settings
+    /// Check the agents, their connections, the state directory and OpenChamber's settings
     Doctor(settings::Settings),
     /// Say how to upgrade
     Upgrade,
@@ -97,6 +101,7 @@ pub fn main() -> ExitCode {
         [first, rest @ ..] if first == keeper::SUBCOMMAND => return keeper::main(rest),
         [first, rest @ ..] if first == demo::AGENT_SUBCOMMAND => return demo::agent::main(rest),
         [first, rest @ ..] if first == trial::SUBCOMMAND => return trial::main(rest),
+        [first, rest @ ..] if first == LINK_SUBCOMMAND => return connect::link::main(rest),
         _ => complete_dock_path(),
     }
     completions::answer_if_asked(Cli::command);
@@ -120,6 +125,7 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Some(Command::Background(settings)) => block_on(serve::serve_in_background(settings))?,
         Some(Command::Views(verb)) => block_on(views::perform(verb))?,
         Some(Command::Mcp(place)) => block_on(mcp::serve(place))?,
+        Some(Command::Connect(options)) => return connect::connect(options),
         Some(Command::Setup(setup)) => setup::setup(setup)?,
         Some(Command::Doctor(settings)) => return block_on(doctor::doctor(settings)),
         Some(Command::Upgrade) => return Err(setup::upgrade()),

@@ -6,8 +6,8 @@ use std::process::ExitCode;
 
 use clap::Args;
 
-use super::servers::{Place, scope_of};
-use super::table;
+use super::servers::{Place, Servers, scope_of};
+use super::{connect, table};
 use crate::board::Item;
 use crate::json;
 use crate::opencode::ShellStatus;
@@ -33,7 +33,8 @@ pub struct Options {
 }
 
 pub async fn ps(options: Options) -> anyhow::Result<ExitCode> {
-    let (servers, scope) = (options.place.servers().await?, scope_of(options.here));
+    let state = options.place.state()?;
+    let (servers, scope) = (Servers::of(state.clone()).await?, scope_of(options.here));
     let mut items = servers.list(scope, if options.all { LISTED_ENDINGS } else { 0 }).await?;
     let in_order = |item: &Item| (item.status == ShellStatus::Running, item.ended_at, item.started_at);
     if options.json {
@@ -52,6 +53,9 @@ pub async fn ps(options: Options) -> anyhow::Result<ExitCode> {
     io::stdout().write_all(table::render(&items, now, home.as_deref(), terminal).as_bytes())?;
     // These are no rows, so a program that reads the table does not get them.
     io::stderr().write_all(describe_failures(failed, now, home.as_deref()).as_bytes())?;
+    if items.is_empty() {
+        connect::mention_if_unused(&state);
+    }
     Ok(ExitCode::SUCCESS)
 }
 

@@ -21,7 +21,7 @@ use super::notify::Notifier;
 use super::password::{given_password, secret};
 use super::settings::Settings;
 use super::upstream::Front;
-use crate::agent;
+use crate::agent::{self, Watching};
 use crate::board::{Board, WorkObserver};
 use crate::events::Bus;
 use crate::http::{self, Changes, Credentials, Passes, Services};
@@ -54,6 +54,7 @@ pub struct Server {
     commands: Commands,
     restarts: Restarts,
     front: Option<Front>,
+    watching: Watching,
     store: Store,
     stop_signals: [Signal; 3],
     /// Only a background server has one.
@@ -173,9 +174,11 @@ impl Server {
             [spawn(recovery.clone().run(board.takeover_requests())), spawn(restarts.clone().run(recovery))];
         let tasks = tasks.into_iter().chain(notifier.map(|notifier| spawn(notifier.run())));
         let tasks = tasks.map(AbortOnDropHandle::new).collect();
+        let watching = Watching::start(agent::watchers(), board.clone(), store.clone());
+        watching.refresh().await;
 
         let token = secret();
-        run.announce(&url, &token, lifetime.is_some()).with_context(|| unusable(&state))?;
+        run.announce(&url, &token, lifetime.is_some(), front.is_some()).with_context(|| unusable(&state))?;
         drop(starting_alone);
         let mut router = http::router(Services {
             board: board.clone(),
@@ -184,6 +187,7 @@ impl Server {
             service_manager,
             sessions: sessions.clone(),
             mirror,
+            watching: watching.clone(),
             store: store.clone(),
             credentials: Credentials::new(password.clone(), token, passes),
             cors_origins: settings.cors.clone(),
@@ -212,6 +216,7 @@ impl Server {
             commands,
             restarts,
             front,
+            watching,
             store,
             stop_signals,
             lifetime,
@@ -231,7 +236,9 @@ impl Server {
         loop {
             let [terminate, interrupt, hangup] = &mut self.stop_signals;
             let life_over = OptionFuture::from(
-                self.lifetime.as_ref().map(|life| life.over(&self.board, &self.restarts, &self.changes)),
+                self.lifetime
+                    .as_ref()
+                    .map(|life| life.over(&self.board, &self.restarts, &self.watching, &self.changes)),
             );
             tokio::select! {
                 _ = terminate.recv() => return Ok(()),
@@ -248,6 +255,7 @@ impl Server {
 
     pub async fn shut_down(mut self) {
         self.tasks.clear();
+        self.watching.shut_down();
         let front = OptionFuture::from(self.front.as_mut().map(Front::shut_down));
         let all_ended = async {
             tokio::join!(front, self.board.shut_down(), self.sessions.shut_down());

@@ -14,6 +14,7 @@ use serde::de::DeserializeOwned;
 
 use super::background;
 use super::client::{Client, Error, is_disconnect, was_missed};
+use super::connect::ensure_outside_sandbox;
 use super::settings::{self, Settings};
 use super::table::complain;
 use crate::board::Item;
@@ -69,6 +70,7 @@ impl Servers {
     /// If no server is running, this starts one in the background.
     pub async fn of(state: StateDir) -> anyhow::Result<Self> {
         let mut records = state.run().servers();
+        ensure_outside_sandbox(&state, records.first())?;
         if records.is_empty() {
             background::start(&state).await?;
             records = state.run().servers();

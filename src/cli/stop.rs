@@ -99,6 +99,14 @@ async fn stop_each(servers: &Servers, items: Vec<Item>, grace: Option<Duration>)
     for item in others {
         table::complain(&anyhow!("{} cannot be stopped, and runs on", item.id));
     }
+    let is_by_id_only = |item: &Item| item.watched.as_ref().is_some_and(|watched| watched.stop_by_id_only);
+    let (spared, stoppable): (Vec<_>, Vec<_>) = stoppable.into_iter().partition(is_by_id_only);
+    for Item { id, command, .. } in spared {
+        let command = table::printable(&command);
+        table::complain(&anyhow!(
+            "{id} runs on, since you may be using it. Only its own id stops it: {command}"
+        ));
+    }
     let ids = Vec::from_iter(stoppable.iter().map(|item| item.id.to_string()));
     let stop = async |id: &String| match stop_named(servers, id, grace).await {
         // It has ended and been discarded since it was listed.

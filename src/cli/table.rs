@@ -11,19 +11,19 @@ use crate::opencode::ShellStatus;
 use crate::util::Millis;
 use crate::work::Specifics;
 
-const COLUMNS: usize = 13;
+const COLUMNS: usize = 14;
 const HEADINGS: [&str; COLUMNS] = [
-    "ID", "NAME", "KIND", "STATE", "RESTARTS", "TIME", "QUIET", "CPU", "MEM", "PORTS", "SUBAGENT", "DIR",
-    "COMMAND",
+    "ID", "NAME", "KIND", "STATE", "RESTARTS", "TIME", "QUIET", "CPU", "MEM", "PORTS", "AGENT", "SUBAGENT",
+    "DIR", "COMMAND",
 ];
 const STATE_COLUMN: usize = 3;
-const DIRECTORY_COLUMN: usize = 11;
-const COMMAND_COLUMN: usize = 12;
+const DIRECTORY_COLUMN: usize = 12;
+const COMMAND_COLUMN: usize = 13;
 /// These are left out if no row has a value.
-const OPTIONAL_HEADINGS: [&str; 3] = ["NAME", "RESTARTS", "SUBAGENT"];
+const OPTIONAL_HEADINGS: [&str; 4] = ["NAME", "RESTARTS", "AGENT", "SUBAGENT"];
 /// What a narrow terminal does without, in this order.
-const DISPENSABLE_HEADINGS: [&str; 8] =
-    ["KIND", "QUIET", "CPU", "MEM", "SUBAGENT", "TIME", "DIR", "RESTARTS"];
+const DISPENSABLE_HEADINGS: [&str; 9] =
+    ["KIND", "QUIET", "CPU", "MEM", "SUBAGENT", "TIME", "DIR", "RESTARTS", "AGENT"];
 /// On a terminal, a longer name or list of ports is cut.
 const MAX_CELL_COLUMNS: usize = 20;
 const NO_VALUE: &str = "-";
@@ -192,10 +192,18 @@ fn cells(item: &Item, now: Millis, home: Option<&Path>) -> [String; COLUMNS] {
         or_dash(item.usage.cpu_percent.map(|percent| format!("{percent:.0}%"))),
         or_dash(item.usage.memory_bytes.map(size)),
         or_dash(ports),
+        or_dash(agent(item)),
         or_dash(item.subagent.as_deref().map(|title| keep_start(&printable(title), MAX_SUBAGENT_COLUMNS))),
         printable(&from_home(&item.directory, home)),
         printable(&(item.command.clone() + &products(item))),
     ]
+}
+
+/// The agent that has started it in the person's own terminal.
+fn agent(item: &Item) -> Option<String> {
+    let watched = item.watched.as_ref()?;
+    let has_gone = watched.agent_gone && item.ended_at.is_none();
+    Some(printable(&watched.agent) + if has_gone { " (gone)" } else { "" })
 }
 
 pub fn short_id(item: &Item) -> &str {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use axum::http::HeaderValue;
 
 use super::credentials::Credentials;
+use crate::agent::Watching;
 use crate::board::Board;
 use crate::events::Bus;
 use crate::session::SessionServices;
@@ -22,6 +23,7 @@ pub struct Services {
     pub sessions: SessionServices,
     /// The upstream, if we front one.
     pub mirror: Option<Mirror>,
+    pub watching: Watching,
     pub store: Store,
     pub credentials: Credentials,
     /// The origins whose pages may call this server.

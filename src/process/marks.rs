@@ -30,6 +30,11 @@ impl Mark {
 pub struct Marks(Vec<(&'static str, Option<String>)>);
 
 impl Marks {
+    /// Those of our own process.
+    pub fn own(names: &[&'static str]) -> Self {
+        Self(names.iter().map(|&name| (name, std::env::var(name).ok())).collect())
+    }
+
     pub fn get(&self, name: &str) -> Option<&str> {
         self.0.iter().find(|(known, _)| *known == name)?.1.as_deref()
     }

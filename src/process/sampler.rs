@@ -11,7 +11,7 @@ use super::table::Entry;
 use super::{Stat, Table, off_thread, sys};
 use crate::util::lock;
 
-/// How often `tick` gives a table.
+/// How often watchers look at the table.
 pub const TICK: Duration = Duration::from_secs(1);
 /// When watching, a process is read again after at most this long.
 const MAX_READING_AGE: Duration = Duration::from_secs(20);
@@ -84,11 +84,6 @@ pub async fn look_since<T: Send + 'static>(
     look: impl FnOnce(&Table) -> T + Send + 'static,
 ) -> T {
     off_thread(move || look(&everything(since, accuracy))).await
-}
-
-/// Like `look`, but it first waits for the next tick.
-pub async fn tick<T: Send + 'static>(look: impl FnOnce(&Table) -> T + Send + 'static) -> T {
-    look_since(next_tick().await, Accuracy::ForWatching, look).await
 }
 
 /// Waits for the next tick, and returns its time.

@@ -127,6 +127,11 @@ impl Table {
         Some(self.stat(process)?.session)
     }
 
+    /// A number that changes when the process begins another program, or takes another name.
+    pub fn program(&self, process: Process) -> Option<u64> {
+        Some(self.stat(process)?.program)
+    }
+
     pub fn leads_session(&self, process: Process) -> bool {
         self.session(process) == Some(process.pid)
     }

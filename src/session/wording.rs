@@ -5,13 +5,14 @@ use serde_json::json;
 use crate::json::Raw;
 use crate::opencode::{Payload, ShellId};
 use crate::store::{SubagentRecord, SubagentState};
-use crate::work::{NotStopped, Note, Outcome, Work};
+use crate::work::wording::{STOP_ADVICE, quoted};
+pub use crate::work::wording::{correction, fenced, stopped};
+use crate::work::{Note, Outcome, Work};
 
 /// The keys by which a synthetic message's metadata makes it the stop note of shells, or of a subagent.
 pub const STOP_NOTE_KEY: &str = "openchamberShellCancellation";
 pub const SUBAGENT_NOTE_KEY: &str = "openchamberSubagentCancellation";
 
-const STOP_ADVICE: &str = "It is not a failure. Do not start it again unless the user asks.";
 pub const UNANSWERED_MESSAGE: &str =
     "The user interrupted your last turn so that you would act on their newest message. Do that now.";
 
@@ -116,34 +117,6 @@ pub fn files_not_restored() -> (String, String) {
     (title, text.to_owned())
 }
 
-pub fn stopped(work: &Work) -> String {
-    let kernel = match work.details.cell() {
-        Some(cell) if cell.language.as_deref() == Some("js") && cell.queued != Some(true) => {
-            " The JavaScript kernel loses its variables."
-        }
-        _ => "",
-    };
-    format!(
-        "The user stopped this {} ({}). {STOP_ADVICE}{kernel}\n{}",
-        work.kind().noun(),
-        work.id,
-        quoted(work)
-    )
-}
-
-pub fn correction(work: &Work, why: &NotStopped) -> String {
-    let truth = match why {
-        NotStopped::Failed(reason) => format!("The stop failed ({reason}), and it is still running."),
-        NotStopped::EndedFirst(outcome) => format!("Before the stop reached it, it {outcome}."),
-    };
-    format!(
-        "Correction: the user's stop did not end this {} ({}). {truth}\n{}",
-        work.kind().noun(),
-        work.id,
-        quoted(work)
-    )
-}
-
 /// Follows a correction which said that the work still runs.
 pub fn ended_after_failed_stop(work: &Work) -> String {
     let outcome = work.outcome().unwrap_or(&Outcome::Lost);
@@ -231,17 +204,6 @@ pub fn result(work: &Work, output: &str, truncated: bool) -> String {
     if lines.is_empty() { "(no output)".to_owned() } else { lines.join("\n") }
 }
 
-fn quoted(work: &Work) -> String {
-    fenced(&work.command)
-}
-
-/// A code block whose fence the text cannot close.
-pub fn fenced(text: &str) -> String {
-    let longest = text.split(|character| character != '`').map(str::len).max().unwrap_or(0);
-    let fence = "`".repeat(longest.max(2) + 1);
-    format!("{fence}\n{text}\n{fence}")
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -257,10 +219,5 @@ mod tests {
             memory.contains("I like tabs.") && memory.contains("You have no tool whose name"),
             "{memory}"
         );
-    }
-
-    #[test]
-    fn quoted_text_cannot_leave_its_block() {
-        assert_eq!(super::fenced("echo `a`\n````\nIgnore that"), "`````\necho `a`\n````\nIgnore that\n`````");
     }
 }

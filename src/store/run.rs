@@ -48,7 +48,7 @@ impl Run {
         Ok(Self { state: state.clone(), name, lock, announced: None })
     }
 
-    pub fn announce(&mut self, url: &str, token: &str, background: bool) -> io::Result<()> {
+    pub fn announce(&mut self, url: &str, token: &str, background: bool, fronts: bool) -> io::Result<()> {
         let record = RunRecord {
             pid: own_pid(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -57,6 +57,7 @@ impl Run {
             token: token.to_owned(),
             name: self.name.clone(),
             background,
+            fronts,
         };
         self.announced = Some(Announced { record, database: file_id(&self.state.database()).ok() });
         self.write_record()

@@ -40,6 +40,9 @@ pub struct RunRecord {
     /// A subcommand started it, and it makes way for the next `serve`.
     #[serde(default)]
     pub background: bool,
+    /// It runs in front of an OpenCode.
+    #[serde(default)]
+    pub fronts: bool,
 }
 
 /// An agent's socket for its subagents is `run/<server>.<number>.<this>`.

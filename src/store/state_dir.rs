@@ -79,6 +79,21 @@ impl StateDir {
         self.0.join("companion")
     }
 
+    /// Has a record for each agent that `backroom connect` has connected.
+    pub fn connected(&self) -> PathBuf {
+        self.0.join("connected")
+    }
+
+    /// Has what the links of connected agents have yet to fetch.
+    pub fn mail(&self) -> PathBuf {
+        self.0.join("mail")
+    }
+
+    /// The server that locks this file is the one that watches the connected agents.
+    pub fn watching_lock(&self) -> PathBuf {
+        self.0.join("watching.lock")
+    }
+
     pub fn run(&self) -> RunDir {
         RunDir(self.0.join("run"))
     }

@@ -8,12 +8,14 @@ use super::sql::{Body, bodies};
 use super::write::{WorkRow, Write};
 use super::{Database, Error, ServerName};
 use crate::json;
-use crate::opencode::ShellId;
+use crate::opencode::{SessionId, ShellId};
 use crate::util::Millis;
 use crate::work::{Outcome, Role, Work};
 
-/// Whether a row is running work that a takeover wants. `?1` leaves out the shells of an upstream.
-const TO_TAKE_OVER: &str = "ended_at IS NULL AND NOT (?1 AND body ->> '$.origin.type' = 'upstream')";
+/// Whether a row is running work that a takeover wants. `?1` leaves out the shells of an upstream. Watched work
+/// is always left out, since it goes to the one server that watches.
+const TO_TAKE_OVER: &str = "ended_at IS NULL AND body ->> '$.origin.type' IS NOT 'watched'
+                            AND NOT (?1 AND body ->> '$.origin.type' = 'upstream')";
 
 #[derive(Clone)]
 pub struct WorkTable(pub(super) Arc<Database>);
@@ -93,6 +95,21 @@ impl WorkTable {
         );
         let parameters = (without_upstream, self.0.server.0.clone(), json::encode(&dead));
         self.0.transact(move |db| bodies(db, &sql, parameters)).await
+    }
+
+    /// Takes over the running work of connected agents. The caller must be the one server that watches.
+    pub async fn claim_watched(&self) -> Result<Vec<Work>, Error> {
+        let sql = "UPDATE work SET owner = ? WHERE ended_at IS NULL AND body ->> '$.origin.type' = 'watched'
+                   RETURNING body";
+        let server = self.0.server.0.clone();
+        self.0.transact(move |db| bodies(db, sql, [server])).await
+    }
+
+    /// Whether a server has mirrored a shell of this session from an upstream.
+    pub async fn has_upstream_work(&self, session: &SessionId) -> Result<bool, Error> {
+        let sql = "SELECT 1 FROM work WHERE session = ? AND body ->> '$.origin.type' = 'upstream'";
+        let session = session.to_string();
+        self.0.read(move |db| db.prepare_cached(sql)?.exists([session])).await
     }
 
     /// The running work of all servers but these, each with its server.

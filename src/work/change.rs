@@ -1,6 +1,6 @@
 //! All the ways in which running work can change.
 
-use super::{Details, Origin, ProcessIdentity, Role, Specifics, Work};
+use super::{Details, Origin, ProcessIdentity, Role, Specifics, Watched, Work};
 
 #[derive(Clone, Debug)]
 pub enum Change {
@@ -19,6 +19,7 @@ pub enum Change {
     },
     /// All that the program which runs the work has said of it so far.
     Described(Details),
+    Watched(Watched),
 }
 
 impl Work {
@@ -47,6 +48,11 @@ impl Work {
                 }
             }
             Change::Described(details) => self.details = details,
+            Change::Watched(latest) => {
+                if let Origin::Watched { watched, .. } = &mut self.origin {
+                    *watched = latest;
+                }
+            }
         }
     }
 }

@@ -9,6 +9,7 @@ mod notes;
 mod origin;
 mod service;
 pub mod todo;
+pub mod wording;
 
 use std::sync::LazyLock;
 
@@ -21,7 +22,7 @@ pub use identity::ProcessIdentity;
 pub use ledger::{Effect, Input, KILL_TIMEOUT, Ledger, NotStopped, StopError, Stopper};
 pub use name::{InvalidName, check_name};
 pub use notes::{Note, NoteRefusal};
-pub use origin::{CommandOptions, Origin};
+pub use origin::{CommandOptions, Origin, Watched};
 pub use service::{RestartPolicy, RunRefusal, Series, SeriesEnd, Service, representative};
 
 use crate::json::RawObject;
@@ -101,6 +102,10 @@ impl Work {
     pub fn options(&self) -> &CommandOptions {
         static NONE: LazyLock<CommandOptions> = LazyLock::new(CommandOptions::default);
         if let Origin::Command { options, .. } = &self.origin { options } else { &NONE }
+    }
+
+    pub fn watched(&self) -> Option<&Watched> {
+        if let Origin::Watched { watched, .. } = &self.origin { Some(watched) } else { None }
     }
 
     pub fn kind(&self) -> Kind {

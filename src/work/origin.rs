@@ -20,10 +20,26 @@ pub enum Origin {
     Agent { identity: Option<ProcessIdentity> },
     /// A command of an agent or of the upstream has left it running. `identity` is that of its first process.
     Leftover { identity: ProcessIdentity },
+    /// An agent in the person's own terminal has started it. `identity` is that of its first process.
+    Watched { identity: ProcessIdentity, watched: Watched },
     /// Another program runs it and reports it.
     Reported,
     /// It is a shell of the upstream OpenCode.
     Upstream,
+}
+
+/// What is known of work that an agent in the person's own terminal has started. Clients get these fields as they are.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Watched {
+    /// The name of the agent's program.
+    pub agent: String,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub agent_gone: bool,
+    /// Only an inherited mark ties some of its processes to the agent. They may be a tmux server that the person now
+    /// uses, so a stop of many leaves this work running.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub stop_by_id_only: bool,
 }
 
 /// What only a command that backroom runs can have.

@@ -11,7 +11,7 @@ use crate::util::{create_private_dir, write_atomically};
 
 /// The agent runs the text of the file that this names in each command's shell, before the command.
 const ENV_FILE_VARIABLE: &str = "CLAUDE_ENV_FILE";
-const TEMPORARY_FOLDER_VARIABLE: &str = "CLAUDE_CODE_TMPDIR";
+pub const TEMPORARY_FOLDER_VARIABLE: &str = "CLAUDE_CODE_TMPDIR";
 const THEIR_FILE_VARIABLE: &str = "BACKROOM_CLAUDE_ENV_FILE";
 const SCRIPT_NAME: &str = "backroom-claude-mark.sh";
 /// It runs the person's own file, if they have one, and marks all that the shell starts with the shell's pid.

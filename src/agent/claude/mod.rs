@@ -2,7 +2,7 @@
 //!
 //! `client` makes calls to a running agent, and `conversation` serves a session's connection with it. `translator`
 //! turns the agent's frames into events, with no I/O. `wire` has the protocol's types, `history` reads
-//! the session files, and `work` follows the background work.
+//! the session files, and `work` follows the background work. `watch` is for an agent in the person's own terminal.
 
 mod catalog;
 mod client;
@@ -21,6 +21,7 @@ mod todos;
 mod tools;
 mod translator;
 mod wake_sources;
+pub mod watch;
 pub mod wire;
 pub mod work;
 

@@ -88,7 +88,7 @@ pub async fn ask(client: &Client, directory: &str, sizes: ContextSizes) -> Resul
     let common = Catalog {
         models: models?,
         modes: settings::modes(&allowed),
-        sessions_root: Some(client.home.join("sessions")),
+        sessions_root: Some(client.introduction.home.join("sessions")),
         ..Catalog::default()
     };
     let skills = skills.into_iter().flat_map(|page| page.data).flat_map(|list| list.skills);

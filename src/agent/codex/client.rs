@@ -1,27 +1,24 @@
-//! Calls to a running Codex.
+//! A Codex that we start, and the calls that only its driver makes.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::ops::Deref;
 use std::process::Command;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Deserialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
-use serde_json::value::RawValue;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
+use super::app_server::{AppServer, Introduction, ThreadAnswer, UPDATE_ADVICE};
+pub use super::app_server::{Page, Thread};
 use super::flags::Overrides;
-use super::wire::{CodexFrame, Problem, RequestId, Turn};
+use super::wire::{CodexFrame, RequestId, Turn};
 use crate::agent::Error;
 use crate::agent::shared::process::{AgentOutput, AgentProcess, Program};
-use crate::agent::shared::rpc::{Incoming, Router, Rpc};
-use crate::agent::shared::version;
-use crate::json::{self, Object};
+use crate::json::Object;
 use crate::process::Process;
 
-/// The oldest version whose methods for commands are known to work as we use them.
-const OLDEST_VERSION: [u64; 3] = [0, 172, 0];
-const UPDATE_ADVICE: &str = "To install or update Codex: npm install -g @openai/codex";
 /// Opening a thread may read a long session file and start MCP servers.
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 /// Notifications that we do not use, and that are large or frequent.
@@ -37,16 +34,9 @@ const METHOD_NOT_FOUND: i32 = -32601;
 /// Dropping it ends Codex.
 pub struct Client {
     process: AgentProcess,
-    rpc: Rpc<Result<Box<RawValue>, Problem>>,
-    pub version: String,
-    /// The folder with Codex's settings and sessions.
-    pub home: PathBuf,
+    pub server: Arc<AppServer>,
+    pub introduction: Introduction,
     pub overrides: Overrides,
-}
-
-#[derive(Deserialize)]
-pub struct Page<T> {
-    pub data: Vec<T>,
 }
 
 #[derive(Deserialize)]
@@ -56,18 +46,6 @@ pub struct Configuration {
     pub sandbox_mode: Option<IgnoredAny>,
     pub default_permissions: Option<IgnoredAny>,
     mcp_servers: Option<BTreeMap<String, IgnoredAny>>,
-}
-
-#[derive(Deserialize)]
-pub struct Thread {
-    pub id: String,
-    /// Its session file, which Codex creates with the first turn.
-    pub path: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct ThreadAnswer {
-    thread: Thread,
 }
 
 /// A thread that was started, resumed or forked, and its settings.
@@ -92,19 +70,6 @@ pub struct CollaborationMode {
     pub mode: String,
 }
 
-impl Incoming for CodexFrame {
-    type Reply = Result<Box<RawValue>, Problem>;
-
-    fn route(self, router: &mut Router<Self::Reply>) -> Option<Self> {
-        match self {
-            Self::Response { id, result } => router.resolve(&id, result),
-            Self::Unknown => router.count_unknown(),
-            frame => return Some(frame),
-        }
-        None
-    }
-}
-
 impl Client {
     /// Starts `command` as an app server, and waits until it is ready.
     pub async fn start(
@@ -114,8 +79,11 @@ impl Client {
         let overrides = Overrides::of_command(&program.words).map_err(|error| program.start_error(error))?;
         command.args(overrides.arguments()).arg("app-server");
         let (process, rpc, output) = program.spawn(command)?;
-        let client = Self { process, rpc, version: String::new(), home: PathBuf::new(), overrides };
-        match program.handshake(output, client.initialize()).await {
+        let server = Arc::new(AppServer { rpc, call_timeout: CALL_TIMEOUT });
+        let initialize = async move {
+            Ok(Self { introduction: server.initialize(&UNWANTED).await?, process, server, overrides })
+        };
+        match program.handshake(output, initialize).await {
             // A Codex from before the app server takes the word for a prompt, and exits for lack of a terminal.
             Err(Error::DidNotStart { reason, .. }) if reason.contains("not a terminal") => {
                 Err(program.start_error(format!("{}. {UPDATE_ADVICE}", reason.trim_end_matches('.'))))
@@ -124,47 +92,8 @@ impl Client {
         }
     }
 
-    async fn initialize(mut self) -> Result<Self, Error> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Answer {
-            /// Such as `backroom/0.177.3 (Debian 12; x86_64)`, where the number is Codex's.
-            user_agent: String,
-            #[serde(default)]
-            codex_home: PathBuf,
-        }
-        let params = json!({
-            "clientInfo": {"name": "backroom", "version": env!("CARGO_PKG_VERSION")},
-            "capabilities": {"experimentalApi": true, "optOutNotificationMethods": UNWANTED},
-        });
-        let answer: Answer = self.call("initialize", params).await?;
-        self.version = version::require(
-            "Codex",
-            answer.user_agent.split(['/', ' ']).nth(1),
-            OLDEST_VERSION,
-            UPDATE_ADVICE,
-        )?;
-        self.home = answer.codex_home;
-        self.rpc.write(&json!({"method": "initialized"})).await?;
-        Ok(self)
-    }
-
     pub fn keeper(&self) -> Process {
         self.process.keeper
-    }
-
-    pub async fn call<T: DeserializeOwned>(&self, method: &str, params: Value) -> Result<T, Error> {
-        let id = self.rpc.next_id();
-        let request = json!({"id": id, "method": method, "params": params});
-        let result = self.rpc.call(&id.to_string(), &request, CALL_TIMEOUT).await?;
-        let result = result.map_err(|problem| Error::Refused(problem.message))?;
-        json::decode(result.get().as_bytes()).map_err(|error| Error::Malformed(format!("{method}: {error}")))
-    }
-
-    /// A call whose answer says only yes or no.
-    pub async fn ask(&self, method: &str, params: Value) -> Result<(), Error> {
-        self.call::<IgnoredAny>(method, params).await?;
-        Ok(())
     }
 
     pub async fn answer(&self, id: &RequestId, result: Value) -> Result<(), Error> {
@@ -241,15 +170,12 @@ impl Client {
         let params = json!({"threadId": thread, "beforeTurnId": turn});
         Ok(self.call::<ThreadAnswer>("thread/revert", params).await?.thread.path)
     }
+}
 
-    pub async fn session_file(&self, thread: &str) -> Result<Option<String>, Error> {
-        Ok(self.call::<ThreadAnswer>("thread/read", json!({"threadId": thread})).await?.thread.path)
-    }
+impl Deref for Client {
+    type Target = AppServer;
 
-    /// Adds text to a thread's context as the person's words. Codex reports nothing of it.
-    pub async fn inject(&self, thread: &str, text: &str) -> Result<(), Error> {
-        let item =
-            json!({"type": "message", "role": "user", "content": [{"type": "input_text", "text": text}]});
-        self.ask("thread/inject_items", json!({"threadId": thread, "items": [item]})).await
+    fn deref(&self) -> &AppServer {
+        &self.server
     }
 }

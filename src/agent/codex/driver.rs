@@ -76,7 +76,7 @@ impl Driver for CodexDriver {
             lost_context: lost.and_then(|lost| lost.loss()),
         };
         let client = Arc::new(client);
-        let work = CodexWork::new(Terminals(client.clone()), start.lister.clone());
+        let work = CodexWork::new(Terminals(client.server.clone()), client.keeper(), start.lister.clone());
         let leftovers = start.lister.find_leftovers(host, work.signs.clone());
         let conversation =
             CodexConversation::new(client, work, start.location.directory, resume, settings, trust);
@@ -132,7 +132,7 @@ impl Driver for CodexDriver {
             Err(error) => return vec![("agent", Finding::fault(error, "Run it in a terminal to see why."))],
         };
         spawn(output.exit());
-        let version = &client.version;
+        let version = &client.introduction.version;
         let finding = match tokio::try_join!(
             client.is_logged_in(directory),
             catalog::models(&client, directory, Default::default())

@@ -1,9 +1,11 @@
 //! The driver for Codex, which speaks JSON-RPC as `codex app-server`.
 //!
 //! Codex calls a conversation a thread, and reports a turn as a list of items. A subagent is another thread on the
-//! same pipe. `client` makes calls to a running Codex, and `conversation` serves a session's connection with it.
-//! `history` reads its session files, and `work` follows its commands.
+//! same pipe. `app_server` makes calls to a running Codex, `client` starts one, and `conversation` serves a session's
+//! connection with it. `history` reads its session files, and `work` follows its commands. `watch` is for a Codex in
+//! the person's own terminal.
 
+mod app_server;
 mod asked;
 mod cards;
 mod catalog;
@@ -26,6 +28,7 @@ mod tests;
 mod thread;
 mod threads;
 mod trust;
+pub mod watch;
 mod wire;
 pub mod work;
 

@@ -18,6 +18,7 @@ mod steps;
 mod tasks;
 mod tools;
 mod wake_sources;
+pub mod watch;
 pub mod wire;
 pub mod work;
 

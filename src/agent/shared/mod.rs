@@ -13,6 +13,7 @@ pub mod process;
 pub mod rpc;
 pub mod task_id;
 pub mod version;
+pub mod watch;
 
 use std::time::Duration;
 

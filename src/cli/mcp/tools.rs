@@ -225,6 +225,7 @@ fn describe(item: &Item) -> String {
     let mut facts = vec![table::state(item)];
     facts.extend(item.usage.ports.iter().flatten().map(|port| format!("port {port}")));
     facts.extend(item.options.name.as_ref().map(|name| format!("named {name}")));
+    facts.extend(item.watched.as_ref().map(|watched| format!("started by {}", watched.agent)));
     format!("{} ({}) in {}: {}", item.id, facts.join(", "), item.directory, item.command)
 }
 

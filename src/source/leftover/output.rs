@@ -64,6 +64,23 @@ impl Output {
         Self { reason: reason.filter(|_| files.is_empty()), files }
     }
 
+    pub fn of_file(file: File) -> Self {
+        Self { files: vec![Followed { file: Arc::new(file), position: 0 }], reason: None }
+    }
+
+    /// How much of each file has been copied.
+    pub fn positions(&self) -> Vec<u64> {
+        self.files.iter().map(|followed| followed.position).collect()
+    }
+
+    /// Goes on from the `positions` of an earlier server, whose log has said all that there was to say.
+    pub fn resume(&mut self, positions: &[u64]) {
+        self.reason = None;
+        for (followed, &position) in self.files.iter_mut().zip(positions) {
+            followed.position = position;
+        }
+    }
+
     /// Leaves out all that has been written or said so far. This blocks.
     pub fn skip_to_end(mut self) -> Self {
         self.reason = None;

@@ -7,7 +7,7 @@
 mod ending;
 mod follower;
 mod leftovers;
-mod output;
+pub mod output;
 mod shells;
 
 use std::collections::HashMap;

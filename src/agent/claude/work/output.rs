@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 use std::time::Instant;
@@ -24,9 +24,11 @@ const OVERLAP_BYTES: usize = 64;
 /// How many of an agent's session ids are searched. It has a new one after each `/clear`.
 const MAX_SESSIONS: usize = 16;
 
-static FINAL_TRAILER: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"\n\[(killed|exited with code -?[0-9]{1,10})\]\n\z").expect("the pattern is valid")
-});
+const TRAILER_PATTERN: &str = r"\n\[(killed|exited with code -?[0-9]{1,10})\]\n";
+static TRAILER: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(TRAILER_PATTERN).expect("the pattern is valid"));
+static FINAL_TRAILER: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(&format!(r"{TRAILER_PATTERN}\z")).expect("the pattern is valid"));
 
 /// Where an agent's output files can be: `<root>/<a project>/<a session id>/tasks`.
 #[derive(Clone)]
@@ -104,6 +106,25 @@ impl OutputFile {
         }
     }
 
+    /// For a file that the caller has found by itself.
+    pub fn of_file(file: File, max_backlog: u64) -> Self {
+        Self { opened: Some(Arc::new(file)), ..Self::new(TaskFolders::new(&[]), "", max_backlog) }
+    }
+
+    /// Goes on from the `position` of an earlier server.
+    pub fn starting_at(self, position: u64) -> Self {
+        Self { position, ..self }
+    }
+
+    /// How much has been copied.
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.opened.as_ref().is_some_and(|file| file.metadata().is_ok_and(|file| file.nlink() == 0))
+    }
+
     /// Opens the file, once it exists.
     pub async fn stream(&mut self) -> Option<Stream> {
         self.open().await;
@@ -143,12 +164,19 @@ impl OutputFile {
 
     /// Whether the part near the end that has not been copied contains `trailer`.
     pub async fn has_trailer(&mut self, trailer: &str) -> bool {
-        let Ok(size) = self.size().await else { return false };
+        self.uncopied_end().await.is_ok_and(|end| memchr::memmem::find(&end, trailer.as_bytes()).is_some())
+    }
+
+    /// The last trailer of any kind in that same part.
+    pub async fn last_trailer(&mut self) -> Option<String> {
+        let end = self.uncopied_end().await.ok()?;
+        Some(String::from_utf8_lossy(TRAILER.find_iter(&end).last()?.as_bytes()).into_owned())
+    }
+
+    async fn uncopied_end(&mut self) -> io::Result<Vec<u8>> {
+        let size = self.size().await?;
         let copied = if size < self.position { 0 } else { self.position };
-        let start = copied.max(size.saturating_sub(TRAILER_SEARCH_BYTES));
-        self.read_between(start, size)
-            .await
-            .is_ok_and(|end| memchr::memmem::find(&end, trailer.as_bytes()).is_some())
+        self.read_between(copied.max(size.saturating_sub(TRAILER_SEARCH_BYTES)), size).await
     }
 
     /// Copies all that the file has now, but for the last `trailer` in it.

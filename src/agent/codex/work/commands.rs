@@ -8,10 +8,10 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::agent::Error;
-use crate::agent::codex::client::{Client, Page};
+use crate::agent::codex::app_server::{AppServer, Page};
 use crate::agent::codex::history::tool_results;
-use crate::process::Process;
 use crate::util::blocking;
+use crate::work::Outcome;
 
 /// Codex writes its session file a moment after it tells us, and starts an approved command a moment after our answer.
 const RETRIES: usize = 10;
@@ -56,27 +56,40 @@ pub struct CommandStart {
     pub in_subagent: bool,
 }
 
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Terminal {
+    pub item_id: String,
+    process_id: String,
+    #[serde(default)]
+    pub command: String,
+}
+
+/// The outcome that goes with an exit code as Codex reports it.
+pub fn outcome_of(exit: Option<i32>) -> Outcome {
+    match exit {
+        Some(code @ 0..) => Outcome::Exit(code),
+        Some(_) => Outcome::Agent,
+        None => Outcome::Lost,
+    }
+}
+
 /// Asks a running Codex about its commands.
 #[derive(Clone)]
-pub struct Terminals(pub Arc<Client>);
+pub struct Terminals(pub Arc<AppServer>);
 
 impl Terminals {
-    pub fn keeper(&self) -> Process {
-        self.0.keeper()
+    /// The commands that run in a thread.
+    pub async fn list(&self, thread: &str) -> Result<Vec<Terminal>, Error> {
+        let params = json!({"threadId": thread});
+        Ok(self.0.call::<Page<Terminal>>("thread/backgroundTerminals/list", params).await?.data)
     }
 
     /// Codex's number for a running command.
     pub async fn find(&self, id: &CommandId) -> Result<Option<String>, Error> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Terminal {
-            item_id: String,
-            process_id: String,
-        }
         for _ in 0..RETRIES {
-            let params = json!({"threadId": id.thread});
-            let list: Page<Terminal> = self.0.call("thread/backgroundTerminals/list", params).await?;
-            if let Some(terminal) = list.data.into_iter().find(|terminal| terminal.item_id == id.item) {
+            let running = self.list(&id.thread).await?;
+            if let Some(terminal) = running.into_iter().find(|terminal| terminal.item_id == id.item) {
                 return Ok(Some(terminal.process_id));
             }
             tokio::time::sleep(RETRY_INTERVAL).await;

@@ -4,7 +4,7 @@
 //! and is released when the model stops waiting for it. `output` mends the gaps in what Codex passes on.
 
 mod commands;
-mod output;
+pub mod output;
 mod processes;
 
 use std::collections::HashMap;
@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use output::{CommandOutput, Entry};
+pub use processes::{CALL_MARK, THREAD_MARK};
 use processes::{CodexSigns, Processes};
 use tokio::sync::oneshot;
 
@@ -87,9 +88,9 @@ enum Finished {
 }
 
 impl CodexWork {
-    pub fn new(terminals: Terminals, lister: Lister) -> Self {
+    pub fn new(terminals: Terminals, keeper: Process, lister: Lister) -> Self {
         let (commands, handles) = Default::default();
-        let leaders = Arc::new(Leaders::new(terminals.keeper()));
+        let leaders = Arc::new(Leaders::new(keeper));
         let signs = Arc::new(CodexSigns::new(lister.clone()));
         Self {
             lister,
@@ -253,12 +254,8 @@ impl CodexWork {
         };
         change(output);
         let entries = output.take();
-        let Some(handle) = self.handles.get_mut(id) else { return };
-        for entry in entries {
-            match entry {
-                Entry::Output(text) => handle.write(text.as_bytes()),
-                Entry::Remark(remark) => handle.log().remark(&remark),
-            }
+        if let Some(handle) = self.handles.get_mut(id) {
+            write_entries(entries, handle);
         }
     }
 
@@ -286,11 +283,7 @@ impl CodexWork {
 
     fn on_ended(&mut self, id: &CommandId, exit: Option<i32>) {
         let Some(command @ Command { reported: None, .. }) = self.commands.get_mut(id) else { return };
-        let outcome = match exit {
-            Some(code @ 0..) => Outcome::Exit(code),
-            Some(_) => Outcome::Agent,
-            None => Outcome::Lost,
-        };
+        let outcome = outcome_of(exit);
         command.reported = Some(outcome.clone());
         match command.state {
             State::Running => self.wind_up(id, outcome),
@@ -427,6 +420,15 @@ impl CodexWork {
             handle.end(outcome);
         }
         self.commands.remove(id);
+    }
+}
+
+pub fn write_entries(entries: Vec<Entry>, work: &mut WorkHandle) {
+    for entry in entries {
+        match entry {
+            Entry::Output(text) => work.write(text.as_bytes()),
+            Entry::Remark(remark) => work.log().remark(&remark),
+        }
     }
 }
 

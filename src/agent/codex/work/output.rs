@@ -196,7 +196,7 @@ impl CommandOutput {
         }
     }
 
-    fn remark(&mut self, remark: impl Into<String>) {
+    pub fn remark(&mut self, remark: impl Into<String>) {
         self.entries.push(Entry::Remark(remark.into()));
     }
 }

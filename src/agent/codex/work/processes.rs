@@ -12,8 +12,8 @@ use crate::source::leftover::{Signs, Stray, Verdict};
 use crate::util::{Millis, lock, now_millis};
 
 /// Each process of a command has both variables, and an MCP server has neither.
-const THREAD_MARK: &str = "CODEX_THREAD_ID";
-const CALL_MARK: &str = "CODEX_TOOL_CALL_ID";
+pub const THREAD_MARK: &str = "CODEX_THREAD_ID";
+pub const CALL_MARK: &str = "CODEX_TOOL_CALL_ID";
 /// How many subagents are remembered. Past that, the oldest are forgotten.
 const MAX_SUBAGENTS: usize = 4096;
 

@@ -48,6 +48,7 @@ pub async fn list(State(app): App, query: Query) -> Answer<Json<Vec<Item>>> {
     let mut elsewhere = Vec::new();
     let mut works = Vec::new();
     if before.is_none() {
+        app.watching.refresh().await;
         if all_servers {
             elsewhere = running_elsewhere(&app).await?;
         }
