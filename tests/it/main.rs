@@ -5,6 +5,7 @@ mod agents_are_told_of_stops;
 mod commands_are_accounted_for;
 mod commands_are_named_and_kept;
 mod commands_belong_to_their_caller;
+mod connecting_is_reversible;
 mod conversations_lose_nothing;
 mod damage_is_repaired;
 mod earlier_formats_open_whole;
