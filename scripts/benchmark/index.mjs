@@ -4,6 +4,7 @@
 // The pattern picks the rows whose name, or whose table's name, matches it.
 import * as agents from "./agents.mjs";
 import * as commandLine from "./command-line.mjs";
+import * as connect from "./connect.mjs";
 import * as growth from "./growth.mjs";
 import * as logs from "./logs.mjs";
 import * as opencode from "./opencode.mjs";
@@ -15,7 +16,19 @@ import * as terminal from "./terminal.mjs";
 import * as watching from "./watching.mjs";
 
 const wanted = new RegExp(process.argv[2] ?? "", "i");
-for (const { tables } of [opencode, stalls, commandLine, services, terminal, logs, watching, agents, proxy, growth]) {
+for (const { tables } of [
+  opencode,
+  stalls,
+  commandLine,
+  services,
+  terminal,
+  logs,
+  watching,
+  connect,
+  agents,
+  proxy,
+  growth,
+]) {
   for (const table of tables) await printTable(table, wanted);
 }
 process.exit();
