@@ -1,8 +1,6 @@
 // The time from starting a Procfile until the last of its services has printed its first line.
-import { execFileSync, spawn } from "node:child_process";
-import { once } from "node:events";
+import { execFileSync } from "node:child_process";
 import fs from "node:fs";
-import readline from "node:readline";
 import { BINARY, makeHome, until } from "../../tests/e2e/lib/harness.mjs";
 import { inTurn } from "./bench.mjs";
 import { compared } from "./report.mjs";
@@ -10,7 +8,7 @@ import { compared } from "./report.mjs";
 const RUNS = 9;
 const NAMES = Array.from({ length: 10 }, (_, index) => `service${index}`);
 /** Each service's first line is the time at which it is printed, in seconds. */
-const PROCFILE = NAMES.map((name) => `${name}: date +at=%s.%N; exec sleep 60\n`).join("");
+const PROCFILE = NAMES.map((name) => `${name}: date +at=%s.%N; exec sleep 3\n`).join("");
 
 /** @typedef {{cwd: string, env: NodeJS.ProcessEnv}} Place */
 
@@ -46,17 +44,11 @@ async function withBackroom(place) {
   return output;
 }
 
-/** @param {Place} place */
-async function withHoncho(place) {
-  const honcho = spawn("honcho", ["start"], { ...place, stdio: ["ignore", "pipe", "inherit"] });
-  const exited = once(honcho, "exit");
-  const lines = [];
-  for await (const line of readline.createInterface(honcho.stdout)) {
-    if (/at=\d/.test(line) && lines.push(line) === NAMES.length) honcho.kill();
-  }
-  await exited;
-  return lines.join("\n");
-}
+/**
+ * honcho exits when its first service does.
+ * @param {Place} place
+ */
+const withHoncho = async (place) => execFileSync("honcho", ["start"], { ...place, encoding: "utf8" });
 
 async function besideHoncho() {
   const [ours, theirs] = await inTurn(

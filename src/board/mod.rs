@@ -234,7 +234,10 @@ impl Board {
     /// may. The caller ends the sessions' agents, and the work inside them ends with them. Reported work that takes
     /// no stops is left running.
     pub async fn stop_sessions(&self, sessions: &[SessionId]) -> Result<(), Error> {
-        let works = self.running(|work| work.session.as_ref().is_some_and(|id| sessions.contains(id)));
+        let is_theirs = |work: &Work| work.session.as_ref().is_some_and(|id| sessions.contains(id));
+        let waiting = self.store.services.waiting().await?;
+        let mut works = self.running(is_theirs);
+        works.extend(waiting.into_iter().filter(is_theirs).map(Arc::new));
         let stop = async |work: &Arc<Work>| match work.origin {
             Origin::Agent { .. } => match timeout(KILL_TIMEOUT, self.ended(&work.id)).await {
                 Ok(ended) => ended.map(drop),

@@ -54,7 +54,13 @@ impl Retention {
         let measure = move || logs.iter().map(|log| log.kept()).collect::<Vec<_>>();
         let sizes = try_blocking(measure).await.unwrap_or_default();
         let room = self.total_log_bytes.saturating_sub(sizes.iter().sum());
-        board.discard(store.work.excess(self.kept_since(), MAX_ENDED_WORK, room).await?).await;
+        let mut excess = store.work.excess(self.kept_since(), MAX_ENDED_WORK, room).await?;
+        if !excess.is_empty() {
+            // A restart needs the records of the failure and of its command.
+            let waiting = store.services.waiting().await?;
+            excess.retain(|id| waiting.iter().all(|work| work.id != *id && work.keeper() != Some(id)));
+        }
+        board.discard(excess).await;
         if let Some(share) = fair_share(sizes, self.total_log_bytes) {
             let ours: Vec<_> = board.running(|_| true).iter().map(|work| board.log(&work.id)).collect();
             let _ = try_blocking(move || ours.iter().for_each(|log| log.shrink(share))).await;

@@ -15,8 +15,9 @@ use super::work::MAX_CONCURRENT_REQUESTS;
 use super::{run, runs};
 use crate::board::Item;
 use crate::http::backroom::logs::until::Waited;
-use crate::http::backroom::work::project_root;
 use crate::http::backroom::work::services::{Next, Up, UpResult};
+use crate::http::backroom::work::{Scope, project_root};
+use crate::opencode::ShellId;
 use crate::process::children::SESSION_VARIABLE;
 use crate::process::{Attributes, WindowSize};
 use crate::source::command::{environment_warnings, own_environment};
@@ -64,12 +65,18 @@ pub async fn up(options: Options) -> anyhow::Result<ExitCode> {
     environment_warnings().for_each(|warning| complain(&anyhow!(warning)));
     let servers = options.place.servers().await?;
     let start = async |client: &Client| client.post::<Vec<UpResult>>("/backroom/services/up", &request).await;
-    let (client, results) = servers.first_to_accept(start).await?;
-    results.iter().for_each(|result| run::warn(&result.started));
+    let (_, results) = servers.first_to_accept(start).await?;
+    for UpResult { started, .. } in &results {
+        run::warn(started);
+        if options.restart.is_some() && started.item.service.restart.is_none() {
+            let name = table::label(&started.item);
+            complain(&anyhow!("{name} already runs without --restart. To change that, stop it first"));
+        }
+    }
 
     // The second round sees what became of the quick ones while the slow ones were waited for.
-    let first = settle_all(&client, results.iter().map(|result| &result.started.item)).await?;
-    let settled = settle_all(&client, first.iter().map(|waited| &waited.item)).await?;
+    let first = settle_all(&servers, results.iter().map(|result| &result.started.item)).await?;
+    let settled = settle_all(&servers, first.iter().map(|waited| &waited.item)).await?;
     report(&servers, &results, &settled).await
 }
 
@@ -97,14 +104,15 @@ pub fn real_place(file: &Path) -> anyhow::Result<PathBuf> {
     Ok(folder.canonicalize().with_context(|| folder.display().to_string())?.join(name))
 }
 
-async fn settle_all(client: &Client, items: impl Iterator<Item = &Item>) -> anyhow::Result<Vec<Waited>> {
-    let waits = stream::iter(items).map(|item| settle(client.clone(), item.clone()));
+async fn settle_all(servers: &Servers, items: impl Iterator<Item = &Item>) -> anyhow::Result<Vec<Waited>> {
+    let waits = stream::iter(items).map(|item| settle(servers, &item.id));
     waits.buffered(MAX_CONCURRENT_REQUESTS).try_collect().await
 }
 
 /// Waits until the work listens, has ended or has lived long enough. A command that leaves its server running and
 /// exits with 0 is followed to that server.
-async fn settle(mut client: Client, mut item: Item) -> anyhow::Result<Waited> {
+async fn settle(servers: &Servers, id: &ShellId) -> anyhow::Result<Waited> {
+    let (mut client, mut item) = servers.find(id, Scope::All).await?;
     let settled_at = item.started_at + SETTLING_MILLIS;
     loop {
         let left = (settled_at - now_millis()).clamp(0, SETTLING_MILLIS);

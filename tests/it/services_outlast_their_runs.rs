@@ -70,6 +70,16 @@ fn a_series_that_is_not_kept_ends_with_its_server() {
 }
 
 #[test]
+fn a_series_outlasts_the_removal_of_old_work_and_ends_with_its_session() {
+    let server = Home::new().with("BACKROOM_KEEP_DAYS", "0").serve();
+    let session = server.session();
+    server.home.run(&["--name", "flaky", "--session", &session, "--restart", "on-failure", "false"]);
+    waiting_after(&server, 2);
+    server.ok(&format!("DELETE /api/session/{session}"), Value::Null);
+    assert!(service(&server)["restartAt"].is_null());
+}
+
+#[test]
 fn a_failure_counts_until_the_service_runs_again_or_is_removed() {
     let server = Home::new().serve();
     let home = &server.home;
