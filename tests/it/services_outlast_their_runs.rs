@@ -80,6 +80,28 @@ fn a_series_outlasts_the_removal_of_old_work_and_ends_with_its_session() {
 }
 
 #[test]
+fn after_a_reboot_a_service_is_named_as_lost_and_is_not_started_again() {
+    let (server, nap) = (Home::new().serve(), Sleeper::new());
+    server.home.run(&["--name", "web", "--restart", "on-failure", &format!("exec {nap}")]);
+    let (pid, home) = (nap.started(), server.end_by(Signal::KILL));
+    for pid in [parent_of(pid), pid] {
+        kill(pid, Signal::KILL);
+    }
+    let database = rusqlite::Connection::open(home.state("backroom.db")).unwrap();
+    database
+        .execute("UPDATE work SET body = json_set(body, '$.service.series.boot', 'earlier')", [])
+        .unwrap();
+
+    let _server = home.serve();
+    let noted = until("a note", || Some(home.cli(&["ps"]).stderr).filter(|noted| !noted.is_empty()));
+    assert!(
+        noted.contains("web in ~/project was lost ") && noted.contains("the machine was restarted"),
+        "{noted}"
+    );
+    assert!(!nap.is_alive());
+}
+
+#[test]
 fn a_failure_counts_until_the_service_runs_again_or_is_removed() {
     let server = Home::new().serve();
     let home = &server.home;
