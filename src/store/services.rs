@@ -105,11 +105,13 @@ fn key_of(work: &Work) -> (Option<String>, String) {
     (work.options().name.clone(), work.real_directory.clone())
 }
 
-/// Oldest first.
+/// Oldest first. Running work is read without the index, so that a damaged record is noticed and its name stays taken.
 fn newest_run(db: &Connection, work: &Work) -> rusqlite::Result<Vec<Work>> {
     let sql = format!(
-        "SELECT body FROM work WHERE {NEWEST_NAME} = ? AND body ->> 'realDirectory' = ?
-         ORDER BY body ->> 'startedAt', id"
+        "SELECT body FROM work WHERE rowid IN (
+             SELECT rowid FROM work WHERE {NEWEST_NAME} = ?1
+             UNION SELECT rowid FROM work WHERE ended_at IS NULL AND body ->> '$.origin.options.name' = ?1
+         ) AND body ->> 'realDirectory' = ?2 ORDER BY body ->> 'startedAt', id"
     );
     bodies(db, &sql, key_of(work))
 }

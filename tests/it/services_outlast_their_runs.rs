@@ -106,6 +106,7 @@ fn a_failure_counts_until_the_service_runs_again_or_is_removed() {
     let server = Home::new().serve();
     let home = &server.home;
     let noted = || home.cli(&["ps"]).stderr;
+    home.put("project/.git", "");
     let first = home.run(&["--name", "api", "exit 3"]);
     server.ended(&first);
     assert!(noted().contains("\napi in ~/project failed (exit 3) "), "{}", noted());
@@ -124,7 +125,8 @@ fn a_failure_counts_until_the_service_runs_again_or_is_removed() {
 fn following_a_name_goes_through_restarts_and_leftovers_and_ends_with_its_stop() {
     let (server, nap) = (Home::new().serve(), Sleeper::new());
     let home = &server.home;
-    let script = format!("{COUNT_RUN}; (until [ -e go ]; do sleep 0.1; done; echo left; exec {nap}) &");
+    let script =
+        format!("{COUNT_RUN}; (until [ -e go ]; do sleep 0.1; done 2>/dev/null; echo left; exec {nap}) &");
     server.ended(&home.run(&["--name", "web", &script]));
     let mut follower =
         home.command(&["logs", "-f", "web"]).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
