@@ -63,7 +63,6 @@ impl Driver for MemoryDriver {
             MemoryAgent { number, contexts: self.contexts.clone(), is_hanging: false, steers: Vec::new() };
         tokio::spawn(agent.serve(calls, batches, stopped));
         let started = Started {
-            capabilities: Capabilities { rewind: true, ..Capabilities::default() },
             resume: Some(ResumeToken(Raw::new(&number))),
             lost_context: is_lost.then(|| "it was forgotten".to_owned()),
             ..Started::default()

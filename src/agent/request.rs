@@ -19,7 +19,8 @@ pub enum Request {
     Interrupt,
     /// The reply comes when the compaction is over.
     Compact,
-    /// Makes the context end just before the checkpoint. It must end no work.
+    /// Makes the context end just before the checkpoint. It must end no work. The reply comes when the agent's
+    /// session file has the change. If it is refused, the session goes on in a fork.
     Rewind(Checkpoint),
     Answer {
         id: String,

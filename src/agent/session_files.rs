@@ -3,8 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::Content;
 use super::shared::file_cursor::FileCursor;
+use super::{Checkpoint, Content, Error};
 use crate::json::Object;
 use crate::store::{AgentFile, ResumeToken};
 use crate::util::{Millis, millis_of};
@@ -53,6 +53,11 @@ pub trait SessionFiles: Send + Sync {
     /// Passes on what is unread, oldest first, in batches of about a MiB. It stops when `send` returns false.
     fn read(&self, resume: &ResumeToken, send: &mut dyn FnMut(Batch) -> bool) -> io::Result<()>;
 
+    /// How the conversation can be cut before `checkpoint`. It fails if that cannot be done at all.
+    fn check_cut(&self, _resume: &ResumeToken, _checkpoint: &Checkpoint) -> Result<Rewind, Error> {
+        Ok(Rewind::InPlace)
+    }
+
     /// A token with which `read` gives the whole conversation.
     fn mark_unread(&self, resume: &ResumeToken) -> ResumeToken {
         let from_start = |cursor: FileCursor| FileCursor { read_bytes: Some(0), ..cursor }.token();
@@ -71,6 +76,14 @@ pub trait SessionFiles: Send + Sync {
         let in_use = FileCursor::decode(resume).filter(|cursor| cursor.read_bytes.is_none());
         in_use.and_then(mark).unwrap_or_else(|| resume.clone())
     }
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Rewind {
+    /// A running agent is expected to take `Request::Rewind`.
+    InPlace,
+    /// Only a new agent, on a copy of the conversation, can go back there.
+    ByRestart,
 }
 
 pub struct FileIdentity {

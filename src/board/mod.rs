@@ -56,8 +56,7 @@ pub struct Board {
     pub lists: Arc<Lists>,
     store: Store,
     bus: Bus,
-    /// How much of each log is kept.
-    log_bytes: u64,
+    retention: Retention,
     takeovers: Arc<OnceLock<mpsc::Sender<TakeoverRequest>>>,
     closed: CancellationToken,
 }
@@ -70,7 +69,7 @@ impl Board {
             runner,
             store,
             bus,
-            log_bytes: retention.log_bytes,
+            retention,
             takeovers: Arc::default(),
             closed: CancellationToken::new(),
         };
@@ -104,7 +103,12 @@ impl Board {
     }
 
     pub fn log_bytes(&self) -> u64 {
-        self.log_bytes
+        self.retention.log_bytes
+    }
+
+    /// For how long what has ended is kept.
+    pub fn keep_time(&self) -> Duration {
+        Duration::from_secs(u64::from(self.retention.keep_days) * 24 * 3600)
     }
 
     /// Oldest first.
@@ -167,7 +171,7 @@ impl Board {
             // A log that does not exist would read as one that was dropped.
             handle.log();
         }
-        self.runner.apply(Input::Started(work));
+        self.runner.apply(Input::Started(work.into()));
         handle
     }
 

@@ -137,7 +137,7 @@ impl Runner {
 
     /// Enters work in the ledger, and tells nobody.
     pub fn adopt(&self, work: Work) {
-        self.state().ledger.apply(Input::Started(work), Instant::now());
+        self.state().ledger.apply(Input::Started(work.into()), Instant::now());
         self.revise();
     }
 

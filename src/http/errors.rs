@@ -90,6 +90,9 @@ impl From<session::Error> for ApiError {
             | Error::NotWaiting(_)
             | Error::OtherAgentsModel { .. }
             | Error::InsideTurn
+            | Error::RevertWouldEndWork
+            | Error::RevertUnderWay
+            | Error::FilesNotReplaced(_)
             | Error::ChangesSpanMove
             | Error::NothingToFork
             | Error::NoSuchSubagent(_)

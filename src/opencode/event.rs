@@ -192,6 +192,9 @@ pub enum StepEvent {
         agent: String,
         model: ModelRef,
         started: Millis,
+        /// The files as they were when its span began.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        snapshot: Option<String>,
     },
     ProseStarted {
         #[serde(flatten)]

@@ -143,6 +143,13 @@ pub struct Assistant {
     pub tokens: Option<Tokens>,
     pub error: Option<Failure>,
     pub retry: Option<Retry>,
+    pub snapshot: Option<StepSnapshot>,
+}
+
+/// Tells clients that a revert can restore the files of this step.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StepSnapshot {
+    pub start: String,
 }
 
 impl Assistant {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Location, MessageId, SessionId};
+use super::{FileChange, Location, MessageId, SessionId};
 use crate::json::RawObject;
 use crate::util::Millis;
 
@@ -69,11 +69,15 @@ pub enum Boundary {
     },
 }
 
-/// The first message that a staged revert would remove.
+/// A staged revert.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Revert {
+    /// The first message that it would remove.
     #[serde(rename = "messageID")]
     pub message: MessageId,
+    /// What it has done to the project's files.
+    #[serde(default)]
+    pub files: Vec<FileChange>,
 }
 
 #[skip_serializing_none]

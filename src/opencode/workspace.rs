@@ -28,7 +28,7 @@ pub enum FileKind {
 }
 
 #[skip_serializing_none]
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FileChange {
     pub file: String,
     pub patch: Option<String>,
@@ -37,7 +37,7 @@ pub struct FileChange {
     pub status: ChangeStatus,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum ChangeStatus {
     Added,

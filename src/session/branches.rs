@@ -1,4 +1,4 @@
-//! Fork, revert and move. None of them touches the project's files or ends any work.
+//! Fork and move. Neither touches the project's files or ends any work.
 
 use std::time::Duration;
 
@@ -89,31 +89,6 @@ impl Branches {
         Ok(info)
     }
 
-    /// Marks where history will be cut. Until the next prompt or a commit, it can be taken back.
-    pub async fn stage_revert(&self, session: &SessionHandle, message: MessageId) -> Result<(), Error> {
-        self.checkpoint_before(session, &message).await?;
-        session.change(Change::Edit(Edit::StageRevert(Some(message)))).await
-    }
-
-    /// Does nothing if no revert is staged.
-    pub async fn commit_revert(&self, session: &SessionHandle) -> Result<(), Error> {
-        let Some(staged) = session.query(|conversation| conversation.record().info.revert.clone()).await?
-        else {
-            return Ok(());
-        };
-        // The agent cannot take its step back again, so the revert starts only if it can be stored.
-        self.store.database.ensure_writable().await?;
-        let checkpoint = match self.checkpoint_before(session, &staged.message).await {
-            // Another request has committed it meanwhile.
-            Err(Error::UnknownMessage(..)) => None,
-            checkpoint => checkpoint?,
-        };
-        if checkpoint.is_some() {
-            session.start_agent().await?;
-        }
-        session.commit_revert(staged.message, checkpoint).await
-    }
-
     /// An agent resumes a conversation in the directory where it began, so the session gets a copy in the new one.
     pub async fn move_to(&self, session: &SessionHandle, folder: Folder) -> Result<(), Error> {
         let Folder { location, real: real_directory } = folder;
@@ -137,7 +112,7 @@ impl Branches {
         session.change(Change::Edit(Edit::Move { location, real_directory, project, resume })).await
     }
 
-    async fn copy_conversation(
+    pub(super) async fn copy_conversation(
         &self,
         record: &SessionRecord,
         before: Option<Checkpoint>,
@@ -160,7 +135,7 @@ impl Branches {
     }
 
     /// `None` if the agent's context has nothing at or after this message.
-    async fn checkpoint_before(
+    pub(super) async fn checkpoint_before(
         &self,
         session: &SessionHandle,
         message: &MessageId,

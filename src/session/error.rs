@@ -44,6 +44,15 @@ pub enum Error {
     OtherAgentsModel { ours: AgentName, theirs: AgentName },
     #[error("The agent can only go back to just before a prompt")]
     InsideTurn,
+    #[error(
+        "Nothing was reverted. The agent can go back to that message only by being restarted, which would end work \
+         that earlier turns started. Stop that work first, go back to the start of the turn, or fork the session"
+    )]
+    RevertWouldEndWork,
+    #[error("Another step of a revert is under way")]
+    RevertUnderWay,
+    #[error("Your files were left as they were, since some could not be replaced: {0}")]
+    FilesNotReplaced(std::io::Error),
     #[error("The session was moved to another directory between those two prompts")]
     ChangesSpanMove,
     #[error("There is nothing to fork yet")]

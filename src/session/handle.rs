@@ -8,9 +8,9 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use super::error::Error;
 use super::machine::{Action, Change, Conversation, Input, KnownSubagents};
-use crate::agent::{self, Checkpoint, Request, WakeSources};
+use crate::agent::{self, Request, WakeSources};
 use crate::board::{WorkEvent, WorkObserver};
-use crate::opencode::{Folder, Location, MessageId, SessionId};
+use crate::opencode::{Folder, Location, SessionId};
 use crate::store::{SessionWrite, Store};
 use crate::util::{Millis, lock};
 use crate::work::Work;
@@ -54,12 +54,6 @@ pub enum Control {
     Input(Input, Reply),
     /// It is answered when the agent is ready.
     StartAgent(Reply),
-    /// It is answered when the agent has gone back.
-    CommitRevert {
-        message: MessageId,
-        checkpoint: Option<Checkpoint>,
-        reply: Reply,
-    },
     /// A request that changes nothing in the conversation. It fails with `Gone` if no agent is running.
     Call(Request, Reply<agent::Error>),
     Query(Box<dyn FnOnce(&Conversation) + Send>),
@@ -79,6 +73,8 @@ pub struct Status {
     /// What will wake its agent. `None` unless that is running.
     pub wake_sources: Option<Arc<WakeSources>>,
     pub subagents: KnownSubagents,
+    pub is_reverting: bool,
+    pub is_taking_snapshot: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -131,14 +127,6 @@ impl SessionHandle {
     /// Starts or resumes the agent, unless it is running.
     pub async fn start_agent(&self) -> Result<(), Error> {
         self.exchange(Control::StartAgent).await?
-    }
-
-    pub(super) async fn commit_revert(
-        &self,
-        message: MessageId,
-        checkpoint: Option<Checkpoint>,
-    ) -> Result<(), Error> {
-        self.exchange(|reply| Control::CommitRevert { message, checkpoint, reply }).await?
     }
 
     /// Fails with `agent::Error::Gone` if no agent is running.

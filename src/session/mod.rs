@@ -19,6 +19,8 @@ mod machine;
 mod prompting;
 mod registry;
 mod relay;
+mod revert_files;
+mod reverts;
 mod subagents;
 mod task;
 #[cfg(test)]
@@ -40,6 +42,8 @@ pub use import::Importer;
 pub use machine::{Action, Change, Conversation, Edit, mark_user_command};
 pub use prompting::Prompting;
 pub use registry::{NewSession, Sessions};
+use revert_files::FileReverter;
+pub use reverts::Reverts;
 pub use subagents::Subagents;
 pub use upstream::UpstreamSessions;
 pub use wording::{STOP_NOTE_KEY, SUBAGENT_NOTE_KEY};
@@ -48,6 +52,7 @@ use crate::board::Board;
 use crate::events::Bus;
 use crate::opencode::SessionId;
 use crate::store::Store;
+use crate::util::spawn;
 
 /// The services of this layer, wired to one another.
 #[derive(Clone)]
@@ -56,6 +61,7 @@ pub struct SessionServices {
     pub registry: Sessions,
     pub prompting: Prompting,
     pub branches: Branches,
+    pub reverts: Reverts,
     pub catalogs: Catalogs,
     pub changes: Changes,
     pub importer: Importer,
@@ -74,27 +80,44 @@ impl SessionServices {
             board.clone(),
             limits.count,
         );
+        let changes = Changes::new(store.clone());
         let context = task::Context {
             store: store.clone(),
             bus,
             board: board.clone(),
             agents: agents.clone(),
             launcher,
+            changes: changes.clone(),
         };
         let registry = Sessions::new(context, open, limits.idle);
         let importer = Importer::new(registry.clone(), catalogs.clone(), agents.clone(), store.clone());
-        let subagents = Subagents::new(registry.clone(), board, store.clone());
+        let subagents = Subagents::new(registry.clone(), board.clone(), store.clone());
         let branches = Branches::new(registry.clone(), importer.clone(), agents.clone(), store.clone());
-        let changes = Changes::new(store.clone());
-        let prompting = Prompting::new(
-            branches.clone(),
-            subagents.clone(),
-            catalogs.clone(),
-            changes.clone(),
-            store.clone(),
-        );
+        let reverts = Reverts {
+            sessions: registry.clone(),
+            branches: branches.clone(),
+            subagents: subagents.clone(),
+            importer: importer.clone(),
+            files: FileReverter::new(changes.clone(), &store.state),
+            agents: agents.clone(),
+            board,
+            store: store.clone(),
+        };
+        spawn(reverts.clone().keep_tidy());
+        let prompting = Prompting::new(reverts.clone(), subagents.clone(), catalogs.clone(), store.clone());
         let generator = Generator::new(agents.clone(), catalogs.clone(), store);
-        Self { agents, registry, prompting, branches, catalogs, changes, importer, subagents, generator }
+        Self {
+            agents,
+            registry,
+            prompting,
+            branches,
+            reverts,
+            catalogs,
+            changes,
+            importer,
+            subagents,
+            generator,
+        }
     }
 
     /// Deletes a session and all beneath it. A subagent is stopped first, since its agent goes on.

@@ -4,12 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::attachments;
-use super::branches::Branches;
 use super::catalog::Catalogs;
-use super::changes::Changes;
 use super::error::Error;
 use super::handle::SessionHandle;
 use super::machine::{Action, Change, Edit, MAX_INTERRUPT_TIME};
+use super::reverts::Reverts;
 use super::subagents::Subagents;
 use crate::agent::{self, Request};
 use crate::json;
@@ -23,22 +22,15 @@ const INTERRUPT_TIMEOUT: Duration = MAX_INTERRUPT_TIME.saturating_add(Duration::
 
 #[derive(Clone)]
 pub struct Prompting {
-    branches: Branches,
+    reverts: Reverts,
     subagents: Subagents,
     catalogs: Catalogs,
-    changes: Changes,
     store: Store,
 }
 
 impl Prompting {
-    pub(super) fn new(
-        branches: Branches,
-        subagents: Subagents,
-        catalogs: Catalogs,
-        changes: Changes,
-        store: Store,
-    ) -> Self {
-        Self { branches, subagents, catalogs, changes, store }
+    pub(super) fn new(reverts: Reverts, subagents: Subagents, catalogs: Catalogs, store: Store) -> Self {
+        Self { reverts, subagents, catalogs, store }
     }
 
     /// Accepts a message. With `starts_run` it fails if the agent cannot start.
@@ -53,19 +45,12 @@ impl Prompting {
             return Ok(earlier);
         }
         let link = session.query(|conversation| conversation.record().subagent.clone()).await?;
-        let begins_run =
-            starts_run && message.author == Author::User && link.is_none() && !session.status().busy;
-        let first_snapshot = begins_run.then(|| self.changes.begin(session));
+        self.reverts.commit(session).await?;
         match link {
             Some(link) => self.subagents.send(&link, attachments::for_agent(&message.payload).0).await?,
             None if starts_run => session.start_agent().await?,
             None => {}
         }
-        self.branches.commit_revert(session).await?;
-        let snapshots = match first_snapshot {
-            Some(first) => Changes::finish(first).await,
-            None => None,
-        };
         let item = Arc::new(InboxItem {
             id,
             session: session.id().clone(),
@@ -73,9 +58,6 @@ impl Prompting {
             message,
         });
         session.change(Change::Submit { item: item.clone(), starts_run }).await?;
-        if let Some(snapshots) = snapshots {
-            self.changes.record(session.clone(), item.id.clone(), snapshots);
-        }
         Ok(item)
     }
 
@@ -92,6 +74,7 @@ impl Prompting {
 
     /// Compacts the agent's context, after any run that is open.
     pub async fn compact(&self, session: &SessionHandle, id: MessageId) -> Result<(), Error> {
+        self.reverts.commit(session).await?;
         session.start_agent().await?;
         session.change(Change::Compact(id)).await
     }

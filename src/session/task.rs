@@ -14,6 +14,7 @@ use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 use tokio::task::JoinSet;
 
 use super::agents::Agents;
+use super::changes::Changes;
 use super::error::{Error, StartError};
 use super::handle::{AgentPhase, Control, Mailbox, Reply, SessionHandle, Status};
 use super::launch::{Launched, Launcher};
@@ -34,7 +35,7 @@ use crate::util::{MAX_INLINE_BYTES, blocking, blocking_if_large, now_millis, sle
 use crate::work::{Outcome, Role, Work};
 
 /// How much of a log's end a completion message holds.
-const COMPLETION_BYTES: u64 = 64 << 10;
+pub const COMPLETION_BYTES: u64 = 64 << 10;
 /// How many of the board's events are stored together, so that the session keeps up with the board.
 const MAX_WORK_BATCH: usize = 64;
 /// How long a session with a large inbox stays open after a change, since opening it again would read all of that.
@@ -47,6 +48,7 @@ pub struct Context {
     pub board: Board,
     pub agents: Agents,
     pub launcher: Launcher,
+    pub changes: Changes,
 }
 
 pub fn now() -> Now {
@@ -70,6 +72,8 @@ pub fn status_of(conversation: &Conversation) -> Status {
         agent,
         wake_sources: conversation.live_agent().map(|live| live.wake_sources.clone()),
         subagents: conversation.subagents().clone(),
+        is_reverting: conversation.is_reverting(),
+        is_taking_snapshot: conversation.is_taking_snapshot(),
     }
 }
 
@@ -85,9 +89,8 @@ pub struct SessionTask {
     import: Option<mpsc::Receiver<Batch>>,
     launch: JoinSet<Result<Launched, StartError>>,
     /// Each of these ends with an input.
-    pending: FuturesUnordered<Pin<Box<dyn Future<Output = AgentInput> + Send + Sync>>>,
+    pending: FuturesUnordered<Pin<Box<dyn Future<Output = Input> + Send + Sync>>>,
     waiting_for_agent: Vec<Reply>,
-    waiting_for_revert: Vec<Reply>,
     /// The board kills each of these when its sender is dropped.
     stops: HashMap<ShellId, oneshot::Sender<()>>,
     relay: Relay,
@@ -116,7 +119,6 @@ impl SessionTask {
             launch: JoinSet::new(),
             pending: FuturesUnordered::new(),
             waiting_for_agent: Vec::new(),
-            waiting_for_revert: Vec::new(),
             stops: HashMap::new(),
             relay,
             subagent_work: HashSet::new(),
@@ -147,7 +149,7 @@ impl SessionTask {
                     self.keep_open_until = None;
                     self.carry_out(Vec::new()).await;
                 }
-                Some(input) = self.pending.next() => self.feed(vec![Input::Agent(input)]).await,
+                Some(input) = self.pending.next() => self.feed(vec![input]).await,
                 Some(launched) = self.launch.join_next() => {
                     self.on_launched(launched.unwrap_or_else(|error| Err(StartError::Abandoned(error.to_string())))).await;
                 }
@@ -169,20 +171,6 @@ impl SessionTask {
                 match self.conversation.apply(Input::Action(Action::StartAgent), now()) {
                     Ok(output) => {
                         self.waiting_for_agent.push(reply);
-                        self.store_and_carry_out(output).await;
-                    }
-                    Err(error) => {
-                        let _ = reply.send(Err(error));
-                    }
-                }
-            }
-            Control::CommitRevert { message, checkpoint, reply } => {
-                match self
-                    .conversation
-                    .apply(Input::Action(Action::CommitRevert { message, checkpoint }), now())
-                {
-                    Ok(output) => {
-                        self.waiting_for_revert.push(reply);
                         self.store_and_carry_out(output).await;
                     }
                     Err(error) => {
@@ -339,6 +327,7 @@ impl SessionTask {
     async fn carry_out(&mut self, effects: Vec<Effect>) {
         let status = status_of(&self.conversation);
         let is_active = status.busy
+            || status.is_taking_snapshot
             || status.agent != AgentPhase::Dormant
             || self.conversation.deadline().is_some()
             || self.keep_open_until.is_some();
@@ -370,13 +359,7 @@ impl SessionTask {
                         let _ = reply.send(result.clone().map_err(Error::from));
                     }
                 }
-                Effect::Reverted(result) => {
-                    for reply in self.waiting_for_revert.drain(..) {
-                        let _ = reply.send(
-                            result.clone().map_err(|source| Error::Failed { action: "go back", source }),
-                        );
-                    }
-                }
+                Effect::TakeSnapshot => self.start_snapshot(),
                 Effect::StopAnnounced(work) => {
                     self.stops.remove(&work);
                 }
@@ -415,7 +398,14 @@ impl SessionTask {
 
     fn start_call(&mut self, id: CallId, request: Request) {
         let call = self.call(request);
-        self.pending.push(Box::pin(call.map(move |result| AgentInput::Replied(id, result))));
+        self.pending.push(Box::pin(call.map(move |result| Input::Agent(AgentInput::Replied(id, result)))));
+    }
+
+    fn start_snapshot(&mut self) {
+        let (changes, directory) =
+            (self.context.changes.clone(), self.conversation.record().info.location.directory.clone());
+        let taking = spawn(async move { changes.take(&directory).await });
+        self.pending.push(Box::pin(taking.map(|taken| Input::Snapshot(taken.unwrap_or_default()))));
     }
 
     /// The request is queued now, so requests reach the agent in order. The future waits for its reply.

@@ -146,7 +146,7 @@ async fn a_staged_revert_is_committed_by_the_next_prompt_also_after_an_eviction(
     let session = server.session().await;
     server.turn(&session, "one").await;
     let second = server.turn(&session, "two").await;
-    server.services.branches.stage_revert(&session, second).await.unwrap();
+    server.services.reverts.stage(&session, second, true).await.unwrap();
     assert_eq!(server.history(&session).await.len(), 6);
     evict(&session).await;
     server.turn(&session, "again").await;
@@ -154,7 +154,6 @@ async fn a_staged_revert_is_committed_by_the_next_prompt_also_after_an_eviction(
         "user one",
         "assistant one",
         "idle succeeded",
-        "synthetic The conversation was reverted, but files were not restored",
         "user again",
         "assistant one|again",
         "idle succeeded",

@@ -1,5 +1,7 @@
 //! What we say about work, to the agent and to people.
 
+use std::path::PathBuf;
+
 use serde_json::json;
 
 use crate::json::Raw;
@@ -13,6 +15,8 @@ use crate::work::{Note, Outcome, Work};
 pub const STOP_NOTE_KEY: &str = "openchamberShellCancellation";
 pub const SUBAGENT_NOTE_KEY: &str = "openchamberSubagentCancellation";
 
+/// How many of the files that a revert left are named.
+const MAX_NAMED_FILES: usize = 20;
 pub const UNANSWERED_MESSAGE: &str =
     "The user interrupted your last turn so that you would act on their newest message. Do that now.";
 
@@ -109,12 +113,40 @@ pub fn lost_context(reason: &str) -> (String, String) {
     (title, text)
 }
 
-/// The title and the text of the row that follows a revert. Clients promise that a revert restores files.
-pub fn files_not_restored() -> (String, String) {
-    let title = "The conversation was reverted, but files were not restored".to_owned();
-    let text = "The agent has forgotten the reverted messages. The changes that it made to files are still there, \
-                and its background work is still running. Use git to restore files.";
-    (title, text.to_owned())
+pub enum MissingSnapshots {
+    NoRepository,
+    OfSomeTurns,
+}
+
+/// What a revert could not restore, if anything. `unkept` are the changed files that no snapshot has.
+pub fn unrestored(missing: Option<MissingSnapshots>, unkept: &[PathBuf]) -> Option<String> {
+    let of_turns = missing.map(|missing| match missing {
+        MissingSnapshots::NoRepository => {
+            "This project is not a git repository, so backroom has no snapshots of it. \
+             Any changes that the undone turns made to files are still there."
+        }
+        MissingSnapshots::OfSomeTurns => {
+            "Some undone turns have no snapshot, so any changes that they made to files are still there. \
+             The snapshot took too long or has expired, or the turn did not run here to its end."
+        }
+    });
+    let names: Vec<_> = unkept.iter().take(MAX_NAMED_FILES).map(|path| path.to_string_lossy()).collect();
+    let of_files = (!names.is_empty()).then(|| {
+        let more = if unkept.len() > names.len() { " and others" } else { "" };
+        format!(
+            "These are too large for a snapshot, or are repositories, and were left as they are: {}{more}.",
+            names.join(", ")
+        )
+    });
+    [of_turns.map(str::to_owned), of_files]
+        .into_iter()
+        .flatten()
+        .reduce(|first, second| format!("{first} {second}"))
+}
+
+/// The title and the text of the notice that says what a revert could not restore.
+pub fn files_not_restored(unrestored: String) -> (String, String) {
+    ("Some files were not restored".to_owned(), unrestored)
 }
 
 /// Follows a correction which said that the work still runs.

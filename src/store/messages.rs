@@ -7,13 +7,16 @@ use serde_json::value::RawValue;
 
 use super::session_write::position;
 use super::sql::{Body, bodies};
-use super::{Checkpoint, Database, Direction, Error, RunSnapshots};
+use super::{Checkpoint, Database, Direction, Error, SpanSnapshots};
 use crate::opencode::{MessageId, SessionId};
+use crate::util::Millis;
 
 /// A page stops early, after the message that takes it past this size.
 const MAX_PAGE_BYTES: usize = 128 << 20;
 /// Where an assistant message's parts belong. Quotes inside JSON strings are escaped, so no text can look like this.
 const EMPTY_CONTENT: &str = r#""content":[]"#;
+/// A row of `snapshots` as a `SpanSnapshots`.
+const SPAN: &str = "json_object('directory', directory, 'before', json(before), 'after', json(after))";
 
 pub struct MessageQuery {
     pub session: SessionId,
@@ -31,6 +34,20 @@ pub enum CutPoint {
     End,
     InsideTurn,
     UnknownMessage,
+}
+
+/// The part of history that a revert removes.
+pub struct Tail {
+    pub began_at: Millis,
+    /// No prompt comes before it.
+    pub has_first_prompt: bool,
+    pub spans: Vec<Span>,
+}
+
+pub struct Span {
+    /// `None` if backroom did not see it begin, as in a session from the agent's own terminal.
+    pub snapshots: Option<SpanSnapshots>,
+    pub used_tools: bool,
 }
 
 #[derive(Clone)]
@@ -54,30 +71,62 @@ impl MessageTable {
             .await
     }
 
-    /// The snapshots of the run that a prompt belongs to, or else the newest prompt. The outer `None` means that
-    /// there is no such prompt, and the inner one that its run has no snapshots.
-    pub async fn run_snapshots(
+    /// The spans of the run that a prompt belongs to, or else the newest prompt. `None` if there is no such prompt.
+    pub async fn spans_of_run(
         &self,
         session: &SessionId,
         prompt: Option<MessageId>,
-    ) -> Result<Option<Option<RunSnapshots>>, Error> {
+    ) -> Result<Option<Vec<SpanSnapshots>>, Error> {
         let session = session.clone();
         let find_prompt =
             "SELECT position FROM messages WHERE session = ?1 AND kind = 'user' AND (?2 IS NULL OR id = ?2)
-                           ORDER BY position DESC LIMIT 1";
-        let find_run =
-            "SELECT json_object('directory', directory, 'before', json(before), 'after', json(after))
-                        FROM snapshots JOIN messages ON messages.session = snapshots.session AND id = message
-                        WHERE messages.session = ?1 AND position <= ?2 AND NOT EXISTS (
-                            SELECT 1 FROM messages AS idle WHERE idle.session = ?1 AND idle.kind = 'idle'
-                            AND idle.position BETWEEN messages.position AND ?2)
-                        ORDER BY position DESC LIMIT 1";
+             ORDER BY position DESC LIMIT 1";
+        let find_spans = format!(
+            "SELECT {SPAN} FROM snapshots JOIN messages ON messages.session = snapshots.session AND id = message
+             WHERE messages.session = ?1 AND NOT EXISTS (
+                 SELECT 1 FROM messages AS idle WHERE idle.session = ?1 AND idle.kind = 'idle'
+                 AND idle.position BETWEEN min(messages.position, ?2) AND max(messages.position, ?2))
+             ORDER BY position"
+        );
         self.0
             .read(move |db| {
                 let found =
                     db.query_row(find_prompt, (&*session, prompt.as_deref()), |row| row.get::<_, i64>(0));
-                let Some(position) = found.optional()? else { return Ok(None) };
-                Ok(Some(bodies(db, find_run, (&*session, position))?.pop()))
+                found.optional()?.map(|position| bodies(db, &find_spans, (&*session, position))).transpose()
+            })
+            .await
+    }
+
+    /// What lies from a message to the end of history. `None` if there is no such message.
+    pub async fn tail(&self, session: &SessionId, from: &MessageId) -> Result<Option<Tail>, Error> {
+        let (session, from) = (session.clone(), from.clone());
+        let describe = "SELECT body ->> '$.time.created', NOT EXISTS (
+                            SELECT 1 FROM messages WHERE session = ?1 AND kind = 'user' AND position < ?2)
+                        FROM messages WHERE position = ?2";
+        let list = format!(
+            r#"SELECT kind = 'user', iif(message IS NULL, NULL, {SPAN}), EXISTS (
+                   SELECT 1 FROM parts WHERE position = messages.position AND parts.body LIKE '{{"type":"tool"%')
+               FROM messages LEFT JOIN snapshots ON snapshots.session = messages.session AND message = id
+               WHERE messages.session = ? AND position >= ? ORDER BY position"#
+        );
+        self.0
+            .read(move |db| {
+                let Some(from) = position(db, &session, &from)? else { return Ok(None) };
+                let (began_at, has_first_prompt) =
+                    db.query_row(describe, (&*session, from), |row| Ok((row.get(0)?, row.get(1)?)))?;
+                let mut spans: Vec<Span> = Vec::new();
+                let mut statement = db.prepare_cached(&list)?;
+                let mut rows = statement.query((&*session, from))?;
+                while let Some(row) = rows.next()? {
+                    let snapshots = row.get(1).ok().map(|Body(snapshots)| snapshots);
+                    match (spans.last_mut(), row.get(2)?) {
+                        (Some(span), used_tools) if snapshots.is_none() && !row.get(0)? => {
+                            span.used_tools |= used_tools
+                        }
+                        (_, used_tools) => spans.push(Span { snapshots, used_tools }),
+                    }
+                }
+                Ok(Some(Tail { began_at, has_first_prompt, spans }))
             })
             .await
     }

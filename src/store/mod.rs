@@ -31,10 +31,10 @@ use database::Database;
 pub use database::Error;
 pub use endings::{EndingCounts, EndingsQuery};
 pub use journal::JournalPage;
-pub use messages::{CutPoint, MessageQuery};
+pub use messages::{CutPoint, MessageQuery, Span, Tail};
 pub use record::{
-    AgentName, Checkpoint, InboxEntry, Instruction, Instructions, ResumeToken, RunSnapshots, SessionRecord,
-    SubagentLink, SubagentRecord, SubagentState,
+    AgentName, Checkpoint, InboxEntry, Instruction, Instructions, ResumeToken, RevertedFiles, SessionRecord,
+    Snapshot, SpanSnapshots, SubagentLink, SubagentRecord, SubagentState,
 };
 pub use run::{Health, Run};
 pub use run_dir::{RunRecord, SUBAGENT_SOCKET_EXTENSION, ServerName};

@@ -39,6 +39,8 @@ pub struct SessionRecord {
     #[serde(rename = "untold")]
     pub pending_notes: Vec<String>,
     pub todo: Vec<Phase>,
+    #[serde(default, skip_serializing_if = "RevertedFiles::is_empty")]
+    pub reverted_files: RevertedFiles,
 }
 
 impl SessionRecord {
@@ -56,6 +58,7 @@ impl SessionRecord {
             subagent: None,
             pending_notes: Vec::new(),
             todo: Vec::new(),
+            reverted_files: RevertedFiles::default(),
         }
     }
 }
@@ -187,11 +190,43 @@ impl InboxEntry {
     }
 }
 
-/// Snapshots of a project's files around one run.
+/// A project's files at one moment. The ids are those of git objects.
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Snapshot {
+    pub tree: String,
+    /// The permissions of a file that is no exception. A snapshot of format 2 lacks this and the exceptions.
+    pub usual_mode: Option<u32>,
+    /// Lists the files that the tree does not describe exactly.
+    pub exceptions: Option<String>,
+}
+
+/// The project's files around a span, which lasts from one prompt until the next or until the agent is quiet.
 #[derive(Clone, Debug, Deserialize)]
-pub struct RunSnapshots {
+pub struct SpanSnapshots {
     pub directory: String,
-    pub before: Raw,
-    /// `None` until the run has ended.
-    pub after: Option<Raw>,
+    /// `None` if it could not be taken.
+    pub before: Option<Snapshot>,
+    /// `None` also until the span has ended.
+    pub after: Option<Snapshot>,
+}
+
+/// What a revert has done to the project's files. The names are those of sets of saved files.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RevertedFiles {
+    /// What the staged revert has replaced.
+    pub saved: Option<String>,
+    /// What the staged revert could not restore, for people.
+    pub unrestored: Option<String>,
+    /// What an unfinished change has replaced so far, oldest first. These are put back unless it is finished.
+    pub unfinished: Vec<String>,
+}
+
+impl RevertedFiles {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }

@@ -72,3 +72,8 @@ WHERE work.id = runs.id AND runs.run != runs.newest AND work.ended_at IS NOT NUL
 CREATE INDEX work_by_service ON work (
     iif(json_valid(body), iif(body ->> '$.service.replacedBy' IS NULL, body ->> '$.origin.options.name', NULL), NULL)
 );
+
+-- A snapshot is more than its tree.
+UPDATE snapshots SET
+    before = iif(json_valid(before), json_object('tree', before ->> '$'), 'null'),
+    after = iif(json_valid(after), json_object('tree', after ->> '$'), NULL);

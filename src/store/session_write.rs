@@ -3,7 +3,7 @@
 use rusqlite::{Connection, OptionalExtension};
 
 use super::sql::execute;
-use super::{Checkpoint, RunSnapshots, ServerName, SessionRecord, SubagentRecord, SubagentState};
+use super::{Checkpoint, ServerName, SessionRecord, SpanSnapshots, SubagentRecord, SubagentState};
 use crate::json::{self, Raw, RawObject};
 use crate::opencode::{MessageId, SessionId};
 
@@ -48,10 +48,10 @@ pub enum SessionWrite {
         path: String,
         agent_id: String,
     },
-    /// The files before and after the run that this prompt started.
+    /// The files before and after the span that this message began.
     Snapshots {
         message: MessageId,
-        snapshots: RunSnapshots,
+        snapshots: SpanSnapshots,
     },
     /// Removes this message and all after it.
     Truncate(MessageId),
@@ -166,17 +166,20 @@ impl SessionWrite {
                 "INSERT OR IGNORE INTO agent_files VALUES (?, ?, 0, ?)",
                 (path, session, agent_id),
             ),
-            Self::Snapshots { message, snapshots: RunSnapshots { directory, before, after } } => {
+            Self::Snapshots { message, snapshots: SpanSnapshots { directory, before, after } } => {
                 let sql = "REPLACE INTO snapshots SELECT id, ?2, ?3, ?4, ?5 FROM sessions WHERE id = ?1";
                 execute(
                     db,
                     sql,
-                    (session, &**message, directory, before.text(), after.as_ref().map(Raw::text)),
+                    (session, &**message, directory, json::encode(before), after.as_ref().map(json::encode)),
                 )
             }
             Self::Truncate(first) => {
-                let sql = "DELETE FROM messages WHERE session = ? AND position >= ?";
-                execute(db, sql, (session, position(db, session, first)?))
+                let from = position(db, session, first)?;
+                let sql = "DELETE FROM snapshots WHERE session = ?1
+                           AND message IN (SELECT id FROM messages WHERE session = ?1 AND position >= ?2)";
+                execute(db, sql, (session, from))?;
+                execute(db, "DELETE FROM messages WHERE session = ? AND position >= ?", (session, from))
             }
             Self::CopyMessages { from, before, open } => {
                 copy_messages(db, from, session, before.as_ref(), open.as_ref())
@@ -244,6 +247,9 @@ fn copy_messages(
             "INSERT OR IGNORE INTO checkpoints SELECT copy.position, checkpoints.body {copies}
              JOIN checkpoints ON checkpoints.position = originals.position"
         ),
+        "INSERT OR IGNORE INTO snapshots SELECT ?2, new_id, directory, before, after
+         FROM originals JOIN snapshots ON snapshots.session = ?1 AND message = originals.id"
+            .to_owned(),
     ] {
         execute(
             db,

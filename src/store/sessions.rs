@@ -217,6 +217,12 @@ impl SessionTable {
             .await
     }
 
+    /// The sessions whose reverts have replaced files and may have to put them back.
+    pub async fn with_reverted_files(&self) -> Result<Vec<SessionRecord>, Error> {
+        let sql = "SELECT body FROM sessions WHERE iif(json_valid(body), body -> 'revertedFiles', NULL) IS NOT NULL";
+        self.0.read(move |db| bodies(db, sql, [])).await
+    }
+
     pub async fn inbox(&self, id: &SessionId) -> Result<Vec<(u64, InboxEntry)>, Error> {
         let id = id.clone();
         self.0.read(move |db| inbox(db, &id)).await

@@ -17,7 +17,7 @@ const RECENT_ENDINGS: usize = 256;
 
 #[derive(Clone, Debug)]
 pub enum Input {
-    Started(Work),
+    Started(Arc<Work>),
     Changed(ShellId, Change),
     /// It is over, and its source is only waiting to learn how it ended.
     Over(ShellId),
@@ -166,7 +166,6 @@ impl Ledger {
         let mut effects = Vec::new();
         match input {
             Input::Started(work) if self.get(&work.id).is_none() => {
-                let work = Arc::new(work);
                 let entry = Entry {
                     work: work.clone(),
                     over: false,

@@ -141,13 +141,11 @@ check("commands, skills, effort, cost and generated text", claude, async (s, { m
   assert.equal(fs.globSync(`${s.home}/.claude/projects/*/*.jsonl`).length, 1);
 });
 
-check("a revert reaches back past other turns and a restart, and spares work", claude, async (s, { model }) => {
+check("a revert reaches back past other turns and a restart", claude, async (s, { model }) => {
   const session = await s.session();
   for (const text of ["heron", "walnut", "pebble"]) await s.turn(session, text);
   await s.stop();
   await s.start();
-  const nap = sleeper();
-  await s.turn(session, call("Bash", { command: nap, run_in_background: true }));
   await s.turn(session, call("Bash", { command: waitFor("go"), run_in_background: true }));
   write(`${s.directory}/go`, "");
   await until("the turn that Claude Code starts", () => /task-notification/.test(context(model)));
@@ -157,7 +155,7 @@ check("a revert reaches back past other turns and a restart, and spares work", c
 
   await s.ok("POST", `/api/session/${session}/revert/stage`, { messageID: await messageWith(s, session, "walnut") });
   await s.turn(session, "violet");
-  assert.deepEqual([remembered(model), alive(nap)], [["heron", "violet"], true]);
+  assert.deepEqual(remembered(model), ["heron", "violet"]);
   await s.ok("POST", `/api/session/${session}/revert/stage`, { messageID: await messageWith(s, session, "heron") });
   await s.turn(session, "pebble");
   assert.deepEqual([remembered(model), await prompts(s, session)], [["pebble"], ["pebble"]]);

@@ -72,18 +72,9 @@ check(
   },
 );
 
-check("a revert that would kill work is refused, and a note outlasts an interrupt", codex, async (s, { model }) => {
+check("a note outlasts an interrupt", codex, async (s, { model }) => {
   const [session, nap] = [await s.session(), sleeper()];
   await s.turn(session, background(nap));
-  await s.turn(session, "The tree is a walnut.");
-  const messageID = (await s.messages(session)).find(({ type }) => type === "user").id;
-  await s.ok("POST", `/api/session/${session}/revert/stage`, { messageID });
-  const refusal = await s.request("POST", `/api/session/${session}/prompt`, { text: "Instead." });
-  assert.ok(refusal.status >= 400);
-  assert.match(refusal.json.message, /Stop the background work/);
-  assert.deepEqual([alive(nap), (await prompts(s, session)).length], [true, 2]);
-  await s.ok("DELETE", `/api/session/${session}/revert`);
-
   await send(s, session, "SLOW");
   await s.frame("session.text.delta", ({ delta }) => delta.includes("more"));
   await s.ok("DELETE", `/api/shell/${(await s.created(nap)).id}`);

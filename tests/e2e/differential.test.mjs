@@ -98,30 +98,16 @@ compare("a `!` command", async (s, session) => {
   return s.find("session.shell.ended")[0].output;
 });
 
-/** backroom restores no files, and follows a revert with a row that says so. */
-function withoutRevertNotice(seen) {
-  const history = seen.history.filter(({ type }) => type !== "synthetic");
-  const frames = seen.frames.toSpliced(
-    seen.frames.indexOf("session.revert.committed") + 1,
-    2 * (seen.history.length - history.length),
-  );
-  return { ...seen, frames, history };
-}
-
-compare(
-  "metadata, a model switch and a revert",
-  async (s, session) => {
-    await s.ok("PATCH", `/api/session/${session}`, { metadata: { pinned: true } });
-    await s.turn(session, "one");
-    await s.ok("POST", `/api/session/${session}/model`, { model: { id: "second", providerID: "mock" } });
-    await s.turn(session, "two");
-    const messageID = (await s.messages(session)).find((m) => m.text === "two").id;
-    await s.ok("POST", `/api/session/${session}/revert/stage`, { messageID });
-    await s.turn(session, "three");
-    return s.find("session.step.started").map(({ model }) => model.id);
-  },
-  withoutRevertNotice,
-);
+compare("metadata, a model switch and a revert", async (s, session) => {
+  await s.ok("PATCH", `/api/session/${session}`, { metadata: { pinned: true } });
+  await s.turn(session, "one");
+  await s.ok("POST", `/api/session/${session}/model`, { model: { id: "second", providerID: "mock" } });
+  await s.turn(session, "two");
+  const messageID = (await s.messages(session)).find((m) => m.text === "two").id;
+  await s.ok("POST", `/api/session/${session}/revert/stage`, { messageID });
+  await s.turn(session, "three");
+  return s.find("session.step.started").map(({ model }) => model.id);
+});
 
 compare(
   "files and git",

@@ -175,7 +175,7 @@ for (const [agent, flag] of [
   });
 
   check(
-    `${agent}: fork and revert cut the agent's context, and spare files and work`,
+    `${agent}: fork and revert cut the agent's context, and spare earlier work`,
     { agent },
     async (s, { model }) => {
       const [session, nap] = [await s.session(), sleeper()];

@@ -18,6 +18,7 @@ mod procfiles_are_brought_up;
 mod project_files_are_safe;
 mod promises_hold_through_faults;
 mod reported_work_is_listed;
+mod reverts_lose_no_file;
 mod services_outlast_their_runs;
 mod setup_is_reversible;
 mod subcommands_act_on_work;

@@ -5,25 +5,13 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::process::Command;
 
 use crate::support::*;
-
-fn sh(server: &Server, script: &str) {
-    let mut command = Command::new("sh");
-    command.args(["-ec", script]).current_dir(server.home.path("project")).env("HOME", server.home.path(""));
-    for name in ["GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"] {
-        command.env(name, "test");
-    }
-    assert!(command.status().is_ok_and(|status| status.success()));
-}
 
 #[test]
 fn a_read_stays_inside_the_location_and_takes_only_regular_files() {
     let server = Home::new().serve();
-    sh(
-        &server,
-        "echo '\"inside\"' > 'a b.json'; echo 1 > ../secret; ln -s ../secret link; mkfifo pipe; dd if=/dev/null of=big bs=1024k seek=33 2>/dev/null",
+    server.home.sh("echo '\"inside\"' > 'a b.json'; echo 1 > ../secret; ln -s ../secret link; mkfifo pipe; dd if=/dev/null of=big bs=1024k seek=33 2>/dev/null",
     );
     assert_eq!(server.get("/api/fs/read/a%20b.json"), "inside");
     for path in ["..%2Fsecret", "link", "pipe", "missing"] {
@@ -35,7 +23,7 @@ fn a_read_stays_inside_the_location_and_takes_only_regular_files() {
 #[test]
 fn outside_a_repository_there_are_files_and_no_changes() {
     let server = Home::new().serve();
-    sh(&server, "mkdir -p src node_modules; touch src/main.rs node_modules/main.js");
+    server.home.sh("mkdir -p src node_modules; touch src/main.rs node_modules/main.js");
     assert_eq!(server.get("/api/fs/find?query=main"), json!([{"path": "src/main.rs", "type": "file"}]));
     assert_eq!((server.get("/api/vcs"), server.get("/api/vcs/status")), (json!({"branch": {}}), json!([])));
 }
@@ -43,17 +31,13 @@ fn outside_a_repository_there_are_files_and_no_changes() {
 #[test]
 fn each_patch_stays_with_its_file_whatever_the_name_or_the_settings() {
     let server = Home::new().serve();
-    sh(
-        &server,
-        "git init -qb main; git config diff.noprefix true; git config color.ui always; echo '-- a' > first; git add .",
+    server.home.sh("git init -qb main; git config diff.noprefix true; git config color.ui always; echo '-- a' > first; git add .",
     );
     assert_eq!(
         server.get("/api/vcs/status"),
         json!([{"file": "first", "additions": 1, "deletions": 0, "status": "added"}])
     );
-    sh(
-        &server,
-        r#"echo one > kind; echo one > 'q"é
+    server.home.sh(r#"echo one > kind; echo one > 'q"é
 x'; printf '\0' > zero; git add .; git commit -qm one
         rm kind; ln -s first kind; echo '++ b' > first; for name in q*; do echo 'diff --git a b' >> "$name"; done; printf '\0\0' > zero; echo new > ./-n"#,
     );
@@ -75,7 +59,7 @@ x'; printf '\0' > zero; git add .; git commit -qm one
 }
 
 fn commit_one_file(server: &Server) {
-    sh(server, "git init -qb main; seq 30 > counted; git add .; git commit -qm one");
+    server.home.sh("git init -qb main; seq 30 > counted; git add .; git commit -qm one");
 }
 
 fn change<'a>(changes: &'a Value, file: &str) -> &'a Value {
@@ -86,27 +70,25 @@ fn change<'a>(changes: &'a Value, file: &str) -> &'a Value {
 #[test]
 fn a_file_that_was_only_touched_shifts_no_patch_and_the_repository_is_not_written() {
     let server = Home::new().serve();
-    sh(
-        &server,
-        "git init -qb main; echo a > a; echo b > b; git add .; git commit -qm one
+    server.home.sh("git init -qb main; echo a > a; echo b > b; git add .; git commit -qm one
         git config diff.autoRefreshIndex false; touch -t 202001010000 a; echo more >> b; echo c > c; git init -q nested",
     );
     let fingerprint = "find .git -type f | sort | xargs cksum";
-    sh(&server, &format!("{fingerprint} > ../before"));
+    server.home.sh(&format!("{fingerprint} > ../before"));
 
     let changes = server.get("/api/vcs/diff?mode=working");
     let files: Vec<_> = changes.as_array().unwrap().iter().map(|change| text(&change["file"])).collect();
     assert_eq!(files, ["b", "c", "nested/"]);
     assert!(text(&changes[0]["patch"]).ends_with("@@ -1 +1,2 @@\n b\n+more\n"));
     assert!(text(&changes[1]["patch"]).ends_with("+++ b/c\n@@ -0,0 +1 @@\n+c\n"));
-    sh(&server, &format!("{fingerprint} | cmp ../before"));
+    server.home.sh(&format!("{fingerprint} | cmp ../before"));
 }
 
 #[test]
 fn changes_in_a_subfolder_are_named_from_there() {
     let server = Home::new().serve();
-    sh(&server, "git init -qb main; mkdir sub; echo a > sub/old; git add .; git commit -qm one");
-    sh(&server, "echo b > sub/old; echo c > sub/new; echo d > outside");
+    server.home.sh("git init -qb main; mkdir sub; echo a > sub/old; git add .; git commit -qm one");
+    server.home.sh("echo b > sub/old; echo c > sub/new; echo d > outside");
     assert_eq!(
         server.get("/api/vcs/status?location[directory]=sub"),
         json!([
@@ -120,10 +102,8 @@ fn changes_in_a_subfolder_are_named_from_there() {
 fn large_files_keep_their_counts_and_leave_room_for_the_patches_of_small_changes() {
     let server = Home::new().serve();
     let lines = |count: u32| format!("yes 'a line of a data file, 1234567890' | head -n {count}");
-    sh(&server, &format!("{} > lock; git init -qb main; git add .; git commit -qm one", lines(200_000)));
-    sh(
-        &server,
-        &format!(
+    server.home.sh(&format!("{} > lock; git init -qb main; git add .; git commit -qm one", lines(200_000)));
+    server.home.sh(&format!(
             "echo last >> lock; {} > huge; {} > fill0; for n in $(seq 9); do ln fill0 fill$n; done; echo z > small",
             lines(2_100_000),
             lines(100_000)
@@ -145,7 +125,7 @@ fn large_files_keep_their_counts_and_leave_room_for_the_patches_of_small_changes
 #[cfg_attr(not(target_os = "linux"), ignore = "it reads the peak of memory in /proc")]
 fn reads_that_nobody_takes_hold_little_memory() {
     let server = Home::new().serve();
-    sh(&server, "dd if=/dev/null of=large bs=1024k seek=30 2>/dev/null");
+    server.home.sh("dd if=/dev/null of=large bs=1024k seek=30 2>/dev/null");
     let start_read = |_| {
         let mut stream = TcpStream::connect(server.url.strip_prefix("http://").unwrap()).unwrap();
         write!(stream, "GET /api/fs/read/large HTTP/1.1\r\nauthorization: {BASIC}\r\n\r\n").unwrap();
@@ -164,9 +144,7 @@ fn reads_that_nobody_takes_hold_little_memory() {
 #[test]
 fn a_search_follows_each_repositorys_ignore_rules() {
     let server = Home::new().serve();
-    sh(
-        &server,
-        "git init -q; echo '*.log' > .gitignore; touch hit-ignored.log hit-forced.log .hit; git add -f hit-forced.log
+    server.home.sh("git init -q; echo '*.log' > .gitignore; touch hit-ignored.log hit-forced.log .hit; git add -f hit-forced.log
         git init -q nested; echo hit-built > nested/.gitignore; touch nested/hit-built nested/hit.txt",
     );
     let found = server.get("/api/fs/find?query=hit&type=file");
@@ -183,11 +161,10 @@ fn upload(server: &Server, path: &str, content: &str) -> Answer {
 #[test]
 fn a_write_stays_inside_the_project_or_our_private_folder() {
     let server = Home::new().serve();
-    sh(
-        &server,
-        "mkdir ../elsewhere real; echo kept > ../secret; ln -s ../elsewhere out; ln -s ../secret leak
-        ln -s ../nothing dangling; ln -s real alias; echo old > tool; chmod 750 tool",
-    );
+    server
+        .home
+        .sh("mkdir ../elsewhere real; echo kept > ../secret; ln -s ../elsewhere out; ln -s ../secret leak
+        ln -s ../nothing dangling; ln -s real alias; echo old > tool; chmod 750 tool");
     let read = |path: &str| fs::read_to_string(server.home.path(path)).unwrap();
     let mode = |path: &Path| path.metadata().unwrap().permissions().mode() & 0o777;
 
@@ -212,7 +189,7 @@ fn a_write_stays_inside_the_project_or_our_private_folder() {
 #[test]
 fn a_watched_file_is_announced_when_it_is_replaced_removed_or_restored() {
     let server = Home::new().serve();
-    sh(&server, "mkdir src; echo 1 > src/open; echo 1 > src/dropped; echo 1 > ../secret");
+    server.home.sh("mkdir src; echo 1 > src/open; echo 1 > src/dropped; echo 1 > ../secret");
     let watch = |method: &str, path: &str| {
         server.ask(&format!("{method} /api/experimental/fs/watch"), json!({"path": path}))
     };
@@ -229,7 +206,7 @@ fn a_watched_file_is_announced_when_it_is_replaced_removed_or_restored() {
         ("echo 4 >> src/open", "change"),
     ];
     for (count, (script, event)) in steps.into_iter().enumerate() {
-        sh(&server, script);
+        server.home.sh(script);
         let frame = until(script, || server.seen("filesystem.changed").get(count).cloned());
         assert_eq!(frame, json!({"file": file, "event": event}));
     }
@@ -244,9 +221,9 @@ fn a_new_repository_and_its_checkouts_are_announced() {
     server.ask("POST /api/vcs/init", Value::Null).assert_refused(409, "already has version control");
     assert_eq!(server.get("/api/vcs/base"), Value::Null);
 
-    sh(&server, "git commit -q --allow-empty -m one; git checkout -qb topic");
+    server.home.sh("git commit -q --allow-empty -m one; git checkout -qb topic");
     server.frame("vcs.branch.updated", |data| data["branch"] == "topic");
-    sh(&server, "git checkout -q --detach");
+    server.home.sh("git checkout -q --detach");
     server.frame("vcs.branch.updated", |data| *data == json!({}));
 }
 
@@ -254,7 +231,7 @@ fn a_new_repository_and_its_checkouts_are_announced() {
 fn subfolders_and_worktrees_share_their_repositorys_project() {
     let server = Home::new().serve();
     commit_one_file(&server);
-    sh(&server, "mkdir sub; git worktree add -q ../linked; git init -q nested");
+    server.home.sh("mkdir sub; git worktree add -q ../linked; git init -q nested");
     let project = |directory: &str| {
         server.get(&format!("/api/location?location[directory]={directory}"))["project"].clone()
     };
@@ -274,18 +251,15 @@ fn subfolders_and_worktrees_share_their_repositorys_project() {
 fn a_turns_changes_are_only_its_own_and_the_repository_is_not_written() {
     let server = Home::new().serve();
     commit_one_file(&server);
-    sh(
-        &server,
+    server.home.sh(
         "echo '*.log' > .gitignore; echo staged > staged; git add staged; echo before > loose; echo x > gone",
     );
     let fingerprint = "find .git -type f | sort | xargs cksum";
-    sh(&server, &format!("{fingerprint} > ../before"));
+    server.home.sh(&format!("{fingerprint} > ../before"));
     let session = server.session();
     server.prompt(&session, "hang");
     server.frame("session.text.delta", |_| true);
-    sh(
-        &server,
-        "echo 31 >> counted; echo after > loose; rm gone; echo x > ignored.log; dd if=/dev/null of=large bs=1024k seek=5 2>/dev/null",
+    server.home.sh("echo 31 >> counted; echo after > loose; rm gone; echo x > ignored.log; dd if=/dev/null of=large bs=1024k seek=5 2>/dev/null",
     );
     server.ok(&format!("POST /api/session/{session}/interrupt"), Value::Null);
 
@@ -297,7 +271,7 @@ fn a_turns_changes_are_only_its_own_and_the_repository_is_not_written() {
         json!([["counted", "modified", 1, 0], ["gone", "deleted", 0, 1], ["loose", "modified", 1, 1]])
     );
     assert!(text(&changes[2]["patch"]).ends_with("-before\n+after\n"));
-    sh(&server, &format!("{fingerprint} | cmp ../before"));
+    server.home.sh(&format!("{fingerprint} | cmp ../before"));
 }
 
 #[test]

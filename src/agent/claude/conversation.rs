@@ -9,7 +9,8 @@ use indexmap::IndexMap;
 use tokio_util::sync::CancellationToken;
 
 use super::client::{Agent, Control, Message};
-use super::history::files::{self, Cut, Resume};
+use super::history::files::{self, Resume};
+use super::rewind::{Rewound, rewind};
 use super::todos::Todos;
 use super::translator::Translator;
 use super::wake_sources::WakeSourceTracker;
@@ -19,7 +20,7 @@ use super::{catalog, dialogs, registry};
 use crate::agent::shared::calls::{Calls, no_such_mode, refuse};
 use crate::agent::shared::connection::{Call, Protocol, Reply};
 use crate::agent::shared::{COMPACTION_TIMEOUT, within};
-use crate::agent::{AgentEvent, Checkpoint, Content, Error, Prompt, Request};
+use crate::agent::{AgentEvent, Content, Error, Prompt, Request};
 use crate::opencode::{MessageId, ModelRef};
 use crate::util::blocking;
 use crate::work::Outcome;
@@ -74,6 +75,7 @@ enum Finished {
     },
     Timers(Greeting),
     SessionFile(PathBuf),
+    Rewound(Result<Rewound, Error>, Reply),
     /// The compaction that was asked for has not ended in time.
     CompactionOverdue,
 }
@@ -130,7 +132,9 @@ impl Protocol for ClaudeConversation {
             Request::Compact => self.compact(reply),
             Request::Rewind(checkpoint) => {
                 self.translator.forget_last_reply();
-                self.calls.answer(reply, rewind(agent, self.resume.file.clone().into(), checkpoint));
+                let file = self.resume.file.clone().into();
+                self.calls
+                    .run(async move { Finished::Rewound(rewind(&agent, file, &checkpoint).await, reply) });
             }
             Request::Answer { id, answer } => match self.requests.remove(&id) {
                 Some(request) => {
@@ -363,6 +367,12 @@ impl ClaudeConversation {
             Finished::Timers(greeting) => {
                 events.extend(self.wake_sources.set_timers(&greeting.work_in_flight.session_cron_list));
             }
+            Finished::Rewound(Ok(Rewound { file, todos }), reply) => {
+                self.translator.steps.todos = todos;
+                self.on_finished(Finished::SessionFile(file), events);
+                let _ = reply.send(Ok(()));
+            }
+            Finished::Rewound(Err(error), reply) => drop(reply.send(Err(error))),
             Finished::SessionFile(file) => {
                 let found = Resume::in_use(&file, true);
                 if found.id() == self.resume.id() {
@@ -410,10 +420,4 @@ async fn move_to_background(agent: Arc<Agent>, calls: Vec<String>) -> Result<(),
         agent.ask(Control::BackgroundTasks { tool_use_id: &call }).await?;
     }
     Ok(())
-}
-
-async fn rewind(agent: Arc<Agent>, file: PathBuf, checkpoint: Checkpoint) -> Result<(), Error> {
-    let cut = Cut::decode(&checkpoint)?;
-    let place = blocking(move || files::locate(&file, &cut)).await?;
-    agent.rewind(&place.prompt, &place.newest_prompt).await
 }

@@ -9,7 +9,7 @@ use uuid::Uuid;
 use super::client::{Agent, Control, Message};
 use super::conversation::ClaudeConversation;
 use super::history::files::{self, Cut, Resume};
-use super::history::replay::ClaudeSessionFiles;
+use super::history::replay::{ClaudeSessionFiles, todos_before};
 use super::steps::LOGIN_ADVICE;
 use super::todos::Todos;
 use super::wire::{Account, ClaudeFrame, TurnResult};
@@ -70,7 +70,10 @@ impl Driver for ClaudeDriver {
         }
         let lost = earlier.filter(|_| found.is_none());
         let (resume, todos) = match found {
-            Some(file) => (Resume::in_use(&file, true), blocking(move || Todos::stored(&file)).await),
+            Some(file) => (
+                Resume::in_use(&file, true),
+                blocking(move || todos_before(&file, u64::MAX)).await.unwrap_or_default(),
+            ),
             None => {
                 let root = files::sessions_root(&agent.settings_folder());
                 (
@@ -81,7 +84,7 @@ impl Driver for ClaudeDriver {
         };
         let host = output.host().await;
         let started = Started {
-            capabilities: Capabilities { rewind: true, background: true, announces_stops: true },
+            capabilities: Capabilities { background: true, announces_stops: true },
             resume: Some(resume.token()),
             model: catalog::first_model(&agent),
             commands: catalog::commands(&agent).map(|command| command.name.clone()).collect(),

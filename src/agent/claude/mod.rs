@@ -13,6 +13,7 @@ mod history;
 mod marks;
 mod notices;
 mod registry;
+mod rewind;
 mod steps;
 mod subagents;
 #[cfg(test)]

@@ -165,10 +165,26 @@ impl Client {
         self.ask("turn/steer", params).await
     }
 
-    /// Drops a turn and all later ones. Codex goes on in a new session file, whose path is returned.
-    pub async fn revert(&self, thread: &str, turn: &str) -> Result<Option<String>, Error> {
+    /// Drops a turn and all later ones. Codex goes on in a new session file.
+    pub async fn revert(&self, thread: &str, turn: &str) -> Result<Thread, Error> {
         let params = json!({"threadId": thread, "beforeTurnId": turn});
-        Ok(self.call::<ThreadAnswer>("thread/revert", params).await?.thread.path)
+        Ok(self.call::<ThreadAnswer>("thread/revert", params).await?.thread)
+    }
+
+    /// Opens a copy of a thread up to a turn. With no model, Codex would switch the copy to its default one.
+    pub async fn fork(
+        &self,
+        thread: &str,
+        turn: &str,
+        directory: &str,
+        model: &str,
+    ) -> Result<Thread, Error> {
+        let mut params = self.overrides.resume_params();
+        params.extend(json::object(&json!({
+            "threadId": thread, "beforeTurnId": turn, "cwd": directory, "model": model,
+            "excludeTurns": true, "deferGoalContinuation": true,
+        })));
+        Ok(self.call::<ThreadAnswer>("thread/fork", params.into()).await?.thread)
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::asked::Asked;
-use super::client::Client;
+use super::client::{self, Client};
 use super::history::resume::{self, Resume};
 use super::history::unreported;
 use super::inputs::{InputKind, Inputs};
@@ -33,6 +33,8 @@ const FILE_TIMEOUT: Duration = Duration::from_secs(2);
 const MOVED_TO_BACKGROUND: &str = "<system-reminder>The user did not abort your turn. They moved the commands that \
     you were waiting for to the background, where they are still running. You will be told when each one ends. \
     Carry on without waiting for them.</system-reminder>";
+/// How many threads that a revert has left may stay open for their commands.
+const MAX_FORMER_ROOTS: usize = 32;
 
 pub struct CodexConversation {
     client: Arc<Client>,
@@ -69,8 +71,9 @@ enum Finished {
         error: Error,
     },
     CompactionRefused(Error),
+    /// The thread in which the conversation goes on.
     Reverted {
-        file: Result<Option<String>, Error>,
+        thread: Result<client::Thread, Error>,
         reply: Reply,
     },
     /// The compaction that was asked for has not ended in time.
@@ -333,16 +336,24 @@ impl CodexConversation {
         });
     }
 
+    /// Codex ends a thread's commands when it reverts the thread. So while any run, the conversation goes on in a fork,
+    /// and the thread stays open for them.
     fn rewind(&mut self, checkpoint: Checkpoint, reply: Reply) {
-        if self.work.has_running() || self.threads.subagents.any_active() {
-            let reason = "Codex ends a session's running commands when it goes back. \
-                          Stop the background work and the subagents first, or fork the session instead";
-            return refuse(reply, reason);
+        let spares_work = self.work.has_running() || self.threads.subagents.any_active();
+        if spares_work && self.threads.former_roots.len() >= MAX_FORMER_ROOTS {
+            return refuse(reply, format!("Codex keeps {MAX_FORMER_ROOTS} reverted threads open already"));
         }
         let (client, thread) = (self.client.clone(), self.threads.root.id.clone());
+        let (directory, model) = (self.directory.clone(), self.settings.model().id);
         self.calls.run(async move {
-            let revert = async { client.revert(&thread, &resume::turn_of(&checkpoint)?).await };
-            Finished::Reverted { file: revert.await, reply }
+            let revert = async {
+                let turn = resume::turn_of(&checkpoint)?;
+                match spares_work {
+                    true => client.fork(&thread, &turn, &directory, &model).await,
+                    false => client.revert(&thread, &turn).await,
+                }
+            };
+            Finished::Reverted { thread: revert.await, reply }
         });
     }
 
@@ -384,10 +395,15 @@ impl CodexConversation {
             events.push(AgentEvent::ResumeChanged(self.resume.token()));
         }
         let checkpoint = self.checkpoint.take();
+        let of_prompt = Some(checkpoint.clone().unwrap_or_else(resume::checkpoint_inside_turn));
         let client_id = client_id.unwrap_or_default();
         match (self.inputs.remove(&client_id).map(|input| input.kind), client_id.parse()) {
-            (Some(InputKind::Prompt(id)), _) => events.push(AgentEvent::Accepted { id, checkpoint }),
-            (None, Ok(id)) => events.push(AgentEvent::AcceptedAfterAll { id, payload, checkpoint }),
+            (Some(InputKind::Prompt(id)), _) => {
+                events.push(AgentEvent::Accepted { id, checkpoint: of_prompt })
+            }
+            (None, Ok(id)) => {
+                events.push(AgentEvent::AcceptedAfterAll { id, payload, checkpoint: of_prompt })
+            }
             _ => events.extend(checkpoint.map(Content::Checkpoint).map(AgentEvent::Content)),
         }
     }
@@ -465,13 +481,16 @@ impl CodexConversation {
                 self.threads.root.interrupt = Some(Interrupt::Stop);
                 self.send_interrupt(&self.threads.root.id.clone());
             }
-            Finished::Reverted { file, reply } => {
+            Finished::Reverted { thread, reply } => {
                 self.settings.mark_uncertain();
-                if let Ok(Some(file)) = &file {
-                    self.resume.file.clone_from(file);
+                if let Ok(thread) = &thread {
+                    if thread.id != self.threads.root.id {
+                        self.threads.replace_root(&thread.id);
+                    }
+                    self.resume = self.resume.continued_in(thread);
                     events.push(AgentEvent::ResumeChanged(self.resume.token()));
                 }
-                let _ = reply.send(file.map(drop));
+                let _ = reply.send(thread.map(drop));
             }
         }
         // An interrupt that waited for a turn which never started must not hit a later one.

@@ -68,7 +68,7 @@ impl Driver for CodexDriver {
         let lost = earlier.filter(|earlier| earlier.extra.thread != resume.extra.thread);
         let host = output.host().await;
         let started = Started {
-            capabilities: Capabilities { rewind: true, background: true, announces_stops: false },
+            capabilities: Capabilities { background: true, announces_stops: false },
             resume: Some(resume.token()),
             model: Some(settings.model()),
             commands: Vec::new(),

@@ -9,11 +9,22 @@ use crate::agent::AgentEvent;
 pub struct Threads {
     pub root: Thread,
     pub subagents: CodexSubagents,
+    /// The threads that a revert has left for a fork. Their commands run on, and they show nothing.
+    pub former_roots: Vec<Thread>,
 }
 
 impl Threads {
     pub fn new(id: &str, model: &str) -> Self {
-        Self { root: Thread::new(id, model, false), subagents: CodexSubagents::default() }
+        Self {
+            root: Thread::new(id, model, false),
+            subagents: CodexSubagents::default(),
+            former_roots: Vec::new(),
+        }
+    }
+
+    pub fn replace_root(&mut self, id: &str) {
+        let root = Thread::new(id, &self.root.steps.model, false);
+        self.former_roots.push(std::mem::replace(&mut self.root, root));
     }
 
     pub fn get(&mut self, id: &str) -> Option<&mut Thread> {
@@ -28,6 +39,11 @@ impl Threads {
         commands: &mut Vec<CommandNews>,
         events: &mut Vec<AgentEvent>,
     ) -> Option<Milestone> {
+        if let Some(former) = self.former_roots.iter_mut().find(|former| former.id == id) {
+            former.on_event(turn, event, commands);
+            former.steps.take();
+            return None;
+        }
         let is_root = id == self.root.id;
         if !is_root && matches!(event, Event::TurnStarted(_)) {
             self.subagents.ensure_known(id, &self.root, events);

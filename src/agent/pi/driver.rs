@@ -69,7 +69,6 @@ impl Driver for PiDriver {
         let host = output.host().await;
         let started = Started {
             capabilities: Capabilities {
-                rewind: true,
                 background: agent.companion == Some(CompanionHost::Pi),
                 announces_stops: false,
             },

@@ -51,8 +51,6 @@ pub struct Started {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Capabilities {
-    /// It takes `Request::Rewind`.
-    pub rewind: bool,
     /// It takes `Request::MoveToBackground`.
     pub background: bool,
     /// It tells its model when a person stops work or a subagent of its own, so we send no note.

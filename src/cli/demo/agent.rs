@@ -46,6 +46,8 @@ struct Agent {
     subagents: ScriptedSubagents,
     /// A run that stays open until it is aborted.
     hanging: bool,
+    /// How often it has gone back, which stands for its place in the conversation.
+    rewinds: usize,
 }
 
 type Shared = Arc<Mutex<Agent>>;
@@ -63,6 +65,7 @@ pub fn main(arguments: &[OsString]) -> ExitCode {
         jobs: BTreeMap::new(),
         subagents: ScriptedSubagents::default(),
         hanging: false,
+        rewinds: 0,
     }));
     for line in io::stdin().lock().lines().map_while(Result::ok) {
         lock(&shared).handle(&serde_json::from_str(&line).unwrap_or_default(), &shared);
@@ -144,6 +147,11 @@ impl Agent {
             "get_protocol_info" => Some(json!({"capabilities": ["eval_cells"]})),
             "get_available_models" => Some(json!({"models": [model]})),
             "prompt" | "abort" | "backroom.hello" => Some(Value::Null),
+            "get_entries" => Some(json!({"leafId": self.rewinds.to_string()})),
+            "navigate_tree" => {
+                self.rewinds += 1;
+                Some(Value::Null)
+            }
             "send_custom_message" => {
                 self.record("note", &text(&command["content"]));
                 Some(Value::Null)
@@ -178,15 +186,25 @@ impl Agent {
 
     /// Appends to the session file, where tests read what the agent was told.
     fn record(&self, kind: &str, text: &str) {
+        self.append(&json!([kind, text]));
+    }
+
+    fn append(&self, entry: &Value) {
         let _ = create_private_dir(self.session_file.parent().unwrap_or(&self.session_file))
             .and_then(|()| private_file().append(true).open(&self.session_file))
-            .and_then(|mut file| file.write_all(crate::json::line(&[kind, text]).as_bytes()));
+            .and_then(|mut file| file.write_all(crate::json::line(entry).as_bytes()));
     }
 
     fn run(&mut self, prompt: &str, shared: &Shared) {
         self.record("prompt", prompt);
+        let mut message = json!({"role": "user", "content": prompt});
+        // A revert can cut only before a prompt that has its time, and an entry in OmO's own format.
+        if prompt.starts_with("undoable") {
+            message["timestamp"] = now_millis().into();
+            self.append(&json!({"type": "message", "message": message}));
+        }
         emit(json!({"type": "agent_start"}));
-        emit(json!({"type": "message_end", "message": {"role": "user", "content": prompt}}));
+        emit(json!({"type": "message_end", "message": message}));
         let mut answer = HELP;
         for line in prompt.lines() {
             let (instruction, rest) = line.split_once(' ').unwrap_or((line, ""));

@@ -13,7 +13,6 @@ use crate::http::extract::Ids;
 use crate::http::reply::{Answer, Json, run_to_completion};
 use crate::http::services::{App, Services};
 use crate::opencode::{Data, MessageId, Revert, SessionId, SessionInfo};
-use crate::session::{Change, Edit};
 
 pub fn routes() -> Router<Arc<Services>> {
     Router::new()
@@ -40,24 +39,36 @@ async fn fork(
     Ok(Json(Data { data }))
 }
 
+#[derive(Deserialize)]
+struct RevertPoint {
+    #[serde(rename = "messageID")]
+    message: MessageId,
+    files: Option<bool>,
+}
+
 async fn stage_revert(
     State(app): App,
     Ids(id): Ids<SessionId>,
-    Json(revert): Json<Revert>,
+    Json(point): Json<RevertPoint>,
 ) -> Answer<Json<Data<Revert>>> {
     let session = app.sessions.registry.open(&id).await?;
-    app.sessions.branches.stage_revert(&session, revert.message.clone()).await?;
-    Ok(Json(Data { data: revert }))
+    let restores_files = point.files.unwrap_or(true);
+    let data = run_to_completion(async move {
+        app.sessions.reverts.stage(&session, point.message, restores_files).await
+    })
+    .await?;
+    Ok(Json(Data { data }))
 }
 
 async fn clear_revert(State(app): App, Ids(id): Ids<SessionId>) -> Answer<StatusCode> {
-    app.sessions.registry.open(&id).await?.change(Change::Edit(Edit::StageRevert(None))).await?;
+    let session = app.sessions.registry.open(&id).await?;
+    run_to_completion(async move { app.sessions.reverts.clear(&session).await }).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 async fn commit_revert(State(app): App, Ids(id): Ids<SessionId>) -> Answer<StatusCode> {
     let session = app.sessions.registry.open(&id).await?;
-    run_to_completion(async move { app.sessions.branches.commit_revert(&session).await }).await?;
+    run_to_completion(async move { app.sessions.reverts.commit(&session).await }).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -209,7 +209,8 @@ async fn user_command(
     let mut work = new_command(Kind::Command, body.command, session.folder(), None);
     work.session = Some(id);
     mark_user_command(&mut work, body.id.unwrap_or_else(MessageId::mint));
-    app.sessions.branches.commit_revert(&session).await?;
+    let (reverts, reverted) = (app.sessions.reverts.clone(), session.clone());
+    run_to_completion(async move { reverts.commit(&reverted).await }).await?;
     let work = shells::start(app.clone(), work, invocation).await?.work;
     app.board.ended(&work.id).await?;
     // Its result is in history when this returns.

@@ -64,11 +64,8 @@ impl Delivery {
         }
     }
 
-    /// Notes go first and one at a time. A prompt or a wake-up goes when all earlier requests have their replies.
-    pub fn send_next(&mut self, transcript: &mut Transcript, agent: &mut Lifecycle, turn: &Turn, now: Now) {
-        if self.queued_notes.is_empty() && !agent.awaits_any() && turn.takes_input() {
-            self.send_input(transcript, agent, turn, now);
-        }
+    /// Notes go one at a time.
+    pub fn send_note(&mut self, agent: &mut Lifecycle) {
         if !agent.awaits(|purpose| matches!(purpose, Purpose::Note(_)))
             && let Some(note) = self.queued_notes.pop_front()
         {
@@ -106,7 +103,7 @@ impl Delivery {
             match purpose {
                 Purpose::Note(note) => self.postpone(transcript, agent, note),
                 Purpose::Wake(text) => notes::postpone(transcript, text),
-                Purpose::Prompt(_) | Purpose::Interrupt | Purpose::Compact | Purpose::Revert(_) => {}
+                Purpose::Prompt(_) | Purpose::Interrupt | Purpose::Compact => {}
             }
         }
         while let Some(note) = self.queued_notes.pop_front() {
@@ -123,7 +120,11 @@ impl Delivery {
         }
     }
 
-    fn send_input(&mut self, transcript: &mut Transcript, agent: &mut Lifecycle, turn: &Turn, now: Now) {
+    /// A prompt or a wake-up goes after all notes, and when all earlier requests have their replies.
+    pub fn send_input(&mut self, transcript: &mut Transcript, agent: &mut Lifecycle, turn: &Turn, now: Now) {
+        if !self.queued_notes.is_empty() || agent.awaits_any() {
+            return;
+        }
         let takes_messages = matches!(turn, Turn::Running | Turn::Prompting { failure: None });
         let has_message = takes_messages && self.inbox.has_due(turn.agent_in_turn());
         if !has_message && !self.wakeups.is_due(now.instant) {

@@ -1,14 +1,14 @@
 //! The dialogs that wait for a person. Each is closed once: by an answer, a timeout, an interrupt or the agent's exit.
 
 use std::collections::VecDeque;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
 use crate::agent::{self, Ask, Question, Request};
 use crate::json::Object;
 use crate::opencode::{
-    Answer, Answers, Decision, DialogEvent, Field, FieldKind, Form, FormDetail, FormId, FormMetadata,
+    Answer, Answers, Choice, Decision, DialogEvent, Field, FieldKind, Form, FormDetail, FormId, FormMetadata,
     FormState, PermissionId, PermissionRequest, ToolSource,
 };
 use crate::session::error::Error;
@@ -17,6 +17,8 @@ use crate::session::transcript::Transcript;
 const MAX_OPEN: usize = 64;
 /// Settled forms that are remembered, so that a second answer gets the right error.
 const MAX_REMEMBERED_FORMS: usize = 64;
+/// How long a notice of our own stays open. It keeps the session's agent from being ended as idle.
+const NOTICE_TIME: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Default)]
 pub struct Dialogs {
@@ -27,8 +29,8 @@ pub struct Dialogs {
 
 #[derive(Clone)]
 struct Open {
-    /// The agent's id for it.
-    ask: String,
+    /// The agent's id for it. `None` for a notice of our own.
+    ask: Option<String>,
     /// The id of the subagent that asks.
     subagent: Option<String>,
     shown: Shown,
@@ -105,10 +107,35 @@ impl Dialogs {
             }
         };
         self.open.push(Open {
-            ask: ask.id,
+            ask: Some(ask.id),
             subagent: ask.subagent,
             shown,
             deadline: ask.timeout.and_then(|timeout| now.checked_add(timeout)),
+        });
+    }
+
+    /// Shows a title and a text as a form, in place of any earlier notice. While a revert is staged, clients would hide
+    /// a row in the conversation.
+    pub fn set_notice(&mut self, transcript: &Transcript, notice: Option<(String, String)>, now: Instant) {
+        if let Some(place) = self.open.iter().position(|open| open.ask.is_none()) {
+            self.close(place, agent::Answer::Cancelled);
+        }
+        let Some((title, text)) = notice else { return };
+        let field = Field {
+            key: "seen".to_owned(),
+            title: Some(title.clone()),
+            description: Some(text),
+            options: Some(vec![Choice::new("OK", None)]),
+            ..Field::default()
+        };
+        let (id, session) = (transcript.new_id().form_id(), transcript.record().info.id.clone());
+        let form = Form { id, session, title, metadata: FormMetadata { tool: None }, fields: vec![field] };
+        self.frames.push(DialogEvent::FormCreated { form: form.clone() });
+        self.open.push(Open {
+            ask: None,
+            subagent: None,
+            shown: Shown::Form(form),
+            deadline: Some(now + NOTICE_TIME),
         });
     }
 
@@ -118,14 +145,14 @@ impl Dialogs {
         id: PermissionId,
         decision: Decision,
         message: Option<String>,
-    ) -> Result<Request, Error> {
+    ) -> Result<Option<Request>, Error> {
         let is_wanted = |open: &Open| matches!(&open.shown, Shown::Permission(request) if request.id == id);
         let place = self.open.iter().position(is_wanted).ok_or(Error::UnknownPermission(id))?;
         Ok(self.close(place, agent::Answer::Permission { decision, message }))
     }
 
     /// With no answers, dismisses the form. Returns the answer for the agent.
-    pub fn answer(&mut self, id: FormId, answers: Option<Answers>) -> Result<Request, Error> {
+    pub fn answer(&mut self, id: FormId, answers: Option<Answers>) -> Result<Option<Request>, Error> {
         let form = self.form(&id).ok_or_else(|| Error::UnknownForm(id.clone()))?.form;
         let is_wanted = |open: &Open| matches!(&open.shown, Shown::Form(form) if form.id == id);
         let place = self.open.iter().position(is_wanted).ok_or(Error::FormSettled(id))?;
@@ -137,7 +164,7 @@ impl Dialogs {
 
     /// The agent no longer waits for this dialog.
     pub fn withdraw(&mut self, ask: &str) {
-        if let Some(place) = self.open.iter().position(|open| open.ask == ask) {
+        if let Some(place) = self.open.iter().position(|open| open.ask.as_deref() == Some(ask)) {
             self.close(place, agent::Answer::Cancelled);
         }
     }
@@ -150,19 +177,19 @@ impl Dialogs {
 
     /// Returns the answers for the agent.
     pub fn cancel_all(&mut self) -> Vec<Request> {
-        (0..self.open.len()).map(|_| self.close(0, agent::Answer::Cancelled)).collect()
+        (0..self.open.len()).filter_map(|_| self.close(0, agent::Answer::Cancelled)).collect()
     }
 
     /// Closes the dialogs of a subagent that has ended. Returns the answers for the agent.
     pub fn cancel_for(&mut self, subagent: &str) -> Vec<Request> {
         let mut answers = Vec::new();
         while let Some(place) = self.open.iter().position(|open| open.subagent.as_deref() == Some(subagent)) {
-            answers.push(self.close(place, agent::Answer::Cancelled));
+            answers.extend(self.close(place, agent::Answer::Cancelled));
         }
         answers
     }
 
-    fn close(&mut self, place: usize, answer: agent::Answer) -> Request {
+    fn close(&mut self, place: usize, answer: agent::Answer) -> Option<Request> {
         let Open { ask, shown, .. } = self.open.remove(place);
         match shown {
             Shown::Permission(PermissionRequest { id, session, .. }) => {
@@ -186,7 +213,7 @@ impl Dialogs {
                 ));
             }
         }
-        Request::Answer { id: ask, answer }
+        Some(Request::Answer { id: ask?, answer })
     }
 }
 
@@ -245,7 +272,7 @@ fn is_allowed(field: &Field, text: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::opencode::{Choice, EventId, SessionId};
+    use crate::opencode::{EventId, SessionId};
 
     #[test]
     fn an_answer_must_fit_its_field() {

@@ -4,7 +4,7 @@ use super::content::{select_mode, select_model};
 use super::io::{Edit, Effect};
 use super::lifecycle::{AgentState, Lifecycle};
 use crate::agent::{AgentName, Request, ResumeToken};
-use crate::opencode::{Revert, SessionEvent};
+use crate::opencode::SessionEvent;
 use crate::session::error::Error;
 use crate::session::transcript::Transcript;
 use crate::work::Outcome;
@@ -15,7 +15,6 @@ pub fn apply(
     edit: Edit,
     is_busy: bool,
 ) -> Result<(), Error> {
-    let busy = Error::Busy(transcript.record().info.id.clone());
     match edit {
         Edit::Update { title, metadata, archived } => {
             if let Some(title) = title {
@@ -39,16 +38,9 @@ pub fn apply(
             }
             select_model(transcript, model);
         }
-        Edit::StageRevert(_) | Edit::Move { .. } if is_busy => return Err(busy),
-        Edit::StageRevert(Some(message)) => {
-            transcript.emit(SessionEvent::RevertStaged { revert: Revert { message } })
+        Edit::Move { .. } if is_busy || !matches!(agent.state, AgentState::Dormant) => {
+            return Err(Error::Busy(transcript.record().info.id.clone()));
         }
-        Edit::StageRevert(None) => {
-            if transcript.record().info.revert.is_some() {
-                transcript.emit(SessionEvent::RevertCleared {});
-            }
-        }
-        Edit::Move { .. } if !matches!(agent.state, AgentState::Dormant) => return Err(busy),
         Edit::Move { location, real_directory, project, resume } => {
             transcript.record_mut().real_directory = real_directory;
             set_resume(transcript, agent, resume);

@@ -132,7 +132,12 @@ impl Conversation {
                 }
             }
             AgentEvent::Returned(id) => self.delivery.inbox.mark_unsent(&id),
-            AgentEvent::TurnStarted => self.run.on_turn_started(&mut self.transcript, &mut self.agent),
+            AgentEvent::TurnStarted => {
+                self.run.on_turn_started(&mut self.transcript, &mut self.agent);
+                if self.is_held() && !self.run.turn().is_interrupting() {
+                    self.run.interrupt(&mut self.agent, false, self.now);
+                }
+            }
             AgentEvent::TurnEnded(ending) => {
                 if self.run.on_turn_ended(&mut self.transcript, ending) {
                     self.delivery.wakeups.add(Report::UnansweredMessage, self.now.instant);
@@ -194,8 +199,6 @@ impl Conversation {
             // If it failed, the run's deadline deals with an agent that goes on.
             (Purpose::Interrupt, _) => {}
             (Purpose::Compact, result) => self.run.on_compacted(&mut self.transcript, result),
-            (Purpose::Revert(to), Ok(())) => self.finish_revert(to),
-            (Purpose::Revert(_), Err(error)) => self.agent.push(Effect::Reverted(Err(error))),
         }
     }
 }

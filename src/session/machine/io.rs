@@ -3,16 +3,17 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::agent::{self, AgentEvent, AgentName, Batch, Checkpoint, Content, Request, ResumeToken, Started};
+use crate::agent::{self, AgentEvent, AgentName, Batch, Content, Request, ResumeToken, Started};
 use crate::json::{Raw, RawObject};
 use crate::opencode::{
     Answers, Decision, Delivery, DialogEvent, Failure, FormId, InboxItem, Location, MessageId, ModelRef,
-    OutputPage, Payload, PermissionId, SessionId, ShellId, ShellInfo, Tokens,
+    OutputPage, Payload, PermissionId, Revert, SessionId, ShellId, ShellInfo, Tokens,
 };
 use crate::session::error::StartError;
 use crate::session::transcript::{SessionFrame, SubagentCard};
-use crate::store::{SessionWrite, SubagentRecord};
+use crate::store::{RevertedFiles, SessionWrite, Snapshot, SubagentRecord};
 use crate::util::Millis;
+use crate::work::todo::Phase;
 use crate::work::{NotStopped, Note, Outcome, Work};
 
 /// The time of an input: by the calendar for history, and by a steady clock for deadlines.
@@ -40,6 +41,8 @@ pub enum Input {
     Work(Arc<Work>, WorkUpdate),
     /// For the session of a subagent.
     Child(ChildInput),
+    /// `None` if none could be taken.
+    Snapshot(Option<Snapshot>),
     /// A deadline has come.
     Tick {
         /// Work of the session or of its subagents is running.
@@ -68,6 +71,7 @@ pub enum Change {
         value: Option<Raw>,
     },
     Edit(Edit),
+    Revert(RevertChange),
     Delete,
 }
 
@@ -99,8 +103,6 @@ pub enum Edit {
         model: ModelRef,
         agent: Option<AgentName>,
     },
-    /// With no message, takes a staged revert back.
-    StageRevert(Option<MessageId>),
     /// `resume` stands for the copy of the conversation in the new directory.
     Move {
         location: Location,
@@ -113,6 +115,34 @@ pub enum Edit {
         modified: Millis,
         resume: Option<ResumeToken>,
     },
+}
+
+#[derive(Clone, Debug)]
+pub enum RevertChange {
+    /// Files are about to be overwritten, and this names their copies.
+    ReplacingFiles(String),
+    /// All that was overwritten since the last `Stage` or `Clear` is back.
+    FilesPutBack,
+    Stage {
+        revert: Revert,
+        files: RevertedFiles,
+    },
+    Clear,
+}
+
+/// A revert whose turns have left the agent's context.
+#[derive(Debug)]
+pub struct CommittedRevert {
+    /// The first message to go.
+    pub message: MessageId,
+    /// `Some` if the session goes on in a copy of the conversation. It has no token if nothing is left.
+    pub copy: Option<Option<ResumeToken>>,
+    /// The todo list before the undone turns, if it is known.
+    pub todo: Option<Vec<Phase>>,
+    /// The prompt from which the session has its title is among them.
+    pub withdraws_title: bool,
+    /// The work of earlier turns whose ending was told during them, each with the end of its log.
+    pub ended_work: Vec<(Work, OutputPage)>,
 }
 
 /// What a client or the server asks for that must work even when nothing can be stored.
@@ -136,12 +166,12 @@ pub enum Action {
         id: FormId,
         answers: Option<Answers>,
     },
-    /// Carries out the staged revert. It is answered by `Effect::Reverted`. `checkpoint` is `None` if the agent's
-    /// context has nothing at or after the message.
-    CommitRevert {
-        message: MessageId,
-        checkpoint: Option<Checkpoint>,
-    },
+    /// Holds the agent, and keeps any other step of a revert out, until `EndRevertStep`.
+    BeginRevertStep,
+    EndRevertStep,
+    CommitRevert(Box<CommittedRevert>),
+    /// Ends the agent, and the work inside it.
+    EndAgent,
     /// Keeps a client's note until the subagent has really stopped.
     HoldSubagentNote {
         child: SessionId,
@@ -254,7 +284,8 @@ pub enum Effect {
     /// The session has a new resume token, whose file must not be listed as another session.
     RegisterFile(ResumeToken),
     AgentReady(Result<(), StartError>),
-    Reverted(Result<(), agent::Error>),
+    /// Answer with `Input::Snapshot`.
+    TakeSnapshot,
     /// The agent knows that this work is being stopped, or will be told before its next prompt.
     StopAnnounced(ShellId),
     Child(ChildUpdate),

@@ -41,8 +41,6 @@ pub enum Purpose {
     Wake(String),
     Interrupt,
     Compact,
-    /// The revert of this message and all after it.
-    Revert(MessageId),
 }
 
 #[derive(Clone, Default)]
@@ -102,10 +100,6 @@ impl Lifecycle {
 
     pub fn awaits(&self, wanted: impl Fn(&Purpose) -> bool) -> bool {
         self.calls.values().any(wanted)
-    }
-
-    pub fn is_reverting(&self) -> bool {
-        self.awaits(|purpose| matches!(purpose, Purpose::Revert(_)))
     }
 
     pub fn announces_stops(&self) -> bool {

@@ -1,7 +1,7 @@
 //! One conversation as a state machine. Inputs and the time go in; writes, effects and the next deadline come out.
 //! It has no I/O, no clock and no lock, so a race is a list of inputs that a test can shuffle.
 //!
-//! Each part of the state is a type in a module of its own. This file and `from_agent` decide how they act on one
+//! Each part of the state is a type in a module of its own. This file, `from_agent` and `revert` decide how they act on one
 //! another: an input changes the state, and `advance` then does whatever has become possible.
 //! `docs/architecture.md` has the diagram.
 
@@ -17,7 +17,9 @@ mod io;
 mod known_subagents;
 mod lifecycle;
 mod notes;
+mod revert;
 mod run;
+mod spans;
 mod subagent_stops;
 #[cfg(test)]
 mod subagent_tests;
@@ -42,6 +44,7 @@ pub use lifecycle::{AgentState, LiveAgent};
 use lifecycle::{Lifecycle, Purpose};
 pub use run::MAX_INTERRUPT_TIME;
 use run::Run;
+use spans::{Activity, Spans};
 use subagent_stops::{StopFacts, SubagentStops};
 use subagent_tree::SubagentTree;
 use turn::Turn;
@@ -51,7 +54,6 @@ pub use work::{mark_user_command, user_command_message};
 use super::error::{Error, StartError};
 use super::transcript::Transcript;
 use super::wording;
-use crate::agent::{self, Request};
 use crate::opencode::{Author, EventId, Failure, FailureKind, InboxItem, MessageId, SessionEvent};
 use crate::store::{InboxEntry, Instructions, SessionRecord, SessionWrite, StoredSession};
 use crate::work::{Origin, Outcome, Work};
@@ -68,12 +70,14 @@ pub struct Conversation {
     delivery: Delivery,
     goal: StalledGoal,
     dialogs: Dialogs,
+    spans: Spans,
     subagents: SubagentTree,
     subagent_stops: SubagentStops,
     /// `Some` if this is the session of a subagent.
     child: Option<Child>,
     /// A caller is waiting for `Effect::AgentReady`.
     start_requested: bool,
+    is_reverting: bool,
     /// Why no agent may start any more.
     closed: Option<StartError>,
     idle_timeout: Duration,
@@ -92,11 +96,13 @@ impl Conversation {
             delivery: Delivery::new(stored.inbox, stored.instructions),
             goal: StalledGoal::default(),
             dialogs: Dialogs::default(),
+            spans: Spans::default(),
             subagents: SubagentTree::new(stored.subagents),
             subagent_stops: SubagentStops::default(),
             closed: child.is_some().then_some(StartError::IsSubagent),
             child,
             start_requested: false,
+            is_reverting: false,
             idle_timeout: idle_timeout.max(MIN_IDLE_TIMEOUT),
             now,
         }
@@ -134,6 +140,14 @@ impl Conversation {
         self.subagents.known()
     }
 
+    pub fn has_open_span(&self) -> bool {
+        self.spans.is_open()
+    }
+
+    pub fn is_taking_snapshot(&self) -> bool {
+        self.spans.is_taking()
+    }
+
     pub fn agent_state(&self) -> &AgentState {
         &self.agent.state
     }
@@ -160,6 +174,7 @@ impl Conversation {
     pub fn idle_since(&self) -> Option<Instant> {
         let live = self.agent.live()?;
         let is_needed = self.is_busy()
+            || self.is_reverting
             || self.agent.awaits_any()
             || !self.delivery.wakeups.is_empty()
             || self.dialogs.any_open()
@@ -203,6 +218,7 @@ impl Conversation {
                     child.apply(&mut self.transcript, &mut self.run.steps, input);
                 }
             }
+            Input::Snapshot(taken) => self.spans.on_taken(&mut self.transcript, taken),
             Input::Tick { has_work, is_paused } => self.on_tick(has_work, is_paused),
         }
         self.advance();
@@ -248,6 +264,7 @@ impl Conversation {
             }
             Change::Compact(id) => {
                 self.ensure_open()?;
+                self.ensure_not_held()?;
                 self.delivery.inbox.ensure_room()?;
                 self.delivery.inbox.add(&mut self.transcript, InboxEntry::Compaction(id), false);
             }
@@ -255,9 +272,10 @@ impl Conversation {
                 self.delivery.notes.instruct(&mut self.transcript, key, value)?
             }
             Change::Edit(edit) => {
-                let is_busy = self.is_busy() || self.agent.is_reverting();
+                let is_busy = self.is_busy() || self.is_reverting;
                 edits::apply(&mut self.transcript, &mut self.agent, edit, is_busy)?;
             }
+            Change::Revert(change) => self.on_revert_change(change),
             Change::Delete => {
                 self.close(
                     StartError::Deleted,
@@ -275,10 +293,7 @@ impl Conversation {
             child.show_sent(&mut self.transcript, &item);
             return Ok(());
         }
-        // The caller commits a staged revert first. One that is staged now was staged since.
-        if self.record().info.revert.is_some() {
-            return Err(self.busy_error());
-        }
+        self.ensure_not_held()?;
         self.delivery.inbox.ensure_room()?;
         self.delivery.inbox.add(&mut self.transcript, InboxEntry::Message(item.clone()), starts_run);
         if item.message.author == Author::User
@@ -306,11 +321,21 @@ impl Conversation {
                 }
                 self.run.interrupt(&mut self.agent, resume, self.now);
             }
-            Action::Decide { id, decision, message } => {
-                self.agent.send(self.dialogs.decide(id, decision, message)?)
+            Action::Decide { id, decision, message } => self
+                .dialogs
+                .decide(id, decision, message)?
+                .into_iter()
+                .for_each(|answer| self.agent.send(answer)),
+            Action::AnswerForm { id, answers } => {
+                self.dialogs.answer(id, answers)?.into_iter().for_each(|answer| self.agent.send(answer))
             }
-            Action::AnswerForm { id, answers } => self.agent.send(self.dialogs.answer(id, answers)?),
-            Action::CommitRevert { message, checkpoint } => self.commit_revert(message, checkpoint)?,
+            Action::BeginRevertStep => self.begin_revert_step()?,
+            Action::EndRevertStep => self.is_reverting = false,
+            Action::CommitRevert(committed) => self.commit_revert(*committed),
+            Action::EndAgent => {
+                self.agent.stop(Outcome::AgentExit);
+                self.end_everything(Failure::new(FailureKind::AgentExit, "The agent was ended for a revert"));
+            }
             Action::HoldSubagentNote { child, note } => {
                 self.subagent_stops.hold_client_note(self.subagents.known(), child, note, self.now)?
             }
@@ -336,41 +361,6 @@ impl Conversation {
             }
         }
         Ok(())
-    }
-
-    fn commit_revert(
-        &mut self,
-        message: MessageId,
-        checkpoint: Option<agent::Checkpoint>,
-    ) -> Result<(), Error> {
-        if self.agent.is_reverting() {
-            return Ok(());
-        }
-        if self.record().info.revert.as_ref().is_none_or(|staged| staged.message != message) {
-            self.agent.push(Effect::Reverted(Ok(())));
-            return Ok(());
-        }
-        self.ensure_idle()?;
-        match (checkpoint, self.agent.live()) {
-            (None, _) => self.finish_revert(message),
-            (Some(_), None) => return Err(Error::Failed { action: "go back", source: agent::Error::Gone }),
-            (Some(_), Some(live)) if !live.capabilities.rewind => {
-                return Err(Error::Unsupported("revert a conversation"));
-            }
-            (Some(checkpoint), Some(_)) => {
-                self.agent.call(Request::Rewind(checkpoint), Purpose::Revert(message))
-            }
-        }
-        Ok(())
-    }
-
-    fn finish_revert(&mut self, to: MessageId) {
-        self.run.steps.end(&mut self.transcript);
-        self.delivery.notes.repeat_instructions(&mut self.transcript);
-        self.transcript.emit(SessionEvent::RevertCommitted { to });
-        let (title, text) = wording::files_not_restored();
-        self.transcript.post_notice(title, text);
-        self.agent.push(Effect::Reverted(Ok(())));
     }
 
     fn on_work(&mut self, work: &Work, update: WorkUpdate) {
@@ -416,6 +406,13 @@ impl Conversation {
         if self.child.as_mut().is_some_and(|child| child.take_due_read(&self.transcript, self.now.instant)) {
             self.refresh();
         }
+        if self.is_held() {
+            self.delivery.postpone_wakeups(&mut self.transcript, self.now);
+        }
+        if self.agent.live().is_some() {
+            self.spans.note_messages(&mut self.transcript, self.run.turn().agent_in_turn());
+        }
+        self.advance_spans();
         match &self.agent.state {
             AgentState::Dormant if self.wants_agent() && self.record().resume.is_some() => self.refresh(),
             AgentState::Dormant if self.wants_agent() => self.start_agent(),
@@ -424,12 +421,41 @@ impl Conversation {
                     self.agent.mark_active(self.now);
                     self.agent.push(Effect::AgentReady(Ok(())));
                 }
-                self.run.advance(&mut self.transcript, &mut self.delivery.inbox, &mut self.agent, self.now);
-                self.delivery.send_next(&mut self.transcript, &mut self.agent, self.run.turn(), self.now);
+                if !self.spans.is_taking() {
+                    self.run.advance(
+                        &mut self.transcript,
+                        &mut self.delivery.inbox,
+                        &mut self.agent,
+                        self.now,
+                    );
+                }
+                let turn = self.run.turn();
+                if turn.takes_input() && (turn.agent_in_turn() || !self.spans.is_taking()) {
+                    self.delivery.send_input(&mut self.transcript, &mut self.agent, turn, self.now);
+                }
+                self.delivery.send_note(&mut self.agent);
+                self.advance_spans();
             }
             _ if self.closed.is_some() => self.delivery.postpone_wakeups(&mut self.transcript, self.now),
             _ => {}
         }
+    }
+
+    fn advance_spans(&mut self) {
+        let (turn, inbox) = (self.run.turn(), &self.delivery.inbox);
+        let has_input = inbox.wants_run()
+            || (*turn == Turn::Prompting { failure: None } && inbox.has_due(false))
+            || self.delivery.wakeups.is_due(self.now.instant);
+        let activity = if turn.agent_in_turn() {
+            Activity::Turn
+        } else if inbox.any_sent() || self.agent.awaits(|purpose| matches!(purpose, Purpose::Wake(_))) {
+            Activity::Prompted
+        } else if has_input && self.closed.is_none() {
+            Activity::AboutToPrompt
+        } else {
+            Activity::Quiet { has_active_subagent: self.subagents().any_active() }
+        };
+        self.spans.advance(&mut self.agent, activity);
     }
 
     fn wants_agent(&self) -> bool {
@@ -462,9 +488,6 @@ impl Conversation {
     /// Ends all that depended on an agent which is gone, or is about to go.
     fn let_go_of_agent(&mut self, failure: &Failure) {
         self.dialogs.cancel_all();
-        if self.agent.is_reverting() {
-            self.agent.push(Effect::Reverted(Err(agent::Error::Gone)));
-        }
         self.delivery.abandon(&mut self.transcript, &mut self.agent);
         let lost = self.subagents.lose_all(&mut self.transcript, failure);
         let own = lost.iter().filter(|subagent| subagent.parent == self.record().info.id);
@@ -488,8 +511,9 @@ impl Conversation {
         self.closed.clone().map_or(Ok(()), |reason| Err(reason.into()))
     }
 
-    fn ensure_idle(&self) -> Result<(), Error> {
-        if self.is_busy() || self.agent.is_reverting() { Err(self.busy_error()) } else { Ok(()) }
+    /// The caller commits a staged revert first. One that is staged now was staged since.
+    fn ensure_not_held(&self) -> Result<(), Error> {
+        if self.is_held() { Err(self.busy_error()) } else { Ok(()) }
     }
 
     fn busy_error(&self) -> Error {

@@ -96,7 +96,7 @@ impl Run {
             Turn::Interrupting { .. } => self.end(transcript, Some(Failure::aborted("Interrupted"))),
             Turn::Compacting => self.end(transcript, None),
         }
-        if self.turn == Turn::Idle && inbox.wants_run() && !agent.is_reverting() {
+        if self.turn == Turn::Idle && inbox.wants_run() {
             self.start(transcript, inbox, agent);
         }
     }

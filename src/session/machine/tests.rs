@@ -7,14 +7,15 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::agent::{
-    AgentEvent, AgentName, Ask, Capabilities, Checkpoint, Content, Question, ResumeToken, Started,
-    StepUpdate, TextKind, ToolResult, TurnEnding,
+    self, AgentEvent, AgentName, Ask, Content, Question, Request, ResumeToken, Started, StepUpdate, TextKind,
+    ToolResult, TurnEnding,
 };
 use crate::json::{self, Object, Raw};
 use crate::opencode::{
     self, Created, DialogEvent, InboxMessage, Location, OutputPage, Payload, SessionData, SessionId,
     SessionInfo, ShellId,
 };
+use crate::store::{RevertedFiles, Snapshot};
 use crate::work::{Ending, Kind, Role};
 
 #[derive(Clone, Copy, Debug)]
@@ -73,6 +74,7 @@ fn any_step() -> impl Strategy<Value = Step> {
 #[derive(Debug)]
 enum Duty {
     Import,
+    Snapshot,
     Start,
     Answer(CallId, Request),
     Exit,
@@ -172,6 +174,7 @@ impl World {
                 }
                 Effect::DialogFrame(_) => self.open_dialogs -= 1,
                 Effect::Import(_) => self.duties.push_back(Duty::Import),
+                Effect::TakeSnapshot => self.duties.push_back(Duty::Snapshot),
                 Effect::StartAgent => self.duties.push_back(Duty::Start),
                 Effect::Call(id, request) => self.duties.push_back(Duty::Answer(id, request)),
                 Effect::StopAgent(_) if self.agent.is_running => self.duties.push_back(Duty::Exit),
@@ -241,11 +244,29 @@ impl World {
             Step::Revert => {
                 let last_prompt = self.messages.iter().rfind(|(message, _)| message["type"] == "user");
                 let Some(message) = last_prompt.map(|(message, _)| id_in(&message["id"])) else { return };
-                if self.apply(Input::Change(Change::Edit(Edit::StageRevert(Some(message.clone()))))) {
-                    let checkpoint = Some(Checkpoint(Raw::new(&0)));
-                    if !self.apply(Input::Action(Action::CommitRevert { message, checkpoint })) {
-                        self.apply(Input::Change(Change::Edit(Edit::StageRevert(None))));
-                    }
+                if self.apply(Input::Action(Action::BeginRevertStep)) {
+                    let (revert, files) = (
+                        opencode::Revert { message: message.clone(), files: Vec::new() },
+                        RevertedFiles::default(),
+                    );
+                    self.apply(Input::Change(Change::Revert(RevertChange::Stage { revert, files })));
+                    // Nothing that happens meanwhile lets the agent go on.
+                    let heard = self.heard.len();
+                    self.take(Step::WorkEnds);
+                    self.take(Step::AgentStartsTurn);
+                    self.take(PROMPT);
+                    self.let_agent_finish();
+                    assert!(!self.conversation.is_busy());
+                    assert!(self.heard[heard..].iter().all(|text| !text.starts_with("msg_")));
+                    let committed = CommittedRevert {
+                        message,
+                        copy: None,
+                        todo: None,
+                        withdraws_title: false,
+                        ended_work: Vec::new(),
+                    };
+                    self.apply(Input::Action(Action::CommitRevert(Box::new(committed))));
+                    self.apply(Input::Action(Action::EndRevertStep));
                 }
             }
             Step::WorkEnds => self.end_work(Outcome::Exit(0)),
@@ -315,7 +336,7 @@ impl World {
 
     pub fn exit(&mut self) {
         self.agent = Agent::default();
-        self.duties.clear();
+        self.duties.retain(|duty| matches!(duty, Duty::Snapshot));
         self.event(AgentEvent::Exited("has ended".into()));
     }
 
@@ -325,11 +346,14 @@ impl World {
             Some(Duty::Import) => {
                 self.apply(Input::Agent(AgentInput::ImportEnded));
             }
+            Some(Duty::Snapshot) => {
+                let snapshot =
+                    Snapshot { tree: self.now.millis.to_string(), usual_mode: None, exceptions: None };
+                self.apply(Input::Snapshot((!refuse).then_some(snapshot)));
+            }
             Some(Duty::Start) => {
                 self.agent.is_running = !refuse;
-                let capabilities = Capabilities { rewind: true, ..Capabilities::default() };
-                let started =
-                    Started { capabilities, resume: Some(ResumeToken(Raw::new(&0))), ..Started::default() };
+                let started = Started { resume: Some(ResumeToken(Raw::new(&0))), ..Started::default() };
                 let name = AgentName { protocol: "model".into(), program: "model".into() };
                 let result = if refuse { Err(StartError::TooManyAgents(1)) } else { Ok((name, started)) };
                 self.apply(Input::Agent(AgentInput::Started(result)));
@@ -548,6 +572,8 @@ fn a_message_that_a_dead_agent_had_not_taken_waits_again_or_is_marked() {
     assert_eq!(world.heard, Vec::from_iter(world.accepted.iter().map(|item| item.id.to_string())));
 
     world.take(PROMPT);
+    // The prompt is sent when its snapshot has been taken.
+    world.let_agent_act(false);
     world.exit();
     assert_eq!((world.inbox.len(), world.notices()), (0, vec!["Your message was not delivered"]));
 }

@@ -126,7 +126,7 @@ fn report_ending(work: &Work, output: &OutputPage, agent_is_live: bool) -> ForAg
 }
 
 /// OpenChamber fills a finished shell's card only from this message.
-fn completion(work: &Work, OutputPage { output, truncated, .. }: &OutputPage) -> Payload {
+pub fn completion(work: &Work, OutputPage { output, truncated, .. }: &OutputPage) -> Payload {
     #[skip_serializing_none]
     #[derive(Serialize)]
     struct Metadata<'a> {

@@ -14,7 +14,7 @@ use crate::json::Raw;
 use crate::opencode::{
     Assistant, Author, Card, Compaction, CompactionReason, CompactionResult, Created, Delivery, EventId,
     Failure, InboxMessage, Message, MessageId, OutputPage, Payload, RunOutcome, SessionEvent, ShellInfo,
-    StepEvent, StepTime, Tokens, Written,
+    StepEvent, StepSnapshot, StepTime, Tokens, Written,
 };
 use crate::store::{Checkpoint, SessionRecord, SessionWrite};
 use crate::util::Millis;
@@ -34,6 +34,8 @@ pub struct Transcript {
     compaction: Option<RunningCompaction>,
     /// It is stored with the next assistant message.
     next_checkpoint: Option<Checkpoint>,
+    /// The files as they were when the span of the next step began.
+    snapshot: Option<String>,
     /// The time of whatever is happening.
     now: Millis,
     new_id: fn() -> EventId,
@@ -80,6 +82,7 @@ impl Transcript {
             failed: None,
             compaction: None,
             next_checkpoint: None,
+            snapshot: None,
             now: 0,
             new_id,
             frames: Vec::new(),
@@ -220,6 +223,21 @@ impl Transcript {
 
     pub fn set_next_checkpoint(&mut self, checkpoint: Checkpoint) {
         self.next_checkpoint.get_or_insert(checkpoint);
+    }
+
+    pub fn set_snapshot(&mut self, snapshot: Option<String>) {
+        self.snapshot = snapshot;
+    }
+
+    /// The prompts and steps among the writes that have not been taken. Each comes with whether it is a prompt.
+    pub fn written_turn_messages(&self) -> Vec<(MessageId, bool)> {
+        let of_turn = |write: &SessionWrite| match write {
+            SessionWrite::Message { id, kind: kind @ ("user" | "assistant"), .. } => {
+                Some((id.clone(), *kind == "user"))
+            }
+            _ => None,
+        };
+        self.writes.iter().filter_map(of_turn).collect()
     }
 
     /// Gives the session a title, unless a person has.
@@ -377,8 +395,11 @@ impl Transcript {
     /// Deltas and progress are not durable. They change the open message, and are stored when their part ends.
     fn fold_step(&mut self, message: &MessageId, event: &StepEvent, durable: bool) {
         match event {
-            StepEvent::Started { agent, model, .. } => {
-                let open = parts::new_step(message.clone(), agent.clone(), model.clone(), self.now);
+            StepEvent::Started { agent, model, snapshot, .. } => {
+                let open = Assistant {
+                    snapshot: snapshot.clone().map(|start| StepSnapshot { start }),
+                    ..parts::new_step(message.clone(), agent.clone(), model.clone(), self.now)
+                };
                 self.write(head_write(&open));
                 if let Some(checkpoint) = self.next_checkpoint.take() {
                     self.write(SessionWrite::Checkpoint { message: message.clone(), checkpoint });

@@ -26,6 +26,7 @@ pub fn new_step(id: MessageId, agent: String, model: ModelRef, now: Millis) -> A
         tokens: None,
         error: None,
         retry: None,
+        snapshot: None,
     }
 }
 

@@ -130,7 +130,12 @@ impl Steps {
     fn start(&mut self, transcript: &mut Transcript, model: ModelRef) {
         self.end(transcript);
         let agent = transcript.record().info.agent.as_deref().unwrap_or(AGENT_ID).to_owned();
-        let event = StepEvent::Started { agent, model, started: transcript.now() };
+        let event = StepEvent::Started {
+            agent,
+            model,
+            started: transcript.now(),
+            snapshot: transcript.snapshot.clone(),
+        };
         transcript.emit(SessionEvent::Step { message: transcript.new_id().message_id(), event });
     }
 

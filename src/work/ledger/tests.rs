@@ -31,7 +31,7 @@ impl Bench {
 
     fn start(&mut self, unstoppable: bool) -> ShellId {
         let work = self.work(unstoppable);
-        self.apply(Input::Started(work.clone()));
+        self.apply(Input::Started(work.clone().into()));
         work.id
     }
 
@@ -259,7 +259,7 @@ proptest! {
         for (index, step) in moves {
             let id = works[index].id.clone();
             let effects = match step {
-                Move::Start => bench.apply(Input::Started(works[index].clone())),
+                Move::Start => bench.apply(Input::Started(works[index].clone().into())),
                 Move::Note => bench.ledger.hold_note(&bench.session, &[id], &[], client_note(), bench.now).1,
                 Move::Stop(by) => {
                     witnesses[index].asking = true;

@@ -1,8 +1,8 @@
 //! Runs the user's own `git`, with a deadline and a limit on its output.
 
 use std::ffi::OsString;
-use std::io;
-use std::os::fd::OwnedFd;
+use std::fs::File;
+use std::io::{self, Seek, Write};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
@@ -14,7 +14,7 @@ use tokio::sync::Semaphore;
 use tokio::sync::oneshot::error::TryRecvError;
 
 use crate::process::{Signal, children};
-use crate::util::{folder, spawn};
+use crate::util::{blocking, folder, spawn};
 
 const MAX_OUTPUT_BYTES: usize = 16 << 20;
 /// How much of its standard error is quoted when it fails.
@@ -119,6 +119,13 @@ impl Git {
         Ok(self.directory.join(OsString::from_vec(line)))
     }
 
+    /// The way from the top of the working tree to the directory. It is empty, or ends in a slash.
+    pub(in crate::workspace) async fn prefix(&self) -> Result<Vec<u8>, Error> {
+        let mut line = self.run(&["rev-parse", "--show-prefix"]).await?;
+        line.pop();
+        Ok(line)
+    }
+
     pub(in crate::workspace) async fn run(&self, arguments: &[&str]) -> Result<Vec<u8>, Error> {
         self.run_with_input(arguments, Stdio::null()).await
     }
@@ -135,12 +142,31 @@ impl Git {
         arguments: &[&str],
         input: Stdio,
     ) -> Result<Output, Error> {
+        self.execute(limit, arguments, input, Stdio::piped()).await
+    }
+
+    /// For output that is too large for memory.
+    pub(super) async fn run_into(&self, arguments: &[&str], input: Stdio, output: File) -> Result<(), Error> {
+        self.execute(0, arguments, input, output.into()).await.map(drop)
+    }
+
+    async fn execute(
+        &self,
+        limit: usize,
+        arguments: &[&str],
+        input: Stdio,
+        output: Stdio,
+    ) -> Result<Output, Error> {
         let run = async {
             let _permits = (folder::turn(&self.directory, TIMEOUT).await, RUNNING.acquire().await);
-            let mut running = Running(children::spawn(self.command(arguments).stdin(input))?);
-            let stderr = spawn(read_start(receiver(running.0.stderr.take())?));
+            let mut running = Running(children::spawn(self.command(arguments).stdin(input).stdout(output))?);
+            let stderr = spawn(read_start(pipe::Receiver::from_owned_fd(
+                running.0.stderr.take().expect("it is piped"),
+            )?));
             let mut bytes = Vec::new();
-            receiver(running.0.stdout.take())?.take(limit as u64 + 1).read_to_end(&mut bytes).await?;
+            if let Some(stdout) = running.0.stdout.take() {
+                pipe::Receiver::from_owned_fd(stdout)?.take(limit as u64 + 1).read_to_end(&mut bytes).await?;
+            }
             if bytes.len() > limit {
                 return Ok(Output { bytes, truncated: true });
             }
@@ -165,13 +191,20 @@ impl Git {
         command.args(arguments).current_dir("/");
         // This variable would override `--unified`.
         command.env_remove("GIT_DIFF_OPTS").envs(self.environment.clone());
-        command.stdout(Stdio::piped()).stderr(Stdio::piped());
+        command.stderr(Stdio::piped());
         command
     }
 }
 
-fn receiver(stream: Option<OwnedFd>) -> io::Result<pipe::Receiver> {
-    pipe::Receiver::from_owned_fd(stream.expect("both outputs are piped"))
+/// A file, and not a pipe, so that writing git's input never waits for git.
+pub(super) async fn input_file(content: Vec<u8>) -> io::Result<Stdio> {
+    blocking(move || {
+        let mut file = tempfile::tempfile()?;
+        file.write_all(&content)?;
+        file.rewind()?;
+        Ok(file.into())
+    })
+    .await
 }
 
 /// Keeps the start of a stream, and discards the rest so that its writer is never blocked.
@@ -185,4 +218,9 @@ async fn read_start(mut stream: pipe::Receiver) -> String {
 /// The records of output that was asked for with `-z`.
 pub(in crate::workspace) fn records(output: &[u8]) -> impl Iterator<Item = &[u8]> {
     output.split(|byte| *byte == 0).filter(|record| !record.is_empty())
+}
+
+/// The reverse of `records`.
+pub(in crate::workspace) fn to_records(paths: &[PathBuf]) -> Vec<u8> {
+    paths.iter().flat_map(|path| [path.as_os_str().as_encoded_bytes(), b"\0"].concat()).collect()
 }

@@ -80,6 +80,10 @@ pub(super) fn added_without_lines(file: String, detail: Detail) -> FileChange {
     Entry { status: ChangeStatus::Added, lines: None, patch: None }.into_change(file, detail)
 }
 
+pub fn change_without_lines(file: String, status: ChangeStatus) -> FileChange {
+    Entry { status, lines: None, patch: None }.into_change(file, Detail::Patches { context: None })
+}
+
 impl Entry {
     fn into_change(self, file: String, detail: Detail) -> FileChange {
         let (additions, deletions) = self.lines.unwrap_or_default();

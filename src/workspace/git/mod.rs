@@ -2,12 +2,14 @@
 
 mod command;
 mod diff;
+mod objects;
 mod scratch_index;
 
-pub(super) use command::records;
 pub use command::{Error, Git};
-pub use diff::Detail;
+pub(super) use command::{records, to_records};
 pub(super) use diff::diff;
+pub use diff::{Detail, change_without_lines};
+pub(super) use objects::{object_id, quoted};
 pub(super) use scratch_index::ScratchIndex;
 use serde::Deserialize;
 

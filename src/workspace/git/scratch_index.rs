@@ -2,14 +2,15 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::{self, Seek, Write};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use tempfile::TempDir;
 
-use super::command::{Error, Git, records};
-use crate::util::{blocking, folder};
+use super::command::{Error, Git, input_file, records};
+use super::objects::object_id;
+use crate::util::folder;
 use crate::workspace::files::MAX_FILES;
 
 /// Git reads each untracked file that it compares. The smallest are taken first, up to these limits.
@@ -55,8 +56,7 @@ impl ScratchIndex {
         }
         let empty_blob = empty_object(&self.git, "blob").await?;
         // Entries are named from the top of the working tree.
-        let mut prefix = self.git.run(&["rev-parse", "--show-prefix"]).await?;
-        prefix.pop();
+        let prefix = self.git.prefix().await?;
         let directory = self.git.directory().to_owned();
         let entry_start = [format!("100644 {empty_blob}\t").as_bytes(), &prefix].concat();
         let untracked =
@@ -67,22 +67,16 @@ impl ScratchIndex {
 
     /// Runs `git update-index` on records that each end in a NUL.
     pub async fn update(&self, options: &[&str], input: Vec<u8>) -> Result<(), Error> {
-        let file = blocking(move || {
-            let mut file = tempfile::tempfile()?;
-            file.write_all(&input)?;
-            file.rewind()?;
-            io::Result::Ok(file)
-        })
-        .await?;
-        self.git.run_with_input(&[&["update-index", "-z"], options].concat(), file.into()).await?;
+        self.git
+            .run_with_input(&[&["update-index", "-z"], options].concat(), input_file(input).await?)
+            .await?;
         Ok(())
     }
 }
 
 /// The id of the empty blob or tree, which depends on the repository's hash function.
 pub(super) async fn empty_object(git: &Git, kind: &str) -> Result<String, Error> {
-    let id = git.run(&["hash-object", "-t", kind, "--stdin"]).await?;
-    Ok(String::from_utf8_lossy(id.trim_ascii()).into_owned())
+    Ok(object_id(&git.run(&["hash-object", "-t", kind, "--stdin"]).await?))
 }
 
 /// Git uses the index's own time to notice a file that changed in the same second as it was staged.

@@ -18,7 +18,7 @@ const launchFirefox = () => firefox.launch({ channel: "moz-firefox", executableP
 
 /** A `check` whose body also gets `newPage`. An uncaught error in any page fails it. */
 export function checkInBrowser(name, options, body, launchBrowser = launch) {
-  check(name, options, async (server) => {
+  check(name, options, async (server, models) => {
     const browser = await launchBrowser();
     const errors = [];
     const newPage = async (settings) => {
@@ -26,7 +26,7 @@ export function checkInBrowser(name, options, body, launchBrowser = launch) {
       return context.on("weberror", (uncaught) => errors.push(uncaught.error().stack)).newPage();
     };
     try {
-      await body(server, newPage);
+      await body(server, newPage, models);
       assert.deepEqual(errors, []);
     } finally {
       await browser.close();

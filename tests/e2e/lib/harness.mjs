@@ -149,6 +149,7 @@ export function makeHome(modelUrl, modelUrls = {}) {
 }
 
 export class Server {
+  port = "0";
   frames = [];
   violations = [];
 
@@ -164,7 +165,7 @@ export class Server {
   }
 
   async start({ subscribe = true } = {}) {
-    this.child = spawn(this.binary, ["serve", "--hostname", "127.0.0.1", "--port", "0", ...this.args], {
+    this.child = spawn(this.binary, ["serve", "--hostname", "127.0.0.1", "--port", this.port, ...this.args], {
       cwd: this.home,
       env: this.env,
       stdio: ["ignore", "pipe", "pipe"],

@@ -166,6 +166,19 @@ impl Home {
         fs::write(self.path(inside), content).unwrap();
     }
 
+    /// Runs a script in the project, where git can commit. It must succeed, and its output is returned.
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        let mut command = Command::new("sh");
+        command.args(["-ec", script]).current_dir(self.path("project")).env("HOME", self.path(""));
+        for name in ["GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"] {
+            command.env(name, "test");
+        }
+        let output = command.output().unwrap();
+        assert!(output.status.success(), "{script}: {output:?}");
+        String::from_utf8(output.stdout).unwrap()
+    }
+
     /// Calls `backroom run`, which must succeed, and gives the id.
     #[track_caller]
     pub fn run(&self, arguments: &[&str]) -> String {

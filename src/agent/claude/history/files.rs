@@ -56,6 +56,7 @@ impl Cut {
 struct Node {
     #[serde(rename = "type")]
     kind: String,
+    subtype: Option<String>,
     uuid: Option<String>,
     parent_uuid: Option<String>,
     #[serde(default)]
@@ -87,6 +88,8 @@ pub struct Line {
     uuid: String,
     /// It is a prompt, or a notice that stands where a prompt would.
     is_prompt: bool,
+    is_steer: bool,
+    is_compaction: bool,
 }
 
 pub struct Branch {
@@ -167,14 +170,20 @@ pub fn branch(reader: &mut (impl BufRead + Seek), from: u64) -> io::Result<Branc
         }
         let Some(uuid) = node.uuid else { continue };
         match node.attachment {
-            Some(Steer { source_uuid }) => {
-                branch.lines.push(Line { offset, uuid: source_uuid, is_prompt: true })
-            }
+            Some(Steer { source_uuid }) => branch.lines.push(Line {
+                offset,
+                uuid: source_uuid,
+                is_prompt: true,
+                is_steer: true,
+                is_compaction: false,
+            }),
             None if node.kind == "attachment" && !mentions(&text, r#""hookName""#) => {}
             None => branch.lines.push(Line {
                 offset,
                 uuid: uuid.clone(),
                 is_prompt: is_user_text && !node.is_meta,
+                is_steer: false,
+                is_compaction: node.subtype.as_deref() == Some("compact_boundary"),
             }),
         }
         lengths.insert(uuid, branch.lines.len());
@@ -187,6 +196,8 @@ pub struct Place {
     /// The uuid of the first prompt to go.
     pub prompt: String,
     pub newest_prompt: String,
+    /// A running agent rewinds only to a prompt that started a turn, and that it has not compacted.
+    pub is_within_reach: bool,
     /// The offset of that prompt, if another one comes before it.
     kept_bytes: Option<u64>,
 }
@@ -201,6 +212,8 @@ pub fn locate(path: &Path, cut: &Cut) -> Result<Place, Error> {
     Ok(Place {
         prompt: first.uuid.clone(),
         newest_prompt: dropped.last().unwrap_or(first).uuid.clone(),
+        is_within_reach: !first.is_steer
+            && !lines.iter().any(|line| line.is_compaction && line.offset > first.offset),
         kept_bytes: keeps_prompt.then_some(first.offset),
     })
 }

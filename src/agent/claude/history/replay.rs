@@ -7,10 +7,12 @@ use serde::Deserialize;
 
 use super::files::{self, Cut, Resume};
 use crate::agent::claude::steps::ClaudeSteps;
-use crate::agent::claude::todos::Todos;
+use crate::agent::claude::todos::{TODO_TOOLS, Todos};
 use crate::agent::claude::wire::{Assistant, Block, Body, User};
 use crate::agent::shared::jsonl::{BATCH_BYTES, PROMPT_SEARCH_BYTES, mentions, next_line, read_end};
-use crate::agent::{Batch, Content, FileIdentity, ResumeToken, SessionFiles, StoredEntry, Summary};
+use crate::agent::{
+    Batch, Checkpoint, Content, Error, FileIdentity, ResumeToken, Rewind, SessionFiles, StoredEntry, Summary,
+};
 use crate::json::{self, lenient};
 use crate::opencode::{Attachment, FileSource, Payload};
 use crate::util::parse_millis;
@@ -133,6 +135,16 @@ impl SessionFiles for ClaudeSessionFiles {
         files::find(file)
     }
 
+    fn check_cut(&self, resume: &ResumeToken, checkpoint: &Checkpoint) -> Result<Rewind, Error> {
+        // Without its file the agent starts anew, and so has nothing to forget.
+        let Some(file) = Resume::decode(resume).and_then(|resume| files::find(Path::new(&resume.file)))
+        else {
+            return Ok(Rewind::InPlace);
+        };
+        let place = files::locate(&file, &Cut::decode(checkpoint)?)?;
+        Ok(if place.is_within_reach { Rewind::InPlace } else { Rewind::ByRestart })
+    }
+
     fn read(&self, resume: &ResumeToken, send: &mut dyn FnMut(Batch) -> bool) -> io::Result<()> {
         let Some(resume @ Resume { read_bytes: Some(from), .. }) = Resume::decode(resume) else {
             return Ok(());
@@ -143,7 +155,7 @@ impl SessionFiles for ClaudeSessionFiles {
         let branch = files::branch(&mut reader, from)?;
         let mut steps = ClaudeSteps::default();
         if from > 0 {
-            steps.todos = Todos::stored(path);
+            steps.todos = todos_before(path, from)?;
         }
         let mut skipped = branch.skipped;
         let mut entries = Vec::new();
@@ -173,6 +185,20 @@ impl SessionFiles for ClaudeSessionFiles {
         send(Batch { entries, resume: token_at(branch.end) });
         Ok(())
     }
+}
+
+/// The todo list as the conversation has it up to an offset. The list that the agent stores also has the todos of turns
+/// that were reverted.
+pub fn todos_before(path: &Path, end: u64) -> io::Result<Todos> {
+    let (mut reader, mut steps, mut text) = (files::open(path)?, ClaudeSteps::default(), Vec::new());
+    for line in files::branch(&mut reader, 0)?.lines.iter().take_while(|line| line.offset < end) {
+        reader.seek(SeekFrom::Start(line.offset))?;
+        next_line(&mut reader, &mut text)?;
+        if steps.running_calls().next().is_some() || TODO_TOOLS.iter().any(|tool| mentions(&text, tool)) {
+            let _ = replay_line(&text, &mut steps);
+        }
+    }
+    Ok(steps.todos)
 }
 
 /// What a line shows, as the agent's own terminal would show it.

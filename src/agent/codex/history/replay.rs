@@ -8,7 +8,7 @@ use std::path::Path;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::resume::{Resume, checkpoint_before};
+use super::resume::{Resume, checkpoint_before, checkpoint_inside_turn, turn_of};
 use super::rollbacks::Rollbacks;
 use super::rollout::{self, Call, Line, Record};
 use super::tool_results::Report;
@@ -20,8 +20,8 @@ use crate::agent::codex::steps::{CodexSteps, failure_of};
 use crate::agent::codex::wire::PlanStep;
 use crate::agent::shared::jsonl::{BATCH_BYTES, PROMPT_SEARCH_BYTES, next_line};
 use crate::agent::{
-    Batch, Checkpoint, Content, FileIdentity, ResumeToken, SHELL_CARD, SessionFiles, StoredEntry, Summary,
-    list_jsonl_files,
+    Batch, Checkpoint, Content, Error, FileIdentity, ResumeToken, Rewind, SHELL_CARD, SessionFiles,
+    StoredEntry, Summary, list_jsonl_files,
 };
 use crate::json::{self, Object};
 use crate::opencode::ModelRef;
@@ -75,6 +75,15 @@ impl SessionFiles for CodexSessionFiles {
             resume.read_bytes = resume.read_bytes.and(Some(0));
         }
         Resume { file: path.to_owned(), ..resume }.token()
+    }
+
+    fn mark_unread(&self, resume: &ResumeToken) -> ResumeToken {
+        let from_start = |cursor: Resume| Resume::unread_thread(&cursor.extra.thread, &cursor.file).token();
+        Resume::decode(resume).map_or_else(|| resume.clone(), from_start)
+    }
+
+    fn check_cut(&self, _: &ResumeToken, checkpoint: &Checkpoint) -> Result<Rewind, Error> {
+        turn_of(checkpoint).map(|_| Rewind::InPlace)
     }
 
     fn read(&self, resume: &ResumeToken, send: &mut dyn FnMut(Batch) -> bool) -> io::Result<()> {
@@ -286,6 +295,7 @@ impl Replay {
             self.steps.end_step();
             match self.checkpoint.take() {
                 checkpoint if !is_note(client_id.as_deref()) => {
+                    let checkpoint = checkpoint.or_else(|| self.turn.is_some().then(checkpoint_inside_turn));
                     self.steps.show(Content::Prompt { payload: item::payload_of(content), checkpoint });
                 }
                 Some(checkpoint) => self.steps.show(Content::Checkpoint(checkpoint)),

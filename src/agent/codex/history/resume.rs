@@ -50,14 +50,21 @@ impl Resume {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Cut {
-    before_turn: String,
+    /// `None` for a prompt that joined a running turn.
+    before_turn: Option<String>,
 }
 
 pub fn checkpoint_before(turn: &str) -> Checkpoint {
-    Checkpoint(json::Raw::new(&Cut { before_turn: turn.to_owned() }))
+    Checkpoint(json::Raw::new(&Cut { before_turn: Some(turn.to_owned()) }))
+}
+
+/// Without it, a cut before such a prompt would be taken for one before the next turn, and the model would keep it.
+pub fn checkpoint_inside_turn() -> Checkpoint {
+    Checkpoint(json::Raw::new(&Cut { before_turn: None }))
 }
 
 pub fn turn_of(checkpoint: &Checkpoint) -> Result<String, Error> {
     let cut: Cut = checkpoint.0.decode().map_err(|error| Error::Malformed(error.to_string()))?;
-    Ok(cut.before_turn)
+    cut.before_turn
+        .ok_or_else(|| Error::Refused("Codex can only go back to the first prompt of a turn".to_owned()))
 }

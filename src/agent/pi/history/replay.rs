@@ -10,7 +10,8 @@ use crate::agent::pi::steps::{self, PiSteps};
 use crate::agent::pi::wire::{Entry, EntryBody, Event, Message};
 use crate::agent::shared::jsonl::{BATCH_BYTES, PROMPT_SEARCH_BYTES, mentions};
 use crate::agent::{
-    Batch, Content, FileIdentity, ResumeToken, SessionFiles, StepUpdate, StoredEntry, Summary,
+    Batch, Checkpoint, Content, Error, FileIdentity, ResumeToken, Rewind, SessionFiles, StepUpdate,
+    StoredEntry, Summary,
 };
 use crate::json;
 use crate::opencode::{ModelRef, Payload};
@@ -48,6 +49,13 @@ impl SessionFiles for PiSessionFiles {
         let path = Resume::decode(resume)?.file;
         let id = Path::new(&path).file_stem()?.to_str()?.rsplit('_').next()?.to_owned();
         Some(FileIdentity { path, id })
+    }
+
+    fn check_cut(&self, resume: &ResumeToken, checkpoint: &Checkpoint) -> Result<Rewind, Error> {
+        if let Some(file) = Resume::decode(resume).and_then(|resume| self.find(Path::new(&resume.file))) {
+            files::locate(&file, Cut::decode(checkpoint)?)?;
+        }
+        Ok(Rewind::InPlace)
     }
 
     fn read(&self, resume: &ResumeToken, send: &mut dyn FnMut(Batch) -> bool) -> io::Result<()> {
