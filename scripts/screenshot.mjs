@@ -66,7 +66,7 @@ const SUBAGENT = {
 async function stage(server) {
   const projects = ["shop", "billing", "docs"].map((name) => `${server.home}/${name}`);
   for (const project of projects) {
-    fs.mkdirSync(project);
+    fs.mkdirSync(`${project}/.git`, { recursive: true });
     for (const [name, text] of Object.entries(FILES)) fs.writeFileSync(`${project}/${name}`, text);
   }
   const [shop, billing] = projects;

@@ -149,3 +149,30 @@ checkInBrowser(
     }
   },
 );
+
+checkInBrowser(
+  "work of a watched agent names it, and Stop all spares what only its id may stop",
+  {},
+  async (s, newPage) => {
+    const naps = [sleeper(), sleeper()];
+    const [tmux] = [await start(s, naps[0], { name: "tmux" }), await start(s, naps[1])];
+    const page = await newPage();
+    // Watching needs a process space of its own, so these fields are added to a command's.
+    await page.route("**/page/overview?*", async (route) => {
+      const json = await s.ok("GET", route.request().url().slice(s.url.length));
+      Object.assign(
+        json.work.find(({ id }) => id === tmux),
+        { agent: "claude", stopByIdOnly: true },
+      );
+      await route.fulfill({ json });
+    });
+    await page.goto(await link(s));
+    await shows(page.locator(`#${tmux}`), "Claude Code");
+    await button(page, "Stop all").click();
+    await shows(page.getByRole("dialog"), /Left running\s+tmux: .*only its own Stop ends it/);
+    await button(page, "Stop 1").click();
+    await shows(page.locator(".counts"), /1\s+Running\s+0\s+Failed\s+1\s+Ended/);
+    assert.deepEqual(naps.map(alive), [true, false]);
+    await page.unrouteAll({ behavior: "wait" });
+  },
+);

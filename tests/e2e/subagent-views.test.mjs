@@ -29,3 +29,53 @@ checkInBrowser("both views show each subagent over its work, and stop both", { a
     await chamber.stop();
   }
 });
+
+checkInBrowser(
+  "both views put running subagents first, keep a failed one in sight, and fold the rest",
+  { agent: "omo" },
+  async (s, newPage) => {
+    const session = await s.session();
+    const endings = {
+      Done: { status: "completed" },
+      Broken: { status: "error", error_message: "No credit left" },
+      Serving: { status: "completed" },
+    };
+    await s.turn(
+      session,
+      [...Object.keys(endings), "Busy"].map((name) => `TASK ${JSON.stringify({ task_summary: name })}`).join("\n"),
+    );
+    const updates = Object.values(endings).map((ending, index) => ({ task_id: `st_${index + 1}`, ...ending }));
+    await s.turn(session, updates.map((update) => `UPDATE ${JSON.stringify(update)}`).join("\n"));
+    const subagents = async () => (await s.status("GET", session)).json.subagents;
+    await until("three endings", async () => (await subagents()).filter(({ endedAt }) => endedAt).length === 3);
+    const [serving, nap] = [(await subagents()).find(({ name }) => name === "Serving").sessionID, sleeper()];
+    await start(s, nap, { sessionID: serving });
+    const chamber = await new Chamber().start(s);
+    // The scripted agent's subagents ask no questions.
+    chamber.intercept = (_, answer) => ({
+      ...answer,
+      body: answer.body.replace(/("name":"Busy".*?"waitingForInput":)false/, "$1true"),
+    });
+    try {
+      const [page, frame] = [await newPage(), await chamber.open(await newPage(), session)];
+      await page.goto(await link(s));
+      for (const view of [page, frame]) {
+        const lists = view.locator(".subagent-lists");
+        await shows(
+          lists,
+          /^Serving\s+Finished.*Stop.*sleep 120.*Busy.*Broken\s+Failed.*No credit left\s+1 finished subagent$/s,
+        );
+        await view.getByText("1 finished subagent").click();
+        await shows(lists, /Done\s+Finished/);
+      }
+      await shows(frame.locator("main"), /Busy\s+Waiting for input.*Answer it in the conversation/s);
+      await button(page.locator(`#${serving}`), "Stop").click();
+      await shows(page.locator(".subagents.running"), /^Serving.*Stopped by the user/s);
+      assert.ok(!alive(nap));
+      await page.getByLabel("Filter by command").click();
+      await page.getByText("2 finished subagents").waitFor();
+    } finally {
+      await chamber.stop();
+    }
+  },
+);

@@ -52,9 +52,9 @@ pub async fn input(State(app): App, Ids(id): Ids<ShellId>, Json(typed): Json<Typ
         app.board.send(&id, text + keys.code(false), typed.close).await?;
         return Ok(StatusCode::NO_CONTENT);
     }
-    // Nothing may be sent before it is known that the keys can follow.
-    with_terminal(&app, &id, |_| Ok(())).await?;
     if !text.is_empty() {
+        // Nothing may be sent before it is known that the keys can follow.
+        with_terminal(&app, &id, |_| Ok(())).await?;
         app.board.send(&id, text, false).await?;
     }
     with_terminal(&app, &id, |client| client.press(keys)).await?;
