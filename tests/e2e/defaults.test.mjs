@@ -112,3 +112,20 @@ for (const [agent, setUp] of Object.entries(SETUPS)) {
     await until("them to run", () => expected.every((word) => ran().includes(word)));
   });
 }
+
+check(
+  "listing Claude Code's models calls no model, whichever one the settings name",
+  { agent: "claude" },
+  async (s, { model }) => {
+    await s.stop();
+    fs.rmSync(s.state, { recursive: true });
+    changeSettings(s, ".claude/settings.json", {
+      model: "own-model",
+      env: { ANTHROPIC_CUSTOM_MODEL_OPTION: "other-model" },
+    });
+    await s.start();
+    const models = await s.ok("GET", "/api/model");
+    assert.deepEqual([models[0].id, models[0].limit.context > 0, model.bodies], ["own-model", true, []]);
+    assert.ok(models.some(({ id }) => id === "other-model"));
+  },
+);

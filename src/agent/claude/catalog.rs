@@ -95,15 +95,22 @@ pub async fn model_after(
     })
 }
 
-/// The agent gives the size of the context only for the model that it is set to.
-async fn context_size(agent: &Agent, model: &str) -> Result<u64, Error> {
+/// The agent gives the size of the context only for the model that it is set to. It tries any name but an alias with
+/// a call to the model, so it is set only to aliases.
+async fn context_size(agent: &Agent, model: &str, is_current: bool) -> Option<u64> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Usage {
         raw_max_tokens: u64,
     }
-    agent.ask(Control::SetModel { model }).await?;
-    Ok(agent.call::<Usage>(Control::GetContextUsage { detail: "summary" }).await?.raw_max_tokens)
+    if !is_current {
+        let listed = agent.greeting.models.iter().find(|listed| listed.value == model)?;
+        if listed.resolved_model.as_ref()? == model {
+            return None;
+        }
+        agent.ask(Control::SetModel { model }).await.ok()?;
+    }
+    Some(agent.call::<Usage>(Control::GetContextUsage { detail: "summary" }).await.ok()?.raw_max_tokens)
 }
 
 async fn models(agent: &Agent) -> Vec<Model> {
@@ -114,8 +121,10 @@ async fn models(agent: &Agent) -> Vec<Model> {
         }
         models.sort_by_key(|model| model.id != id);
     }
-    for model in &mut models {
-        model.limit = Limit { context: context_size(agent, &model.id).await.unwrap_or(0), output: 0 };
+    for (place, model) in models.iter_mut().enumerate() {
+        let is_current = place == 0 && agent.first_model.is_some();
+        model.limit =
+            Limit { context: context_size(agent, &model.id, is_current).await.unwrap_or(0), output: 0 };
     }
     models
 }
