@@ -208,7 +208,7 @@ check("damaged records, a cycle of parents and a thousand subagents cost only th
   const parents = (await s.status("GET", session)).json.subagents.map(({ parentID }) => parentID);
   assert.deepEqual(parents, [session, session, a]);
 
-  await s.turn(session, "TASKS 1100");
+  await s.ok("POST", `/api/session/${session}/prompt`, { text: "TASKS 1100" });
   await until("the limit", async () => (await s.status("GET", session)).json.subagentCount === 1024, 90000);
   await until("the list", async () => (await s.status("GET", session)).json.subagents.length === 200);
   await s.frame("session.inbox.enqueued", ({ item }) => item.payload.description?.startsWith("Not shown"));
