@@ -132,7 +132,7 @@ fn a_permission_is_answered_by_its_wording_and_feedback_follows_a_denial() {
     let open = server.get("/api/permission/request");
     assert_eq!(
         json!([open[0]["action"], open[0]["resources"], open[0]["save"]]),
-        json!(["shell", ["rm a\nrm b"], ["rm"]])
+        json!(["shell", ["rm a\nrm b", "# Description: Tidy", "# \"Always\" allows: rm"], ["rm"]])
     );
     let reply =
         |index: usize| format!("POST /api/session/{session}/permission/{}/reply", text(&open[index]["id"]));

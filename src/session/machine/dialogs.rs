@@ -222,8 +222,12 @@ impl Dialogs {
 fn add_remarks(resources: &mut Vec<String>, metadata: &mut Object, save: &[String], message: &str) {
     let is_wider = save.iter().any(|granted| !resources.contains(granted));
     let always = is_wider.then(|| format!("\"Always\" allows: {}", save.join(", ")));
-    let is_new =
-        |line: &&str| !line.trim().is_empty() && !resources.iter().any(|shown| line.ends_with(shown));
+    // A message may repeat the command or the path, behind a label.
+    let is_new = |line: &&str| {
+        let unlabelled = line.split_once(": ").map_or(*line, |(_, rest)| rest.trim_start_matches("$ "));
+        let mut shown = resources.iter().flat_map(|resource| resource.lines());
+        !line.trim().is_empty() && !shown.any(|shown| shown == *line || shown == unlabelled)
+    };
     let lines = message.lines().filter(is_new).chain(always.iter().flat_map(|always| always.lines()));
     let remarks: Vec<_> = lines.map(|line| format!("# {line}")).collect();
     if let Some(Value::String(command)) = metadata.get_mut("command") {
