@@ -16,7 +16,7 @@ use super::flags::Overrides;
 use super::wire::{CodexFrame, RequestId, Turn};
 use crate::agent::Error;
 use crate::agent::shared::process::{AgentOutput, AgentProcess, Program};
-use crate::json::Object;
+use crate::json::{self, Object};
 use crate::process::Process;
 
 /// Opening a thread may read a long session file and start MCP servers.
