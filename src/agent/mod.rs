@@ -192,6 +192,8 @@ pub enum Error {
     /// The agent or its driver would not do it. The text says why, for people.
     #[error("{0}")]
     Refused(String),
+    #[error("that prompt is no longer in its context")]
+    NotInContext,
     #[error("the agent did not answer within {} s", .0.as_secs())]
     Timeout(Duration),
     /// A connection that gives this error also gives `AgentEvent::Exited`.

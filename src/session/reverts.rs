@@ -20,7 +20,7 @@ use super::registry::Sessions;
 use super::revert_files::FileReverter;
 use super::subagents::Subagents;
 use super::task::COMPLETION_BYTES;
-use crate::agent::{Checkpoint, Content, Request, ResumeToken, Rewind};
+use crate::agent::{self, Checkpoint, Content, Request, ResumeToken, Rewind};
 use crate::board::Board;
 use crate::opencode::{MessageId, OutputPage, Revert, SessionId};
 use crate::store::{RevertedFiles, SessionRecord, Store, SubagentLink, Tail};
@@ -218,19 +218,30 @@ impl Reverts {
         message: &MessageId,
         began_at: Millis,
     ) -> Result<(), Error> {
-        let checkpoint = self.branches.checkpoint_before(session, message).await?;
-        let (Some(checkpoint), Some(name), Some(resume)) = (checkpoint, &record.agent, record.resume.clone())
-        else {
+        let Some(checkpoint) = self.branches.checkpoint_before(session, message).await? else {
             return Ok(());
         };
-        let Some(files) = self.agents.named(name)?.session_files() else { return Ok(()) };
-        let rewind = blocking(move || files.check_cut(&resume, &checkpoint)).await;
+        if let Some(name) = &record.agent {
+            self.agents.named(name)?;
+        }
+        let rewind = self.check_cut(record, checkpoint).await;
         let needs_restart =
             rewind.map_err(|source| Error::Failed { action: "go back", source })? == Rewind::ByRestart;
         if needs_restart && self.agent_holds_work(session, began_at).await? {
             return Err(Error::RevertWouldEndWork);
         }
         Ok(())
+    }
+
+    async fn check_cut(
+        &self,
+        record: &SessionRecord,
+        checkpoint: Checkpoint,
+    ) -> Result<Rewind, agent::Error> {
+        let Some((files, resume)) = self.agents.files_of(record).zip(record.resume.clone()) else {
+            return Ok(Rewind::InPlace);
+        };
+        blocking(move || files.check_cut(&resume, &checkpoint)).await
     }
 
     /// Whether ending the agent would end work or subagents that began before `time`.
@@ -283,6 +294,12 @@ impl Reverts {
         session: &SessionHandle,
         checkpoint: Checkpoint,
     ) -> Result<Option<Option<ResumeToken>>, Error> {
+        // An earlier try may have cut it, just before a crash.
+        if self.check_cut(&record_of(session).await?, checkpoint.clone()).await
+            == Err(agent::Error::NotInContext)
+        {
+            return Ok(None);
+        }
         for attempt in 1.. {
             let rewind = async {
                 session.start_agent().await?;

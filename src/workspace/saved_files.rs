@@ -1,9 +1,10 @@
 //! Copies of the files that a revert overwrites or deletes.
 //!
 //! Each set of copies is a folder, named after its time. `files/` in it has the plain files, at their paths in the
-//! project. `directory` is a link to the project, and `paths` lists the files, with those that did not exist.
+//! project. `directory` has the project's path, and `paths` lists the files, with those that did not exist.
 
 use std::collections::HashSet;
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -105,15 +106,20 @@ fn save(root: &Path, directory: &Path, paths: &[PathBuf]) -> io::Result<String> 
     fs::create_dir(set.path().join("files"))?;
     mirror::mirror(directory, &set.path().join("files"), paths, SystemTime::now())?;
     fs::write(set.path().join("paths"), to_records(paths))?;
-    std::os::unix::fs::symlink(directory, set.path().join("directory"))?;
+    fs::write(set.path().join("directory"), directory.as_os_str().as_bytes())?;
     Ok(set.keep().file_name().unwrap_or_default().to_string_lossy().into_owned())
 }
 
 fn load(set: &Path) -> io::Result<Replacement> {
     let listed = fs::read(set.join("paths"))?;
-    let paths = records(&listed).map(|path| std::ffi::OsStr::from_bytes(path).into()).collect();
+    let paths = records(&listed).map(|path| OsStr::from_bytes(path).into()).collect();
     let source = set.join("files");
     // Without this folder, every file would seem to have been absent.
     let since = source.metadata()?.modified()?;
-    Ok(Replacement { directory: set.join("directory").read_link()?, source, paths, since })
+    Ok(Replacement {
+        directory: OsStr::from_bytes(&fs::read(set.join("directory"))?).into(),
+        source,
+        paths,
+        since,
+    })
 }

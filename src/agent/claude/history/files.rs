@@ -206,8 +206,7 @@ pub fn locate(path: &Path, cut: &Cut) -> Result<Place, Error> {
     let lines = open(path).and_then(|mut reader| branch(&mut reader, 0)).map_err(unreadable)?.lines;
     let (Cut::Before(uuid) | Cut::After(uuid)) = cut;
     let mut dropped = lines.iter().skip_while(|line| line.uuid != *uuid).filter(|line| line.is_prompt);
-    let first =
-        dropped.next().ok_or_else(|| Error::Refused("that prompt is no longer in its context".to_owned()))?;
+    let first = dropped.next().ok_or(Error::NotInContext)?;
     let keeps_prompt = lines.iter().any(|line| line.is_prompt && line.offset < first.offset);
     Ok(Place {
         prompt: first.uuid.clone(),

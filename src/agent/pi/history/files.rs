@@ -196,7 +196,7 @@ pub fn locate(path: &Path, cut: Cut) -> Result<Place, Error> {
         true
     };
     read_branch(path, 0, visit).map_err(unreadable)?;
-    let entry = found.ok_or_else(|| Error::Refused("that prompt is no longer in its context".to_owned()))?;
+    let entry = found.ok_or(Error::NotInContext)?;
     Ok(Place { entry, kept_bytes, last_entry })
 }
 
