@@ -67,6 +67,7 @@ async function stage(server) {
   const projects = ["shop", "billing", "docs"].map((name) => `${server.home}/${name}`);
   for (const project of projects) {
     fs.mkdirSync(`${project}/.git`, { recursive: true });
+    fs.writeFileSync(`${project}/.git/HEAD`, "");
     for (const [name, text] of Object.entries(FILES)) fs.writeFileSync(`${project}/${name}`, text);
   }
   const [shop, billing] = projects;

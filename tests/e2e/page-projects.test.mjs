@@ -7,6 +7,7 @@ const rowIds = (scope) => scope.locator(".row-main").evaluateAll((rows) => rows.
 
 function repository(s, name) {
   for (const folder of [".git", "web"]) fs.mkdirSync(`${s.home}/${name}/${folder}`, { recursive: true });
+  fs.writeFileSync(`${s.home}/${name}/.git/HEAD`, "");
   return `${s.home}/${name}`;
 }
 

@@ -11,7 +11,8 @@ use crate::support::*;
 fn a_name_means_the_newest_work_of_that_name_in_the_current_project_first() {
     let server = Home::new().serve();
     let home = &server.home;
-    for folder in ["project/.git", "project/api", "other", "elsewhere"] {
+    home.put("project/.git/HEAD", "");
+    for folder in ["project/api", "other", "elsewhere"] {
         fs::create_dir(home.path(folder)).unwrap();
     }
     let in_folder = |folder: &str, arguments: &[&str]| {

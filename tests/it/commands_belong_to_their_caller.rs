@@ -20,7 +20,9 @@ fn in_folder(home: &Home, folder: &str) -> Home {
 fn a_name_changes_no_work_of_another_project_and_the_refusal_says_where_it_is() {
     let (server, nap) = (Home::new().serve(), Sleeper::new());
     let home = &server.home;
-    in_folder(home, "outer/.git");
+    home.put("outer/.git/HEAD", "");
+    // An empty `.git` makes no repository.
+    in_folder(home, ".git");
     let worktree = in_folder(home, "outer/worktree");
     fs::write(home.path("outer/worktree/.git"), "gitdir: ../.git/worktrees/worktree").unwrap();
     let id = worktree.run(&["--name", "worker", &format!("echo up; exec {nap}")]);

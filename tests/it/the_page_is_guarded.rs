@@ -139,6 +139,7 @@ fn the_overview_filters_and_counts_all_endings_and_names_their_projects() {
     let server = Home::new().serve();
     let project = server.home.path("project");
     fs::create_dir_all(project.join(".git")).unwrap();
+    fs::write(project.join(".git/HEAD"), "").unwrap();
     fs::create_dir_all(project.join("web")).unwrap();
     let run = |command: &str| {
         let run = json!({"argv": ["/bin/sh", "-c", command], "command": command, "cwd": project.join("web")});

@@ -43,7 +43,9 @@ pub struct Found {
 
 /// The git repository that a directory is in, or else the directory itself.
 pub fn project_root(directory: &Path) -> &Path {
-    directory.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(directory)
+    // Codex's sandbox can leave an empty `.git` in any folder that it may write to, such as `/tmp`.
+    let is_top = |folder: &&Path| folder.join(".git").is_file() || folder.join(".git/HEAD").exists();
+    directory.ancestors().find(is_top).unwrap_or(directory)
 }
 
 /// The directory that a request is made from, and its project.
