@@ -58,6 +58,11 @@ fn a_state_directory_of_format_2_opens_whole() {
 }
 
 #[test]
+fn a_state_directory_of_format_3_opens_whole() {
+    assert_opens_whole(3);
+}
+
+#[test]
 fn a_database_is_not_migrated_under_a_server_that_uses_its_old_format() {
     let older = Home::new().serve();
     let database = rusqlite::Connection::open(older.home.state("backroom.db")).unwrap();
