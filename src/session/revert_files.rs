@@ -10,7 +10,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use super::changes::Changes;
 use super::error::Error;
 use super::handle::SessionHandle;
-use super::machine::{Change, RevertChange};
+use super::machine::{Action, Change, RevertChange};
 use super::wording::{self, MissingSnapshots};
 use crate::opencode::{ChangeStatus, FileChange};
 use crate::store::{RevertedFiles, Snapshot, Span, SpanSnapshots, StateDir, Tail};
@@ -141,7 +141,7 @@ impl FileReverter {
             }
         }
         if !files.unfinished.is_empty() {
-            session.change(Change::Revert(RevertChange::FilesPutBack)).await?;
+            session.act(Action::FilesPutBack).await?;
         }
         Ok(())
     }

@@ -121,8 +121,6 @@ pub enum Edit {
 pub enum RevertChange {
     /// Files are about to be overwritten, and this names their copies.
     ReplacingFiles(String),
-    /// All that was overwritten since the last `Stage` or `Clear` is back.
-    FilesPutBack,
     Stage {
         revert: Revert,
         files: RevertedFiles,
@@ -169,6 +167,8 @@ pub enum Action {
     /// Holds the agent, and keeps any other step of a revert out, until `EndRevertStep`.
     BeginRevertStep,
     EndRevertStep,
+    /// All that an unfinished step had overwritten is back.
+    FilesPutBack,
     CommitRevert(Box<CommittedRevert>),
     /// Ends the agent, and the work inside it.
     EndAgent,

@@ -331,6 +331,7 @@ impl Conversation {
             }
             Action::BeginRevertStep => self.begin_revert_step()?,
             Action::EndRevertStep => self.is_reverting = false,
+            Action::FilesPutBack => self.transcript.record_mut().reverted_files.unfinished.clear(),
             Action::CommitRevert(committed) => self.commit_revert(*committed),
             Action::EndAgent => {
                 self.agent.stop(Outcome::AgentExit);

@@ -37,7 +37,6 @@ impl Conversation {
             RevertChange::ReplacingFiles(saved) => {
                 self.transcript.record_mut().reverted_files.unfinished.push(saved)
             }
-            RevertChange::FilesPutBack => self.transcript.record_mut().reverted_files.unfinished.clear(),
             RevertChange::Stage { revert, files } => {
                 let notice = files.unrestored.clone().map(wording::files_not_restored);
                 self.transcript.record_mut().reverted_files = files;
