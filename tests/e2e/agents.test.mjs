@@ -194,7 +194,7 @@ for (const [agent, does] of Object.entries(AGENTS)) {
 
     await s.ok("POST", `/api/session/${session}/revert/stage`, { messageID });
     await s.turn(session, "After the revert.");
-    assert.ok((await s.messages(session)).some(({ description }) => /files were not restored/.test(description)));
+    assert.ok(!(await s.messages(session)).some(({ description }) => /files were not restored/.test(description)));
     assert.deepEqual(remembers(), ["heron"]);
 
     const history = await s.messages(session);
