@@ -1,7 +1,7 @@
 //! The background server, which a subcommand starts when no server is running.
 //!
-//! It has no agent. It exits when it has been idle for a while, or when a `serve` asks it to hand its work over. Either
-//! way it first finishes each change that it has begun, so that no restart is left half done.
+//! It has no agent. It exits when it has been idle for a while, or when a `serve` or a newer version asks it to hand its
+//! work over. Either way it first finishes each change that it has begun, so that no restart is left half done.
 //!
 //! A browser ties a page's permissions and settings to its port. So each background server takes the port of the last,
 //! and a `serve` that takes the work over answers there too if a page has signed in.
@@ -26,6 +26,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use super::client::Client;
+use super::installation::is_older;
 use crate::agent::{Watching, watchers};
 use crate::board::Board;
 use crate::http::{self, Changes, Passes, Secrets};
@@ -33,7 +34,7 @@ use crate::json;
 use crate::process::KEEPER_VARIABLE;
 use crate::process::children::{self, SESSION_VARIABLE, SHELL_VARIABLE};
 use crate::source::service::Restarts;
-use crate::store::StateDir;
+use crate::store::{RunRecord, StateDir};
 use crate::util::{lock, write_atomically};
 
 /// The hidden subcommand.
@@ -52,12 +53,17 @@ const PORT_TIMEOUT: Duration = Duration::from_secs(600);
 const PORT_INTERVAL: Duration = Duration::from_millis(50);
 const IDLE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Starts a background server unless some server is running, and returns once one is.
+/// Whether there is no server, or one of an older version for a new background server to replace.
+pub fn is_needed(servers: &[RunRecord]) -> bool {
+    servers.is_empty() || servers.iter().any(|server| server.background && is_older(&server.version))
+}
+
+/// Starts a background server if one is needed, and returns once none is.
 pub async fn start(state: &StateDir) -> anyhow::Result<()> {
     // Many requests of one subcommand may lose their server together.
     static STARTING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
     let _starting = STARTING.lock().await;
-    if !state.run().servers().is_empty() {
+    if !is_needed(&state.run().servers()) {
         return Ok(());
     }
     // This keeps our descriptors from the server, whose life must not hold the caller's pipes open.
@@ -74,7 +80,7 @@ pub async fn start(state: &StateDir) -> anyhow::Result<()> {
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
     let mut server = children::spawn(&mut command).context("cannot start a background server")?;
     let deadline = Instant::now() + START_TIMEOUT;
-    while state.run().servers().is_empty() {
+    while is_needed(&state.run().servers()) {
         // It exits with success if another server came first.
         if server.exit.try_recv().is_ok_and(|status| !status.success()) {
             let mut said = String::new();
@@ -149,7 +155,7 @@ pub async fn take_place_of_background_server(state: &StateDir) -> Option<SignedI
             }
         };
         if tokio::time::timeout(HANDOVER_TIMEOUT, hand_over).await.is_err() {
-            tracing::warn!("{client} is still busy. Its work will be taken over when it exits");
+            tracing::warn!("{client} is still busy. Its work is taken over once it has exited");
         }
     }
     signed_in

@@ -11,7 +11,7 @@ use clap_complete::{ArgValueCandidates, CompleteEnv, CompletionCandidate, Shell}
 
 use super::servers::Servers;
 use super::settings::Settings;
-use super::{table, up};
+use super::{background, table, up};
 use crate::http::backroom::work::Scope;
 use crate::source::command::own_environment;
 use crate::source::service::Procfile;
@@ -47,7 +47,7 @@ fn add_candidates(argument: Arg) -> Arg {
 /// The names of this project, and the ids of its running work that has none. A Tab starts no server.
 fn names_of_work() -> anyhow::Result<BTreeSet<String>> {
     let state = Settings::default().complete()?.state()?;
-    ensure!(!state.run().servers().is_empty(), "no server is running");
+    ensure!(!background::is_needed(&state.run().servers()), "no server is running");
     let list = async {
         let servers = Servers::of(state).await?;
         let (services, running) =

@@ -5,9 +5,10 @@ use std::process::ExitCode;
 
 use futures_util::TryFutureExt;
 
+use super::installation::Installation;
 use super::password::{given_password, secret};
 use super::settings::{Settings, UpstreamChoice};
-use super::setup::{self, Client};
+use super::setup::Client;
 use super::table::printable;
 use crate::agent::shared::watch::link::LinkRecord;
 use crate::agent::{self, Finding, HOW_TO_INSTALL};
@@ -124,9 +125,11 @@ fn check_client(state: &StateDir) -> Finding {
     if let Some(warning) = client.override_warning() {
         return Finding::fault(warning, "Turn that setting off in OpenChamber, and restart it.");
     }
-    let (link, us) = (setup::link(state), std::env::current_exe().and_then(|us| us.canonicalize()).ok());
+    let link = state.openchamber_link();
+    let us =
+        Installation::of_this_program(state).ok().and_then(|us| us.lasting_path(state).canonicalize().ok());
     match client.binary() {
-        Some(binary) if binary == link && link.canonicalize().ok() == us => {
+        Some(binary) if binary == link && us.is_some() && link.canonicalize().ok() == us => {
             Finding::Fine("it starts this backroom".to_owned())
         }
         Some(binary) if binary == link => Finding::fault(

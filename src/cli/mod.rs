@@ -7,6 +7,7 @@ mod connect;
 mod demo;
 mod doctor;
 mod duration;
+mod installation;
 mod logs;
 mod manual;
 mod mcp;
@@ -20,10 +21,12 @@ mod serve;
 mod servers;
 mod settings;
 mod setup;
+mod shutdown;
 mod stop;
 mod table;
 mod terminal;
 mod trial;
+mod uninstall;
 mod up;
 mod upstream;
 mod views;
@@ -84,8 +87,14 @@ enum Command {
     Setup(setup::Setup),
     /// Check the agents, their connections, the state directory and OpenChamber's settings
     Doctor(settings::Settings),
-    /// Say how to upgrade
+    /// List the servers that are running
+    Servers(shutdown::ListOptions),
+    /// End the servers. Kept work runs on
+    Shutdown(shutdown::Options),
+    /// Give the command that upgrades this installation
     Upgrade,
+    /// Undo `setup` and `connect`, stop the work, and remove backroom. It asks first
+    Uninstall(uninstall::Options),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Print the manual page. Read it with `backroom man >backroom.1; man ./backroom.1`
@@ -105,6 +114,7 @@ pub fn main() -> ExitCode {
         _ => complete_dock_path(),
     }
     completions::answer_if_asked(Cli::command);
+    installation::renew_copy().unwrap_or_else(|error| table::complain(&error));
     run(Cli::parse()).unwrap_or_else(|error| {
         if error.downcast_ref().is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe) {
             // What a shell reports for a program that SIGPIPE ended.
@@ -118,7 +128,7 @@ pub fn main() -> ExitCode {
 fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     match cli.command {
         None => writeln!(io::stdout(), "opencode v{VERSION}")?,
-        Some(Command::Version) => writeln!(io::stdout(), "backroom {}", env!("CARGO_PKG_VERSION"))?,
+        Some(Command::Version) => writeln!(io::stdout(), "backroom {}", installation::VERSION)?,
         Some(Command::Completions { shell }) => completions::write_script(shell)?,
         Some(Command::Man) => manual::write(Cli::command(), &mut io::stdout())?,
         Some(Command::Serve(settings)) => block_on(serve::serve(settings))?,
@@ -128,7 +138,10 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Some(Command::Connect(options)) => return connect::connect(options),
         Some(Command::Setup(setup)) => setup::setup(setup)?,
         Some(Command::Doctor(settings)) => return block_on(doctor::doctor(settings)),
-        Some(Command::Upgrade) => return Err(setup::upgrade()),
+        Some(Command::Servers(options)) => shutdown::list(options)?,
+        Some(Command::Shutdown(options)) => block_on(shutdown::shutdown(options))?,
+        Some(Command::Upgrade) => installation::upgrade()?,
+        Some(Command::Uninstall(options)) => block_on(uninstall::uninstall(options))?,
         Some(Command::Demo) => block_on(demo::demo())?,
         Some(Command::Work(verb)) => return block_on(work::perform(verb)),
         Some(Command::Logs(options)) => return block_on(logs::logs(options)),

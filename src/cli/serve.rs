@@ -70,10 +70,10 @@ pub struct Server {
     _board_open: DropGuard,
 }
 
+#[derive(PartialEq)]
 enum Standing {
     Background,
-    /// With the pages of the background server whose place it has taken.
-    Foreground(Option<SignedIn>),
+    Foreground,
 }
 
 pub async fn serve(settings: Settings) -> anyhow::Result<()> {
@@ -95,12 +95,19 @@ pub async fn serve_in_background(settings: Settings) -> anyhow::Result<()> {
     let settings = settings.complete()?.for_background();
     let state = settings.state()?;
     let starting_alone = lock_for_start(&state).await?;
-    if !state.run().servers().is_empty() {
+    if !background::is_needed(&state.run().servers()) {
         return Ok(());
+    }
+    let signed_in = take_place_of_background_server(&state).await;
+    match state.run().servers().first() {
+        Some(older) if older.background => bail!("an older server (pid {}) has not made way yet", older.pid),
+        Some(_) => return Ok(()),
+        None => {}
     }
     let listener = background::listen(&state).await?;
     let mut server =
-        Server::assemble(&settings, secret(), listener, starting_alone, Standing::Background).await?;
+        Server::assemble(&settings, secret(), listener, starting_alone, signed_in, Standing::Background)
+            .await?;
     let result = server.run().await;
     server.shut_down().await;
     result
@@ -115,20 +122,19 @@ impl Server {
         let state = settings.state()?;
         let starting_alone = lock_for_start(&state).await?;
         let signed_in = take_place_of_background_server(&state).await;
-        Self::assemble(settings, password, listener, starting_alone, Standing::Foreground(signed_in)).await
+        Self::assemble(settings, password, listener, starting_alone, signed_in, Standing::Foreground).await
     }
 
+    /// `signed_in` has the pages of the background server whose place this one has taken.
     async fn assemble(
         settings: &Settings,
         password: String,
         (listener, url): (TcpListener, String),
         starting_alone: File,
+        signed_in: Option<SignedIn>,
         standing: Standing,
     ) -> anyhow::Result<Self> {
-        let (is_background, signed_in) = match standing {
-            Standing::Background => (true, None),
-            Standing::Foreground(signed_in) => (false, signed_in),
-        };
+        let is_background = standing == Standing::Background;
         let passes = Arc::new(Passes::new(signed_in.as_ref().map(|pages| pages.secrets.clone())));
         let lifetime = is_background.then(|| Lifetime::new(settings.agent_limits().idle, passes.clone()));
         let stop_signals = [
@@ -200,7 +206,8 @@ impl Server {
             router = lifetime.track(local_router);
             local_router = lifetime.with_handover(router.clone(), listener.local_addr()?.port());
         }
-        if let Some(signed_in) = signed_in {
+        // A background server is on their port already.
+        if let Some(signed_in) = signed_in.filter(|_| !is_background) {
             spawn(signed_in.serve(router.clone()));
         }
         spawn(http::serve_tcp(listener, router));

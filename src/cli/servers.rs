@@ -15,6 +15,7 @@ use serde::de::DeserializeOwned;
 use super::background;
 use super::client::{Client, Error, is_disconnect, was_missed};
 use super::connect::ensure_outside_sandbox;
+use super::installation::{VERSION, is_older};
 use super::settings::{self, Settings};
 use super::table::complain;
 use crate::board::Item;
@@ -71,7 +72,7 @@ impl Servers {
     pub async fn of(state: StateDir) -> anyhow::Result<Self> {
         let mut records = state.run().servers();
         ensure_outside_sandbox(&state, records.first())?;
-        if records.is_empty() {
+        if background::is_needed(&records) {
             background::start(&state).await?;
             records = state.run().servers();
         }
@@ -205,12 +206,14 @@ impl Target {
 
 /// A server of another version could ignore a part of a request without a word.
 fn ensure_same_version(RunRecord { url, pid, version, .. }: &RunRecord) -> anyhow::Result<()> {
-    let ours = env!("CARGO_PKG_VERSION");
-    ensure!(
-        version == ours,
-        "the server at {url} is backroom {version}, and this is {ours}. End it with `kill {pid}`, or quit the \
-         OpenChamber that started it, and try again. Kept work runs on"
-    );
+    let fix = if is_older(version) {
+        format!(
+            "End it with `backroom shutdown {pid}`, or restart the OpenChamber that started it. Kept work runs on"
+        )
+    } else {
+        "Use the newer program".to_owned()
+    };
+    ensure!(version == VERSION, "the server at {url} is backroom {version}, and this is {VERSION}. {fix}");
     Ok(())
 }
 

@@ -1,5 +1,6 @@
-//! `setup`: points OpenChamber at backroom, by one key of its settings. And `upgrade`, which its update button runs.
+//! `setup`: points OpenChamber at backroom, by one key of its settings.
 
+use std::fmt;
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -12,7 +13,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::installation::Installation;
 use super::settings::Settings;
+use crate::agent::{self, HOW_TO_INSTALL};
 use crate::json;
 use crate::store::StateDir;
 use crate::util::{create_private_dir, write_atomically};
@@ -35,12 +38,31 @@ pub struct Setup {
     /// Put back what OpenChamber used before
     #[arg(long)]
     undo: bool,
+    /// Print the agents that were found, and any warnings, as JSON
+    #[arg(long, conflicts_with_all = ["dry_run", "undo"])]
+    json: bool,
+}
+
+/// What decides whether OpenChamber will work with backroom.
+#[derive(Serialize)]
+struct Outlook {
+    /// The known agents on `PATH`.
+    agents: Vec<&'static str>,
+    warnings: Vec<String>,
+}
+
+/// The change that takes `setup` back.
+pub struct Undo {
+    client: Client,
+    previous: Option<Value>,
 }
 
 /// What the key held before, kept for `--undo`.
 #[derive(Default, Serialize, Deserialize)]
 struct PreviousBinary {
     value: Option<Value>,
+    /// The settings file, which an extension finds in places where a terminal would not look.
+    file: Option<PathBuf>,
 }
 
 /// OpenChamber's `settings.json`. Every key but ours keeps its place and its text.
@@ -56,15 +78,19 @@ impl Client {
             Some(folder) => PathBuf::from(folder),
             None => std::env::home_dir().context("HOME is not set")?.join(".config/openchamber"),
         };
-        let file = folder.join("settings.json");
+        Self::at(std::path::absolute(folder.join("settings.json"))?)
+    }
+
+    fn at(file: PathBuf) -> anyhow::Result<Self> {
         let settings = match fs::read(&file) {
             Ok(bytes) if bytes.trim_ascii().is_empty() => Ok(IndexMap::new()),
             Ok(bytes) => json::decode(&bytes).map_err(io::Error::other),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(IndexMap::new()),
             Err(error) => Err(error),
         };
-        let settings =
-            settings.with_context(|| format!("{} cannot be read, and was left alone", file.display()))?;
+        let settings = settings.with_context(|| {
+            format!("{} cannot be read, and was left alone. Correct it, and try again", file.display())
+        })?;
         let mut client = Self { file, settings, binary: None };
         client.binary = client.get::<PathBuf>(BINARY_KEY).filter(|path| path != Path::new(""));
         Ok(client)
@@ -122,83 +148,100 @@ fn replace_content(file: &Path, text: &str) -> io::Result<()> {
     Ok(())
 }
 
-/// After a crash of its own, OpenChamber ends a server only if "opencode" is in its command line.
-pub fn link(state: &StateDir) -> PathBuf {
-    state.path().join("bin/opencode-backroom")
-}
-
-fn previous_binary_file(state: &StateDir) -> PathBuf {
-    state.path().join("before-setup.json")
-}
-
 pub fn setup(options: Setup) -> anyhow::Result<()> {
-    let state = Settings::default().complete()?.state()?;
-    let client = Client::read()?;
-    let report = if options.undo {
-        undo(&state, client, options.dry_run)?
-    } else {
-        apply(&state, client, options.dry_run)?
+    let settings = Settings::default().complete()?;
+    let state = settings.state()?;
+    let report = match (options.undo, options.dry_run) {
+        (false, _) => apply(&settings, &state, &options)?,
+        (true, dry_run) => match Undo::find(&state)? {
+            None => "OpenChamber does not use backroom, so there is nothing to undo.".to_owned(),
+            Some(undo) if dry_run => format!("Would set {undo}."),
+            Some(undo) => undo.perform(&state)?,
+        },
     };
     Ok(writeln!(io::stdout(), "{report}")?)
 }
 
 /// Returns what to tell the person.
-fn apply(state: &StateDir, mut client: Client, dry_run: bool) -> anyhow::Result<String> {
-    let link = link(state);
-    let program = std::env::current_exe()?;
-    let mut change = format!(
-        "{BINARY_KEY} in {}\n  to {}, a link to {}.",
+fn apply(settings: &Settings, state: &StateDir, options: &Setup) -> anyhow::Result<String> {
+    let mut client = Client::read()?;
+    let installation = Installation::of_this_program(state)?;
+    let (link, program) = (state.openchamber_link(), installation.lasting_path(state));
+    let outlook = Outlook::of(settings, &client);
+    let change = format!(
+        "{BINARY_KEY} in {}\n  to {}, a link to {}.\n{outlook}",
         client.file.display(),
         link.display(),
         program.display()
     );
-    if let Some(warning) = client.override_warning() {
-        change.push_str(&format!("\n\nWarning: {warning}. Turn it off."));
-    }
-    if dry_run {
+    if options.dry_run {
         return Ok(format!("Would set {change}"));
     }
 
     state.create()?;
+    installation.secure(state)?;
     create_private_dir(link.parent().unwrap_or(&link))?;
     let _ = fs::remove_file(&link);
     std::os::unix::fs::symlink(&program, &link)
         .with_context(|| format!("cannot create {}", link.display()))?;
     // A second run must not record our own link as what was there before.
     if client.binary() != Some(&link) {
-        let previous = PreviousBinary { value: client.get(BINARY_KEY) };
-        write_atomically(&previous_binary_file(state), json::encode(&previous).as_bytes())?;
+        let previous = PreviousBinary { value: client.get(BINARY_KEY), file: Some(client.file.clone()) };
+        write_atomically(&state.before_setup(), &serde_json::to_vec(&previous)?)?;
         client.set_binary(Some(link.to_string_lossy().into()))?;
     }
-    Ok(format!("Set {change}\n{NEXT_STEPS}"))
+    Ok(if options.json { json::encode(&outlook) } else { format!("Set {change}{NEXT_STEPS}") })
 }
 
-/// Returns what to tell the person.
-fn undo(state: &StateDir, mut client: Client, dry_run: bool) -> anyhow::Result<String> {
-    if client.binary() != Some(&link(state)) {
-        return Ok("OpenChamber does not use backroom, so there is nothing to undo.".to_owned());
+impl Outlook {
+    fn of(settings: &Settings, client: &Client) -> Self {
+        let mut warnings =
+            Vec::from_iter(client.override_warning().map(|warning| warning + ". Turn it off."));
+        if settings.wants_agent() && settings.agents().is_empty() {
+            warnings.push(format!(
+                "No agent is on PATH. {HOW_TO_INSTALL}. To keep OpenCode as your agent, put \
+                 upstream_command = \"opencode\" in ~/.config/backroom/config.toml."
+            ));
+        }
+        Self { agents: agent::installed().collect(), warnings }
     }
-    let saved = fs::read(previous_binary_file(state)).unwrap_or_default();
-    let previous: PreviousBinary = json::decode(&saved).unwrap_or_default();
-    let shown = previous.value.as_ref().map_or("nothing".to_owned(), Value::to_string);
-    let change = format!("{BINARY_KEY} in {} back to {shown}.", client.file.display());
-    if dry_run {
-        return Ok(format!("Would set {change}"));
-    }
-
-    client.set_binary(previous.value)?;
-    let _ = fs::remove_file(previous_binary_file(state));
-    let _ = fs::remove_file(link(state));
-    Ok(format!("Set {change}"))
 }
 
-/// We cannot upgrade ourselves, and OpenChamber takes success to mean that we did.
-pub fn upgrade() -> anyhow::Error {
-    anyhow::anyhow!(
-        "this is backroom {}, which does not upgrade itself.\n\
-         Run `cargo install --locked --git URL` with the repository that you installed it from.\n\
-         Then stop every running backroom server, and restart OpenChamber.\n\
-         Sessions and logs are kept.",
-        env!("CARGO_PKG_VERSION")
-    )
+impl fmt::Display for Outlook {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.agents.is_empty() {
+            writeln!(f, "Agents on PATH: {}.", self.agents.join(", "))?;
+        }
+        self.warnings.iter().try_for_each(|warning| writeln!(f, "Warning: {warning}"))
+    }
+}
+
+impl Undo {
+    /// There is none unless OpenChamber uses backroom.
+    pub fn find(state: &StateDir) -> anyhow::Result<Option<Self>> {
+        let saved = fs::read(state.before_setup()).unwrap_or_default();
+        let PreviousBinary { value, file } = json::decode(&saved).unwrap_or_default();
+        let uses_us = |client: &Client| client.binary() == Some(&state.openchamber_link());
+        let client = match file.map(Client::at).transpose()?.filter(uses_us) {
+            Some(recorded) => recorded,
+            None => Client::read()?,
+        };
+        Ok(uses_us(&client).then_some(Self { client, previous: value }))
+    }
+
+    /// Returns what to tell the person.
+    pub fn perform(mut self, state: &StateDir) -> anyhow::Result<String> {
+        let report = format!("Set {self}.");
+        self.client.set_binary(self.previous)?;
+        let _ = fs::remove_file(state.before_setup());
+        let _ = fs::remove_file(state.openchamber_link());
+        Ok(report)
+    }
+}
+
+impl fmt::Display for Undo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let previous = self.previous.as_ref().map_or("nothing".to_owned(), Value::to_string);
+        write!(f, "{BINARY_KEY} in {} back to {previous}", self.client.file.display())
+    }
 }

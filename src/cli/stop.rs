@@ -80,7 +80,7 @@ pub async fn down(DownOptions { services, file, grace, place }: DownOptions) -> 
 }
 
 /// What runs, and what waits to be started again.
-async fn active_work(servers: &Servers, scope: Scope) -> anyhow::Result<Vec<Item>> {
+pub async fn active_work(servers: &Servers, scope: Scope) -> anyhow::Result<Vec<Item>> {
     // A service may change between running and waiting, and be missed by one list. Any run's id stops its series.
     let mut services = servers.services(scope).await?;
     let mut items = servers.list(scope, 0).await?;
@@ -93,7 +93,7 @@ async fn active_work(servers: &Servers, scope: Scope) -> anyhow::Result<Vec<Item
     Ok(items)
 }
 
-async fn stop_each(servers: &Servers, items: Vec<Item>, grace: Option<Duration>) -> ExitCode {
+pub async fn stop_each(servers: &Servers, items: Vec<Item>, grace: Option<Duration>) -> ExitCode {
     let (stoppable, others): (Vec<_>, Vec<_>) =
         items.into_iter().partition(|item| item.stoppable || item.ended_at.is_some());
     for item in others {

@@ -22,9 +22,10 @@ impl ServerName {
         Self(format!("{}-{:08x}", process.pid, hasher.finish() as u32))
     }
 
-    fn has_living_process(&self) -> bool {
-        let process = self.0.split_once('-').and_then(|(pid, _)| Process::of(pid.parse().ok()?));
-        process.is_some_and(|process| process.is_alive() && Self::of(process) == *self)
+    /// The server's process, if it is alive and can be seen from here.
+    pub fn process(&self) -> Option<Process> {
+        let process = Process::of(self.0.split_once('-')?.0.parse().ok()?)?;
+        (process.is_alive() && Self::of(process) == *self).then_some(process)
     }
 }
 
@@ -75,7 +76,7 @@ impl RunDir {
         match File::open(self.file(server, "lock")) {
             Ok(lock) => matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)),
             // A server that has shut down has no lock file, but neither has one whose `run/` was just deleted.
-            Err(_) => server.has_living_process(),
+            Err(_) => server.process().is_some(),
         }
     }
 

@@ -63,7 +63,7 @@ fn connect(state: &StateDir) -> anyhow::Result<Connection> {
         && let Some(older) = state.run().servers().first()
     {
         bail!(
-            "it needs an upgrade, and an older backroom is using it (pid {}, at {}). Stop that server first",
+            "it needs an upgrade, and an older backroom is using it (pid {}, at {}). End it with `backroom shutdown`",
             older.pid,
             older.url
         );

@@ -11,6 +11,28 @@ use crate::opencode::ShellId;
 use crate::process::keeper::protocol::Home;
 use crate::util::{create_private_dir, private_file};
 
+/// All that backroom keeps in the directory is named so, or is one of its programs. A `*` stands for any text. The
+/// folders by which a state directory is known come last.
+const ENTRIES: [&str; 17] = [
+    "backroom.db*",
+    "backroom-claude-mark.sh",
+    "background-port",
+    "before-setup.json",
+    "companion",
+    "connected",
+    "logs",
+    "mail",
+    "reverted",
+    "scripted",
+    "snapshots",
+    "start.lock",
+    "tmp",
+    "upstream-*.lock",
+    "watching.lock",
+    "keepers",
+    "run",
+];
+
 #[derive(Clone, Debug)]
 pub struct StateDir(PathBuf);
 
@@ -25,6 +47,40 @@ impl StateDir {
             create_private_dir(&folder)?;
             fs::set_permissions(&folder, fs::Permissions::from_mode(0o700))?;
         }
+        Ok(())
+    }
+
+    /// Whether backroom has ever used this directory.
+    pub fn exists(&self) -> bool {
+        self.run().0.is_dir() && self.keepers().is_dir()
+    }
+
+    pub fn has_database(&self) -> bool {
+        self.database().exists()
+    }
+
+    /// Deletes what backroom keeps here, and then the directory, unless the person has files of their own in it.
+    pub fn purge(&self) -> io::Result<()> {
+        let entries = fs::read_dir(&self.0)?.collect::<io::Result<Vec<_>>>()?;
+        for pattern in ENTRIES {
+            let fits = |name: &str| match pattern.split_once('*') {
+                Some((start, end)) => name.starts_with(start) && name.ends_with(end),
+                None => name == pattern,
+            };
+            for entry in entries.iter().filter(|entry| entry.file_name().to_str().is_some_and(fits)) {
+                let remove = if entry.file_type()?.is_dir() { fs::remove_dir_all } else { fs::remove_file };
+                remove(entry.path())?;
+            }
+        }
+        let _ = fs::remove_dir(&self.0);
+        Ok(())
+    }
+
+    /// Deletes the link for OpenChamber and the copy of the program.
+    pub fn remove_programs(&self) -> io::Result<()> {
+        let programs = [self.openchamber_link(), self.program_copy()];
+        programs.iter().filter(|program| program.symlink_metadata().is_ok()).try_for_each(fs::remove_file)?;
+        let _ = fs::remove_dir(self.0.join("bin"));
         Ok(())
     }
 
@@ -73,6 +129,21 @@ impl StateDir {
     /// Holds the port that the last background server had.
     pub fn background_port(&self) -> PathBuf {
         self.0.join("background-port")
+    }
+
+    /// After a crash of its own, OpenChamber ends a server only if "opencode" is in its command line.
+    pub fn openchamber_link(&self) -> PathBuf {
+        self.0.join("bin/opencode-backroom")
+    }
+
+    /// What `setup` and `connect` record in place of a program that lies in a cache.
+    pub fn program_copy(&self) -> PathBuf {
+        self.0.join("bin/backroom-copy")
+    }
+
+    /// Holds what OpenChamber's setting was before `setup`.
+    pub fn before_setup(&self) -> PathBuf {
+        self.0.join("before-setup.json")
     }
 
     pub fn companions(&self) -> PathBuf {

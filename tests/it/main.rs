@@ -10,6 +10,7 @@ mod conversations_lose_nothing;
 mod damage_is_repaired;
 mod earlier_formats_open_whole;
 mod everything_is_bounded;
+mod installations_come_and_go;
 mod keepers_record_true_endings;
 mod layers;
 mod logs_are_searched_and_followed;

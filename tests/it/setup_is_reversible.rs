@@ -1,4 +1,4 @@
-//! `setup`, `doctor` and `upgrade`.
+//! `setup` and `doctor`.
 
 use std::fs;
 
@@ -116,7 +116,22 @@ fn doctor_tries_an_upstream_in_place_of_an_agent() {
 }
 
 #[test]
-fn upgrade_says_how_and_does_not_claim_success() {
-    let ran = Home::new().cli(&["upgrade"]);
-    assert!(ran.code == 1 && ran.stderr.contains("cargo install --locked"), "{ran:?}");
+fn undo_finds_the_settings_that_setup_changed_wherever_they_are() {
+    let home = Home::new();
+    home.put("elsewhere/settings.json", r#"{"opencodeBinary": "old"}"#);
+    home.clone().with("OPENCHAMBER_DATA_DIR", "../elsewhere").ok(&["setup"]);
+    let read = || fs::read_to_string(home.path("elsewhere/settings.json")).unwrap();
+    assert!(read().contains("opencode-backroom"));
+    home.ok(&["setup", "--undo"]);
+    assert!(read().contains(r#""old""#));
+}
+
+#[test]
+fn setup_names_the_agents_that_it_finds_or_warns_that_there_is_none() {
+    let home = Home::new().with("BACKROOM_AGENT", "");
+    let home = home.clone().with("PATH", home.path("bin").to_str().unwrap());
+    assert!(home.ok(&["setup"]).contains("Warning: No agent is on PATH"));
+    home.sh("mkdir ../bin; touch ../bin/codex ../bin/pi; chmod +x ../bin/*");
+    assert!(home.ok(&["setup"]).contains("Agents on PATH: pi, codex."));
+    assert_eq!(home.ok(&["setup", "--json"]).trim(), r#"{"agents":["pi","codex"],"warnings":[]}"#);
 }

@@ -35,10 +35,10 @@ pub fn main(arguments: &[OsString]) -> ExitCode {
     ExitCode::SUCCESS
 }
 
-/// Starts a server, if none runs, through a process that then exits. So the server is no descendant of the agent's,
+/// Starts a server, if one is needed, through a process that then exits. So the server is no descendant of the agent's,
 /// which may end those when it quits.
 fn start_server(state: &StateDir) -> Option<Child> {
-    state.run().servers().is_empty().then_some(())?;
+    background::is_needed(&state.run().servers()).then_some(())?;
     let mut command = Command::new(std::env::current_exe().ok()?);
     command.args([LINK_SUBCOMMAND, START]).arg(state.path());
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().ok()

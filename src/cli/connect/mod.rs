@@ -14,6 +14,7 @@ use clap::Args;
 use clap::builder::PossibleValuesParser;
 pub use report::{diagnose, ensure_outside_sandbox, mention_if_unused};
 
+use super::installation::Installation;
 use super::servers::Place;
 use super::table::{complain, printable};
 use crate::agent::shared::watch::link::LinkRecord;
@@ -92,13 +93,26 @@ fn is_installed(agent: &str) -> bool {
     which::which(agent).is_ok()
 }
 
-/// The path by which links start us. One on `PATH` is preferred, since it outlasts a package manager's upgrade.
-fn own_program() -> anyhow::Result<String> {
-    let running = std::env::current_exe().context("cannot find backroom's own program")?;
-    let is_the_same =
-        |found: &PathBuf| found.is_absolute() && found.canonicalize().ok() == running.canonicalize().ok();
-    let program = which::which("backroom").ok().filter(is_the_same).unwrap_or(running);
-    Ok(program.to_str().context("the path of backroom's own program is not UTF-8")?.to_owned())
+/// The agents that have a record or a file of ours.
+pub fn connected(state: &StateDir) -> Vec<Arc<dyn Watcher>> {
+    let is_connected = |watcher: &Arc<dyn Watcher>| {
+        LinkRecord::exists(state, watcher.name())
+            || possible_files(&**watcher).any(|file| files::is_ours(&file))
+    };
+    watchers().into_iter().filter(is_connected).collect()
+}
+
+pub fn disconnect_all(state: &StateDir) -> anyhow::Result<()> {
+    let changes = Changes { state: state.clone(), dry_run: false };
+    connected(state)
+        .iter()
+        .try_for_each(|watcher| changes.disconnect(&**watcher).map(drop).context(watcher.name()))
+}
+
+/// Every file that the agent's link can have.
+fn possible_files(watcher: &dyn Watcher) -> impl Iterator<Item = PathBuf> {
+    let fullest = Link { program: String::new(), state: String::new(), tools: true };
+    watcher.link_files(&fullest).into_iter().map(|file| file.path)
 }
 
 impl Changes {
@@ -107,9 +121,15 @@ impl Changes {
         let earlier = LinkRecord::read(&self.state, watcher.name());
         let had_tools = earlier.as_ref().is_some_and(|earlier| earlier.link.tools);
         let state = self.state.path().to_string_lossy().into_owned();
-        let link = Link { program: own_program()?, state, tools: tools || had_tools };
+        let installation = Installation::of_this_program(&self.state)?;
+        let program = installation.lasting_path(&self.state);
+        let program = program.to_str().context("the path of backroom's own program is not UTF-8")?.to_owned();
+        let link = Link { program, state, tools: tools || had_tools };
         let wanted = watcher.link_files(&link);
         wanted.iter().try_for_each(|file| files::ensure_ours(&file.path))?;
+        if !self.dry_run {
+            installation.secure(&self.state)?;
+        }
 
         // The record comes first, so that `--undo` can take back a run that failed halfway.
         let has_moved = earlier.as_ref().is_some_and(|earlier| earlier.link.program != link.program);
@@ -140,7 +160,6 @@ impl Changes {
     fn disconnect(&self, watcher: &dyn Watcher) -> anyhow::Result<bool> {
         let connection = LinkRecord::read(&self.state, watcher.name());
         let was_connected = LinkRecord::exists(&self.state, watcher.name());
-        let fullest = Link { program: String::new(), state: String::new(), tools: true };
         if let Some(LinkRecord { link: link @ Link { tools: true, .. }, .. }) = &connection
             && let Some([_, unregister]) = watcher.tool_commands(link)
             && is_installed(watcher.name())
@@ -149,7 +168,7 @@ impl Changes {
         }
         let (mut files, mut folders) =
             connection.map(|known| (known.files, known.folders)).unwrap_or_default();
-        files.extend(watcher.link_files(&fullest).into_iter().map(|file| file.path));
+        files.extend(possible_files(watcher));
         files.retain(|file| files::is_ours(file));
         for file in &files {
             self.change(["Would remove", "Removed"], &file.to_string_lossy(), || {

@@ -92,6 +92,7 @@ pub struct Home {
     variables: Vec<(String, String)>,
     /// A shell line to run in the process that then becomes the binary.
     prelude: Option<String>,
+    program: PathBuf,
 }
 
 /// What a subcommand did.
@@ -104,8 +105,12 @@ pub struct Ran {
 
 impl Home {
     pub fn new() -> Self {
-        let home =
-            Self { folder: Arc::new(tempfile::tempdir().unwrap()), variables: Vec::new(), prelude: None };
+        let home = Self {
+            folder: Arc::new(tempfile::tempdir().unwrap()),
+            variables: Vec::new(),
+            prelude: None,
+            program: BINARY.into(),
+        };
         fs::create_dir(home.path("project")).unwrap();
         home.with("OPENCODE_PASSWORD", PASSWORD)
             .with("BACKROOM_AGENT", &format!("'{BINARY}' __scripted-agent"))
@@ -120,6 +125,15 @@ impl Home {
         Self { prelude: Some(prelude.to_owned()), ..self }
     }
 
+    /// Puts the binary at a path in the home, and runs it from there.
+    pub fn installed_at(self, inside: &str) -> Self {
+        // A file that this process had open for writing could not be run while another test forks.
+        let program = self.path(inside);
+        fs::create_dir_all(program.parent().unwrap()).unwrap();
+        assert!(Command::new("cp").arg(BINARY).arg(&program).status().unwrap().success());
+        Self { program, ..self }
+    }
+
     pub fn path(&self, inside: &str) -> PathBuf {
         self.folder.path().canonicalize().unwrap().join(inside)
     }
@@ -129,9 +143,10 @@ impl Home {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(if self.prelude.is_some() { "sh" } else { BINARY });
+        let mut command =
+            Command::new(if self.prelude.is_some() { "sh".as_ref() } else { self.program.as_path() });
         if let Some(prelude) = &self.prelude {
-            command.args(["-c", &format!("{prelude}\nexec \"$@\""), "-", BINARY]);
+            command.args(["-c", &format!("{prelude}\nexec \"$@\""), "-"]).arg(&self.program);
         }
         command.args(arguments).current_dir(self.path("project")).stdin(Stdio::null()).env_clear();
         command
