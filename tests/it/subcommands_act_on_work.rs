@@ -129,7 +129,7 @@ fn a_server_of_another_version_is_refused_before_it_is_asked_anything() {
     std::fs::write(server.home.state(&format!("run/{}.json", server.pid())), record.to_string()).unwrap();
     for arguments in [&["run", "true"][..], &["ps"], &["wait", "web"], &["open", "--print"]] {
         let Ran { code, stderr, .. } = server.home.cli(arguments);
-        let advice = format!("kill {}", server.pid());
+        let advice = format!("backroom shutdown {}", server.pid());
         assert!(code == 1 && stderr.contains("is backroom 0.0.1") && stderr.contains(&advice), "{stderr}");
     }
     assert_eq!(server.get("/backroom/work?ended=1"), json!([]));
@@ -170,9 +170,11 @@ fn the_demo_shows_a_real_stop_and_a_refusal_and_prints_lines_that_work() {
         "is gone.",
         "cannot be stopped",
         "Deploying to staging",
+        "runs on:",
     ] {
         assert!(said.iter().any(|line| line.contains(words)), "{words} in {said:#?}");
     }
+    assert_eq!(said.iter().filter(|line| line.ends_with(" is ready")).count(), 2, "{said:#?}");
     for (verb, words) in [(" ps ", "queue depth"), (" logs ", "row 1 crunched")] {
         let line = said.iter().find(|line| line.contains(verb)).unwrap();
         let printed =

@@ -21,7 +21,9 @@ use crate::http::backroom::terminal::Typed;
 use crate::http::backroom::work::Run;
 use crate::opencode::{Data, Located, OutputPage, SessionId, SessionInfo, ShellId, ShellInfo};
 use crate::process::terminal::Snapshot;
+use crate::process::{Process, Signal};
 use crate::session::STOP_NOTE_KEY;
+use crate::work::RestartPolicy;
 
 /// The hidden subcommand that runs the scripted agent.
 pub const AGENT_SUBCOMMAND: &str = "__scripted-agent";
@@ -32,8 +34,10 @@ cell for n in $(seq 600); do echo "row $n crunched"; sleep 1; done
 watch build/ready"#;
 const QUESTION: &str = r#"printf 'Deploy to which server? '; read server; echo "Deploying to $server.""#;
 const QUESTION_NAME: &str = "deploy";
-/// How long the tour waits for anything.
-const TIMEOUT: Duration = Duration::from_secs(20);
+const LAUNCHER: &str = "nohup sleep 3600 >/dev/null 2>&1 &";
+const SERVICE: &str = r#"echo "worker $$ is ready"; exec sleep 3600"#;
+/// How long the whole tour may take.
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 macro_rules! say {
     ($($text:tt)*) => { writeln!(io::stdout(), $($text)*)? };
@@ -100,11 +104,7 @@ async fn tour(client: &Client) -> anyhow::Result<(SessionId, ShellInfo)> {
     client.delete(&format!("/api/shell/{}", terminal.id)).await?;
     let stopped = client.get::<Located<ShellInfo>>(&format!("/api/shell/{}", terminal.id)).await?.data;
     let pid = stopped.pid.context("the terminal session had no process")?;
-    let process = if crate::process::Process::of(pid).is_some_and(|found| found.is_alive()) {
-        "still there"
-    } else {
-        "gone"
-    };
+    let process = if Process::of(pid).is_some_and(|found| found.is_alive()) { "still there" } else { "gone" };
     say!("  Its status is {}, and process {pid} is {process}.", crate::json::encode(&stopped.status));
     say!("  Its log is kept, with {} lines.", output_of(client, &terminal.id).await?.lines().count());
 
@@ -129,20 +129,58 @@ async fn tour(client: &Client) -> anyhow::Result<(SessionId, ShellInfo)> {
     }
     // This one is left for the person to answer.
     ask_on_terminal(client, &session).await?;
+    show_leftover(client, &session).await?;
+    show_service(client, &session).await?;
     Ok((session, cell.clone()))
+}
+
+async fn show_leftover(client: &Client, session: &SessionId) -> anyhow::Result<()> {
+    say!(
+        "\n5. This command exits at once, and leaves a process behind. The leftover gets a row and a Stop of its own.\n"
+    );
+    let launcher = client.post::<Item>("/backroom/work", &command(LAUNCHER, "launcher", session)?).await?;
+    let leftover = successor(client, &launcher).await?;
+    say!("  {}  has exited:  {LAUNCHER}", launcher.id);
+    say!("  {}  runs on:     {}", leftover.id, leftover.command);
+    Ok(())
+}
+
+async fn show_service(client: &Client, session: &SessionId) -> anyhow::Result<()> {
+    say!("\n6. A name is a service. The tour kills this one, and `--restart on-failure` starts it again.\n");
+    let run = Run { restart: Some(RestartPolicy::OnFailure), ..command(SERVICE, "worker", session)? };
+    let show = async |item: &Item| {
+        let output =
+            until(async || output_of(client, &item.id).await, |output| output.contains('\n')).await?;
+        say!("  {}  {}", item.id, output.trim_end());
+        anyhow::Ok(())
+    };
+    let first = client.post::<Item>("/backroom/work", &run).await?;
+    show(&first).await?;
+    first.pid.and_then(Process::of).context("the service had no process")?.signal(Signal::KILL);
+    show(&successor(client, &first).await?).await
+}
+
+fn command(script: &str, name: &str, session: &SessionId) -> anyhow::Result<Run> {
+    Ok(Run {
+        argv: ["sh", "-c", script].map(str::to_owned).into(),
+        command: Some(script.to_owned()),
+        cwd: current_directory()?,
+        session: Some(session.clone()),
+        name: Some(name.to_owned()),
+        ..Run::default()
+    })
+}
+
+/// Waits for other running work of the same name.
+async fn successor(client: &Client, earlier: &Item) -> anyhow::Result<Item> {
+    let follows = |item: &Item| item.options.name == earlier.options.name && item.id != earlier.id;
+    let find = async || Ok(client.get::<Vec<Item>>("/backroom/work").await?.into_iter().find(follows));
+    Ok(until(find, Option::is_some).await?.expect("it was waited for"))
 }
 
 /// Starts a command that asks a question, and waits until it needs input.
 async fn ask_on_terminal(client: &Client, session: &SessionId) -> anyhow::Result<ShellId> {
-    let run = Run {
-        argv: ["sh", "-c", QUESTION].map(str::to_owned).into(),
-        command: Some(QUESTION.to_owned()),
-        cwd: current_directory()?,
-        session: Some(session.clone()),
-        name: Some(QUESTION_NAME.to_owned()),
-        tty: true,
-        ..Run::default()
-    };
+    let run = Run { tty: true, ..command(QUESTION, QUESTION_NAME, session)? };
     let id = client.post::<Item>("/backroom/work", &run).await?.id;
     let listed = async || client.get::<Vec<Item>>("/backroom/work").await;
     let is_waiting = |item: &Item| item.id == id && item.usage.waiting_for_input == Some(true);
