@@ -16,10 +16,14 @@ use super::servers::Place;
 use super::table::{complain, printable};
 use crate::json;
 
-static EXTENSION: Dir = include_dir!("$CARGO_MANIFEST_DIR/extensions/work-status");
-/// The extension has its own copy of these, in `view/`.
-static SHARED_FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/extensions/view");
-const MANIFEST: &str = "package.json";
+/// The repository is itself the extension, so the files keep the paths that they have there.
+const MANIFEST: (&str, &[u8]) = ("package.json", include_bytes!("../../package.json"));
+static FOLDERS: [(&str, Dir); 2] = [
+    ("extensions/work-status", include_dir!("$CARGO_MANIFEST_DIR/extensions/work-status")),
+    ("extensions/view", include_dir!("$CARGO_MANIFEST_DIR/extensions/view")),
+];
+/// The others are for the type checker.
+const NEEDED_KINDS: [&str; 3] = ["html", "css", "js"];
 
 #[derive(Subcommand)]
 pub enum Verb {
@@ -83,16 +87,19 @@ pub fn write_extension(out: &Path) -> anyhow::Result<()> {
 
 /// The files that OpenChamber needs. The manifest is first, so that a half-written folder is known to be ours.
 fn extension_files() -> impl Iterator<Item = (PathBuf, &'static [u8])> {
-    let own = EXTENSION.get_file(MANIFEST).into_iter().chain(EXTENSION.dirs().flat_map(Dir::files));
-    let shared = SHARED_FILES.files().filter(|file| file.path().extension().is_some_and(|kind| kind != "ts"));
-    own.map(|file| (file.path().to_owned(), file.contents()))
-        .chain(shared.map(|file| (Path::new("view").join(file.path()), file.contents())))
+    let in_folder = |(name, folder): &'static (&str, Dir)| {
+        let files = folder.files().chain(folder.dirs().flat_map(Dir::files));
+        files.map(move |file| (Path::new(name).join(file.path()), file.contents()))
+    };
+    let is_needed = |path: &Path| NEEDED_KINDS.iter().any(|kind| path.extension() == Some(kind.as_ref()));
+    let others = FOLDERS.iter().flat_map(in_folder).filter(move |(path, _)| is_needed(path));
+    std::iter::once((MANIFEST.0.into(), MANIFEST.1)).chain(others)
 }
 
 fn write_folder(folder: &Path) -> anyhow::Result<()> {
     let is_empty = !fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some());
-    let our_name = EXTENSION.get_file(MANIFEST).and_then(|manifest| package_name(manifest.contents()));
-    let is_ours = fs::read(folder.join(MANIFEST)).is_ok_and(|manifest| package_name(&manifest) == our_name);
+    let (name, ours) = MANIFEST;
+    let is_ours = fs::read(folder.join(name)).is_ok_and(|found| package_name(&found) == package_name(ours));
     ensure!(is_empty || is_ours, "the folder holds something else. Name a new or an empty one");
     for (path, content) in extension_files() {
         write(&folder.join(path), content)?;

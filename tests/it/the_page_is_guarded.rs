@@ -220,12 +220,12 @@ fn open_hands_the_link_to_the_browser_or_says_why_not() {
 #[test]
 fn the_extension_is_written_whole_and_over_nothing_but_itself() {
     let home = Home::new();
-    let extensions = Path::new(env!("CARGO_MANIFEST_DIR")).join("extensions");
-    let mut source = files(&extensions.join("work-status"));
-    source.extend(
-        files(&extensions.join("view")).into_iter().map(|(name, text)| (format!("view/{name}"), text)),
-    );
-    source.retain(|name, _| name != "view/types.d.ts" && name != "tsconfig.json");
+    let repository = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let mut source = files(&repository.join("extensions"));
+    source.retain(|name, _| name.starts_with("work-status/") || name.starts_with("view/"));
+    source.retain(|name, _| !name.ends_with(".d.ts") && !name.ends_with("tsconfig.json"));
+    source = source.into_iter().map(|(name, text)| (format!("extensions/{name}"), text)).collect();
+    source.insert("package.json".into(), fs::read_to_string(repository.join("package.json")).unwrap());
     for _ in 0..2 {
         let ran = home.cli(&["extension", "--out", "new/folder"]);
         assert_eq!(Path::new(ran.stdout.trim()), home.path("project/new/folder"));

@@ -17,6 +17,8 @@ class Section {
   #stateDir;
   /** @type {SessionView | undefined} */
   #view;
+  /** @type {SetupView | undefined} */
+  #setup;
 
   start() {
     this.#host.connect({
@@ -80,10 +82,15 @@ class Section {
     this.#stateDir = value;
   }
 
-  /** Replaces the view if the session or the state directory has changed. */
+  /** Replaces the views if the session or the state directory has changed. */
   #updateView() {
     const session = this.#session;
     const stateDir = this.#stateDir;
+    if (stateDir !== undefined && this.#setup?.stateDir !== stateDir) {
+      this.#setup?.close();
+      const listener = { onChange: () => this.#draw(), onReady: () => this.#view?.feed.poller.wake() };
+      this.#setup = new SetupView(this.#host, stateDir, listener);
+    }
     if (this.#view?.source.session !== session || this.#view?.source.stateDir !== stateDir) {
       this.#view?.close();
       this.#view = undefined;
@@ -99,7 +106,9 @@ class Section {
     const view = this.#view;
     const placeholder = h("p.empty", {}, this.#stateDir === undefined ? "Loading…" : "No session is open.");
     const main = h(view?.feed.isStale ? "main.stale" : "main", {}, view?.render() ?? placeholder);
-    draw(document.body, this.#actions.failure("link"), main, h("footer", {}, this.#renderSettings()));
+    const awaitsServer = this.#setup?.hasNextStep && !view?.feed.latest;
+    const footer = h("footer", {}, this.#renderSettings());
+    draw(document.body, this.#actions.failure("link"), this.#setup?.render(), !awaitsServer && main, footer);
     view?.opened?.afterDraw();
   }
 
@@ -126,6 +135,7 @@ class Section {
       h("p.muted", {}, "The state directory of backroom. Leave it empty for the usual one."),
       h("div.line", {}, h("div.field", {}, field), h("button.button", { onclick: save }, "Save")),
       failure,
+      this.#setup?.renderSetting(),
     );
   }
 }

@@ -2,6 +2,7 @@
 const { createHash, timingSafeEqual } = require("node:crypto");
 const http = require("node:http");
 const { HttpError, ask, askAll, stateDirectory } = require("./servers.js");
+const { Setup } = require("./setup.js");
 
 // A read and a change together stay under the 20 s after which OpenChamber restarts the service.
 const READ_TIMEOUT = 4000;
@@ -18,7 +19,10 @@ class Query {
   constructor(values) {
     this.values = values;
     this.state = stateDirectory(values.get("stateDir"));
-    this.session = this.id("session", "ses_");
+  }
+
+  get session() {
+    return this.id("session", "ses_");
   }
 
   /** @param {string} name @param {string} prefix */
@@ -66,6 +70,9 @@ function readWork(route, ...parameters) {
   };
 }
 
+const setup = new Setup();
+const DONE = { status: 204, body: "" };
+
 /** @type {Record<string, (query: Query) => Promise<Reply>>} */
 const ROUTES = {
   "GET /status": snapshot,
@@ -86,6 +93,12 @@ const ROUTES = {
     return change(await snapshot(query), `${query.session}/subagents/${id}/stop`);
   },
   "POST /goal/fire": async (query) => change(await snapshot(query), `${query.session}/goal/fire`),
+  "GET /setup": async ({ state }) => ({ status: 200, body: JSON.stringify(await setup.describe(state)) }),
+  "POST /setup": async ({ values }) => {
+    setup.begin(values.get("replace") ?? "");
+    return DONE;
+  },
+  "POST /setup/undo": () => setup.goBack().then(() => DONE),
 };
 
 /** @param {string} text */

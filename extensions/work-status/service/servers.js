@@ -17,7 +17,7 @@ const LOOPBACK_FOR = new Map([
   ["localhost", ["127.0.0.1", "::1"]],
 ]);
 
-/** @typedef {{host: string, port: number, token: string, started: string}} Server */
+/** @typedef {{host: string, port: number, token: string, started: string, version: string, background: boolean}} Server */
 /** @typedef {{server: Server, status: number, body: string}} Answer */
 
 /** An error that the section shows as it is. */
@@ -49,12 +49,13 @@ async function readRecord(file) {
   try {
     const found = await fs.stat(file);
     if (!found.isFile() || found.size > MAX_RECORD_BYTES) return [];
-    const { pid, url, token, started } = JSON.parse(await fs.readFile(file, "utf8"));
+    const { pid, url, token, started, version, background } = JSON.parse(await fs.readFile(file, "utf8"));
     const { protocol, hostname, port } = new URL(url);
     if (protocol !== "http:" || !(pid > 0) || !/^[\w-]+$/.test(token)) return [];
     process.kill(pid, 0);
     const hosts = net.isIPv4(hostname) && hostname.startsWith("127.") ? [hostname] : LOOPBACK_FOR.get(hostname);
-    return (hosts ?? []).map((host) => ({ host, port: Number(port || 80), token, started: String(started) }));
+    const server = { port: Number(port || 80), token, started: String(started), version, background };
+    return (hosts ?? []).map((host) => ({ host, ...server }));
   } catch {
     return [];
   }
@@ -139,4 +140,4 @@ async function askAll(state, route, timeout, { best = () => true, good = best } 
   });
 }
 
-module.exports = { HttpError, ask, askAll, stateDirectory };
+module.exports = { HttpError, ask, askAll, findServers, stateDirectory };

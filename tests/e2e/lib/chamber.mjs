@@ -1,5 +1,5 @@
 // A test host for the extension, written from OpenChamber's source and never compared with a run of it.
-// It installs what `backroom extension` writes, runs the service, and serves the section into a sandboxed frame.
+// It checks the package, runs the service, and serves the section into a sandboxed frame.
 import { spawn } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { once } from "node:events";
@@ -24,14 +24,37 @@ export async function listen(handler, host = "127.0.0.1") {
   return { port, url: `http://${host}:${port}`, close };
 }
 
-/** Installs the extension in the server's home, and starts its service. */
-export async function startService(server) {
-  const root = `${server.home}/extension`;
-  assert.equal((await server.cli("extension", "--out", root)).code, 0);
-  const { contributes } = JSON.parse(fs.readFileSync(`${root}/package.json`, "utf8")).openchamber;
+/** Applies the rules by which OpenChamber accepts a package, and gives what it contributes. */
+export function checkPackage(root) {
+  const { version, openchamber } = JSON.parse(fs.readFileSync(`${root}/package.json`, "utf8"));
+  assert.match(version, /^\d+\.\d+\.\d+$/);
+  assert.equal(openchamber.apiVersion, 1);
+  const { panel, statusSection, service } = openchamber.contributes;
+  assert.match(panel.id, /^[a-z][a-z0-9-]*$/);
+  for (const entry of [statusSection.entry, service.entry]) assert.doesNotMatch(entry, /(^|\/)\.{0,2}\//);
+  const page = path.join(root, statusSection.entry);
+  for (const [, source] of fs.readFileSync(page, "utf8").matchAll(/(?:src|href)="(.+?)"/g)) {
+    const file = path.resolve(page, "..", source);
+    assert.ok(file.startsWith(`${root}/`) && fs.existsSync(file), source);
+  }
+  return openchamber.contributes;
+}
+
+/** Starts the service of the extension in `root`. By default that is what `backroom extension` writes. */
+export async function startService(server, root) {
+  if (!root) {
+    root = `${server.home}/extension`;
+    assert.equal((await server.cli("extension", "--out", root)).code, 0);
+  }
+  const contributes = checkPackage(root);
   const [probe, token] = [await listen(), randomBytes(24).toString("hex")];
   await probe.close();
-  const env = { HOME: server.home, OPENCHAMBER_SERVICE_PORT: probe.port, OPENCHAMBER_SERVICE_TOKEN: token };
+  const env = {
+    HOME: server.home,
+    PATH: server.env.PATH,
+    OPENCHAMBER_SERVICE_PORT: probe.port,
+    OPENCHAMBER_SERVICE_TOKEN: token,
+  };
   const child = spawn(process.execPath, [contributes.service.entry], { cwd: root, env, stdio: "ignore" });
   const request = async (method, route, query = {}, bearer = token) => {
     const headers = { authorization: `Bearer ${bearer}` };
@@ -50,8 +73,8 @@ export class Chamber {
   intercept = (_request, answer) => answer;
   #reads = 0;
 
-  async start(server) {
-    this.service = await startService(server);
+  async start(server, root) {
+    this.service = await startService(server, root);
     this.web = await listen((request, response) => this.#serve(request, response).catch(() => response.destroy()));
     return this;
   }
