@@ -30,6 +30,10 @@ impl Location {
 
     /// The directory need not exist.
     pub async fn resolve(&self) -> Result<Folder, Unresponsive> {
+        // Nearly every request comes here, and going to another thread would be a third of its cost.
+        if folder::is_known_to_be_real(Path::new(&self.directory)) {
+            return Ok(Folder { location: self.clone(), real: self.directory.clone() });
+        }
         self.look(Folder::of).await
     }
 

@@ -3,9 +3,10 @@
 //! Most of a machine's processes are old and never change, so a listing for watching reads those only now and
 //! then. A listing for signalling reads them all. The functions that are not `async` block.
 
-use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
+
+use foldhash::{HashMap, HashMapExt};
 
 use super::table::Entry;
 use super::{Stat, Table, off_thread, sys};

@@ -1,9 +1,11 @@
 //! A list of living processes, and the searches in it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
+
+use foldhash::{HashMap, HashMapExt};
 
 use super::{Marks, Process, Stat, Stream, sys};
 use crate::util::lock;
@@ -80,9 +82,10 @@ impl Table {
         entries: impl IntoIterator<Item = Entry>,
         system: Box<dyn System>,
     ) -> Self {
-        let (children, followers) = Default::default();
-        let mut table = Self { listed_at, entries: HashMap::new(), children, followers, system };
-        for entry in entries.into_iter().filter(|entry| !entry.stat.zombie) {
+        let (entries, (children, followers)) = (entries.into_iter(), Default::default());
+        let by_pid = HashMap::with_capacity(entries.size_hint().0);
+        let mut table = Self { listed_at, entries: by_pid, children, followers, system };
+        for entry in entries.filter(|entry| !entry.stat.zombie) {
             let Stat { process, parent, group, session, .. } = entry.stat;
             table.children.entry(parent).or_default().push(process);
             table.followers.entry(session).or_default().push(process);

@@ -53,6 +53,22 @@ impl From<Unresponsive> for std::io::Error {
     }
 }
 
+/// Whether the kernel's cache alone shows that resolving the path would not change it. This never waits for a disk.
+#[cfg(target_os = "linux")]
+pub fn is_known_to_be_real(path: &Path) -> bool {
+    use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+    let names = path.to_str().and_then(|path| path.strip_prefix('/'));
+    let (flags, resolve) = (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::CACHED | ResolveFlags::NO_SYMLINKS);
+    names.is_some_and(|names| names.split('/').all(|name| !matches!(name, "" | "." | "..")))
+        && openat2(CWD, path, flags, Mode::empty(), resolve).is_ok()
+}
+
+/// macOS has no lookup that is sure not to wait.
+#[cfg(not(target_os = "linux"))]
+pub fn is_known_to_be_real(_: &Path) -> bool {
+    false
+}
+
 /// Runs a call that takes a healthy folder no time, such as resolving its path.
 pub async fn look<T: Send + 'static>(
     folder: impl AsRef<Path>,
@@ -141,6 +157,18 @@ mod tests {
     use futures_util::future::join_all;
 
     use super::*;
+
+    #[test]
+    fn only_a_path_that_resolves_to_itself_is_known_to_be_real() {
+        let folder = tempfile::tempdir().unwrap();
+        let top = folder.path().canonicalize().unwrap();
+        std::fs::create_dir_all(top.join("real/inner")).unwrap();
+        std::os::unix::fs::symlink("real", top.join("link")).unwrap();
+        for rest in ["link", "link/inner", "real/", "real/.", "real//inner", "real/inner/..", "missing"] {
+            assert!(!is_known_to_be_real(&top.join(rest)), "{rest}");
+        }
+        assert!(!is_known_to_be_real(Path::new("src")));
+    }
 
     #[test]
     fn a_hung_folder_holds_few_threads_and_answers_again_once_it_recovers() {

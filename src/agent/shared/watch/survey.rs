@@ -9,8 +9,10 @@
 #[cfg(test)]
 mod tests;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::{Arc, LazyLock};
+
+use foldhash::HashMap;
 
 use super::{AgentPart, FoundWork, RunningAgent, Sign, Watcher, file_name, shell_script};
 use crate::process::children::{SESSION_VARIABLE, SHELL_VARIABLE};
