@@ -153,3 +153,14 @@ fn a_command_that_was_stored_without_attributes_restarts_with_the_servers() {
     fs::write(file, stored.to_string()).unwrap();
     server.shows(server.home.cli(&["restart", &first]).stdout.trim(), "0002\n");
 }
+
+#[test]
+fn a_script_with_no_first_line_for_the_kernel_runs_as_in_a_shell() {
+    let home = Home::new();
+    home.sh(r#"mkdir ../bin; echo 'printf "<%s>" "$@"; exit 3' >../bin/plain; chmod +x ../bin/plain"#);
+    let home = home.clone().with("PATH", &format!("{}:/usr/bin:/bin", home.path("bin").display()));
+    for program in ["plain", "../bin/plain"] {
+        let ran = home.cli(&["run", "--wait", "--", program, "$HOME", "a b"]);
+        assert_eq!((ran.code, ran.stdout.trim_end()), (3, "<$HOME><a b>"));
+    }
+}

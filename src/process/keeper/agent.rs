@@ -4,12 +4,12 @@ use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Command, ExitCode, ExitStatus};
+use std::process::{ExitCode, ExitStatus};
 use std::time::Instant;
 
 use rustix::event::PollFlags;
 
-use super::{Poll, Signals, inspect, mark, release_streams};
+use super::{Poll, Signals, command_for, inspect, mark, release_streams};
 use crate::process::family::ForkWatch;
 use crate::process::{
     Accuracy, Evidence, Family, Part, Process, Reaped, SHUTDOWN_GRACE, Termination, own_pid, reap, sys,
@@ -20,7 +20,7 @@ use crate::process::{
 /// for another user's processes, which it cannot end. The server lists those.
 pub fn keep(program: &OsStr, arguments: &[OsString], signals: Signals) -> io::Result<ExitCode> {
     let keeper = inspect(own_pid())?;
-    let mut command = Command::new(program);
+    let mut command = command_for(program, std::env::var_os("PATH").as_deref(), ".".as_ref());
     mark(&mut command, keeper);
     sys::in_new_session(command.args(arguments), None);
     let cannot_run = |error| io::Error::other(format!("cannot run {}: {error}", program.display()));

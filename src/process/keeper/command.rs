@@ -7,14 +7,14 @@ use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use tree::{COMMAND_ROW, Change, Tree};
 
 use super::link::{Connection, KeeperFiles, Link};
 use super::protocol::{Launch, Leftover, Report, Request, Row, Spec, Status, VERSION};
-use super::{Poll, Signals, inspect, mark, release_streams};
+use super::{Poll, Signals, command_for, inspect, mark, release_streams};
 use crate::log::{LogDir, LogWriter};
 use crate::opencode::ShellId;
 use crate::process::streams::{Input, Output};
@@ -67,7 +67,8 @@ struct Spawned {
 }
 
 fn spawn(Launch { spec, options, attributes }: &Launch) -> io::Result<Spawned> {
-    let mut command = Command::new(&spec.program);
+    let search_path = spec.environment.iter().find(|(name, _)| name == "PATH").map(|(_, path)| path.as_ref());
+    let mut command = command_for(spec.program.as_ref(), search_path, &spec.cwd);
     command.args(&spec.arguments).current_dir(&spec.cwd).env_clear().envs(spec.environment.iter().cloned());
     attributes.give_to(&mut command);
     let (input, output, terminal) = match options.tty {

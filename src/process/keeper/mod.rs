@@ -8,9 +8,11 @@ mod command;
 mod link;
 pub mod protocol;
 
-use std::ffi::OsString;
-use std::io;
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Read};
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
@@ -37,6 +39,20 @@ fn keeper(kind: &str) -> io::Result<Command> {
     let mut command = Command::new(sys::own_executable()?);
     command.arg0("backroom").args([SUBCOMMAND, kind]);
     Ok(command)
+}
+
+/// The command for a program that a person has named. A shell runs a script that has no `#!` line, and so do the other C
+/// libraries, but musl does not. So on Linux a file that the kernel may not know is left to a shell.
+fn command_for(program: &OsStr, search_path: Option<&OsStr>, folder: &Path) -> Command {
+    let mut start = [0; 4];
+    let file = which::which_in(program, search_path, folder).ok().and_then(|path| File::open(path).ok());
+    let is_read = file.is_some_and(|mut file| file.read(&mut start).is_ok());
+    if cfg!(target_os = "linux") && is_read && !matches!(&start, [b'#', b'!', ..] | b"\x7fELF") {
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", r#"exec "$0" "$@""#]).arg(program);
+        return shell;
+    }
+    Command::new(program)
 }
 
 /// Runs as a keeper. `arguments` are those after the subcommand.
