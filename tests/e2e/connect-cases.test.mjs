@@ -129,7 +129,9 @@ checkAtDesk("opencode", "with a service file that we do not understand, the scan
   await desk.backroom("connect", "opencode");
   await desk.startAgent();
   await desk.ask(desk.background(`${nap}; true`));
-  desk.write(".local/state/opencode/service.json", { endpoint: "of a later version" });
+  // Only backroom is shown this file. The service would shut down within 5 s if its own were changed.
+  desk.write("later/opencode/service.json", { endpoint: "of a later version" });
+  desk.env.XDG_STATE_HOME = `${desk.home}/later`;
   await desk.backroom("stop", (await desk.row(nap)).id);
   assert.ok(!alive(nap));
   assert.match((await desk.run(BINARY, "doctor")).stdout, /^note +connect +opencode: it has only the scan/m);
