@@ -158,6 +158,9 @@ test("npm installs a launcher that becomes the program, and the advice of upgrad
     const listed = await ok([launcher, "servers", "--json"], env).finally(() => server.stop());
     assert.equal(JSON.parse(listed)[0].pid, server.child.pid);
 
+    const inherited = [launcher, "run", "--wait", "--", "echo $target $folder"];
+    assert.equal(await ok(inherited, { ...env, target: "my", folder: "own" }), "my own");
+
     await ok([launcher, "setup"], env);
     const link = `${env.HOME}/.local/share/backroom/bin/opencode-backroom`;
     assert.match(fs.realpathSync(link), /node_modules\/backroom-cli-linux-\w+\/bin\/backroom$/);

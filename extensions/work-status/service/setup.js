@@ -1,4 +1,5 @@
 // Installs backroom and makes OpenChamber start it. Nothing is put inside the extension, so removing that breaks nothing.
+const { existsSync } = require("node:fs");
 const fs = require("node:fs/promises");
 const os = require("node:os");
 const path = require("node:path");
@@ -7,11 +8,9 @@ const { ROOT, VERSION, findRelease, installRelease } = require("./release.js");
 const { HttpError, findServers } = require("./servers.js");
 
 const SETUP_TIMEOUT = 10_000;
-/** OpenChamber keeps what it has installed in `extensions/` of its data folder. A folder used in place has no such clue. */
-const DATA_FOLDER =
-  path.basename(path.dirname(ROOT)) === "extensions"
-    ? path.resolve(ROOT, "../..")
-    : path.join(os.homedir(), ".config/openchamber");
+/** A copy that OpenChamber has installed is `extensions/backroom` in its data folder. One used in place can be anywhere. */
+const IS_INSTALLED = ROOT.endsWith("/extensions/backroom") && existsSync(path.join(ROOT, "../../settings.json"));
+const DATA_FOLDER = IS_INSTALLED ? path.resolve(ROOT, "../..") : path.join(os.homedir(), ".config/openchamber");
 
 /** @param {string} version */
 const isOlder = (version) => version.localeCompare(VERSION, "en", { numeric: true }) < 0;
