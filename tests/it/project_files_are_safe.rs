@@ -340,8 +340,8 @@ fn a_hung_mount_fails_its_own_requests_and_holds_up_nothing_else() {
     assert_eq!(server.ended(&server.shell("true"))["exit"], 0);
     assert_eq!(server.get("/api/project").as_array().unwrap().len(), 1);
     server.get(&format!("/api/session/{session}/message"));
-    server.prompt(&session, "hello");
-    server.frame("session.execution.failed", |data| data["sessionID"] == session);
+    let prompted = server.ask(&format!("POST /api/session/{session}/prompt"), json!({"text": "hello"}));
+    prompted.assert_refused(400, "did not answer");
     for path in ["/api/location", "/api/form", "/api/session", "/backroom/work?directory=."] {
         server.get(path);
     }
