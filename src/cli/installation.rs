@@ -182,6 +182,9 @@ pub fn renew_copy() -> anyhow::Result<()> {
         return Ok(());
     };
     let copy = state.program_copy();
+    if is_own_file(&copy, &program) {
+        return Ok(());
+    }
     let said = Command::new(&copy).arg("version").output().map(|output| output.stdout).unwrap_or_default();
     if String::from_utf8_lossy(&said).trim().strip_prefix("backroom ").is_some_and(is_older) {
         copy_program(&program, &copy).with_context(|| format!("cannot renew {}", copy.display()))?;

@@ -34,17 +34,17 @@ pub async fn uninstall(Options { purge, yes, place }: Options) -> anyhow::Result
     let state = place.state()?;
     let installation = Installation::of_this_program(&state)?;
     let steps = plan(&state, &installation, purge).await?;
-    if steps.is_empty() {
-        say("backroom has set nothing up here.")?;
-    } else {
-        say("This will:")?;
-        steps.iter().try_for_each(|step| say(&format!("  {step}")))?;
+    say(if steps.is_empty() { "backroom has set nothing up here." } else { "This will:" })?;
+    steps.iter().try_for_each(|step| say(&format!("  {step}")))?;
+    if !purge && state.exists() {
+        let path = state.path().display();
+        say(&format!(
+            "Sessions, logs and the environments of commands stay in {path}. --purge deletes them."
+        ))?;
+    }
+    if !steps.is_empty() {
         ensure!(yes || is_confirmed()?, "nothing was changed. To go on without being asked, pass --yes");
         carry_out(&state, &installation, purge).await?;
-    }
-    if state.exists() {
-        let path = state.path().display();
-        say(&format!("Sessions, logs and the environments of commands stay in {path}. You may delete it."))?;
     }
     if let Some(how) = installation.how_to_remove() {
         say(&format!("To remove the program itself, {how}."))?;
