@@ -22,6 +22,10 @@ jobs:
       - name: Check that the tag has the crate's version
         run: grep --line-regexp --fixed-strings "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
       - run: BACKROOM_REPOSITORY="$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" scripts/release release
+      - name: Test the static program, whose C library differs from the debug build's
+        run: |
+          sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+          BACKROOM_BIN="$PWD/target/cross/x86_64-unknown-linux-musl/dist/backroom" cargo test --locked --test it
       - uses: actions/upload-artifact@v4
         with:
           name: release

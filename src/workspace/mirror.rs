@@ -45,9 +45,7 @@ pub fn mirror(from: &Path, to: &Path, paths: &[PathBuf], since: SystemTime) -> i
         create_parents(to, path)?;
         replace(&from.join(path), &to.join(path)).map_err(naming(path))?;
     }
-    let is_new = |folder: &PathBuf| {
-        folder.metadata().and_then(|found| found.created()).is_ok_and(|made| made >= since)
-    };
+    let is_new = |folder: &PathBuf| created_at(folder).is_some_and(|made| made >= since);
     for (path, _) in removed {
         for folder in parents(path).map(|folder| to.join(folder)).filter(is_new) {
             // This fails, as it should, while the folder has other files.
@@ -55,6 +53,22 @@ pub fn mirror(from: &Path, to: &Path, paths: &[PathBuf], since: SystemTime) -> i
         }
     }
     Ok(())
+}
+
+/// The standard library does not give this with musl.
+#[cfg(target_os = "linux")]
+fn created_at(path: &Path) -> Option<SystemTime> {
+    use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
+    let found = statx(CWD, path, AtFlags::empty(), StatxFlags::BTIME).ok()?;
+    let since_epoch =
+        std::time::Duration::new(found.stx_btime.tv_sec.try_into().ok()?, found.stx_btime.tv_nsec);
+    let is_known = found.stx_mask & StatxFlags::BTIME.bits() != 0;
+    SystemTime::UNIX_EPOCH.checked_add(since_epoch).filter(|_| is_known)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn created_at(path: &Path) -> Option<SystemTime> {
+    path.metadata().and_then(|found| found.created()).ok()
 }
 
 /// The size of those of `paths` that are there.

@@ -34,7 +34,7 @@ cell for n in $(seq 600); do echo "row $n crunched"; sleep 1; done
 watch build/ready"#;
 const QUESTION: &str = r#"printf 'Deploy to which server? '; read server; echo "Deploying to $server.""#;
 const QUESTION_NAME: &str = "deploy";
-const LAUNCHER: &str = "nohup sleep 3600 >/dev/null 2>&1 &";
+const LAUNCHER: &str = "sleep 3600 >/dev/null 2>&1 &";
 const SERVICE: &str = r#"echo "worker $$ is ready"; exec sleep 3600"#;
 /// How long the whole tour may take.
 const TIMEOUT: Duration = Duration::from_secs(60);

@@ -15,7 +15,10 @@ use rustix::process::Pid;
 pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
 
-pub const BINARY: &str = env!("CARGO_BIN_EXE_backroom");
+pub const BINARY: &str = match option_env!("BACKROOM_BIN") {
+    Some(other) => other,
+    None => env!("CARGO_BIN_EXE_backroom"),
+};
 pub const PASSWORD: &str = "test-password";
 /// `opencode:test-password`
 pub const BASIC: &str = "Basic b3BlbmNvZGU6dGVzdC1wYXNzd29yZA==";
