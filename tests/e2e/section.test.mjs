@@ -128,7 +128,8 @@ checkSection("a late answer for the previous session is dropped", async (s, t) =
   await run(s, "echo first session", "--session", t.session);
   await run(s, "echo second session", "--session", other);
   const held = [];
-  t.chamber.intercept = (_, answer) => new Promise((release) => held.push(() => release(answer)));
+  const hold = (answer) => new Promise((release) => held.push(() => release(answer)));
+  t.chamber.intercept = ({ path }, answer) => (path === "/status" ? hold(answer) : answer);
   const frame = await t.open();
   await until("the first request", () => held[0]);
   await t.tell({ session: other, mode: "dark" });
