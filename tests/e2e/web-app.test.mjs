@@ -17,7 +17,16 @@ async function openPage(s, newPage) {
     (route) => route.abort(),
   );
   const failures = [];
+  // The app chooses a new session's id itself, and may ask for that session before its creation has been answered.
+  const [created, early] = [new Set(), new Set()];
+  page.on("request", (request) => {
+    const [, id] = /\/api\/session\/(ses_\w+)$/.exec(request.url()) ?? [];
+    if (id && !created.has(id)) early.add(request);
+  });
   page.on("response", (response) => {
+    const request = response.request();
+    if (request.method() === "POST" && request.url().endsWith("/api/session")) created.add(request.postDataJSON().id);
+    if (response.status() === 404 && early.has(request)) return;
     // The app asks OpenCode's goal plugin for a session's goal, and does without it when there is no such plugin.
     const optional = response.url().includes("/api/rpc/opencode.goal/");
     const failed = response.status() >= 400 && response.status() !== 401 && !optional;
