@@ -7,6 +7,7 @@ import { once } from "node:events";
 import fs from "node:fs";
 import path from "node:path";
 import { test } from "node:test";
+import { listen } from "./chamber.mjs";
 import { assert, BASIC, BINARY, makeHome, OPENCODE, PASSWORD, startModelFor, until } from "./harness.mjs";
 import * as gemini from "./model-gemini.mjs";
 
@@ -54,6 +55,10 @@ export class Desk {
     const model = await (agent === "gemini" ? gemini.startModel() : startModelFor(agent));
     const desk = Object.assign(new Desk(), { agent, model, ...makeHome(model.url), ...AGENTS[agent] });
     desk.#furnish();
+    // Desks share the network, and OpenCode's service has a fixed port unless it is given another.
+    const probe = await listen();
+    await probe.close();
+    desk.write(".config/opencode/service.json", { port: probe.port });
     const init = ["bash", "-c", "echo; sleep infinity & wait"];
     desk.space = spawn("unshare", [...UNSHARE, ...init], { env: desk.env, stdio: ["ignore", "pipe", "inherit"] });
     await once(desk.space.stdout, "data");
