@@ -1,6 +1,6 @@
 // The whole benchmark. It prints Markdown tables.
 // Linux only, and it needs tmux, script, rg, pueue, honcho and Chromium on PATH.
-// Usage: BACKROOM_BIN=target/dist/backroom node scripts/benchmark/index.mjs [PATTERN]
+// Usage: BACKROOM_BIN=PROGRAM node scripts/benchmark/index.mjs [PATTERN]
 // The pattern picks the rows whose name, or whose table's name, matches it.
 import * as agents from "./agents.mjs";
 import * as commandLine from "./command-line.mjs";
