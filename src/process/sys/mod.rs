@@ -1,6 +1,8 @@
 //! The platform calls. Linux and macOS each provide the same set of functions, which answer questions and decide nothing.
 #![allow(unsafe_code)]
 
+#[cfg(target_env = "musl")]
+mod allocator;
 #[cfg(target_os = "linux")]
 mod linux;
 #[cfg(target_os = "macos")]
